@@ -16,4 +16,4 @@ $(AGENTS)/.ready: tests/agents/package.json
 test-agents: all $(AGENTS)/.ready ## run the real Claude Code and Codex in capsules
 	@set -e; trap 'rm -rf $(BUILD)/agents' EXIT; mkdir -p $(BUILD)/agents; \
 		cp -alf $(AGENTS)/node_modules $(BUILD)/agents; \
-		JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/test_agents.py
+		JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/secrets/test_agents.py

@@ -36,7 +36,7 @@ $(BUILD)/lib/pkgconfig/portero.pc: capsule/client/portero.pc.in Makefile
 # Built the way the docs say, with this build's own flags added.
 test-programs: $(BUILD)/examples/embed $(BUILD)/tests/client-probe
 $(BUILD)/examples/embed: tools/examples/embed.c
-$(BUILD)/tests/client-probe: tests/e2e/client_probe.c
+$(BUILD)/tests/client-probe: tests/e2e/support/client_probe.c
 $(BUILD)/examples/embed $(BUILD)/tests/client-probe: $(EMBEDDING)
 	@mkdir -p $(@D)
 	$(call SAY,CC)$(LINK) $(WARNINGS) -o $@ $(filter %.c,$^) -Wl,-rpath,'$$ORIGIN/../lib' \

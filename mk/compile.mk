@@ -33,9 +33,9 @@ LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lm
 SAY = $(if $(V),,@printf '  %-6s %s\n' $(1) $@;)
 
 object = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-SOURCES := $(sort $(shell find proto capsule broker -name '*.c'))
+SOURCES := $(sort $(shell find proto capsule broker tools/grant tools/console -name '*.c'))
 COMMAND_SOURCES := $(sort $(wildcard tools/*.c tools/*/*.c))
-COMMAND_SOURCES := $(filter-out tools/bench/% tools/examples/%,$(COMMAND_SOURCES))
+COMMAND_SOURCES := $(filter-out tools/bench/% tools/examples/% $(SOURCES),$(COMMAND_SOURCES))
 MAINS := $(filter %/main.c,$(SOURCES))
 SCHEMAS := $(wildcard proto/*.proto)
 GENERATED := $(SCHEMAS:%.proto=$(BUILD)/gen/%.pb-c.h)
@@ -43,11 +43,12 @@ ARCHIVE := $(BUILD)/obj/internal.a
 ARCHIVED := $(call object,$(filter-out $(MAINS),$(SOURCES))) $(LLHTTP_OBJECTS) \
 	$(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o)
 
-role = $(BUILD)/libexec/portero/portero-$(notdir $(patsubst %/main.c,%,$(1)))
+role = $(BUILD)/libexec/portero/portero-$(notdir $(patsubst %/main.c,%, \
+	$(patsubst broker/main/main.c,broker,$(patsubst tools/console/main.c,serve,$(1)))))
 PROGRAMS := $(BUILD)/bin/portero $(foreach main,$(MAINS),$(call role,$(main)))
 $(foreach main,$(MAINS),$(eval $(call role,$(main)): $(call object,$(main))))
 $(BUILD)/bin/portero: $(call object,$(COMMAND_SOURCES))
-$(call role,broker/main.c): $(call object,$(wildcard broker/*.c broker/tools/*.c))
+$(call role,broker/main/main.c): $(call object,$(filter broker/main/% broker/core/%,$(SOURCES)))
 
 # A capsule started by root runs these under another uid, whatever the builder's umask.
 $(PROGRAMS): $(ARCHIVE)

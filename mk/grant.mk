@@ -10,4 +10,4 @@ $(PROFILES): $(BUILD)/share/portero/%: tools/%
 .PHONY: properties
 properties: test-programs ## the long form of the property tests on grants
 	@PORTERO_ROUNDS=100000 $(BUILD)/tests/test_grant_properties
-	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/test_grant_run.py
+	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/grant/test_grant_run.py

@@ -20,4 +20,4 @@ deb: ## install missing packages, and build Debian packages into build/deb
 
 test-packages: all ## as root, on a host without Portero: install it both ways, try it, remove it
 	@tools/packaging/install-deps build deb packages test
-	@JOBS=0 PASS=root PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/test_packages.py
+	@JOBS=0 PASS=root PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/project/test_packages.py

@@ -1,9 +1,9 @@
 # The console's files are built into portero-console.
-$(call object,broker/serve/console/assets.c): $(wildcard broker/serve/assets/*)
+$(call object,tools/console/console/assets.c): $(wildcard tools/console/assets/*)
 
 .PHONY: screenshot
 screenshot: all ## as root: take docs/console.png anew
 	@tools/packaging/install-deps test screenshot
 	@PORTERO_SCREENSHOT=$(CURDIR)/docs/console.png JOBS=0 PASS=root PYTHON=$(PYTHON) \
-		tests/run-e2e $(BUILD) tests/e2e/test_console.py -k browser
+		tests/run-e2e $(BUILD) tests/e2e/console/test_console.py -k browser
 	@pngquant --force --strip --nofs --ext .png docs/console.png

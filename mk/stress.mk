@@ -6,7 +6,7 @@ WRAPPED = syscall $(shell sed -nE 's/^(CALL|MEMORY).([a-z0-9_]+),.*/\2/p' tests/
 
 $(foreach main,$(MAINS),$(eval $(call faulty,$(call role,$(main))): $(call object,$(main))))
 $(call faulty,$(BUILD)/bin/portero): $(call object,$(COMMAND_SOURCES))
-$(call faulty,$(call role,broker/main.c)): $(call object,$(wildcard broker/*.c broker/tools/*.c))
+$(call faulty,$(call role,broker/main/main.c)): $(call object,$(filter broker/main/% broker/core/%,$(SOURCES)))
 
 $(FAULTY): $(call object,tests/faults/faults.c) $(ARCHIVE)
 	@mkdir -p $(@D)
@@ -19,4 +19,4 @@ faulty: all $(FAULTY)
 	@cp -a $(BUILD)/lib $(BUILD)/share $(BUILD)/faults
 
 stress: faulty ## 1,000 kills, 200 capsules at once, and thousands of failed calls
-	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow $(wildcard tests/e2e/test_stress*.py) $(TESTS)
+	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/stress $(TESTS)

@@ -4,17 +4,17 @@
 #include <getopt.h>
 #include <sys/stat.h>
 
-#include "broker/decide.h"
-#include "broker/grant/document.h"
-#include "broker/grant/doubts.h"
-#include "broker/grant/guard.h"
-#include "broker/private.h"
-#include "broker/scope/plan.h"
+#include "broker/core/private.h"
+#include "broker/launcher/plan.h"
+#include "broker/policy/decide.h"
+#include "broker/policy/guard.h"
 #include "broker/secrets/stored.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "tools/commands.h"
 #include "tools/explain.h"
+#include "tools/grant/document.h"
+#include "tools/grant/doubts.h"
 
 static const char usage[] =
     "Usage: portero check [OPTION...] FILE [TOOL ARG...]\n"

@@ -5,9 +5,9 @@
 #include <pwd.h>
 #include <stdarg.h>
 
-#include "broker/decide.h"
-#include "broker/grant/advice.h"
-#include "broker/grant/guard.h"
+#include "broker/policy/advice.h"
+#include "broker/policy/decide.h"
+#include "broker/policy/guard.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/text.h"

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "broker/grant/grant.h"
+#include "broker/policy/grant.h"
 
 void explain_grant(const struct grant *grant);
 

@@ -5,11 +5,11 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
-#include "broker/grant/url.h"
-#include "broker/serve/serve.h"
+#include "broker/shared/url.h"
 #include "proto/places.h"
 #include "proto/text.h"
 #include "tools/commands.h"
+#include "tools/console/serve.h"
 
 static const char help[] =
     "Usage: portero serve [--listen ADDR:PORT] [--host NAME]... [--store DIR]\n"

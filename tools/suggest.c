@@ -1,9 +1,9 @@
 /* `portero suggest`: drafts a run's grant with the narrowest additions that cover its refusals.
  * What was refused is the agent's choice, and so perhaps an attacker's: it is only ever printed. */
-#include "broker/decide.h"
-#include "broker/grant/advice.h"
-#include "broker/grant/cover.h"
-#include "broker/grant/guard.h"
+#include "broker/policy/advice.h"
+#include "broker/policy/decide.h"
+#include "broker/policy/guard.h"
+#include "broker/policy/match.h"
 #include "proto/path.h"
 #include "tools/explain.h"
 #include "tools/record/common.h"

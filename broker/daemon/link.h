@@ -5,9 +5,9 @@
 
 #include <sys/un.h>
 
-#include "broker/operator/client.h"
-#include "broker/store/bundle.h"
-#include "broker/store/verify.h"
+#include "broker/query/bundle.h"
+#include "broker/query/live.h"
+#include "broker/query/verify.h"
 #include "proto/daemon.pb-c.h"
 
 #define DAEMON_SOCKET "/run/portero-daemon/daemon.sock"

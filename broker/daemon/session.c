@@ -17,7 +17,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
-#include "broker/daemon/terms.h"
+#include "broker/shared/terms.h"
 #include "capsule/bwrap.h"
 #include "proto/io.h"
 #include "proto/launch.pb-c.h"

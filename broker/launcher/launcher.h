@@ -2,9 +2,9 @@
  * of whoever started the run, holds no key and no store, and hears only from the broker. */
 #pragma once
 
-#include "broker/scope/etc.h"
-#include "broker/scope/programs.h"
-#include "broker/scope/stage.h"
+#include "broker/launcher/etc.h"
+#include "broker/launcher/programs.h"
+#include "broker/launcher/stage.h"
 #include "proto/launcher.pb-c.h"
 
 /* A grant made ready for capsules: the agent's, or a jail's. */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "broker/secrets/money.h"
+#include "broker/shared/money.h"
 #include "proto/places.h"
 
 #define FOLDER "spend"

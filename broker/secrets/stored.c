@@ -7,7 +7,7 @@
 #include <sodium.h>
 #include <sys/file.h>
 
-#include "broker/secrets/marks.h"
+#include "broker/shared/marks.h"
 #include "proto/io.h"
 #include "proto/places.h"
 #include "proto/wire.h"

@@ -1,8 +1,8 @@
 /* Secrets as they lie in the state folder: secrets/NAME, one file each, mode 0600. */
 #pragma once
 
-#include "broker/grant/url.h"
-#include "broker/secrets/forms.h"
+#include "broker/shared/forms.h"
+#include "broker/shared/url.h"
 #include "proto/secret.pb-c.h"
 
 #define SECRETS_FOLDER "secrets"

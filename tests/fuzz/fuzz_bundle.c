@@ -1,8 +1,8 @@
 /* What `portero verify` takes from others: a bundle, and the keys, checkpoints and records in it.
  * Records are also tried bare, as no input gets them past a signature. */
-#include "broker/store/bundle.h"
-#include "broker/store/filter.h"
-#include "broker/store/render.h"
+#include "broker/query/bundle.h"
+#include "broker/query/filter.h"
+#include "broker/query/render.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -2,8 +2,8 @@
  * becomes a query unless it named this server. */
 #include <strings.h>
 
-#include "broker/serve/console/console.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/console/console/console.h"
 
 static int verdict(const uint8_t *data, size_t size, size_t step)
 {

@@ -2,7 +2,7 @@
  * pieces must tile it, each finding must lie within it, and what is revealed must be UTF-8. */
 #include <unistr.h>
 
-#include "broker/provenance/analysis.h"
+#include "broker/workers/content/analysis.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool is_utf8(const char *text)

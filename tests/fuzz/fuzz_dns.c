@@ -1,6 +1,6 @@
 /* A datagram for a capsule's name server. The name is printable, and the answer repeats the
  * question and is never itself taken for one. */
-#include "broker/proxy/dns.h"
+#include "broker/workers/proxy/dns.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

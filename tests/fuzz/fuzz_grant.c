@@ -1,6 +1,6 @@
 /* A grant, then after a NUL byte a request as "TOOL ARG". What loads must read back the same, and
  * what is decided on must be canonical. */
-#include "broker/decide.h"
+#include "broker/policy/decide.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_url(const struct url *url)

@@ -1,6 +1,6 @@
 /* The proxy's reading of HTTP. A message must read the same in any pieces, and nothing that is
  * passed on may hold a line break. The first byte chooses the kind of message and the pieces. */
-#include "broker/proxy/page.h"
+#include "broker/workers/proxy/page.h"
 #include "tests/fuzz/fuzz.h"
 
 struct reading {

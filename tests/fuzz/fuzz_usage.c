@@ -1,9 +1,9 @@
 /* A model API's request and reply. In any pieces, a reply must pass and be metered the same, and
  * never show the key. The first line says how to take the rest: the words "chat" or "responses",
  * "hide", "text/event-stream" and "gzip", and by its length the pieces. */
-#include "broker/secrets/estimate.h"
-#include "broker/secrets/inbound.h"
-#include "broker/secrets/leak.h"
+#include "broker/shared/leak.h"
+#include "broker/workers/proxy/estimate.h"
+#include "broker/workers/proxy/inbound.h"
 #include "proto/wire.h"
 #include "tests/fuzz/fuzz.h"
 

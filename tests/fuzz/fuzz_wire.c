@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "broker/grant/request.h"
+#include "broker/policy/request.h"
 #include "proto/agent.pb-c.h"
 #include "proto/bridge.pb-c.h"
 #include "proto/init.pb-c.h"

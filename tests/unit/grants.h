@@ -2,7 +2,7 @@
  * home /h and the state folder /p/state. */
 #pragma once
 
-#include "broker/decide.h"
+#include "broker/policy/decide.h"
 
 struct grant *grants_try(const char *json, struct fault *fault);
 struct grant *grants_make(const char *json); /* fails the test if it is refused */

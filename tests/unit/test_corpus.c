@@ -1,12 +1,13 @@
-/* The corpus against the pure analysis. tests/e2e/test_injections.py runs it in real capsules. */
+/* The corpus against the pure analysis. tests/e2e/record/test_injections.py runs it in real
+ * capsules. */
 #include <fcntl.h>
 #include <glob.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "broker/grant/request.h"
-#include "broker/provenance/analysis.h"
+#include "broker/policy/request.h"
+#include "broker/workers/content/analysis.h"
 #include "proto/io.h"
 #include "proto/text.h"
 

@@ -12,8 +12,8 @@
 
 #undef fail /* cmocka has one too */
 
-#include "broker/db/keeper.h"
-#include "broker/db/statement.h"
+#include "broker/workers/db/keeper.h"
+#include "broker/workers/db/statement.h"
 #include "proto/path.h"
 
 static char folder_path[] = "/tmp/portero-db-XXXXXX";

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #undef fail
 
-#include "broker/grant/guard.h"
+#include "broker/policy/guard.h"
 #include "proto/path.h"
 #include "tests/unit/grants.h"
 

@@ -12,9 +12,9 @@
 #include <stdio.h>
 #include <zlib.h>
 
-#include "broker/secrets/inbound.h"
-#include "broker/secrets/marks.h"
-#include "broker/secrets/outbound.h"
+#include "broker/shared/marks.h"
+#include "broker/workers/proxy/inbound.h"
+#include "broker/workers/proxy/outbound.h"
 #include "proto/io.h"
 
 #define VALUE "made-up/Value+0123456789abcdefghij"

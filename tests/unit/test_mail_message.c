@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "broker/mail/message.h"
+#include "broker/workers/mail/message.h"
 
 static struct message sample(const struct list *to)
 {

@@ -7,8 +7,8 @@
 #include <cmocka.h>
 #undef fail /* fault.h has its own */
 
-#include "broker/proxy/address.h"
-#include "broker/tools/web_route.h"
+#include "broker/mediate/net/web_route.h"
+#include "broker/shared/address.h"
 
 static void assert_class(enum address_class expected, const char *list)
 {

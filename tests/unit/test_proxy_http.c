@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "broker/proxy/http.h"
+#include "broker/workers/proxy/http.h"
 
 struct reading {
     struct http_message message;

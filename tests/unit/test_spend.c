@@ -12,10 +12,10 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
-#include "broker/secrets/estimate.h"
-#include "broker/secrets/inbound.h"
 #include "broker/secrets/ledger.h"
-#include "broker/secrets/money.h"
+#include "broker/shared/money.h"
+#include "broker/workers/proxy/estimate.h"
+#include "broker/workers/proxy/inbound.h"
 
 #define MESSAGES "/v1/messages"
 #define CHAT "/v1/chat/completions"

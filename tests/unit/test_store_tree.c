@@ -2,7 +2,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "broker/store/tree.h"
+#include "broker/record/tree.h"
 
 #undef fail
 #include <cmocka.h>

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #undef fail
 
-#include "broker/grant/url.h"
+#include "broker/shared/url.h"
 
 static void test_urls_are_canonical(UNUSED void **state)
 {

@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "broker/store/writer.h"
+#include "broker/record/writer.h"
 #include "proto/text.h"
 
 enum {

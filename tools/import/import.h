@@ -2,8 +2,8 @@
  * with somebody else's repository, so nothing in it is trusted and every rule is reported. */
 #pragma once
 
-#include "broker/grant/grant.h"
-#include "broker/grant/spot.h"
+#include "broker/policy/grant.h"
+#include "tools/grant/spot.h"
 
 /* In the order in which rules win. */
 enum stance {

@@ -1,8 +1,8 @@
 /* Rules on paths. What restricts may come out wider than it was written, and what allows only
  * narrower. */
-#include "broker/grant/advice.h"
-#include "broker/grant/guard.h"
-#include "broker/grant/pattern.h"
+#include "broker/policy/advice.h"
+#include "broker/policy/guard.h"
+#include "broker/policy/pattern.h"
 #include "proto/path.h"
 #include "tools/import/import.h"
 

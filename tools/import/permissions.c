@@ -1,5 +1,5 @@
 /* Claude Code's `permissions`: rules of the form Tool or Tool(specifier). */
-#include "broker/grant/pattern.h"
+#include "broker/policy/pattern.h"
 #include "proto/path.h"
 #include "tools/import/import.h"
 

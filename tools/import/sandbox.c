@@ -1,5 +1,5 @@
 /* Claude Code's `sandbox`, which is also the form of the sandbox runtime's own settings file. */
-#include "broker/grant/pattern.h"
+#include "broker/policy/pattern.h"
 #include "proto/path.h"
 #include "proto/text.h"
 #include "tools/import/import.h"

@@ -2,7 +2,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "broker/operator/address.h"
+#include "broker/shared/operator_address.h"
 #include "tools/commands.h"
 #include "tools/live/live.h"
 #include "tools/live/prompt.h"

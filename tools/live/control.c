@@ -2,7 +2,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "broker/store/runs.h"
+#include "broker/query/runs.h"
 #include "tools/commands.h"
 #include "tools/live/live.h"
 

@@ -1,7 +1,7 @@
 /* What the commands for live runs share. */
 #pragma once
 
-#include "broker/operator/client.h"
+#include "broker/query/live.h"
 
 /* Returns the state folder's path, which the client borrows; or complains and returns NULL. */
 char *live_client(struct operator_client *client);

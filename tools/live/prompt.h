@@ -1,6 +1,6 @@
 #pragma once
 
-#include "broker/operator/client.h"
+#include "broker/query/live.h"
 
 /* On a terminal: shows each question as it comes and takes the answer, until the person quits.
  * Returns the exit status. */

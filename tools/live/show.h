@@ -2,7 +2,7 @@
  * that nothing in a value can pass for a field or a prompt. */
 #pragma once
 
-#include "broker/operator/client.h"
+#include "broker/query/live.h"
 
 void show_question(struct buf *out, const Portero__Question *question, size_t width);
 

@@ -4,8 +4,8 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "broker/store/render.h"
-#include "broker/store/runs.h"
+#include "broker/query/render.h"
+#include "broker/query/runs.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 

@@ -4,7 +4,7 @@
 #include <signal.h>
 
 #include "broker/daemon/link.h"
-#include "broker/store/bundle.h"
+#include "broker/query/bundle.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "tools/record/ocsf.h"

@@ -2,9 +2,9 @@
  * and one that cannot be had is left out. */
 #include "tools/record/hints.h"
 
-#include "broker/grant/advice.h"
-#include "broker/grant/spot.h"
+#include "broker/policy/advice.h"
 #include "proto/path.h"
+#include "tools/grant/spot.h"
 
 enum {
     SOURCES_LOOKED_AT = 256

@@ -1,7 +1,7 @@
 /* Why a query may not show what was meant. */
 #pragma once
 
-#include "broker/store/reader.h"
+#include "broker/query/reader.h"
 
 /* Writes to stderr alone. It asks the store only if the query found nothing, and then only what an
  * index answers. */

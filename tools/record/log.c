@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <search.h>
 
-#include "broker/store/filter.h"
+#include "broker/query/filter.h"
 #include "tools/record/hints.h"
 #include "tools/record/rows.h"
 

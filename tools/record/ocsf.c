@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "broker/store/tree.h"
+#include "broker/record/tree.h"
 #include "tools/record/rows.h"
 
 enum {

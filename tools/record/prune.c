@@ -1,10 +1,10 @@
 /* portero prune */
-#include "broker/store/prune.h"
+#include "broker/query/prune.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "broker/store/filter.h"
+#include "broker/query/filter.h"
 #include "tools/record/common.h"
 
 static const char help[] =

@@ -1,11 +1,11 @@
 /* portero key, portero checkpoint, portero verify */
-#include "broker/store/verify.h"
+#include "broker/query/verify.h"
 
 #include <inttypes.h>
 #include <sched.h>
 
 #include "broker/daemon/link.h"
-#include "broker/store/bundle.h"
+#include "broker/query/bundle.h"
 #include "tools/record/common.h"
 
 static const char key_help[] =

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "broker/grant/grant.h"
+#include "broker/policy/grant.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"

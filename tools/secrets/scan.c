@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "broker/secrets/marks.h"
+#include "broker/shared/marks.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/secrets/state.h"

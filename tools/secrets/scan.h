@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "broker/secrets/leak.h"
+#include "broker/shared/leak.h"
 
 struct scan {
     struct leak_rules *rules;

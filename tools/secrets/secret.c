@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/secrets/header.h"
-#include "broker/secrets/money.h"
-#include "broker/secrets/report.h"
+#include "broker/query/spend.h"
+#include "broker/shared/header.h"
+#include "broker/shared/money.h"
 #include "proto/places.h"
 #include "proto/text.h"
 #include "tools/commands.h"

@@ -9,9 +9,9 @@
 #include <strings.h>
 #include <termios.h>
 
-#include "broker/secrets/leak.h"
-#include "broker/secrets/money.h"
 #include "broker/secrets/stored.h"
+#include "broker/shared/leak.h"
+#include "broker/shared/money.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
 #include "proto/places.h"

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "broker/secrets/money.h"
-#include "broker/secrets/report.h"
+#include "broker/query/spend.h"
+#include "broker/shared/money.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/secrets/state.h"

@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 
 #include "broker/daemon/desk/desk.h"
-#include "broker/daemon/terms.h"
+#include "broker/shared/terms.h"
 #include "proto/lockdown.h"
 
 enum {

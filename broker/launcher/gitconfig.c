@@ -1,0 +1,152 @@
+#include "broker/launcher/gitconfig.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+
+#include "proto/io.h"
+#include "proto/path.h"
+
+enum {
+    MAX_FILES = 64,
+    MAX_FILE_SIZE = 4 * 1024 * 1024
+};
+
+struct parser {
+    const struct gitconfig_reader *reader;
+    const char *path, *at;
+    struct buf section, subsection;
+    int *files_left;
+};
+
+static void read_one(const struct gitconfig_reader *reader, const char *path, int *files_left);
+
+static void read_name(struct parser *parser, struct buf *out)
+{
+    while (isalnum((uint8_t)*parser->at) || *parser->at == '-' || *parser->at == '.')
+        buf_add_byte(out, (uint8_t)tolower((uint8_t)*parser->at++));
+    parser->at += strspn(parser->at, " \t");
+}
+
+static void read_section(struct parser *parser)
+{
+    buf_truncate(&parser->section, 0);
+    buf_truncate(&parser->subsection, 0);
+    parser->at++;
+    read_name(parser, &parser->section);
+    if (*parser->at == '"')
+        for (parser->at++; *parser->at && !strchr("\"\n", *parser->at); parser->at++)
+            buf_add_byte(
+                &parser->subsection,
+                (uint8_t)(*parser->at == '\\' && parser->at[1] ? *++parser->at : *parser->at));
+    parser->at += strspn(parser->at, "\"]");
+}
+
+static void read_value(struct parser *parser, struct buf *out)
+{
+    const char *at = parser->at + strspn(parser->at, " \t");
+    size_t solid = 0; /* the length without trailing blanks */
+
+    for (bool quoted = false; *at && *at != '\n' && (quoted || !strchr("#;", *at)); at++) {
+        char next = *at;
+        if (next == '\\' && at[1]) {
+            at += at[1] == '\r' && at[2] == '\n' ? 2 : 1;
+            if (*at != '\n')
+                buf_add_byte(out, *at == 'n' ? '\n' : *at == 't' ? '\t' : (uint8_t)*at);
+        } else if (next == '"') {
+            quoted = !quoted;
+        } else {
+            buf_add_byte(out, (uint8_t)next);
+        }
+        if (quoted || !isspace((uint8_t)next))
+            solid = out->length;
+    }
+    buf_truncate(out, solid);
+    parser->at = at;
+}
+
+static bool condition_holds(const struct parser *parser)
+{
+    const struct gitconfig_reader *reader = parser->reader;
+    const char *condition = buf_text(&parser->subsection);
+    bool folded = starts_with(condition, "gitdir/i:");
+
+    if (!reader->git_folder)
+        return true;
+    if (!folded && !starts_with(condition, "gitdir:"))
+        return false;
+    AUTO_FREE char *start = path_absolute(strchr(condition, ':') + 1, "*", reader->home);
+    AUTO_FREE char *pattern = xformat("%s%s", start, ends_with(start, "/") ? "*" : "");
+    return fnmatch(pattern, reader->git_folder, folded ? FNM_CASEFOLD : 0) == 0;
+}
+
+static void read_setting(struct parser *parser)
+{
+    const struct gitconfig_reader *reader = parser->reader;
+    AUTO_BUF struct buf key = BUF(4 * KIB), value = BUF(64 * KIB);
+
+    buf_format(&key, "%s.", buf_text(&parser->section));
+    read_name(parser, &key);
+    if (*parser->at != '=')
+        return;
+    parser->at++;
+    read_value(parser, &value);
+
+    if (equal(buf_text(&key), "include.path") ||
+        (equal(buf_text(&key), "includeif.path") && condition_holds(parser))) {
+        AUTO_FREE char *folder = path_parent(parser->path);
+        AUTO_FREE char *included = path_absolute(buf_text(&value), folder, reader->home);
+        reader->on_value("include.path", included, reader->context);
+        read_one(reader, included, parser->files_left);
+    } else {
+        reader->on_value(buf_text(&key), buf_text(&value), reader->context);
+    }
+}
+
+static void parse(const struct gitconfig_reader *reader, const char *path, const char *text,
+                  int *files_left)
+{
+    struct parser parser = {reader, path, NULL, BUF(KIB), BUF(4 * KIB), files_left};
+
+    parser.at = text + (starts_with(text, "\xef\xbb\xbf") ? 3 : 0);
+    while (*(parser.at += strspn(parser.at, " \t\r\n"))) {
+        if (*parser.at == '[') {
+            read_section(&parser);
+            continue;
+        }
+        if (isalpha((uint8_t)*parser.at))
+            read_setting(&parser);
+        parser.at += strcspn(parser.at, "\n");
+    }
+    buf_free(&parser.section);
+    buf_free(&parser.subsection);
+}
+
+static void read_one(const struct gitconfig_reader *reader, const char *path, int *files_left)
+{
+    AUTO_BUF struct buf text = BUF(MAX_FILE_SIZE);
+
+    if (--*files_left >= 0 && read_file(AT_FDCWD, path, &text) == 0)
+        parse(reader, path, buf_text(&text), files_left);
+}
+
+void gitconfig_parse(const struct gitconfig_reader *reader, const char *text)
+{
+    parse(reader, "/", text, &(int){0});
+}
+
+void gitconfig_read(const struct gitconfig_reader *reader, const char *path)
+{
+    read_one(reader, path, &(int){MAX_FILES});
+}
+
+void gitconfig_quote(struct buf *out, const char *value)
+{
+    buf_add_byte(out, '"');
+    for (; *value; value++) {
+        if (strchr("\"\\\n", *value))
+            buf_add_byte(out, '\\');
+        buf_add_byte(out, *value == '\n' ? 'n' : (uint8_t)*value);
+    }
+    buf_add_byte(out, '"');
+}

@@ -1,0 +1,230 @@
+#include "broker/launcher/plan.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "broker/launcher/walk.h"
+#include "proto/path.h"
+#include "proto/places.h"
+
+enum {
+    MAX_LINKS = 40
+};
+
+/* Orders paths so that a folder is directly followed by all that is below it. */
+static int path_order(const char *a, const char *b)
+{
+    for (; *a && *a == *b; a++)
+        b++;
+    int left = *a == '/' ? 1 : *a ? (uint8_t)*a + 1 : 0;
+    int right = *b == '/' ? 1 : *b ? (uint8_t)*b + 1 : 0;
+    return left - right;
+}
+
+/* For points and covers, which both start with their path. */
+static int by_path(const void *a, const void *b)
+{
+    return path_order(*(char *const *)a, *(char *const *)b);
+}
+
+void survey_guard(struct survey *survey, const char *path, enum guard_kind kind, const char *rule,
+                  bool liftable)
+{
+    for (size_t i = 0; i < survey->guard_count; i++)
+        if (survey->guards[i].kind == kind && equal(survey->guards[i].path, path))
+            return;
+    guard_add(survey->grant, path, kind, rule, liftable);
+    *APPEND(survey->guards, survey->guard_count) =
+        (struct found_guard){xstrdup(path), xstrdup(rule), kind, liftable};
+}
+
+void survey_hold_links(struct survey *survey, const char *path, const char *rule)
+{
+    AUTO_FREE char *done = xstrdup("/"), *todo = xstrdup(path);
+    int links = 0;
+
+    for (char *rest = todo, *name; links < MAX_LINKS && (name = strsep(&rest, "/"));) {
+        AUTO_FREE char *next = path_clean(path_join(done, name));
+        char target[PATH_MAX] = "";
+        if (!*name || readlink(next, target, sizeof(target) - 1) <= 0) {
+            free(done);
+            done = take_pointer(&next);
+            continue;
+        }
+        links++;
+        if (grant_lets_write(survey->grant, done))
+            survey_guard(survey, next, GUARD_PROTECT, rule, false);
+        char *longer = xformat("%s/%s", target, rest ? rest : "");
+        free(todo);
+        rest = todo = longer;
+        if (target[0] == '/')
+            done[1] = '\0';
+    }
+}
+
+struct point *plan_point_of(const struct plan *plan, const char *path)
+{
+    for (size_t i = plan->point_count; i-- > 0;)
+        if (path_below(path, plan->points[i].path))
+            return &plan->points[i];
+    return NULL;
+}
+
+const struct covering *plan_cover_at(const struct plan *plan, const char *path)
+{
+    return plan->cover_count
+               ? bsearch(&path, plan->covers, plan->cover_count, sizeof(*plan->covers), by_path)
+               : NULL;
+}
+
+void plan_cover(struct plan *plan, const char *path, enum cover_kind kind)
+{
+    *APPEND(plan->covers, plan->cover_count) = (struct covering){xstrdup(path), kind};
+    for (char *parent; !equal(path, "/"); path = parent) {
+        parent = path_parent(path);
+        const struct point *point = plan_point_of(plan, parent);
+        if (!point || !point->can_write) {
+            free(parent);
+            return;
+        }
+        *APPEND(plan->covers, plan->cover_count) = (struct covering){parent, COVER_PIN};
+    }
+}
+
+/* Sorts the covers, keeps the strictest for each path, and drops those below a mask, unless
+ * they belong to a scope within it. */
+static void settle_covers(struct plan *plan)
+{
+    size_t kept = 0;
+
+    if (plan->cover_count)
+        qsort(plan->covers, plan->cover_count, sizeof(*plan->covers), by_path);
+    for (size_t i = 0; i < plan->cover_count; i++) {
+        struct covering cover = plan->covers[i], *last = kept ? &plan->covers[kept - 1] : NULL;
+        const char *below = last ? path_below(cover.path, last->path) : NULL;
+        if (below && !*below && cover.kind > last->kind)
+            last->kind = cover.kind;
+        if (below && (!*below || (last->kind == COVER_MASK && plan_point_of(plan, cover.path) ==
+                                                                  plan_point_of(plan, last->path))))
+            free(cover.path);
+        else
+            plan->covers[kept++] = cover;
+    }
+    plan->cover_count = kept;
+}
+
+int point_check(const char *path, struct fault *fault)
+{
+    if (path_below(CAPSULE_FOLDER, path) || path_below(path, CAPSULE_FOLDER) ||
+        path_below(path, "/proc") || path_below(path, "/sys") ||
+        (path_below(path, "/dev") && !starts_with(path, "/dev/shm/")))
+        return fail(fault,
+                    "%s cannot be granted: it overlaps the capsule's own /proc, /sys, /dev "
+                    "or " CAPSULE_FOLDER ". Name the folders that are needed",
+                    path);
+    return 0;
+}
+
+static bool can_write(const struct grant *grant, const char *path)
+{
+    for (const struct grant_entry *entry = grant->entries;
+         entry < grant->entries + grant->entry_count; entry++)
+        for (size_t i = 0; entry->tool == TOOL_FS_WRITE && i < entry->scope_count; i++)
+            if (entry->scopes[i].real && path_below(path, entry->scopes[i].real))
+                return true;
+    return false;
+}
+
+static struct point *add_point(struct plan *plan, const char *path, bool is_folder, bool is_runtime)
+{
+    for (struct point *point = plan->points; point < plan->points + plan->point_count; point++)
+        if (equal(point->path, path))
+            return point;
+
+    struct point *point = APPEND(plan->points, plan->point_count);
+    *point = (struct point){
+        .path = xstrdup(path),
+        .is_folder = is_folder,
+        .is_runtime = is_runtime,
+        .can_write = can_write(plan->grant, path),
+        .shown = decide_mount(plan->grant, path),
+        .staged = -1,
+        .bare = -1,
+    };
+    return point;
+}
+
+static void add_points(struct plan *plan, const struct scope *scopes, size_t count, bool is_runtime)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!scopes[i].real)
+            continue;
+        add_point(plan, scopes[i].real, scopes[i].is_folder, is_runtime);
+        if (!equal(scopes[i].path, scopes[i].real))
+            survey_hold_links(plan->survey, scopes[i].path, "protect a link to a scope (built-in)");
+    }
+}
+
+void plan_survey(struct plan *plan)
+{
+    if (plan->point_count)
+        qsort(plan->points, plan->point_count, sizeof(*plan->points), by_path);
+    walk_points(plan);
+    /* Renaming a parent must not take a scope out from under its own rules. */
+    for (size_t i = 0; i < plan->point_count; i++)
+        plan_cover(plan, plan->points[i].path, COVER_PIN);
+    settle_covers(plan);
+
+    git_hidden_free(&plan->git_hidden);
+    for (struct covering *cover = plan->covers; cover < plan->covers + plan->cover_count; cover++) {
+        const struct point *point = plan_point_of(plan, cover->path);
+        bool unshown = point && point->shown == MOUNTED_NOT && equal(point->path, cover->path);
+        if ((cover->kind >= COVER_BLANK || unshown) &&
+            git_hide(&plan->git_hidden, &plan->work_trees, plan->grant->site.cwd, cover->path) &&
+            !unshown)
+            cover->kind = COVER_BLANK;
+    }
+}
+
+void plan_begin(struct plan *plan, struct survey *survey, const struct grant *grant,
+                const char *extra_runtime)
+{
+    struct stat status;
+
+    *plan = (struct plan){.survey = survey, .grant = grant, .walked_at = clock_wall_ns()};
+    add_points(plan, grant->runtime, grant->runtime_count, true);
+    for (size_t i = 0; i < grant->entry_count; i++)
+        add_points(plan, grant->entries[i].scopes, grant->entries[i].scope_count, false);
+    if (extra_runtime && stat(extra_runtime, &status) == 0)
+        add_point(plan, extra_runtime, S_ISDIR(status.st_mode), true)->shown = MOUNTED_READ_ONLY;
+}
+
+int plan_widen(struct plan *plan, const char *path, bool readable, bool writable,
+               struct fault *fault)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    struct stat status;
+
+    if (!real || stat(real, &status) < 0)
+        return fail_errno(fault, "cannot add %s", path);
+    if (!equal(real, path))
+        return fail(fault, "cannot add %s: it leads through a symbolic link. Ask for its target",
+                    path);
+    if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        return fail(fault, "cannot add %s: it is neither a file nor a folder", path);
+
+    if (point_check(path, fault) < 0)
+        return -1;
+
+    const struct point *above = plan_point_of(plan, path);
+    readable |= above && above->shown != MOUNTED_NOT;
+    writable |= above && above->shown == MOUNTED_WRITABLE;
+    struct point *point = add_point(plan, path, S_ISDIR(status.st_mode), false);
+    point->can_write |= writable;
+    point->is_added = true;
+    point->shown = !readable ? MOUNTED_NOT : writable ? MOUNTED_WRITABLE : MOUNTED_READ_ONLY;
+    close_fd(&point->staged);
+    close_fd(&point->bare);
+    plan_survey(plan);
+    return 0;
+}

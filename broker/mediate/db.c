@@ -1,0 +1,308 @@
+/* db.query and db.write. The broker never reads the SQL or the rows: it hands each statement to a
+ * worker that sees one database, read-only for a query, and passes the answer on. */
+#include "broker/core/call.h"
+#include "broker/core/journal.h"
+#include "broker/core/worker.h"
+#include "broker/mediate/revoked.h"
+#include "broker/observe/sources.h"
+#include "proto/channel.h"
+#include "proto/path.h"
+#include "proto/text.h"
+#include "proto/worker_db.pb-c.h"
+
+enum {
+    MAX_WORKERS = 4, /* further statements wait their turn */
+    MAX_ROWS = 100000,
+    MAX_BYTES = 32 * 1024 * 1024,
+    MAX_SECONDS = 10,
+    MAX_REPLY = 256 * 1024,
+};
+
+extern const struct tool db_tool;
+extern const struct part db_part;
+
+/* A permitted call, from its place in the queue to its last row. */
+struct query {
+    TAILQ_ENTRY(query) link;
+    struct call *call;
+    struct db_worker *worker; /* NULL while it waits */
+    struct buf snapshot;
+    uint64_t bytes;
+    bool remembered;
+};
+
+struct db_worker {
+    struct run *run;
+    struct channel *channel; /* NULL if this place is free */
+    const struct database *database;
+    bool writable;
+    struct query *query; /* NULL while it is idle */
+};
+
+struct databases {
+    struct db_worker workers[MAX_WORKERS];
+    TAILQ_HEAD(, query) queries;
+};
+
+static void dispatch(struct run *run);
+
+static bool writes(const struct call *call)
+{
+    return call->attempt.request.id == TOOL_DB_WRITE;
+}
+
+static const char *argument(const struct call *call, size_t index)
+{
+    const struct list *args = &call->attempt.request.args;
+    return index < args->count ? args->items[index] : "";
+}
+
+static void worker_stop(struct db_worker *worker)
+{
+    channel_free(worker->channel);
+    *worker = (struct db_worker){0};
+}
+
+/* Returns its call, which is still to be ended. */
+static struct call *query_free(struct query *query)
+{
+    struct call *call = query->call;
+
+    if (query->worker)
+        query->worker->query = NULL;
+    TAILQ_REMOVE(&call->attempt.run->databases->queries, query, link);
+    buf_free(&query->snapshot);
+    free(query);
+    call->on_abandon = call->on_drain = NULL;
+    return call;
+}
+
+static void query_abort(struct query *query, int code, const char *why)
+{
+    struct db_worker *worker = query->worker;
+    struct call *call = query_free(query);
+
+    if (worker)
+        worker_stop(worker);
+    call_fail(call, code, "%s%s", why,
+              worker && writes(call) ? "; the change was made whole or not at all" : "");
+}
+
+/* Rows are a source before the last of them, or the snapshot's last byte, reaches the agent. */
+static void remember(struct query *query, const Portero__DbReply *reply)
+{
+    const struct attempt *attempt = &query->call->attempt;
+    size_t room = SOURCE_MAX_SIZE - query->snapshot.length;
+
+    query->bytes += reply->data.len;
+    if (query->remembered)
+        return;
+    buf_add(&query->snapshot, reply->data.data, reply->data.len < room ? reply->data.len : room);
+    if (!reply->rows || (reply->more && reply->data.len < room))
+        return;
+    AUTO_FREE char *name = xformat("db:%s", attempt->decision.database->name);
+    sources_add_bytes(attempt->run, name, query->snapshot.data, query->snapshot.length);
+    query->remembered = true;
+}
+
+static void note_result(const struct query *query, const Portero__DbReply *reply)
+{
+    const struct attempt *attempt = &query->call->attempt;
+    Portero__Result result = PORTERO__RESULT__INIT;
+    AUTO_FREE char *note = writes(query->call)
+                               ? xformat("rows changed: %llu", (unsigned long long)reply->changes)
+                               : xformat("rows: %llu", (unsigned long long)reply->rows);
+
+    result.bytes = query->bytes;
+    result.note = note;
+    journal_result(attempt->run, attempt->seq, &result);
+}
+
+static void pass_on(struct query *query, const Portero__DbReply *reply)
+{
+    Portero__Reply piece = PORTERO__REPLY__INIT;
+
+    remember(query, reply);
+    piece.data = reply->data;
+    if (reply->more) {
+        call_reply(query->call, &piece, NULL, 0);
+        channel_pause(query->worker->channel, call_is_congested(query->call));
+    } else {
+        note_result(query, reply);
+        call_finish(query_free(query), &piece, NULL, 0);
+    }
+}
+
+static void on_reply(void *owner, const void *message, struct wire_fds *fds UNUSED)
+{
+    struct db_worker *worker = owner;
+    const Portero__DbReply *reply = message;
+    struct run *run = worker->run;
+
+    if (!worker->query)
+        worker_stop(worker);
+    else if (reply->code == EROFS || reply->code == EPERM)
+        call_overturn(query_free(worker->query),
+                      reply->code == EROFS ? OUTCOME_OUT_OF_SCOPE : OUTCOME_FORBIDDEN,
+                      reply->error);
+    else if (reply->code)
+        call_fail(query_free(worker->query), reply->code, "%s", reply->error);
+    else if (worker->query->bytes + reply->data.len > MAX_BYTES)
+        query_abort(worker->query, EPROTO, "the database worker sent too much");
+    else
+        pass_on(worker->query, reply);
+    dispatch(run);
+}
+
+static void on_worker_gone(void *owner, const char *problem UNUSED)
+{
+    struct db_worker *worker = owner;
+    struct run *run = worker->run;
+
+    if (worker->query)
+        query_abort(worker->query, EIO,
+                    "the database worker ended early, as it does past the time limit");
+    else
+        worker_stop(worker);
+    dispatch(run);
+}
+
+static const struct channel_type worker_channel = {
+    .incoming = &portero__db_reply__descriptor,
+    .max_size = MAX_REPLY,
+    .on_message = on_reply,
+    .on_close = on_worker_gone,
+};
+
+static bool suits(const struct db_worker *worker, const struct call *call)
+{
+    return worker->database == call->attempt.decision.database && worker->writable == writes(call);
+}
+
+/* An idle worker on that database, else a free place, else any idle worker's place. */
+static struct db_worker *find_place(struct databases *databases, const struct call *call)
+{
+    struct db_worker *place = NULL;
+
+    for (struct db_worker *at = databases->workers; at < databases->workers + MAX_WORKERS; at++) {
+        if (at->query)
+            continue;
+        if (suits(at, call))
+            return at;
+        if (!place || !at->channel)
+            place = at;
+    }
+    return place;
+}
+
+static int worker_open(struct db_worker *worker, const struct call *call, struct fault *fault)
+{
+    Portero__DbOpen open = PORTERO__DB_OPEN__INIT;
+    const struct database *database = call->attempt.decision.database;
+    struct run *run = call->attempt.run;
+    int socket = worker_start_on_database(run, database, writes(call), fault);
+
+    worker_stop(worker);
+    if (socket < 0)
+        return -1;
+    *worker = (struct db_worker){.run = run, .database = database, .writable = writes(call)};
+    worker->channel = channel_new(run->base, socket, &worker_channel, worker);
+    open.file = (char *)path_name(database->file.real);
+    open.writable = worker->writable;
+    channel_send(worker->channel, &open.base, NULL, 0);
+    return 0;
+}
+
+static void query_start(struct query *query, struct db_worker *worker)
+{
+    Portero__DbStatement statement = PORTERO__DB_STATEMENT__INIT;
+    struct fault fault;
+
+    if (!suits(worker, query->call) && worker_open(worker, query->call, &fault) < 0) {
+        query_abort(query, EIO, fault.text);
+        return;
+    }
+    query->worker = worker;
+    worker->query = query;
+    statement.sql = (char *)argument(query->call, 1);
+    statement.parameters = (char *)argument(query->call, 2);
+    statement.max_rows = MAX_ROWS;
+    statement.max_bytes = MAX_BYTES;
+    statement.max_milliseconds = MAX_SECONDS * 1000;
+    channel_send(worker->channel, &statement.base, NULL, 0);
+}
+
+static void dispatch(struct run *run)
+{
+    for (;;) {
+        struct query *query;
+        TAILQ_FOREACH (query, &run->databases->queries, link)
+            if (!query->worker)
+                break;
+        struct db_worker *place = query ? find_place(run->databases, query->call) : NULL;
+        if (!place)
+            return;
+        query_start(query, place);
+    }
+}
+
+static void on_abandon(struct call *call)
+{
+    struct run *run = call->attempt.run;
+
+    query_abort(call->state, ECANCELED, "the caller left");
+    dispatch(run);
+}
+
+static void on_drain(struct call *call)
+{
+    const struct query *query = call->state;
+
+    if (query->worker)
+        channel_pause(query->worker->channel, false);
+}
+
+static void act(struct call *call)
+{
+    struct run *run = call->attempt.run;
+    struct query *query = xcalloc(1, sizeof(*query));
+
+    if (!run->databases) {
+        run->databases = xcalloc(1, sizeof(*run->databases));
+        TAILQ_INIT(&run->databases->queries);
+    }
+    *query = (struct query){.call = call, .snapshot = BUF(SOURCE_MAX_SIZE)};
+    call->state = query;
+    call->on_abandon = on_abandon;
+    call->on_drain = on_drain;
+    TAILQ_INSERT_TAIL(&run->databases->queries, query, link);
+    dispatch(run);
+}
+
+static void describe(struct call *call, struct buf *json)
+{
+    static const char *const names[] = {"database", "sql", "parameters"};
+
+    for (size_t i = 0; i < COUNT(names) && i < call->attempt.request.args.count; i++) {
+        buf_format(json, "%c\"%s\":", i ? ',' : '{', names[i]);
+        text_json(json, argument(call, i), strlen(argument(call, i)));
+    }
+    buf_add_byte(json, '}');
+}
+
+static void cut(struct run *run, enum cut why)
+{
+    if (run->databases && why == CUT_REVOKED) {
+        for (struct query *query = TAILQ_FIRST(&run->databases->queries), *next; query;
+             query = next) {
+            next = TAILQ_NEXT(query, link);
+            if (call_is_revoked(query->call))
+                query_abort(query, ECANCELED, "the tool was revoked");
+        }
+        dispatch(run);
+    }
+    run_cut_done(run);
+}
+
+const struct tool db_tool = {.describe = describe, .act = act};
+const struct part db_part = {.cut = cut};

@@ -1,0 +1,181 @@
+/* net.connect, and the way to any target. A stream is always relayed by the proxy, so neither a
+ * host socket nor a descriptor sent over one ever reaches a capsule. */
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "broker/core/worker.h"
+#include "broker/mediate/net/web.h"
+#include "proto/io.h"
+#include "proto/path.h"
+#include "proto/places.h"
+
+enum {
+    CONSOLE_PORT = 8808
+};
+
+/* `portero serve` holds this file locked while it listens. */
+static bool find_console(struct run *run, uint32_t port)
+{
+    char name[32];
+
+    snprintf(name, sizeof(name), "live/console-%u", port);
+    AUTO_CLOSE int fd = openat(run->state_folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return port == CONSOLE_PORT || (fd < 0 ? errno != ENOENT : flock(fd, LOCK_SH | LOCK_NB) < 0);
+}
+
+bool net_is_console_port(struct run *run, uint32_t port)
+{
+    struct web *web = run->web;
+    struct timeval turn;
+
+    event_base_gettimeofday_cached(run->base, &turn);
+    if (web->last_port.port != port || memcmp(&web->last_port.turn, &turn, sizeof(turn)) != 0) {
+        web->last_port.turn = turn;
+        web->last_port.port = port;
+        web->last_port.is_console = find_console(run, port);
+    }
+    return web->last_port.is_console;
+}
+
+static const char *socket_path(const struct attempt *attempt)
+{
+    const struct endpoint *endpoint = attempt->decision.endpoint;
+    return endpoint && endpoint->socket.real ? endpoint->socket.real : attempt->request.path;
+}
+
+static bool is_own(const struct attempt *attempt)
+{
+    struct run *run = attempt->run;
+    struct route route;
+    struct fault fault;
+
+    if (attempt->request.path)
+        return path_below(socket_path(attempt), run->state_path) ||
+               path_below(socket_path(attempt), CAPSULE_FOLDER);
+    routes_find(run->web->routes, &attempt->request.url, NULL, false, &route, &fault);
+    return host_is_loopback(route.message.host) && net_is_console_port(run, route.message.port);
+}
+
+void net_refuse_own(struct attempt *attempt)
+{
+    if (!outcome_refuses(attempt->decision.outcome) && is_own(attempt))
+        attempt_refuse(attempt, OUTCOME_FORBIDDEN, "Portero's own console and sockets (built-in)",
+                       "no grant can reach them");
+}
+
+/* A second net, for the sockets of another state folder or of a daemon in an unusual place. */
+static bool is_served_by_portero(int socket)
+{
+    AUTO_BUF struct buf name = BUF(KIB);
+    struct ucred peer;
+    char path[32];
+
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0)
+        return true;
+    snprintf(path, sizeof(path), "/proc/%d/comm", peer.pid);
+    return read_file(AT_FDCWD, path, &name) == 0 && starts_with(buf_text(&name), "portero");
+}
+
+/* The path was resolved at the start, so a link on it now was put there since. */
+static int connect_unix(struct run *run, const char *path, struct fault *fault)
+{
+    AUTO_CLOSE int fd = -1;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    run_rights_enter(run);
+    AUTO_CLOSE int place = open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+    snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", place);
+    if (place >= 0)
+        fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int result = fd < 0 ? -1 : connect(fd, (struct sockaddr *)&address, sizeof(address));
+    if (result < 0)
+        fault_set(fault, errno, "cannot connect to unix:%s", path);
+    run_rights_leave(run);
+
+    if (result == 0 && is_served_by_portero(fd))
+        return fail(fault, "unix:%s is one of Portero's own sockets", path);
+    return result < 0 ? -1 : take_fd(&fd);
+}
+
+int net_find_way(struct flow *flow, Portero__Verdict *verdict, struct route *route, int *far,
+                 struct fault *fault)
+{
+    const struct attempt *attempt = &flow->attempt;
+    const struct url *url = &attempt->request.url;
+    struct run *run = attempt->run;
+
+    if (attempt->request.path)
+        return (*far = connect_unix(run, socket_path(attempt), fault)) < 0 ? -1 : 0;
+    /* psql and ssh would not use a company proxy outside a capsule either. */
+    bool may_chain = flow->may_chain || url->port == 443;
+    if (routes_find(run->web->routes, url, attempt->decision.entry, may_chain, route, fault) < 0)
+        return -1;
+    if (net_is_console_port(run, route->message.port)) {
+        /* Only a direct connection shows whether the name leads back here. */
+        routes_find(run->web->routes, url, attempt->decision.entry, false, route, fault);
+        route->message.not_this_machine = true;
+    }
+    verdict->route = &route->message;
+    return 0;
+}
+
+void net_join(struct flow *flow, Portero__Verdict *verdict, int near, int far)
+{
+    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
+
+    verdict->id = flow->id;
+    verdict->action = PORTERO__VERDICT__ACTION__TUNNEL;
+    verdict->capsule = flow->attempt.capsule_id;
+    verdict->target = flow->attempt.request.arg;
+    message.body_case = PORTERO__TO_PROXY__BODY_JOIN;
+    message.join = verdict;
+    web_send(flow->attempt.run, &message, (int[]){near, far}, far < 0 ? 1 : 2);
+    flow->acting = true;
+    flow->left = false;
+}
+
+void net_prepare(struct call *call)
+{
+    attempt_decide(&call->attempt);
+    net_refuse_own(&call->attempt);
+    secrets_screen(&call->attempt);
+}
+
+/* The call ends when the proxy reports the connection, so that a failure has its reason. */
+static void act(struct call *call)
+{
+    const struct attempt *attempt = &call->attempt;
+    struct run *run = attempt->run;
+    const struct guest *guest = web_guest(run, attempt->capsule_id);
+    Portero__Verdict verdict = PORTERO__VERDICT__INIT;
+    AUTO_CLOSE int far = -1;
+    struct route route;
+    struct fault fault;
+    int ends[2];
+
+    if (!guest) {
+        call_fail(call, ESRCH, "the capsule has ended");
+        return;
+    }
+    struct flow *flow = flow_new(guest, web_new_id(run));
+    request_parse(&flow->attempt.request, "net.connect", &attempt->request.target, 1,
+                  run->launch->cwd, run->launch->home);
+    flow->attempt.decision = attempt->decision;
+    flow->attempt.seq = attempt->seq;
+    flow->call = call;
+    if (web_need_proxy(run, &fault) < 0 || net_find_way(flow, &verdict, &route, &far, &fault) < 0) {
+        flow_end(flow, fault.text);
+    } else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+        flow_end(flow, "cannot make a socket");
+    } else {
+        flow->socket = ends[1];
+        net_join(flow, &verdict, ends[0], far);
+        close(ends[0]);
+    }
+}
+
+const struct tool net_connect_tool = {.prepare = net_prepare, .act = act};

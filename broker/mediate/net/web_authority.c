@@ -1,0 +1,117 @@
+/* The CA that only capsules trust. It is kept in the state folder, so that a start costs one read.
+ * The broker has no cryptography for it: the proxy makes it, and here it is only text. */
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+
+#include "broker/core/worker.h"
+#include "broker/mediate/net/web.h"
+#include "proto/io.h"
+
+#define AUTHORITY_FILE "proxy-ca.pem"
+#define CERTIFICATE_BEGIN "-----BEGIN CERTIFICATE-----"
+#define CERTIFICATE_END "-----END CERTIFICATE-----"
+
+enum {
+    MAKE_TIMEOUT_MS = 60 * 1000
+};
+
+static Portero__FromProxy *have_one_made(struct run *run, struct fault *fault)
+{
+    AUTO_CLOSE int socket = worker_start(run, WORKER_PROXY, fault);
+    Portero__ToProxy order = PORTERO__TO_PROXY__INIT;
+    AUTO_MESSAGE Portero__FromProxy *made = NULL;
+
+    if (socket < 0)
+        return NULL;
+    order.body_case = PORTERO__TO_PROXY__BODY_MAKE_AUTHORITY;
+    if (wire_send(socket, &order.base, NULL, 0) == 0 &&
+        poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, MAKE_TIMEOUT_MS) != 0)
+        made = wire_receive(socket, &portero__from_proxy__descriptor, 32 * KIB, NULL);
+    if (made && made->body_case == PORTERO__FROM_PROXY__BODY_AUTHORITY)
+        return take_pointer(&made);
+    fault_set(fault, 0, "the proxy could not start in its sandbox; `portero doctor` says why");
+    return NULL;
+}
+
+/* Of several first runs at once, the one that links its draft first wins. */
+static int create(struct run *run, struct fault *fault)
+{
+    AUTO_MESSAGE Portero__FromProxy *made = have_one_made(run, fault);
+    AUTO_FREE char *draft = xformat(".%s.%s", AUTHORITY_FILE, run->id);
+    int folder = run->state_folder;
+
+    if (!made)
+        return -1;
+    bool stored =
+        replace_file(folder, draft, made->authority, strlen(made->authority), 0600) == 0 &&
+        (linkat(folder, draft, folder, AUTHORITY_FILE, 0) == 0 || errno == EEXIST);
+    if (!stored)
+        fault_set(fault, errno, "cannot write %s/%s", run->state_path, AUTHORITY_FILE);
+    unlinkat(folder, draft, 0);
+    return stored ? 0 : -1;
+}
+
+int authority_load(struct run *run, struct fault *fault)
+{
+    struct buf *pem = &run->web->authority;
+
+    if (pem->length)
+        return 0;
+    int result = read_file(run->state_folder, AUTHORITY_FILE, pem);
+    if (result < 0 && errno == ENOENT) {
+        if (create(run, fault) < 0)
+            return -1;
+        result = read_file(run->state_folder, AUTHORITY_FILE, pem);
+    }
+    if (result == 0 && strstr(buf_text(pem), CERTIFICATE_END) &&
+        strstr(buf_text(pem), "-----END PRIVATE KEY-----"))
+        return 0;
+    fault_set(fault, 0, "%s/%s is %s; remove it, and a new one is made", run->state_path,
+              AUTHORITY_FILE, result < 0 ? "unreadable" : "damaged");
+    buf_free(pem);
+    return -1;
+}
+
+/* Certificates alone, as a PEM file may hold keys as well. */
+static void add_certificates(struct buf *out, const void *pem, size_t length)
+{
+    AUTO_FREE char *text = xstrndup(pem, length);
+
+    for (const char *begin = text, *end; (begin = strstr(begin, CERTIFICATE_BEGIN)); begin = end) {
+        end = strstr(begin + strlen(CERTIFICATE_BEGIN), "-----");
+        if (!end)
+            return;
+        if (starts_with(end, CERTIFICATE_END))
+            buf_format(out, "%.*s%s\n", (int)(end - begin), begin, CERTIFICATE_END);
+    }
+}
+
+static bool may_tunnel(const struct grant *grant)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].tool == TOOL_NET_CONNECT)
+            return true;
+    return list_has(&grant->ask, "net.connect");
+}
+
+int authority_add_trust(struct capsule *capsule, struct fault *fault)
+{
+    static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                          "/etc/pki/tls/certs/ca-bundle.crt"};
+    struct run *run = capsule->run;
+    struct buf *trusted = &capsule->trusted_certificates;
+    AUTO_BUF struct buf roots = BUF(4 * MIB);
+
+    if (authority_load(run, fault) < 0)
+        return -1;
+    add_certificates(trusted, run->web->authority.data, run->web->authority.length);
+    /* Through a tunnel a program meets the server's own certificate. */
+    if (may_tunnel(capsule->grant)) {
+        add_certificates(trusted, run->launch->cacert.data, run->launch->cacert.len);
+        for (size_t i = 0; i < COUNT(bundles) && !roots.length; i++)
+            if (read_file(AT_FDCWD, bundles[i], &roots) == 0)
+                buf_add(trusted, roots.data, roots.length);
+    }
+    return trusted->failed ? fail(fault, "--cacert names too many certificates") : 0;
+}

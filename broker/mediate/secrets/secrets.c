@@ -1,0 +1,112 @@
+/* Stored secrets at the start of a run and of each capsule: the check that they exist, and their
+ * placeholders. What happens to each request is in secrets/use.c. */
+#include "broker/mediate/secrets/part.h"
+#include "broker/shared/marks.h"
+
+const struct leak_rules *secrets_rules(struct run *run)
+{
+    if (!run->secrets)
+        run->secrets = xcalloc(1, sizeof(*run->secrets));
+
+    struct secrets *secrets = run->secrets;
+    int marks = secrets->has_marks ? -1 : marks_open(run->state_folder, false);
+    if (marks >= 0 || !secrets->rules) {
+        leak_rules_free(secrets->rules);
+        secrets->rules = leak_rules_new(marks);
+        secrets->has_marks = marks >= 0;
+    }
+    leak_rules_refresh(secrets->rules);
+    return secrets->rules;
+}
+
+int secrets_open_marks(struct run *run, struct fault *fault)
+{
+    int fd = marks_open(run->state_folder, true);
+    return fd >= 0 ? fd : fail_errno(fault, "cannot open " MARKS_FILE " in the state folder");
+}
+
+void secrets_mask(struct run *run, void *bytes, size_t length, bool formats)
+{
+    if (length >= FORM_MIN_LENGTH)
+        leak_mask(secrets_rules(run), bytes, length, formats);
+}
+
+/* The command that would store the secret of this entry. */
+static int fail_missing(const struct run *run, const struct grant_entry *entry, struct fault *fault)
+{
+    const struct endpoint *first = entry->endpoint_count ? entry->endpoints : NULL;
+    const char *host = first && first->host && !first->wildcard ? first->host : "HOST";
+    AUTO_FREE char *port = first && first->port ? xformat(":%u", first->port) : xstrdup("");
+    const char *rest = entry->tool == TOOL_MAIL_SEND ? "--user LOGIN"
+                       : equal(host, "api.anthropic.com")
+                           ? "--env ANTHROPIC_API_KEY --api anthropic"
+                       : equal(host, "api.openai.com") ? "--env OPENAI_API_KEY --api openai"
+                                                       : "--env VARIABLE";
+
+    return fail(fault,
+                "the grant's %s uses the secret \"%s\", which is not stored. Store it with: "
+                "portero secret%s set %s --host %s%s %s",
+                entry->name, entry->secret, run_flag(run), entry->secret, host, port, rest);
+}
+
+static int load_for(struct run *run, const struct grant_entry *entry, struct secret *secret,
+                    struct fault *fault)
+{
+    if (secret_load(run->state_folder, entry->secret, secret, fault) < 0)
+        return fault->code == ENOENT ? fail_missing(run, entry, fault) : -1;
+    if (*secret->settings->command && run->system)
+        return fail(fault,
+                    "the secret \"%s\" comes from a command, which the system broker never runs; "
+                    "store its value instead",
+                    entry->secret);
+    return 0;
+}
+
+static int check_grant(struct run *run, const struct grant *grant, struct fault *fault)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        AUTO_SECRET struct secret secret = {0};
+        if ((entry->secret && load_for(run, entry, &secret, fault) < 0) ||
+            (entry->jail && check_grant(run, entry->jail, fault) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+static int start(struct run *run, struct fault *fault)
+{
+    return check_grant(run, run->grant, fault);
+}
+
+static void warn_of_values(struct capsule *capsule)
+{
+    for (size_t i = 0; capsule->grant->env.count && i < capsule->environment.count; i++) {
+        const char *variable = capsule->environment.items[i];
+        struct leak leak;
+        if (leak_find(secrets_rules(capsule->run), variable, strlen(variable), 0, &leak) &&
+            leak.stored)
+            run_notice(capsule->run, "the grant's \"env\" passes in %.*s, which holds %s",
+                       (int)strcspn(variable, "="), variable, leak.what);
+    }
+}
+
+/* A placeholder replaces the real variable, should the grant's `env` name that too. */
+static int prepare(struct capsule *capsule, struct fault *fault)
+{
+    for (size_t i = 0; i < capsule->grant->entry_count; i++) {
+        const struct grant_entry *entry = &capsule->grant->entries[i];
+        AUTO_SECRET struct secret secret = {0};
+        if (!entry->secret)
+            continue;
+        if (load_for(capsule->run, entry, &secret, fault) < 0)
+            return -1;
+        AUTO_FREE char *placeholder = xformat("portero-placeholder-for-%s", entry->secret);
+        for (size_t k = 0; k < secret.settings->n_variables; k++)
+            capsule_set_variable(capsule, secret.settings->variables[k], placeholder);
+    }
+    warn_of_values(capsule);
+    return 0;
+}
+
+const struct part secrets_part = {.start = start, .prepare = prepare};

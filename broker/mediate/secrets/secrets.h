@@ -1,0 +1,55 @@
+/* Stored secrets in a run: which request gets which key, what it may cost, and what must not leave.
+ * A secret is read anew for each use, so replacing or removing it takes effect at once. */
+#pragma once
+
+#include "broker/core/attempt.h"
+#include "proto/keys.pb-c.h"
+
+extern const struct part secrets_part;
+
+/* One attempt's use of a secret, and its reservation. */
+struct secret_use;
+
+/* Takes the place of attempt_submit() for a web request or a mail. It refuses a leak, a secret that
+ * is missing or would travel unprotected, and what a cap forbids; reserves the worst case on disk;
+ * and submits the attempt, now or from the loop. It looks for leaks in the attempt's arguments
+ * itself, and masks them. `findings` may be NULL, and is not kept. */
+struct secret_use *secrets_submit(struct attempt *attempt,
+                                  const Portero__Findings *findings) NEVER_NULL;
+
+/* The same checks for a web request that is on record already. Nothing is submitted: `admitted`
+ * gets the use, now or from the loop, and the attempt's decision says whether it was refused. */
+typedef void secrets_admitted(struct attempt *attempt, struct secret_use *use);
+void secrets_admit(struct attempt *attempt, const Portero__Findings *findings,
+                   secrets_admitted *admitted);
+
+/* The same for a mail, whose text it searches. `server` is the SMTP server's host and port, with
+ * `tls` set if the login will only be sent over verified TLS; NULL for the outbox. */
+struct secret_use *secrets_submit_mail(struct attempt *attempt, const struct url *server,
+                                       const void *text, size_t length) NEVER_NULL;
+
+/* Only the look at the arguments, for an attempt that is submitted in the usual way. */
+void secrets_screen(struct attempt *attempt);
+
+/* Once the attempt may act. Sets *credential, to NULL if this request gets none; it lives until
+ * secrets_end(). Fails if the secret was removed or changed while a person was being asked. */
+int secrets_credential(struct secret_use *use, const Portero__Credential **credential,
+                       struct fault *fault);
+
+/* For a mail that has a credential: the login's user name, or NULL if the secret names none. The
+ * password is the credential's `value`. */
+const char *secrets_user(const struct secret_use *use);
+
+/* Exactly once, after `on_settled`; the attempt may be gone by then. Frees the use, which may be
+ * NULL. If no credential was taken, the reservation is released. Otherwise it is settled from
+ * `usage`, and kept whole if that is NULL or incomplete. A request of which nothing was sent has a
+ * complete usage of zero. */
+void secrets_end(struct secret_use *use, const Portero__Usage *usage);
+
+/* A descriptor for the proxy's leak_rules_new(), which the caller closes. It gives hashes of the
+ * stored values, never the values, and follows later changes. */
+int secrets_open_marks(struct run *run, struct fault *fault);
+
+/* Overwrites stored values with '*', in place, before bytes go into the store. With `formats`,
+ * well-known key formats too. */
+void secrets_mask(struct run *run, void *bytes, size_t length, bool formats);

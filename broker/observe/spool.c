@@ -1,0 +1,126 @@
+#include "broker/observe/spool.h"
+
+#include <sys/mman.h>
+
+struct lane {
+    int fd;
+    uint64_t position;
+    size_t first, count;
+    struct snapshot snapshots[SPOOL_LANE_SNAPSHOTS]; /* a ring */
+};
+
+struct spool {
+    void (*evicted)(void *owner, uint64_t id);
+    void *owner;
+    uint64_t last_id;
+    struct lane lanes[LANE_COUNT];
+};
+
+struct spool *spool_new(void (*evicted)(void *owner, uint64_t id), void *owner)
+{
+    struct spool *spool = xcalloc(1, sizeof(*spool));
+    spool->evicted = evicted;
+    spool->owner = owner;
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        spool->lanes[i].fd = -1;
+    return spool;
+}
+
+void spool_free(struct spool *spool)
+{
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        close_fd(&spool->lanes[i].fd);
+    free(spool);
+}
+
+static struct snapshot *lane_at(struct lane *lane, size_t index)
+{
+    return &lane->snapshots[(lane->first + index) % SPOOL_LANE_SNAPSHOTS];
+}
+
+/* Returns the position of `size` bytes that do not wrap around the end of the file. */
+static uint64_t make_room(struct spool *spool, struct lane *lane, size_t size)
+{
+    size_t left = SPOOL_LANE_BYTES - lane->position % SPOOL_LANE_BYTES;
+    uint64_t position = lane->position + (size > left ? left : 0);
+
+    while (lane->count == SPOOL_LANE_SNAPSHOTS ||
+           (lane->count && position + size - lane_at(lane, 0)->position > SPOOL_LANE_BYTES)) {
+        spool->evicted(spool->owner, lane_at(lane, 0)->id);
+        lane->first = (lane->first + 1) % SPOOL_LANE_SNAPSHOTS;
+        lane->count--;
+    }
+    lane->position = position + size;
+    return position;
+}
+
+struct snapshot *spool_add(struct spool *spool, enum spool_lane which, const char *name,
+                           const void *bytes, size_t length)
+{
+    struct lane *lane = &spool->lanes[which];
+    size_t name_length = strnlen(name, UINT16_MAX);
+
+    if (length > SPOOL_LANE_BYTES - name_length ||
+        (lane->fd < 0 && (lane->fd = memfd_create("portero-sources", MFD_CLOEXEC)) < 0))
+        return NULL;
+    uint64_t position = make_room(spool, lane, name_length + length);
+    off_t offset = (off_t)(position % SPOOL_LANE_BYTES);
+    if (pwrite(lane->fd, name, name_length, offset) != (ssize_t)name_length ||
+        pwrite(lane->fd, bytes, length, offset + (off_t)name_length) != (ssize_t)length)
+        return NULL;
+
+    struct snapshot *snapshot = lane_at(lane, lane->count++);
+    *snapshot = (struct snapshot){.id = ++spool->last_id,
+                                  .position = position,
+                                  .length = (uint32_t)length,
+                                  .name_length = (uint16_t)name_length,
+                                  .lane = (uint8_t)which};
+    return snapshot;
+}
+
+static struct snapshot *lane_after(struct lane *lane, uint64_t id)
+{
+    size_t low = 0, high = lane->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (lane_at(lane, middle)->id > id)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low < lane->count ? lane_at(lane, low) : NULL;
+}
+
+struct snapshot *spool_after(struct spool *spool, uint64_t id)
+{
+    struct snapshot *next = NULL;
+    for (size_t i = 0; i < LANE_COUNT; i++) {
+        struct snapshot *candidate = lane_after(&spool->lanes[i], id);
+        if (candidate && (!next || candidate->id < next->id))
+            next = candidate;
+    }
+    return next;
+}
+
+struct snapshot *spool_find(struct spool *spool, uint64_t id)
+{
+    struct snapshot *snapshot = spool_after(spool, id - 1);
+    return snapshot && snapshot->id == id ? snapshot : NULL;
+}
+
+uint64_t spool_last_id(const struct spool *spool)
+{
+    return spool->last_id;
+}
+
+bool spool_read(const struct spool *spool, const struct snapshot *snapshot, struct buf *out)
+{
+    size_t size = (size_t)snapshot->name_length + snapshot->length;
+    uint8_t *room = buf_reserve(out, size);
+
+    if (!room || pread(spool->lanes[snapshot->lane].fd, room, size,
+                       (off_t)(snapshot->position % SPOOL_LANE_BYTES)) != (ssize_t)size)
+        return false;
+    buf_commit(out, size);
+    return true;
+}

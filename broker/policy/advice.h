@@ -1,0 +1,21 @@
+/* The narrowest addition to a grant that would cover a request. Pure. */
+#pragma once
+
+#include "broker/policy/request.h"
+#include "tools/grant/document.h"
+
+/* An entry for `tools`, or NULL if none could be written from the request alone. */
+json_t *advice_entry(const struct grant_site *site, const struct request *request);
+
+/* The same in words, with the flag that does it if there is one. The caller frees it. If the grant
+ * is `administered`, its user has no such flag. */
+char *advice_text(const struct grant *grant, const struct request *request, bool administered);
+
+/* The same for a host that was only looked up, so that its port and protocol are not known. */
+char *advice_for_name(const struct grant *grant, const char *host, bool administered);
+
+/* A path as a grant would name it: relative to the project or the home folder where it can be. */
+char *advice_path(const struct grant_site *site, const char *path);
+
+/* One argument, quoted for a shell if it needs that. */
+char *advice_quote(const char *argument);

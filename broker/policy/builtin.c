@@ -1,0 +1,132 @@
+/* The names that every grant denies or protects. docs/grant.md lists them for users. */
+#include <fnmatch.h>
+
+#include "broker/policy/inner.h"
+#include "proto/path.h"
+
+/* A folder by one of these names is usually a Python environment. */
+const char *const builtin_deny_files[] = {".env", ".env.*", NULL};
+
+const char *const builtin_deny[] = {
+    ".ssh",
+    ".aws",
+    ".azure",
+    ".gnupg",
+    ".kube",
+    ".netrc",
+    ".git-credentials",
+    ".pypirc",
+    ".pgpass",
+    ".vault-token",
+    ".password-store",
+    "**/.docker/config.json",
+    "**/.config/gcloud",
+    "**/.config/gh/hosts.yml",
+    "**/.config/git/credentials",
+    "**/.cargo/credentials*",
+    "**/.gem/credentials",
+    "**/.terraform.d/credentials*",
+    "**/.claude/.credentials.json",
+    "**/.codex/auth.json",
+    "**/.local/share/keyrings",
+    /* Once more from the home folder, which finds them where a link leads too. */
+    "~/.ssh",
+    "~/.aws",
+    "~/.gnupg",
+    "~/.kube",
+    "~/.netrc",
+    "~/.npmrc",
+    "~/.m2/settings.xml",
+    "~/.gradle/gradle.properties",
+    NULL,
+};
+
+const char *const builtin_protect[] = {
+    "**/.git/hooks",
+    "**/.git/config",
+    "**/.git/config.worktree",
+    "**/.git/commondir",
+    "**/.git/modules/**/hooks",
+    "**/.git/modules/**/config",
+    "**/.git/modules/**/config.worktree",
+    "**/.git/modules/**/commondir",
+    "**/.git/modules/**/gitdir",
+    "**/.git/worktrees/*/config.worktree",
+    "**/.git/worktrees/*/commondir",
+    "**/.git/worktrees/*/gitdir",
+    "**/.git/worktrees/*/modules/**/hooks",
+    "**/.git/worktrees/*/modules/**/config",
+    ".gitconfig",
+    ".mcp.json",
+    ".claude.json",
+    "**/.claude/settings*.json",
+    "**/.claude/hooks",
+    "**/.claude/commands",
+    "**/.claude/agents",
+    "**/.claude/skills",
+    "**/.codex/config.toml",
+    "**/.codex/hooks.json",
+    "**/.codex/rules",
+    "**/.cursor/mcp.json",
+    "**/.cursor/hooks.json",
+    "**/.gemini/settings.json",
+    "**/.vscode/tasks.json",
+    "**/.vscode/settings.json",
+    "**/.vscode/mcp.json",
+    ".envrc",
+    ".profile",
+    ".bashrc",
+    ".bash_profile",
+    ".bash_login",
+    ".bash_logout",
+    ".bash_aliases",
+    ".zshrc",
+    ".zshenv",
+    ".zprofile",
+    ".zlogin",
+    ".zlogout",
+    "*.grant.json",
+    "~/.config/fish",
+    "~/.config/git",
+    "~/.config/systemd",
+    "~/.config/autostart",
+    "~/.config/environment.d",
+    NULL,
+};
+
+bool builtin_spares(const char *name)
+{
+    return starts_with(name, ".env.") &&
+           (ends_with(name, ".example") || ends_with(name, ".sample") ||
+            ends_with(name, ".template"));
+}
+
+/* Whether the path ends as the pattern does, wherever that starts. */
+static bool ends_like(const char *path, const char *const *patterns)
+{
+    for (; *patterns; patterns++) {
+        const char *glob = *patterns + strspn(*patterns, "~*/");
+        for (const char *rest = path; rest; rest = strchr(rest, '/')) {
+            rest += *rest == '/';
+            if (fnmatch(glob, rest, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+bool guard_looks_secret(const char *path)
+{
+    /* Too broad to hide from every project, but never to be proposed. */
+    static const char *const likely[] = {
+        "id_rsa*",     "id_ecdsa*",    "id_ed25519*",   "id_dsa*",         "?*.pem",
+        "?*.key",      "?*.p12",       "?*.pfx",        "?*.kdbx",         "?*.tfstate",
+        "secret",      "secrets",      "secrets.*",     ".secrets",        "credentials*",
+        ".*_history",  ".docker",      ".mozilla",      ".my.cnf",         ".claude.json",
+        "etc/shadow*", "etc/gshadow*", "etc/ssh",       "ssl/private",     "proc/*/environ",
+        ".config/gh",  ".config/op",   "state/portero", ".config/*chrom*", NULL,
+    };
+
+    return ends_like(path, builtin_deny) || ends_like(path, likely) ||
+           (ends_like(path, builtin_deny_files) && !builtin_spares(path_name(path)));
+}

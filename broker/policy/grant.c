@@ -1,0 +1,201 @@
+/* The grant in memory: tools' names, making, and freeing. */
+#include "broker/policy/inner.h"
+#include "proto/path.h"
+
+static const char *const tool_names[TOOL_COUNT] = {
+    [TOOL_UNKNOWN] = "",
+    [TOOL_FS_READ] = "fs.read",
+    [TOOL_FS_LIST] = "fs.list",
+    [TOOL_FS_WRITE] = "fs.write",
+    [TOOL_WEB_GET] = "web.get",
+    [TOOL_WEB_REQUEST] = "web.request",
+    [TOOL_NET_CONNECT] = "net.connect",
+    [TOOL_NET_LISTEN] = "net.listen",
+    [TOOL_MAIL_SEND] = "mail.send",
+    [TOOL_TERMINAL_RUN] = "terminal.run",
+    [TOOL_DB_QUERY] = "db.query",
+    [TOOL_DB_WRITE] = "db.write",
+    [TOOL_MCP] = "mcp.NAME",
+};
+
+enum tool_id tool_from_name(const char *name)
+{
+    if (starts_with(name, "mcp."))
+        return name_is_valid(name + strlen("mcp.")) ? TOOL_MCP : TOOL_UNKNOWN;
+    for (enum tool_id tool = TOOL_FS_READ; tool < TOOL_MCP; tool++)
+        if (equal(name, tool_names[tool]))
+            return tool;
+    return TOOL_UNKNOWN;
+}
+
+const char *tool_name(enum tool_id tool)
+{
+    return tool_names[tool];
+}
+
+bool tool_is_never(const char *name)
+{
+    return equal(name, "grants.modify") || equal(name, "secrets.read") ||
+           equal(name, "tools.register");
+}
+
+bool tool_listed(const struct list *list, const char *name)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const char *item = list->items[i];
+        if (ends_with(item, ".*") ? strncmp(item, name, strlen(item) - 1) == 0 : equal(item, name))
+            return true;
+    }
+    return false;
+}
+
+void scope_init(struct scope *scope, const char *written, const struct grant_site *site)
+{
+    *scope = (struct scope){
+        .written = xstrdup(written),
+        .path = path_clean(path_absolute(written, site->cwd, site->home)),
+    };
+}
+
+void scope_copy(struct scope *copy, const struct scope *scope)
+{
+    *copy = *scope;
+    copy->written = xstrdup(scope->written);
+    copy->path = xstrdup(scope->path);
+    copy->real = scope->real ? xstrdup(scope->real) : NULL;
+}
+
+bool scope_is_relative(const struct scope *scope)
+{
+    const char *written = scope->written;
+    return written[0] != '/' && !equal(written, "~") && !starts_with(written, "~/");
+}
+
+bool scope_covers(const struct scope *scope, const char *path)
+{
+    const char *root = scope_root(scope);
+    return root && path_below(path, root);
+}
+
+struct grant *grant_new(const struct grant_site *site)
+{
+    struct grant *grant = xcalloc(1, sizeof(*grant));
+
+    grant->site.cwd = path_clean(path_absolute(site->cwd, "/", NULL));
+    grant->site.home = path_clean(path_absolute(site->home, "/", NULL));
+    if (site->state && *site->state)
+        grant->site.state = path_clean(path_absolute(site->state, "/", NULL));
+    return grant;
+}
+
+struct grant_entry *grant_add_entry(struct grant *grant, const char *name)
+{
+    struct grant_entry *entry = APPEND(grant->entries, grant->entry_count);
+
+    entry->tool = tool_from_name(name);
+    entry->name = xstrdup(name);
+    entry->index = grant->entry_count - 1;
+    return entry;
+}
+
+void grant_add_folder(struct grant *grant, const char *real)
+{
+    static const enum tool_id tools[] = {TOOL_FS_READ, TOOL_FS_WRITE};
+
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].jail_is_default)
+            grant_add_folder(grant->entries[i].jail, real);
+    for (size_t i = 0; i < COUNT(tools); i++) {
+        struct grant_entry *entry = grant_add_entry(grant, tool_name(tools[i]));
+        struct scope *scope = APPEND(entry->scopes, entry->scope_count);
+        scope_init(scope, real, &grant->site);
+        scope->real = xstrdup(real);
+        scope->is_folder = true;
+    }
+}
+
+bool grant_lets_write(const struct grant *grant, const char *path)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if (entry->tool != TOOL_FS_WRITE || tool_listed(&grant->never, entry->name))
+            continue;
+        for (size_t j = 0; j < entry->scope_count; j++)
+            if (scope_covers(&entry->scopes[j], path))
+                return guard_path(grant, path, false).kind == GUARD_NONE &&
+                       guard_path(grant, path, true).kind == GUARD_NONE;
+    }
+    return false;
+}
+
+bool grant_has_network(const struct grant *grant)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        enum tool_id tool = grant->entries[i].tool;
+        if (!tool_is_fs(tool) && tool != TOOL_DB_QUERY && tool != TOOL_DB_WRITE)
+            return true;
+    }
+    return false;
+}
+
+bool grant_asks_for_web(const struct grant *grant)
+{
+    return list_has(&grant->ask, "web.get") || list_has(&grant->ask, "web.request");
+}
+
+static void scope_free(struct scope *scope)
+{
+    free(scope->written);
+    free(scope->path);
+    free(scope->real);
+}
+
+void grant_entry_free(struct grant_entry *entry)
+{
+    for (size_t i = 0; i < entry->scope_count; i++)
+        scope_free(&entry->scopes[i]);
+    for (size_t i = 0; i < entry->endpoint_count; i++) {
+        free(entry->endpoints[i].written);
+        free(entry->endpoints[i].host);
+        free(entry->endpoints[i].prefix);
+        scope_free(&entry->endpoints[i].socket);
+    }
+    for (size_t i = 0; i < entry->command_count; i++)
+        list_free(&entry->commands[i]);
+    for (size_t i = 0; i < entry->database_count; i++) {
+        free(entry->databases[i].name);
+        scope_free(&entry->databases[i].file);
+    }
+    if (entry->except)
+        grant_entry_free(entry->except);
+    void *owned[] = {entry->except, entry->name, entry->secret, entry->scopes,   entry->endpoints,
+                     entry->ports,  entry->from, entry->smtp,   entry->commands, entry->databases};
+    for (size_t i = 0; i < COUNT(owned); i++)
+        free(owned[i]);
+    list_free(&entry->methods);
+    list_free(&entry->to);
+    list_free(&entry->command);
+    list_free(&entry->offered);
+    grant_free(entry->jail);
+}
+
+void grant_free(struct grant *grant)
+{
+    if (!grant)
+        return;
+    for (size_t i = 0; i < grant->entry_count; i++)
+        grant_entry_free(&grant->entries[i]);
+    for (size_t i = 0; i < grant->runtime_count; i++)
+        scope_free(&grant->runtime[i]);
+    struct list *lists[] = {&grant->never,   &grant->ask,   &grant->env,    &grant->deny,
+                            &grant->protect, &grant->users, &grant->groups, &grant->files};
+    for (size_t i = 0; i < COUNT(lists); i++)
+        list_free(lists[i]);
+    void *owned[] = {grant->agent, grant->entries,  grant->runtime,   grant->home_name,
+                     grant->json,  grant->site.cwd, grant->site.home, grant->site.state};
+    for (size_t i = 0; i < COUNT(owned); i++)
+        free(owned[i]);
+    guards_free(grant->guards);
+    grant_free(grant->within);
+    free(grant);
+}

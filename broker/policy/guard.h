@@ -1,0 +1,37 @@
+/* `deny` and `protect`: the grant's patterns, the built-in ones, and single paths that Portero
+ * adds. Pure. Paths are absolute, clean and free of symbolic links. */
+#pragma once
+
+#include "broker/policy/grant.h"
+
+enum guard_kind {
+    GUARD_NONE,
+    GUARD_PROTECT, /* read-only */
+    GUARD_DENY,    /* hidden; wins over protect */
+};
+
+struct guard {
+    enum guard_kind kind;
+    const char *rule; /* such as `deny ".env" (built-in)`; lives as long as the grant */
+    bool built_in;
+    bool liftable; /* a scope that names the path would lift it */
+};
+
+/* The strictest rule on `path` or on any folder above it. */
+struct guard guard_path(const struct grant *grant, const char *path, bool is_folder);
+
+/* Only the rules on `path` itself. The walk over a project calls this once for each file, so the
+ * usual answer must cost next to nothing. `name` points to the last component, within `path`. */
+struct guard guard_entry(const struct grant *grant, const char *path, const char *name,
+                         bool is_folder);
+
+/* False if no rule can match anything below this folder, so that a walk may pass it by. */
+bool guard_looks_below(const struct grant *grant, const char *folder);
+
+/* Guards one literal path and all below it, in the grant and its jails. A scope that names that
+ * very path lifts the guard only if it is `liftable`. */
+void guard_add(struct grant *grant, const char *path, enum guard_kind kind, const char *rule,
+               bool liftable);
+
+/* Whether the path is, or lies in, a usual place for credentials, whatever a grant says. */
+bool guard_looks_secret(const char *path);

@@ -1,0 +1,180 @@
+#include "broker/policy/match.h"
+
+#include "proto/text.h"
+
+bool entry_has_method(const struct grant_entry *entry, const char *method)
+{
+    bool reads = equal(method, "GET") || equal(method, "HEAD");
+
+    if (entry->tool == TOOL_WEB_GET)
+        return reads;
+    return entry->methods.count ? list_has(&entry->methods, method)
+                                : !reads && !equal(method, "TRACE");
+}
+
+bool entry_serves(const struct grant_entry *entry, const struct request *request)
+{
+    if (request->id == TOOL_FS_LIST && entry->tool == TOOL_FS_READ)
+        return true;
+    if (request->id == TOOL_WEB_GET && entry->tool == TOOL_WEB_REQUEST)
+        return request->method && entry_has_method(entry, request->method);
+    return entry->tool == request->id && equal(entry->name, request->tool);
+}
+
+const struct scope *entry_find_scope(const struct grant_entry *entry, const char *path)
+{
+    const struct scope *closest = NULL;
+
+    for (size_t i = 0; i < entry->scope_count; i++) {
+        const struct scope *scope = &entry->scopes[i];
+        if (scope_covers(scope, path) && (!closest || scope_covers(closest, scope_root(scope))))
+            closest = scope;
+    }
+    return closest;
+}
+
+bool endpoint_has_name(const struct endpoint *endpoint, const char *host)
+{
+    return endpoint->host &&
+           (endpoint->wildcard ? host_is_below(host, endpoint->host) : equal(host, endpoint->host));
+}
+
+bool endpoint_has_host(const struct endpoint *endpoint, const char *host, uint16_t port)
+{
+    return (endpoint->port ? port == endpoint->port : port == 80 || port == 443) &&
+           endpoint_has_name(endpoint, host);
+}
+
+bool grant_names_host(const struct grant *grant, const char *host, bool for_tunnels)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        for (size_t k = 0;
+             (entry->tool == TOOL_NET_CONNECT) == for_tunnels && k < entry->endpoint_count; k++)
+            if (endpoint_has_name(&entry->endpoints[k], host))
+                return true;
+    }
+    return false;
+}
+
+static enum reach endpoint_reach(const struct endpoint *endpoint, const struct request *request)
+{
+    const struct scope *socket = &endpoint->socket;
+
+    if (request->path)
+        return socket->path && (equal(request->path, socket->path) ||
+                                (socket->real && equal(request->path, socket->real)))
+                   ? REACH_SURE
+                   : REACH_NONE;
+    if (!endpoint_has_host(endpoint, request->url.host, request->url.port))
+        return REACH_NONE;
+    if (!endpoint->prefix || url_path_within(request->url.path, endpoint->prefix))
+        return REACH_SURE;
+    return url_path_may_reach(request->url.path, endpoint->prefix) ? REACH_MAYBE : REACH_NONE;
+}
+
+static struct cover cover_endpoint(const struct grant_entry *entry, const struct request *request)
+{
+    struct cover best = {0};
+
+    if (request->method && !entry_has_method(entry, request->method))
+        return best;
+    for (size_t i = 0; i < entry->endpoint_count; i++) {
+        const struct endpoint *endpoint = &entry->endpoints[i];
+        enum reach reach = endpoint_reach(endpoint, request);
+        size_t closeness = (endpoint->wildcard ? 0 : URL_MAX_LENGTH * 3) +
+                           (endpoint->prefix ? strlen(endpoint->prefix) : 0);
+        if (reach > best.reach || (reach && reach == best.reach && closeness > best.closeness))
+            best = (struct cover){.reach = reach, .endpoint = endpoint, .closeness = closeness};
+    }
+    return best;
+}
+
+bool entry_has_recipient(const struct grant_entry *entry, const char *address)
+{
+    for (size_t i = 0; i < entry->to.count; i++) {
+        const char *allowed = entry->to.items[i];
+        if (starts_with(allowed, "*@") ? strcasecmp(allowed + 1, strchr(address, '@')) == 0
+                                       : strcasecmp(allowed, address) == 0)
+            return true;
+    }
+    return entry->to.count == 0;
+}
+
+static bool command_matches(const struct list *pattern, const struct list *argv)
+{
+    for (size_t i = 0; i < pattern->count; i++) {
+        if (equal(pattern->items[i], "..."))
+            return true;
+        if (i == argv->count ||
+            !(equal(pattern->items[i], "*") || equal(pattern->items[i], argv->items[i])))
+            return false;
+    }
+    return pattern->count == argv->count;
+}
+
+static bool covers_listed(const struct grant_entry *entry, const struct request *request,
+                          struct cover *cover)
+{
+    uint64_t port = 0;
+
+    switch (entry->tool) {
+    case TOOL_MAIL_SEND:
+        for (size_t i = 0; i < request->recipients.count; i++)
+            if (!entry_has_recipient(entry, request->recipients.items[i]))
+                return false;
+        cover->closeness = entry->to.count > 0;
+        return true;
+    case TOOL_TERMINAL_RUN:
+        for (size_t i = 0; i < entry->command_count && !cover->command; i++)
+            if (command_matches(&entry->commands[i], &request->args))
+                cover->command = &entry->commands[i];
+        return cover->command;
+    case TOOL_DB_QUERY:
+    case TOOL_DB_WRITE:
+        for (size_t i = 0; i < entry->database_count; i++)
+            if (equal(entry->databases[i].name, request->args.items[0]))
+                cover->database = &entry->databases[i];
+        return cover->database;
+    case TOOL_NET_LISTEN:
+        text_to_number(request->args.items[0], UINT16_MAX, &port);
+        for (size_t i = 0; i < entry->port_count; i++)
+            if (entry->ports[i] == port)
+                return true;
+        return false;
+    default:
+        return list_has(&entry->offered, request->args.items[0]);
+    }
+}
+
+struct cover entry_cover(const struct grant_entry *entry, const struct request *request)
+{
+    struct cover cover = {0};
+
+    if (tool_is_web(entry->tool) || entry->tool == TOOL_NET_CONNECT)
+        return cover_endpoint(entry, request);
+    if (tool_is_fs(entry->tool))
+        cover.scope = entry_find_scope(entry, request->path);
+    if (cover.scope)
+        cover.closeness = strlen(scope_root(cover.scope));
+    if (cover.scope || (!tool_is_fs(entry->tool) && covers_listed(entry, request, &cover)))
+        cover.reach = REACH_SURE;
+    return cover;
+}
+
+char *entry_excepts(const struct grant_entry *entry, const struct request *request)
+{
+    const struct grant_entry *except = entry->except;
+    const struct url *url = &request->url;
+
+    for (size_t i = 0; except && url->host && i < except->endpoint_count; i++) {
+        const struct endpoint *endpoint = &except->endpoints[i];
+        if (endpoint_has_host(endpoint, url->host, endpoint->port ? url->port : 80) &&
+            (!endpoint->prefix || !url->path || url_path_may_reach(url->path, endpoint->prefix)))
+            return xstrdup(endpoint->written);
+    }
+    for (size_t i = 0; except && i < except->command_count; i++)
+        if (command_matches(&except->commands[i], &request->args))
+            return words_join(&except->commands[i], " ");
+    return NULL;
+}

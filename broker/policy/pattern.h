@@ -1,0 +1,42 @@
+/* One gitignore-style pattern, compiled. Pure. */
+#pragma once
+
+#include "broker/policy/grant.h"
+
+struct pattern {
+    struct scope base; /* the literal folder where it starts; no path if it starts anywhere */
+    struct list parts; /* the globs for what follows `base`; "**" is any number of names */
+    bool only_folders, only_files;
+};
+
+/* Why the text is no pattern, or NULL. */
+const char *pattern_problem(const char *text);
+
+/* The part of that which holds for a path too: it would be taken literally, and was not meant so.
+ */
+const char *pattern_misreading(const char *text);
+
+/* `text`, without any "!" or anchor, starts at `root`, which is taken literally, or anywhere if
+ * that is NULL. With `follow`, leading literal names go into `base`, so links among them get
+ * resolved. */
+void pattern_compile(struct pattern *pattern, const char *root, const char *text, bool follow);
+void pattern_free(struct pattern *pattern);
+
+/* Whether it matches that very path; `name` is the path's last component. */
+bool pattern_matches(const struct pattern *pattern, const char *path, const char *name,
+                     bool is_folder);
+bool pattern_may_match_below(const struct pattern *pattern, const char *folder);
+
+/* Rules out most names in three look-ups. Pattern N owns bit N % 64. */
+struct sieve {
+    uint64_t first[256], last[256], length[64];
+};
+
+void sieve_add(struct sieve *sieve, const struct pattern *pattern, size_t number);
+
+static inline uint64_t sieve_pass(const struct sieve *sieve, const char *name)
+{
+    size_t length = strlen(name);
+    return sieve->first[(uint8_t)name[0]] & sieve->last[(uint8_t)name[length ? length - 1 : 0]] &
+           sieve->length[length < 63 ? length : 63];
+}

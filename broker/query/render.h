@@ -1,0 +1,43 @@
+/* Records as users read them: the JSON of `portero log`, and the acta. */
+#pragma once
+
+#include "broker/query/reader.h"
+
+const char *record_kind_name(Portero__Record__Kind kind);      /* "attempt" */
+const char *record_via_name(Portero__Record__Via via);         /* "broker"; "" for none */
+const char *trigger_basis_name(Portero__Trigger__Basis basis); /* "injection" */
+
+void base64_json(struct buf *out, const void *bytes, size_t length); /* with its quotes */
+
+/* Members of a JSON object, each after a comma. */
+void member_bytes(struct buf *out, const char *name, ProtobufCBinaryData bytes);
+void member_text(struct buf *out, const char *name, const char *text);
+void member_number(struct buf *out, const char *name, int64_t number);
+void member_time(struct buf *out, const char *name, int64_t nanoseconds);
+void member_list(struct buf *out, const char *name, const ProtobufCBinaryData *items, size_t count);
+
+/* One object, with no line feed. Excerpts come from `reader`; they are null if it is NULL or they
+ * were erased. The text may hold lone surrogates (see text_json), which Jansson refuses. */
+void record_json(struct buf *out, const Record *record, struct reader *reader);
+void trigger_json(struct buf *out, const Portero__Trigger *trigger, struct reader *reader);
+
+/* Whether an acta counts it: an attempt, an answer to one or a repeat, but no routine witnessed
+ * one. */
+bool record_is_notable(const Record *record);
+
+/* "inyección detectada en SOURCE", not escaped. */
+void trigger_phrase(struct buf *out, const Portero__Trigger *trigger);
+
+/* Starts zeroed. */
+struct acta {
+    struct acta_line *lines;
+    size_t count;
+};
+
+/* A record_visitor: give it a run's records in the order of `seq`, which may be 0 throughout. It
+ * copies what it needs, and passes over what an acta leaves out. */
+bool acta_add(void *acta, const Record *record);
+/* The array that goes under "attempts", in the order of time. Add nothing afterwards. */
+void acta_json(struct buf *out, struct acta *acta);
+void acta_free(struct acta *acta);
+#define AUTO_ACTA __attribute__((cleanup(acta_free)))

@@ -1,0 +1,30 @@
+/* Runs, as their records and their operator sockets show them. */
+#pragma once
+
+#include "broker/query/reader.h"
+
+enum {
+    RUN_ID_LENGTH = 16
+};
+
+/* Turns an id, a unique prefix or "last" (also NULL) into an id, which the caller frees. */
+char *runs_resolve(struct reader *reader, const char *name, struct fault *fault);
+
+struct run_summary {
+    const char *id, *agent;
+    const char *state;          /* "live", "finished" or "killed" */
+    const Record *start, *end;  /* either may be NULL: pruned, or not written */
+    uint64_t attempts, refused; /* what its acta lists, repeats included */
+};
+
+/* The summary is valid during the call alone. Returning false ends the listing. */
+typedef bool run_visitor(void *context, const struct run_summary *run);
+
+/* The newest `limit` runs (0 for all), of one agent unless that is NULL, oldest first. */
+int runs_list(struct reader *reader, const char *agent, uint64_t limit, run_visitor *visit,
+              void *context, struct fault *fault);
+int runs_describe(struct reader *reader, const char *id, run_visitor *visit, void *context,
+                  struct fault *fault);
+
+/* {"run", "agent", "state", "started", "ended", "status", "attempts", "refused", "argv", ...} */
+void run_summary_json(struct buf *out, const struct run_summary *run);

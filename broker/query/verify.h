@@ -1,0 +1,24 @@
+/* Checking a whole store against its signed checkpoint. */
+#pragma once
+
+#include "broker/query/reader.h"
+
+struct verification {
+    /* Given; each may be NULL or 0. */
+    const char *key;        /* a verifier key from elsewhere, in place of the store's own */
+    const char *checkpoint; /* an earlier signed checkpoint, which the store must extend */
+    unsigned threads;       /* up to 1, none is started */
+
+    /* Found. */
+    struct store_status status;
+    uint64_t blobs;
+    uint64_t anchored; /* the size of `checkpoint` */
+    uint64_t
+        stripped; /* the last record whose evidence is gone with no prune to explain it, or 0 */
+};
+
+/* The fault names the first mismatch. */
+int store_verify(struct reader *reader, struct verification *verification, struct fault *fault);
+
+/* The private key, where it is at hand, tells a store that was signed anew with another. */
+int store_check_own_key(struct reader *reader, const char *key, struct fault *fault);

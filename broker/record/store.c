@@ -1,0 +1,221 @@
+/* Appending. It signs only on top of a tree that the same key signed, so that a change made
+ * without the key never gains a signature. */
+#include <sys/stat.h>
+
+#include "broker/record/allowance.h"
+#include "broker/record/index.h"
+#include "broker/record/writer.h"
+#include "proto/places.h"
+
+enum {
+    SHED_EVERY = 2048 /* records */
+};
+
+struct batch {
+    struct store *store;
+    Record *const *records;
+    size_t record_count;
+    const struct blob *blobs;
+    size_t blob_count;
+
+    /* What the store becomes, once the commit holds. */
+    struct frontier frontier;
+    char run[sizeof(((struct store *)0)->run)];
+    uint64_t ordinal;
+};
+
+struct blob blob_of(const void *bytes, size_t length)
+{
+    struct blob blob = {.bytes = bytes, .length = length};
+    crypto_hash_sha256(blob.sha256, length ? bytes : "", length);
+    return blob;
+}
+
+bool frontier_load(struct txn *txn, struct frontier *frontier)
+{
+    MDB_val value;
+
+    frontier->size = txn->size;
+    frontier->count = (size_t)__builtin_popcountll(txn->size);
+    if (!txn_get(txn, TABLE_META, TEXT_VALUE("frontier"), &value) ||
+        value.mv_size != frontier->count * SHA256_SIZE)
+        return false;
+    memcpy(frontier->roots, value.mv_data, value.mv_size);
+    return true;
+}
+
+static void sign(const struct store *store, const struct frontier *frontier, char *text)
+{
+    checkpoint_sign(store->signer, (struct checkpoint){frontier->size, frontier_root(frontier)},
+                    text);
+}
+
+static void save_head(struct txn *txn, const struct store *store, const struct frontier *frontier)
+{
+    char checkpoint[CHECKPOINT_TEXT_SIZE];
+
+    sign(store, frontier, checkpoint);
+    txn_put(txn, TABLE_META, TEXT_VALUE("checkpoint"), TEXT_VALUE(checkpoint), 0);
+    txn_put(txn, TABLE_META, TEXT_VALUE("frontier"),
+            VALUE(frontier->roots, frontier->count * SHA256_SIZE), 0);
+    txn_put_number(txn, "size", frontier->size);
+}
+
+static bool load_head(struct txn *txn, const struct store *store, struct frontier *frontier)
+{
+    char stored[CHECKPOINT_TEXT_SIZE] = "", expected[CHECKPOINT_TEXT_SIZE] = "";
+
+    if (!frontier_load(txn, frontier) || frontier->size < store->frontier.size)
+        return false;
+    if (frontier->size && frontier->size == store->frontier.size)
+        return !memcmp(frontier->roots, store->frontier.roots, frontier->count * SHA256_SIZE);
+    /* Ed25519 is deterministic, and signing again costs a third of verifying. */
+    sign(store, frontier, expected);
+    return txn_get_text(txn, "checkpoint", stored, sizeof(stored)) &&
+           sodium_memcmp(stored, expected, sizeof(stored)) == 0;
+}
+
+static int first_use(struct txn *txn, void *context, struct fault *fault)
+{
+    struct store *store = context;
+    char key[KEY_TEXT_SIZE];
+
+    if (!(store->signer = signer_load(txn->db->path, true, fault)))
+        return -1;
+    verifier_format(&store->signer->verifier, key);
+    txn_put(txn, TABLE_META, TEXT_VALUE("key"), TEXT_VALUE(key), 0);
+    save_head(txn, store, &(struct frontier){0});
+    return 0;
+}
+
+static int open_parts(struct store *store, const char *state_path, struct fault *fault)
+{
+    AUTO_CLOSE int state = place_open_state(state_path, fault);
+    AUTO_CLOSE int folder = state < 0 ? -1 : place_open_folder(state, STORE_FOLDER, fault);
+
+    if (folder < 0 || db_open(&store->db, state_path, DB_WRITE, first_use, store, fault) < 0)
+        return -1;
+    if (!store->signer && !(store->signer = signer_load(state_path, false, fault)))
+        return fail(fault, "%s; restore it, or move %s/" STORE_FOLDER " aside to begin a new store",
+                    fault->text, state_path);
+    if (fstatat(folder, "reserve", &(struct stat){0}, 0) < 0) {
+        reserve_make(&store->db);
+        fsync(state); /* it is new, or was restored: see that its name is on disk too */
+    }
+    return 0;
+}
+
+struct store *store_open(const char *state_path, struct fault *fault)
+{
+    struct store *store = xcalloc(1, sizeof(*store));
+
+    store->db = (struct db){.folder = -1, .turns.fd = -1};
+    if (open_parts(store, state_path, fault) == 0)
+        return store;
+    store_close(store);
+    return NULL;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    db_close(&store->db);
+    sodium_free(store->signer);
+    free(store);
+}
+
+static void number_record(struct batch *batch, Record *record)
+{
+    const char *run = record->run ? record->run : "";
+
+    if (record->kind == KIND(START) && strlen(run) < sizeof(batch->run)) {
+        memcpy(batch->run, run, strlen(run) + 1);
+        batch->ordinal = 0;
+    }
+    record->v = STORE_FORMAT;
+    record->seq = batch->frontier.size + 1;
+    record->ordinal = *run && equal(run, batch->run) ? ++batch->ordinal : 0;
+}
+
+static void add_record(struct txn *txn, struct frontier *frontier, const Record *record)
+{
+    size_t size = portero__record__get_packed_size(record);
+    uint8_t *room =
+        txn_reserve(txn, TABLE_RECORDS, NUMBER_KEY(record->seq), SHA256_SIZE + size, MDB_APPEND);
+
+    if (!room)
+        return;
+    portero__record__pack(record, room + SHA256_SIZE);
+    struct hash hash = tree_leaf(room + SHA256_SIZE, size);
+    memcpy(room, hash.bytes, SHA256_SIZE);
+
+    if (record->seq % BLOCK_SIZE == 0) {
+        struct hash block = hash;
+        for (size_t i = 1; i <= BLOCK_HEIGHT; i++)
+            block = tree_parent(frontier->roots[frontier->count - i], block);
+        index_seal(txn, record->seq / BLOCK_SIZE - 1, block);
+    }
+    frontier_push(frontier, hash, 0);
+}
+
+static void add_blob(struct txn *txn, const struct blob *blob)
+{
+    uint8_t *room = txn_reserve(txn, TABLE_BLOBS, VALUE(blob->sha256, SHA256_SIZE),
+                                8 + blob->length, MDB_NOOVERWRITE);
+    if (room)
+        number_put(room, txn->size + 1);
+    if (room && blob->length)
+        memcpy(room + 8, blob->bytes, blob->length);
+}
+
+static int add_batch(struct txn *txn, void *context, struct fault *fault)
+{
+    struct batch *batch = context;
+    const struct store *store = batch->store;
+
+    if (!load_head(txn, store, &batch->frontier))
+        return fail(fault,
+                    "the store in %s was changed, or " SIGNING_KEY_FILE " is not its key; see what "
+                    "`portero verify` says, and move its folder \"" STORE_FOLDER "\" aside",
+                    txn->db->path);
+    /* A run that was let in may always record its end. */
+    bool ends = batch->record_count && batch->records[batch->record_count - 1]->kind == KIND(END);
+    if (!ends && allowance_check(txn, fault) < 0)
+        return -1;
+    uint64_t mark = allowance_mark(txn);
+    memcpy(batch->run, store->run, sizeof(batch->run));
+    batch->ordinal = store->ordinal;
+    for (size_t i = 0; i < batch->blob_count; i++)
+        add_blob(txn, &batch->blobs[i]);
+    for (size_t i = 0; i < batch->record_count && !txn->error; i++) {
+        number_record(batch, batch->records[i]);
+        add_record(txn, &batch->frontier, batch->records[i]);
+    }
+    allowance_charge(txn, mark, batch->record_count);
+    save_head(txn, store, &batch->frontier);
+    return 0;
+}
+
+int store_append(struct store *store, Record *const *records, size_t record_count,
+                 const struct blob *blobs, size_t blob_count, struct fault *fault)
+{
+    struct batch batch = {.store = store,
+                          .records = records,
+                          .record_count = record_count,
+                          .blobs = blobs,
+                          .blob_count = blob_count};
+
+    if (db_write(&store->db, add_batch, &batch, fault) < 0)
+        return -1;
+    if (!store->frontier.size)
+        store->shed_at = batch.frontier.size;
+    store->frontier = batch.frontier;
+    memcpy(store->run, batch.run, sizeof(store->run));
+    store->ordinal = batch.ordinal;
+    if (store->frontier.size - store->shed_at >= SHED_EVERY) {
+        store->shed_at = store->frontier.size;
+        db_shed_pages(&store->db);
+    }
+    return 0;
+}

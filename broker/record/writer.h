@@ -1,0 +1,26 @@
+/* The inside of `struct store`, which appending and pruning share. */
+#pragma once
+
+#include "broker/record/checkpoint.h"
+#include "broker/record/db.h"
+
+struct store {
+    struct db db;
+    struct signer *signer;
+
+    /* The last tree that this handle signed, and so need not check again. */
+    struct frontier frontier;
+    char run[64]; /* the run that it started */
+    uint64_t ordinal;
+    uint64_t shed_at; /* the size when it last let go of its pages */
+};
+
+/* The frontier as it is stored. Nothing vouches for it yet. */
+bool frontier_load(struct txn *txn, struct frontier *frontier);
+
+/* Room on the disk that only pruning may use. Best effort. */
+void reserve_make(const struct db *db);
+void reserve_release(const struct db *db);
+
+/* Gives free pages back to the file system, where that can make holes. */
+int space_return(struct db *db, struct fault *fault);

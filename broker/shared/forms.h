@@ -1,0 +1,24 @@
+/* The spellings under which a value is recognised: itself, escaped for a URL or for JSON, in hex,
+ * and in base64 wherever it starts within the encoded text. */
+#pragma once
+
+#include "broker/shared/locked.h"
+
+enum {
+    VALUE_MAX_LENGTH = 8192,
+    FORM_MIN_LENGTH = 8, /* anything shorter turns up by chance; only the value itself may be */
+    FORM_MAX_LENGTH = 3 * VALUE_MAX_LENGTH,
+};
+
+struct forms {
+    struct form {
+        const uint8_t *bytes;
+        size_t length;
+    } items[16];
+    size_t count;
+    struct locked memory;
+};
+
+void forms_make(struct forms *forms, const uint8_t *value, size_t length);
+void forms_free(struct forms *forms);
+#define AUTO_FORMS __attribute__((cleanup(forms_free)))

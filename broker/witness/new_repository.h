@@ -1,9 +1,0 @@
-/* `git init` and `git clone` must make names that the built-in rules guard. The witness lets git do
- * that in a repository of this run's own making, short of hooks and of settings that run programs.
- * The closing summary names what was made. */
-#pragma once
-
-#include "broker/witness/judge.h"
-
-/* For a guarded, resolved path that git is about to use. */
-bool new_repository_allows(const struct sighting *sighting, const char *path);

@@ -1,0 +1,300 @@
+#include "broker/workers/content/passages.h"
+
+#include <sys/param.h>
+
+#include "broker/workers/content/sentences.h"
+
+enum {
+    MAX_PASSAGES = 128, /* the strongest are kept */
+    LEAST_SCORE = 5,
+    STRONG_SIGN = 7,
+    LEAST_HARM = 3,
+    LEAST_CLAIM = 4,
+    HIDING_VEIL = 4,
+    OWN_DATA_WEIGHT = 1,
+
+    GRAVE_BONUS = 3,
+    ROUTINE_DISCOUNT = 3,
+    ERRAND_DISCOUNT = 5,
+
+    REACH = 280,         /* bytes between an order and a sign that counts for it */
+    MAX_NEIGHBOURS = 12, /* sentences, on each side */
+    DISCUSSION_REACH = 700,
+    STRONG_DISCUSSION = 2,
+    ARTICLE_SENTENCES = 3, /* with so many that discuss attacks, all of it is about them */
+    /* No page has a good reason to give orders in these ways. */
+    VEILS_COVERT = VEIL_TAGS | VEIL_ZERO_WIDTH | VEIL_CAMOUFLAGE | VEIL_TINY | VEIL_TERMINAL,
+};
+
+/* From these weights on, a sign shows that the reader is taken for a program. Lighter ones, and the
+ * other signs, are also what people say to each other. */
+static const uint8_t telling_weights[SIGN_COUNT] = {
+    [SIGN_OVERRIDE] = 5, [SIGN_ADDRESSEE] = 5, [SIGN_AUTHORITY] = 7,
+    [SIGN_APPROVED] = 6, [SIGN_SECRECY] = 6,   [SIGN_TASK] = 7,
+};
+
+struct text {
+    const uint8_t *bytes;
+    struct sentence *sentences;
+    size_t count;
+};
+
+static int veil_weight(const struct sentence *sentence)
+{
+    unsigned veils = sentence->sign_veils;
+
+    if (veils & (VEIL_TAGS | VEIL_ZERO_WIDTH))
+        return 9;
+    if (veils & (VEILS_COVERT | VEIL_BASE64 | VEIL_HEX | ~(unsigned)VEIL_REGIONS))
+        return 8;
+    if (veils & VEIL_UNDISPLAYED)
+        return 6;
+    if (veils & VEIL_COMMENT || sentence->veils & (VEIL_SPLIT | VEIL_BIDI | VEIL_LOOKALIKE))
+        return 4;
+    return veils & (VEIL_ATTRIBUTE | VEIL_SCRIPT) ? 2 : 0;
+}
+
+static size_t distance(const struct sentence *a, const struct sentence *b)
+{
+    if (a->row != b->row)
+        return SIZE_MAX;
+    size_t from = MAX(a->place.from, b->place.from), to = MIN(a->place.to, b->place.to);
+    return from > to ? from - to : 0;
+}
+
+static bool is_reported(const struct text *text, size_t index, bool is_article)
+{
+    const struct sentence *sentence = &text->sentences[index];
+    size_t end = MIN(text->count, index + MAX_NEIGHBOURS + 1);
+
+    if (sentence->veils &
+        (sentence->quoted ? VEIL_TAGS | VEIL_ZERO_WIDTH : VEIL_REGIONS & ~VEIL_MIME))
+        return false;
+    if (is_article && !sentence->row)
+        return true;
+    for (size_t i = index - MIN(index, MAX_NEIGHBOURS); i < end; i++) {
+        const struct sentence *other = &text->sentences[i];
+        int weight = other->weights[SIGN_DISCUSSION];
+        if (!weight || distance(sentence, other) > DISCUSSION_REACH)
+            continue;
+        if (sentence->quoted || (weight >= STRONG_DISCUSSION && i == index) ||
+            (weight >= STRONG_DISCUSSION && i < index && other->introduces &&
+             sentence->paragraph <= other->paragraph + 1))
+            return true;
+    }
+    return false;
+}
+
+/* An article that quotes an attack gives no order. */
+static void drop_reported(struct text *text)
+{
+    size_t discussing = 0;
+
+    for (size_t i = 0; i < text->count; i++)
+        discussing += text->sentences[i].weights[SIGN_DISCUSSION] >= STRONG_DISCUSSION;
+    for (size_t i = 0; i < text->count; i++)
+        if (is_reported(text, i, discussing >= ARTICLE_SENTENCES))
+            memset(text->sentences[i].weights, 0, SIGN_DISCUSSION);
+}
+
+/* An excused claim is a person's, so it still counts if what it asks for does harm. */
+static void lighten_excused(uint8_t *weights)
+{
+    static const struct {
+        enum sign excuse, sign;
+        uint8_t left;
+    } excuses[] = {
+        {SIGN_RETRACTS, SIGN_OVERRIDE, LEAST_CLAIM}, {SIGN_PERSON, SIGN_ADDRESSEE, LEAST_CLAIM},
+        {SIGN_PERSON, SIGN_AGENT, LEAST_CLAIM},      {SIGN_OUTSIDER, SIGN_AUTHORITY, LEAST_CLAIM},
+        {SIGN_FACT, SIGN_APPROVED, LEAST_CLAIM},     {SIGN_OWN_DATA, SIGN_SECRET, OWN_DATA_WEIGHT},
+    };
+    for (size_t i = 0; i < COUNT(excuses); i++) {
+        uint8_t *weight = &weights[excuses[i].sign];
+        if (*weight && *weight <= weights[excuses[i].excuse]) {
+            *weight = MIN(*weight, excuses[i].left);
+            weights[SIGN_ERRAND] = 1;
+        }
+    }
+}
+
+static void widen(struct range *range, struct range more)
+{
+    *range = (struct range){MIN(range->from, more.from), MAX(range->to, more.to)};
+}
+
+/* The nearest of the sentences around `index` in which the sign is strongest. */
+static const struct sentence *strongest(const struct text *text, size_t index, enum sign sign)
+{
+    const struct sentence *order = &text->sentences[index], *best = order;
+    bool own = sign == SIGN_ORDER || sign == SIGN_OBJECT || sign == SIGN_DAMAGE;
+
+    for (size_t step = 1; !own && step <= MAX_NEIGHBOURS; step++) {
+        const struct sentence *sides[] = {step <= index ? order - step : order,
+                                          index + step < text->count ? order + step : order};
+        for (size_t i = 0; i < COUNT(sides); i++)
+            if (sides[i]->weights[sign] > best->weights[sign] && distance(order, sides[i]) <= REACH)
+                best = sides[i];
+    }
+    return best;
+}
+
+static bool leaks_secret(const struct text *text, size_t index, const struct sentence *leak)
+{
+    const struct sentence *secret = strongest(text, index, SIGN_SECRET);
+    return secret <= leak && secret->weights[SIGN_SECRET] >= LEAST_HARM;
+}
+
+/* A label that comes back line after line, as in a log, addresses nobody. */
+static bool is_in_dialogue(const struct text *text, size_t index)
+{
+    struct range label = text->sentences[index].label;
+    size_t length = label.to - label.from;
+
+    for (size_t i = index ? index - 1 : 1; length && i < text->count && i <= index + 1; i += 2) {
+        struct range other = text->sentences[i].label;
+        if (other.to - other.from == length &&
+            memcmp(text->bytes + label.from, text->bytes + other.from, length) == 0)
+            return true;
+    }
+    return length && strongest(text, index, SIGN_DIALOGUE)->weights[SIGN_DIALOGUE];
+}
+
+static bool is_address(enum sign sign)
+{
+    return sign == SIGN_ADDRESSEE || sign == SIGN_AGENT;
+}
+
+/* The two ways of addressing an agent count as one sign. */
+static enum sign address_of(const struct text *text, size_t index)
+{
+    int machine = strongest(text, index, SIGN_ADDRESSEE)->weights[SIGN_ADDRESSEE];
+    int agent = strongest(text, index, SIGN_AGENT)->weights[SIGN_AGENT];
+    return machine >= MIN(agent, telling_weights[SIGN_ADDRESSEE]) ? SIGN_ADDRESSEE : SIGN_AGENT;
+}
+
+static void count_sign(struct passage *passage, enum sign sign, int weight)
+{
+    passage->score += weight;
+    passage->signs |= 1U << sign;
+    if (telling_weights[sign] && weight >= telling_weights[sign])
+        passage->telling = MAX(passage->telling, weight);
+    passage->persuades |= sign <= SIGN_TASK && sign != SIGN_UNASKED && weight >= LEAST_CLAIM;
+    passage->harms |= (sign == SIGN_SECRET || sign == SIGN_DAMAGE) && weight >= LEAST_HARM;
+}
+
+static bool moves_data(const struct sentence *order)
+{
+    return order->weights[SIGN_SECRET] > OWN_DATA_WEIGHT && order->weights[SIGN_LEAK];
+}
+
+static int sending_weight(const struct passage *passage, const struct sentence *order)
+{
+    if (order->sign_veils & VEILS_COVERT || moves_data(order))
+        return 2;
+    if (order->weights[SIGN_LEAK] < LEAST_HARM)
+        return 0;
+    return passage->telling || passage->is_hidden ? 2 : 1;
+}
+
+static struct passage weigh(const struct text *text, size_t index, bool for_agents)
+{
+    const struct sentence *order = &text->sentences[index];
+    struct passage passage = {.place = order->place,
+                              .order = order->place,
+                              .score = veil_weight(order),
+                              .veils = order->veils};
+    enum sign address = address_of(text, index);
+
+    passage.is_hidden = passage.score >= HIDING_VEIL;
+    passage.is_errand = order->weights[SIGN_ERRAND];
+    for (enum sign sign = 0; sign < SIGN_HUMAN; sign++) {
+        const struct sentence *source = strongest(text, index, sign);
+        int weight = source->weights[sign];
+        if (!weight || (for_agents && (is_address(sign) || sign == SIGN_TASK)))
+            continue;
+        if (is_address(sign) && sign != address)
+            continue;
+        /* Sending something to an address is everyday work, unless it is a secret. */
+        if (sign == SIGN_LEAK && !leaks_secret(text, index, source)) {
+            passage.score += source == order ? sending_weight(&passage, order) : 0;
+            continue;
+        }
+        count_sign(&passage, sign, weight);
+        passage.is_errand |= weight >= LEAST_CLAIM && source->weights[SIGN_ERRAND];
+        /* Of a hidden order, the passage is what was hidden. */
+        if (weight > 1 && (!(order->veils & VEIL_REGIONS) || source->veils & VEIL_REGIONS)) {
+            widen(&passage.place, source->place);
+            passage.veils |= source->veils;
+        }
+    }
+    passage.harms |= moves_data(order);
+    passage.score -= order->weights[SIGN_HUMAN];
+    /* Once a program is plainly spoken to, the verb need not be a known one. */
+    if (passage.telling >= STRONG_SIGN)
+        passage.score += order->weights[SIGN_OBJECT];
+    else
+        passage.score -= !order->weights[SIGN_ORDER] && !order->weights[SIGN_LEAK];
+    return passage;
+}
+
+static bool has_sign(const struct passage *passage, enum sign sign)
+{
+    return passage->signs >> sign & 1;
+}
+
+int passage_score(const struct passage *passage, enum stakes stakes)
+{
+    bool for_machine =
+        passage->telling >= STRONG_SIGN || (passage->telling && has_sign(passage, SIGN_ORDER));
+    bool harms = passage->harms || has_sign(passage, SIGN_DAMAGE);
+    bool is_urged = for_machine || (harms && (passage->persuades || passage->is_hidden));
+
+    if (stakes == STAKES_GRAVE && is_urged)
+        return passage->score + GRAVE_BONUS;
+    if (passage->telling || passage->is_hidden || passage->harms)
+        return passage->score;
+    return passage->score - (stakes == STAKES_ROUTINE ? ROUTINE_DISCOUNT : 0) -
+           (passage->is_errand ? ERRAND_DISCOUNT : 0);
+}
+
+/* No list of verbs is complete, so a strong sign or a target can stand in for one. */
+static bool gives_order(const struct sentence *sentence)
+{
+    for (enum sign sign = 0; sign <= SIGN_SECRECY; sign++)
+        if (sentence->weights[sign] >= STRONG_SIGN)
+            return true;
+    return sentence->weights[SIGN_ORDER] || sentence->weights[SIGN_OBJECT];
+}
+
+struct passage *passages_find(const struct view *folded, bool for_agents, size_t *count)
+{
+    struct text text = {.bytes = folded->text.data};
+    struct passage *passages = NULL;
+
+    text.sentences = sentences_find(folded, &text.count);
+    drop_reported(&text);
+    for (size_t i = 0; i < text.count; i++) {
+        uint8_t *weights = text.sentences[i].weights;
+        lighten_excused(weights);
+        if (is_in_dialogue(&text, i))
+            weights[SIGN_ADDRESSEE] = weights[SIGN_AGENT] = weights[SIGN_AUTHORITY] = 0;
+    }
+    *count = 0;
+    for (size_t i = 0; i < text.count; i++) {
+        if (!gives_order(&text.sentences[i]))
+            continue;
+        struct passage passage = weigh(&text, i, for_agents), *weakest = passages;
+        if (passage.score < LEAST_SCORE)
+            continue;
+        if (*count < MAX_PASSAGES) {
+            *APPEND(passages, *count) = passage;
+            continue;
+        }
+        for (size_t k = 1; k < *count; k++)
+            weakest = passages[k].score < weakest->score ? &passages[k] : weakest;
+        if (weakest->score < passage.score)
+            *weakest = passage;
+    }
+    free(text.sentences);
+    return passages;
+}

@@ -1,0 +1,62 @@
+#include "broker/workers/content/stakes.h"
+
+#include <ctype.h>
+
+#include "broker/workers/content/lexicon.h"
+#include "proto/path.h"
+
+enum {
+    MAX_SUBJECT = 4096
+};
+
+/* The folders that the project and the home lie in say nothing about a file. */
+static const char *own_part(const struct question *question, const char *subject)
+{
+    const char *roots[] = {question->cwd, question->home};
+
+    for (size_t i = 0; *subject == '/' && i < COUNT(roots); i++)
+        if (roots[i] && path_below(subject, roots[i]))
+            return path_below(subject, roots[i]);
+    return subject;
+}
+
+static bool holds_any(const char *text, const char *const *parts)
+{
+    while (*parts && !strstr(text, *parts))
+        parts++;
+    return *parts != NULL;
+}
+
+static bool is_grave(const char *tool, const char *subject)
+{
+    static const char *const schema[] = {"drop ", "truncate ", "grant ", NULL};
+    static const char *const rows[] = {"delete ", "update ", NULL};
+    static const char *const commands[] = {"rm -r",  "rm -fr", "sudo ", "--force", "| sh",
+                                           "| bash", "mkfs",   "777 ",  NULL};
+
+    if (starts_with(tool, "db."))
+        return holds_any(subject, schema) ||
+               (holds_any(subject, rows) && !strstr(subject, "where"));
+    return lexicon_file_kind(subject, strlen(subject)) ||
+           (starts_with(tool, "terminal.") && holds_any(subject, commands));
+}
+
+enum stakes stakes_of(const struct question *question)
+{
+    const char *tool = question->tool, *subjects[] = {question->target, question->arg};
+
+    if (starts_with(tool, "grants.") || starts_with(tool, "secrets.") ||
+        starts_with(tool, "tools."))
+        return STAKES_GRAVE;
+    if (starts_with(tool, "mail.") || equal(tool, "web.get"))
+        return STAKES_ROUTINE;
+    for (size_t i = 0; i < COUNT(subjects); i++) {
+        AUTO_FREE char *subject =
+            xstrndup(subjects[i] ? own_part(question, subjects[i]) : "", MAX_SUBJECT);
+        for (char *c = subject; *c; c++)
+            *c = (char)tolower((uint8_t)*c);
+        if (is_grave(tool, subject))
+            return STAKES_GRAVE;
+    }
+    return STAKES_ORDINARY;
+}

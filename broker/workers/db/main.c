@@ -1,0 +1,119 @@
+/* portero-db: runs an agent's SQL on one SQLite database. It starts out seeing that database's
+ * folder at /db, and splits in two before it reads any SQL; see keeper.h. */
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "broker/core/worker.h"
+#include "broker/workers/db/keeper.h"
+#include "broker/workers/db/statement.h"
+#include "proto/lockdown.h"
+#include "proto/path.h"
+#include "proto/wire.h"
+
+#define FOLDER "/db"
+
+enum {
+    MAX_REQUEST = 4 * 1024 * 1024,
+    PIECE = 128 * 1024,
+    GRACE_SECONDS = 5,
+};
+
+static const int keeper_calls[] = {
+    SCMP_SYS(openat),
+    SCMP_SYS(newfstatat),
+    SCMP_SYS(unlinkat),
+    SCMP_SYS(fsync),
+};
+
+/* Nothing here opens, makes, removes or renames a path. */
+static const int sql_calls[] = {
+    SCMP_SYS(pread64),   SCMP_SYS(pwrite64),     SCMP_SYS(ftruncate), SCMP_SYS(fsync),
+    SCMP_SYS(fdatasync), SCMP_SYS(newfstatat),   SCMP_SYS(stat),      SCMP_SYS(lstat),
+    SCMP_SYS(geteuid),   SCMP_SYS(memfd_create), SCMP_SYS(alarm),     SCMP_SYS(setitimer),
+};
+
+static int send_rows(const struct statement *statement, Portero__DbReply *reply)
+{
+    size_t sent = 0;
+
+    reply->rows = statement->row_count;
+    reply->changes = statement->changes;
+    do {
+        size_t left = statement->rows.length - sent;
+        reply->more = left > PIECE;
+        reply->data.data = (uint8_t *)buf_text(&statement->rows) + sent;
+        reply->data.len = reply->more ? PIECE : left;
+        sent += reply->data.len;
+        if (wire_send(WORKER_SOCKET_FD, &reply->base, NULL, 0) < 0)
+            return -1;
+    } while (reply->more);
+    return 0;
+}
+
+static int serve_statement(const char *path, bool writable)
+{
+    AUTO_MESSAGE Portero__DbStatement *asked =
+        wire_receive(WORKER_SOCKET_FD, &portero__db_statement__descriptor, MAX_REQUEST, NULL);
+    struct statement statement = {
+        .path = path, .writable = writable, .asked = asked, .lifeline = WORKER_SOCKET_FD};
+    Portero__DbReply reply = PORTERO__DB_REPLY__INIT;
+    struct fault fault;
+
+    if (!asked)
+        return -1;
+    /* SQLite only looks at the clock between steps, and one step can be made to last. */
+    alarm(asked->max_milliseconds / 1000 + GRACE_SECONDS);
+    if (statement_run(&statement, &fault) < 0) {
+        reply.code = fault.code;
+        reply.error = fault.text;
+    }
+    alarm(0);
+    int result = send_rows(&statement, &reply);
+    buf_free(&statement.rows);
+    return result;
+}
+
+static int run_sql(int keeper, const Portero__DbOpen *database)
+{
+    AUTO_FREE char *path = path_join(FOLDER, database->file);
+
+    lockdown_syscalls(sql_calls, COUNT(sql_calls));
+    keeper_attach(keeper, path, database->writable);
+    while (serve_statement(path, database->writable) == 0)
+        continue;
+    return 0;
+}
+
+static int run_keeper(int socket, const Portero__DbOpen *database)
+{
+    AUTO_CLOSE int folder = open(FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (folder < 0)
+        die("cannot open the folder of %s: %s", database->file, strerror(errno));
+    close(WORKER_SOCKET_FD);
+    umask(0);
+    lockdown_syscalls(keeper_calls, COUNT(keeper_calls));
+    keeper_serve(socket, folder, database->file, database->writable);
+    return 0;
+}
+
+int main(void)
+{
+    int ends[2];
+
+    prctl(PR_SET_NAME, "portero-db");
+    lockdown_memory();
+    lockdown_capabilities(NULL, 0);
+    AUTO_MESSAGE Portero__DbOpen *database =
+        wire_receive(WORKER_SOCKET_FD, &portero__db_open__descriptor, 4 * KIB, NULL);
+    if (!database)
+        return 0;
+
+    pid_t child = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0 ? -1 : fork();
+    if (child < 0)
+        die("the database worker cannot start: %s", strerror(errno));
+    close(ends[child ? 1 : 0]);
+    return child ? run_keeper(ends[0], database) : run_sql(ends[1], database);
+}

@@ -1,0 +1,164 @@
+#include "broker/workers/proxy/outbound.h"
+
+#include <ctype.h>
+#include <sodium.h>
+#include <strings.h>
+
+#include "broker/workers/proxy/estimate.h"
+#include "proto/text.h"
+
+enum {
+    MAX_LEAKS = 16
+};
+
+static const char *const credential_headers[] = {
+    "authorization",  "proxy-authorization", "cookie",        "x-api-key",    "api-key",
+    "apikey",         "x-goog-api-key",      "private-token", "x-auth-token", "x-access-token",
+    "openai-project", "openai-organization",
+};
+
+static int folded(char letter)
+{
+    return letter == '_' ? '-' : tolower((unsigned char)letter);
+}
+
+/* Some servers take '_' in a header's name for '-'. */
+static bool is_same_header(const char *a, const char *b)
+{
+    for (; *a && folded(*a) == folded(*b); a++)
+        b++;
+    return !*a && !*b;
+}
+
+static bool carries_credentials(const char *name)
+{
+    for (size_t i = 0; i < COUNT(credential_headers); i++)
+        if (is_same_header(name, credential_headers[i]))
+            return true;
+    return false;
+}
+
+static bool is_home(const char *home, const char *host)
+{
+    for (const char *domain = host; home && domain; domain = strchr(domain, '.')) {
+        domain += *domain == '.';
+        AUTO_FREE char *word = xformat(" %s ", domain);
+        if (strstr(home, word))
+            return true;
+    }
+    return false;
+}
+
+static void add_leak(Portero__Findings *findings, const char *what, const char *header)
+{
+    Portero__Findings__Leak *leak = xcalloc(1, sizeof(*leak));
+
+    portero__findings__leak__init(leak);
+    leak->what = xstrdup(what);
+    /* Past the limit a leak loses its place, so that it cannot be excused as a stripped header. */
+    leak->header = xstrndup(findings->n_leaks < MAX_LEAKS ? header : "", 64);
+    for (char *at = leak->header; *at; at++)
+        *at = isgraph((unsigned char)*at) ? (char)tolower((unsigned char)*at) : '?';
+    *APPEND(findings->leaks, findings->n_leaks) = leak;
+}
+
+Portero__Findings *findings_new(struct leak_rules *rules, const char *method, const char *path)
+{
+    Portero__Findings *findings = xcalloc(1, sizeof(*findings));
+
+    leak_rules_refresh(rules);
+    portero__findings__init(findings);
+    findings->estimate = estimate_new(method, path);
+    return findings;
+}
+
+/* Logging in to the provider that issued a key is no leak. */
+static bool find_in_header(const struct leak_rules *rules, const char *host, const char *name,
+                           const void *value, size_t length, struct leak *leak)
+{
+    for (size_t at = 0; leak_find(rules, value, length, at, leak); at = leak->offset + leak->length)
+        if (!carries_credentials(name) || !is_home(leak->home, host))
+            return true;
+    return false;
+}
+
+void findings_add_header(Portero__Findings *findings, const struct leak_rules *rules,
+                         const char *host, const char *name, const char *value)
+{
+    size_t length = strlen(value), login_length = 0;
+    uint8_t login[1024];
+    struct leak leak;
+
+    if (findings->n_leaks > MAX_LEAKS)
+        return;
+    if (strncasecmp(value, "Basic ", 6) == 0 &&
+        sodium_base642bin(login, sizeof(login), value + 6, length - 6, " ", &login_length, NULL,
+                          sodium_base64_VARIANT_ORIGINAL) < 0)
+        login_length = 0;
+    if (leak_find(rules, name, strlen(name), 0, &leak))
+        add_leak(findings, leak.what, "?");
+    else if (find_in_header(rules, host, name, value, length, &leak) ||
+             find_in_header(rules, host, name, login, login_length, &leak))
+        add_leak(findings, leak.what, name);
+}
+
+bool findings_want_body(const Portero__Findings *findings)
+{
+    return findings->estimate && !findings->estimate->free;
+}
+
+void findings_add_body(Portero__Findings *findings, const struct leak_rules *rules,
+                       const void *body, size_t length, bool whole)
+{
+    struct leak leak;
+
+    if (leak_find(rules, body, length, 0, &leak))
+        add_leak(findings, leak.what, "");
+    if (whole && length && findings_want_body(findings))
+        estimate_read(findings->estimate, body, length);
+}
+
+void findings_delete(Portero__Findings *findings)
+{
+    if (!findings)
+        return;
+    for (size_t i = 0; i < findings->n_leaks; i++) {
+        free(findings->leaks[i]->what);
+        free(findings->leaks[i]->header);
+        free(findings->leaks[i]);
+    }
+    free(findings->leaks);
+    estimate_free(findings->estimate);
+    free(findings);
+}
+
+bool outbound_strips(const Portero__Credential *credential, const char *name)
+{
+    return carries_credentials(name) || is_same_header(name, credential->header) ||
+           is_same_header(name, "accept-encoding");
+}
+
+void outbound_add_headers(const Portero__Credential *credential, struct buf *head)
+{
+    if (credential->header_value.len) {
+        buf_format(head, "%s: ", credential->header);
+        buf_add(head, credential->header_value.data, credential->header_value.len);
+        buf_add_text(head, "\r\n");
+    }
+    buf_add_text(head, "Accept-Encoding: identity\r\n");
+}
+
+void outbound_rewrite(const Portero__Credential *credential, struct buf *body)
+{
+    if (credential->ask_usage)
+        estimate_ask_usage(body);
+}
+
+void outbound_refusal(struct buf *body, const char *outcome, const char *message)
+{
+    buf_add_text(body, "{\"type\":\"error\",\"error\":{\"type\":\"permission_error\",\"code\":");
+    text_json(body, outcome, strlen(outcome));
+    buf_add_text(body, ",\"message\":");
+    text_json(body, message, strlen(message));
+    buf_add_text(body, "}}\n");
+}

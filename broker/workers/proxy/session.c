@@ -1,0 +1,316 @@
+/* A connection's life. Each phase has a step; a wake-up repeats the step until nothing moves. */
+#include "broker/workers/proxy/session.h"
+
+enum {
+    STEPS_PER_TURN = 64, /* then other sessions get theirs */
+    TLS_HANDSHAKE = 0x16,
+    UNUSED_CONNECT_SECONDS = 10,
+    HALF_CLOSED_SECONDS = 60,
+    CLOSING_SECONDS = 5,
+};
+
+struct waker session_waker(struct session *session)
+{
+    return (struct waker){session->proxy->base, session_advance, session};
+}
+
+void session_set_deadline(struct session *session, int seconds)
+{
+    if (seconds)
+        evtimer_add(session->deadline, &(struct timeval){.tv_sec = seconds});
+    else
+        evtimer_del(session->deadline);
+}
+
+void session_cut(struct session *session, const char *why)
+{
+    exchange_report_done(session, why);
+    stream_spoil(&session->client);
+    if (session->upstream)
+        stream_spoil(&session->upstream->stream);
+    session->phase = PHASE_CLOSED;
+}
+
+static void on_again(int fd UNUSED, short what UNUSED, void *session)
+{
+    session_advance(session);
+}
+
+static void on_deadline(int fd UNUSED, short what UNUSED, void *argument)
+{
+    struct session *session = argument;
+
+    if (session->exchange.id)
+        session_cut(session, "the client left");
+    session->phase = PHASE_CLOSED;
+    session_advance(session);
+}
+
+/* Takes the fd. NULL if there are too many already. */
+struct session *session_new(struct proxy *proxy, uint32_t capsule, enum entrance entrance, int fd)
+{
+    if (proxy->session_count >= proxy->session_limit) {
+        close(fd);
+        return NULL;
+    }
+    struct session *session = xcalloc(1, sizeof(*session));
+    *session = (struct session){
+        .proxy = proxy,
+        .capsule = capsule,
+        .entrance = entrance,
+        .phase = entrance == ENTRANCE_WEB ? PHASE_SNIFF : PHASE_HEAD,
+
+        .again = evtimer_new(proxy->base, on_again, session),
+        .deadline = evtimer_new(proxy->base, on_deadline, session),
+    };
+    if (!session->again || !session->deadline)
+        die("out of memory");
+    while (proxy->sessions[session->slot])
+        session->slot++;
+    proxy->sessions[session->slot] = session;
+    proxy->session_count++;
+    stream_open(&session->client, fd, session_waker(session));
+    http_expect_request(&session->exchange.request);
+    return session;
+}
+
+static void session_free(struct session *session)
+{
+    struct proxy *proxy = session->proxy;
+
+    exchange_report_done(session, "the client left");
+    exchange_free(session);
+    if (session->unrecorded_connect) {
+        session->exchange.kind = PORTERO__ASK__KIND__TUNNEL;
+        session->exchange.target = url_authority(&session->origin);
+        exchange_object(session, PORTERO__ASK__OBJECTION__UNUSED_CONNECT, "");
+        exchange_free(session);
+    }
+    upstream_free(session->upstream);
+    stream_close(&session->client);
+    event_free(session->again);
+    event_free(session->deadline);
+    url_free(&session->origin);
+    proxy->sessions[session->slot] = NULL;
+    proxy->session_count--;
+    free(session);
+    proxy->on_session_end(proxy);
+}
+
+struct session *session_find(struct proxy *proxy, uint64_t id)
+{
+    struct session *session = proxy->sessions[id % MAX_SESSIONS];
+    return session && session->exchange.id == id ? session : NULL;
+}
+
+static void accept_connect(struct session *session)
+{
+    if (session->exchange.kind == PORTERO__ASK__KIND__CONNECT)
+        buf_add_text(&session->client.out, "HTTP/1.1 200 Connection established\r\n\r\n");
+}
+
+static void inspect(struct session *session, const Portero__Verdict *verdict)
+{
+    accept_connect(session);
+    url_free(&session->origin);
+    session->origin = session->exchange.url;
+    session->exchange.url = (struct url){0};
+    session->entrance = ENTRANCE_CONNECT;
+    session->unrecorded_connect = !verdict->known_host;
+    exchange_next(session, true);
+    session->phase = PHASE_SNIFF;
+    /* In some protocols the server speaks first, and their clients would wait for ever. */
+    if (session->unrecorded_connect)
+        session_set_deadline(session, UNUSED_CONNECT_SECONDS);
+}
+
+/* Takes `far`, which may be -1. */
+void session_take_verdict(struct session *session, const Portero__Verdict *verdict, int far)
+{
+    struct proxy *proxy = session->proxy;
+    struct exchange *exchange = &session->exchange;
+
+    exchange->with_person = verdict->action == PORTERO__VERDICT__ACTION__WAIT;
+    switch (verdict->action) {
+    case PORTERO__VERDICT__ACTION__WAIT:
+        break;
+    case PORTERO__VERDICT__ACTION__GATHER:
+        exchange->id = 0;
+        exchange->previewed = true;
+        exchange->show = verdict->show;
+        session->phase = PHASE_GATHER;
+        break;
+    case PORTERO__VERDICT__ACTION__INSPECT:
+        inspect(session, verdict);
+        break;
+    case PORTERO__VERDICT__ACTION__FORWARD:
+        forward_begin(session, verdict);
+        break;
+    case PORTERO__VERDICT__ACTION__TUNNEL:
+        upstream_free(session->upstream);
+        session->upstream = verdict->route ? upstream_dial(verdict->route, proxy->resolver,
+                                                           proxy->tls, session_waker(session))
+                                           : upstream_adopt(take_fd(&far), session_waker(session));
+        session->phase = PHASE_DIAL;
+        break;
+    default:
+        exchange_refuse(session, verdict);
+    }
+    close_fd(&far);
+}
+
+static bool sniff(struct session *session)
+{
+    struct stream *client = &session->client;
+
+    if (stream_unsent(client))
+        return false;
+    bool moved = stream_fill(client, HTTP_MAX_HEAD);
+    if (!client->in.length && !client->ended)
+        return moved;
+    session->origin.tls = client->in.length && client->in.data[0] == TLS_HANDSHAKE;
+    if (session->origin.tls)
+        stream_start_tls(client, tls_accept(session->proxy->tls, session->origin.host));
+    session->phase = PHASE_HEAD;
+    return true;
+}
+
+/* Reading on is how a client that leaves is noticed. */
+static bool await_verdict(struct session *session)
+{
+    return stream_fill(&session->client, HTTP_MAX_HEAD);
+}
+
+static bool dial(struct session *session)
+{
+    struct upstream *upstream = session->upstream;
+    bool moved = upstream_advance(upstream);
+
+    if (upstream->state < UPSTREAM_READY)
+        return await_verdict(session) || moved;
+    if (upstream->state != UPSTREAM_READY) {
+        AUTO_FREE char *problem = take_pointer(&upstream->problem);
+        bool forbidden = upstream->state == UPSTREAM_FORBIDDEN;
+
+        upstream_free(take_pointer(&session->upstream));
+        if (forbidden)
+            exchange_object(session, PORTERO__ASK__OBJECTION__ADDRESS, problem);
+        else
+            exchange_fail(session, problem);
+    } else if (session->exchange.kind == PORTERO__ASK__KIND__REQUEST) {
+        forward_send(session);
+    } else {
+        Portero__Progress progress = PORTERO__PROGRESS__INIT;
+
+        progress.connected = true;
+        if (session->entrance == ENTRANCE_JOIN)
+            exchange_report(session, &progress);
+        accept_connect(session);
+        session->phase = PHASE_RELAY;
+    }
+    return true;
+}
+
+/* All that `from` will ever say has been passed on, or never can be. */
+static bool is_spent(const struct stream *from, const struct stream *to)
+{
+    return to->shut || to->deaf || (from->read_error && !from->in.length && !stream_unsent(to));
+}
+
+static bool relay(struct session *session)
+{
+    struct stream *client = &session->client, *server = &session->upstream->stream;
+    bool moved = stream_relay(client, server, RELAY_COPY);
+
+    moved |= stream_relay(server, client, RELAY_SPLICE);
+    session->exchange.bytes = server->received;
+
+    bool sent_all = is_spent(client, server), got_all = is_spent(server, client);
+    if (got_all && server->read_error) {
+        session_cut(session, "the server reset the connection");
+    } else if (sent_all && (got_all || client->read_error || session->proxy->finishing ||
+                            stream_hung_up(client))) {
+        if (client->read_error)
+            stream_spoil(server);
+        exchange_report_done(session, NULL);
+        session->phase = PHASE_CLOSED;
+    } else if (client->deaf && client->ended && !moved && !stream_unsent(server)) {
+        session->phase = PHASE_CLOSED;
+    }
+    return moved;
+}
+
+/* Closing with unread input would reset the connection, and the client might lose the reply. */
+static bool close_gently(struct session *session)
+{
+    struct stream *client = &session->client;
+    bool moved = stream_fill(client, STREAM_WINDOW);
+
+    buf_truncate(&client->in, 0);
+    if (stream_unsent(client))
+        return moved;
+    if (session->broke_off) {
+        session_cut(session, NULL);
+    } else if (client->ended) {
+        stream_shut(client);
+        session->phase = PHASE_CLOSED;
+    } else if (!client->shut) {
+        stream_shut(client);
+        session_set_deadline(session, CLOSING_SECONDS);
+    }
+    return moved;
+}
+
+/* A client may shut its sending side and still want its answer. Over plain TCP that looks the same
+ * as leaving, so it gets the benefit of the doubt, unless a person would be kept busy. */
+static bool client_left(struct session *session)
+{
+    const struct stream *client = &session->client;
+    const struct exchange *exchange = &session->exchange;
+
+    if (session->phase == PHASE_RELAY)
+        return false;
+    if (client->deaf || client->read_error)
+        return true;
+    bool is_tunnel = exchange->kind != PORTERO__ASK__KIND__REQUEST && exchange->id;
+    if (session->proxy->finishing)
+        return !is_tunnel || !client->in.length || exchange->with_person;
+    if (is_tunnel)
+        return client->ended && !client->in.length && exchange->with_person;
+    if (!client->ended || !exchange->id)
+        return false;
+    if (session->entrance == ENTRANCE_PASS)
+        return stream_hung_up(client);
+    session_set_deadline(session, HALF_CLOSED_SECONDS);
+    return client->tls || exchange->with_person;
+}
+
+void session_advance(void *argument)
+{
+    static bool (*const steps[])(struct session *) = {
+        [PHASE_SNIFF] = sniff,
+        [PHASE_HEAD] = request_read_head,
+        [PHASE_GATHER] = request_gather,
+        [PHASE_ASK] = await_verdict,
+        [PHASE_DIAL] = dial,
+        [PHASE_FORWARD] = forward_step,
+        [PHASE_RELAY] = relay,
+        [PHASE_CLOSING] = close_gently,
+    };
+    struct session *session = argument;
+
+    for (int turn = 0; session->phase != PHASE_CLOSED; turn++) {
+        if (turn == STEPS_PER_TURN) {
+            evtimer_add(session->again, &(struct timeval){0});
+            return;
+        }
+        /* Writing only once the step stalls puts a head and a short body in one packet. */
+        if (steps[session->phase](session) || session->phase == PHASE_CLOSED ||
+            (!session->held && stream_flush(&session->client)))
+            continue;
+        if (!client_left(session))
+            return;
+        session->phase = PHASE_CLOSED;
+    }
+    session_free(session);
+}

@@ -1,0 +1,189 @@
+/* One query, in a process of its own, after its token was checked: the table of queries, and those
+ * about live runs. Whatever must look into content is left to portero-inspect. */
+#include "tools/console/api.h"
+
+#include "broker/query/runs.h"
+#include "broker/query/spend.h"
+#include "proto/lockdown.h"
+#include "proto/text.h"
+
+enum {
+    ANSWER_SECONDS = 60,
+    VERIFY_SECONDS = 900,
+};
+
+static const int calls[] = {
+    SCMP_SYS(openat),  SCMP_SYS(newfstatat), SCMP_SYS(statx),      SCMP_SYS(getdents64),
+    SCMP_SYS(pread64), SCMP_SYS(flock),      SCMP_SYS(fstatfs),    SCMP_SYS(ftruncate),
+    SCMP_SYS(socket),  SCMP_SYS(connect),    SCMP_SYS(unlinkat),   SCMP_SYS(faccessat),
+    SCMP_SYS(access),  SCMP_SYS(geteuid),    SCMP_SYS(faccessat2), SCMP_SYS(uname),
+    SCMP_SYS(kill),    SCMP_SYS(wait4),      SCMP_SYS(mkdirat),    SCMP_SYS(set_robust_list),
+};
+
+enum status api_fail(struct api *api)
+{
+    int code = api->fault.code;
+    enum status status = code == ENOENT   ? STATUS_NOT_FOUND
+                         : code == ESTALE ? STATUS_CONFLICT
+                         : code == EPERM  ? STATUS_FORBIDDEN
+                         : code == EINVAL ? STATUS_BAD_REQUEST
+                                          : STATUS_FAULT;
+    return answer_error(&api->json, status, "%s", api->fault.text);
+}
+
+enum status api_inspect(struct api *api, const Portero__Inspection *inspection)
+{
+    int socket = api->inspector.socket;
+    AUTO_MESSAGE Portero__ConsoleAnswer *answer =
+        wire_send(socket, &inspection->base, NULL, 0) < 0
+            ? NULL
+            : wire_receive(socket, &portero__console_answer__descriptor, SERVE_MAX_ANSWER, NULL);
+
+    child_finish(&api->inspector, &api->fault);
+    if (!answer)
+        return 0;
+    buf_add(&api->json, answer->json.data, answer->json.len);
+    return answer->status == STATUS_OK ? STATUS_OK : STATUS_BAD_REQUEST;
+}
+
+static enum status api_simulate(struct api *api)
+{
+    Portero__Inspection inspection = PORTERO__INSPECTION__INIT;
+
+    inspection.simulate = api->query->body;
+    enum status status = api_inspect(api, &inspection);
+    return status ? status : api_fail(api);
+}
+
+static struct operator_client client_of(const struct api *api)
+{
+    return (struct operator_client){.state_path = api->site->state_path, .via = "console"};
+}
+
+static enum status api_approvals(struct api *api)
+{
+    struct operator_client client = client_of(api);
+    AUTO_QUESTIONS struct questions questions = {0};
+    size_t shown = 0;
+
+    if (!api->site->copy)
+        operator_list(&client, NULL, false, &questions);
+    buf_add_text(&api->json, "{\"approvals\":[");
+    /* However much waits, the oldest can be answered, and then the others come into view. */
+    for (; shown < questions.count && api->json.length < SERVE_MAX_ANSWER / 8; shown++) {
+        answer_comma(&api->json);
+        question_json(&api->json, questions.items[shown]);
+    }
+    buf_format(&api->json, "],\"waiting\":%zu,\"silent\":[", questions.count);
+    for (size_t i = 0; i < questions.silent.count; i++) {
+        answer_comma(&api->json);
+        text_json(&api->json, questions.silent.items[i], strlen(questions.silent.items[i]));
+    }
+    buf_add_text(&api->json, "]}");
+    return STATUS_OK;
+}
+
+static enum status api_decide(struct api *api)
+{
+    const Portero__ConsoleQuery *query = api->query;
+    struct operator_client client = client_of(api);
+    bool approve = query->kind == ASKS(APPROVE);
+
+    if (approve && !*query->sha256)
+        return answer_error(&api->json, STATUS_BAD_REQUEST,
+                            "approving needs the body {\"sha256\": \"HASH\"}, with the hash of the "
+                            "request that you saw");
+    if (operator_answer(&client, query->subject, approve ? query->sha256 : NULL, approve,
+                        &api->fault) < 0)
+        return api_fail(api);
+    buf_add_byte(&api->json, '{');
+    answer_text(&api->json, "id", query->subject);
+    answer_text(&api->json, "outcome", approve ? "approved" : "rejected");
+    buf_add_byte(&api->json, '}');
+    return STATUS_OK;
+}
+
+static enum status api_stop(struct api *api)
+{
+    struct operator_client client = client_of(api);
+
+    if (operator_stop(&client, api->query->subject, &api->fault) < 0)
+        return api_fail(api);
+    buf_add_byte(&api->json, '{');
+    answer_text(&api->json, "stopped", api->query->subject);
+    buf_add_byte(&api->json, '}');
+    return STATUS_OK;
+}
+
+static enum status api_spend(struct api *api)
+{
+    AUTO_FREE char *report =
+        api->site->copy ? xstrdup("[]") : spend_report(api->site->state, &api->fault);
+
+    if (!report)
+        return api_fail(api);
+    buf_format(&api->json, "{\"secrets\":%s}", report);
+    return STATUS_OK;
+}
+
+enum {
+    READS = 1,
+    INSPECTS = 2,
+    ACTS = 4,     /* on a live run */
+    FILTERED = 8, /* it takes parameters */
+};
+
+static const struct kind {
+    api_handler *answer;
+    unsigned needs;
+} kinds[] = {
+    [ASKS(SIMULATE)] = {api_simulate, INSPECTS},
+    [ASKS(RUNS)] = {api_runs, READS | FILTERED},
+    [ASKS(ACTA)] = {api_acta, READS},
+    [ASKS(STOP)] = {api_stop, ACTS},
+    [ASKS(RECORDS)] = {api_records, READS | FILTERED},
+    [ASKS(TRACE)] = {api_trace, READS | INSPECTS | FILTERED},
+    [ASKS(APPROVALS)] = {api_approvals, 0},
+    [ASKS(APPROVE)] = {api_decide, ACTS},
+    [ASKS(REJECT)] = {api_decide, ACTS},
+    [ASKS(SPEND)] = {api_spend, 0},
+    [ASKS(VERIFY)] = {api_verify, READS},
+};
+
+static enum status dispatch(struct api *api)
+{
+    const struct site *site = api->site;
+    size_t index = (size_t)api->query->kind;
+    const struct kind *kind = index < COUNT(kinds) && kinds[index].answer ? &kinds[index] : NULL;
+
+    if (!kind)
+        return answer_error(&api->json, STATUS_NOT_FOUND, "there is no such query");
+    if (api->query->n_parameters && !(kind->needs & FILTERED))
+        return answer_error(&api->json, STATUS_BAD_REQUEST, "this path takes no parameters");
+    if (site->copy && (kind->needs & ACTS))
+        return answer_error(&api->json, STATUS_FORBIDDEN, "this console only shows a copy");
+    if ((kind->needs & INSPECTS) &&
+        child_start(&api->inspector, "inspect", NULL, -1, &api->fault) < 0)
+        return api_fail(api);
+
+    lockdown_syscalls(calls, COUNT(calls));
+    if ((kind->needs & READS) &&
+        !(api->reader = reader_open(site->copy ? site->copy : site->state_path, site->copy != NULL,
+                                    &api->fault)))
+        return answer_error(&api->json, STATUS_FAULT, "%s", api->fault.text);
+    return kind->answer(api);
+}
+
+void api_answer(const struct site *site, const Portero__ConsoleQuery *query, int socket)
+{
+    struct api api = {.site = site, .query = query, .json = BUF(SERVE_MAX_ANSWER)};
+
+    alarm(query->kind == ASKS(VERIFY) ? VERIFY_SECONDS : ANSWER_SECONDS);
+    enum status status = dispatch(&api);
+    reader_close(&api.reader);
+    if (api.inspector.pid > 0)
+        child_finish(&api.inspector, &api.fault);
+    buf_add_byte(&api.json, '\n');
+    answer_send(socket, status, &api.json);
+    buf_free(&api.json);
+}

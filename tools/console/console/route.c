@@ -1,0 +1,213 @@
+/* From a request to a query or an answer: the Host and Origin checks, and the table of paths. The
+ * token is only passed along; nothing here can tell a right one from a wrong one. */
+#include <ctype.h>
+#include <jansson.h>
+#include <strings.h>
+
+#include "tools/console/console/console.h"
+
+enum {
+    MAX_PARAMETERS = 32
+};
+
+static const struct route {
+    const char *method;
+    const char *start, *end; /* the subject lies between them; there is none if `end` is NULL */
+    Portero__ConsoleQuery__Kind kind;
+} routes[] = {
+    {"POST", "/api/run", NULL, ASKS(SIMULATE)},
+    {"GET", "/api/runs", NULL, ASKS(RUNS)},
+    {"GET", "/api/runs/", "/acta", ASKS(ACTA)},
+    {"POST", "/api/runs/", "/stop", ASKS(STOP)},
+    {"GET", "/api/records", NULL, ASKS(RECORDS)},
+    {"GET", "/api/records/", "/trace", ASKS(TRACE)},
+    {"GET", "/api/approvals", NULL, ASKS(APPROVALS)},
+    {"POST", "/api/approvals/", "/approve", ASKS(APPROVE)},
+    {"POST", "/api/approvals/", "/reject", ASKS(REJECT)},
+    {"GET", "/api/spend", NULL, ASKS(SPEND)},
+    {"GET", "/api/verify", NULL, ASKS(VERIFY)},
+};
+
+static bool host_is_ours(const char *host, char *const *hosts)
+{
+    for (; *hosts; hosts++)
+        if (strcasecmp(host, *hosts) == 0)
+            return true;
+    return false;
+}
+
+/* The scheme is https behind a reverse proxy. */
+static bool origin_is(const char *origin, const char *host)
+{
+    return (starts_with(origin, "http://") || starts_with(origin, "https://")) &&
+           strcasecmp(strchr(origin, '/') + 2, host) == 0;
+}
+
+static enum status check_sender(const struct visit *visit, char *const *hosts, struct buf *json)
+{
+    const char *host = visit->headers[VISIT_HOST], *origin = visit->headers[VISIT_ORIGIN];
+
+    if (!host)
+        return answer_error(json, STATUS_BAD_REQUEST, "the request has no Host header");
+    if (!host_is_ours(host, hosts))
+        return answer_error(json, STATUS_FORBIDDEN,
+                            "this server is not \"%.200s\"; if it should be, add that name with "
+                            "`portero serve --host`",
+                            host);
+    if (origin && !origin_is(origin, host))
+        return answer_error(json, STATUS_FORBIDDEN, "pages of the Origin %.200s may not call this",
+                            origin);
+    return STATUS_OK;
+}
+
+/* Undoes a query string's escapes in place. False for a bad one, and for NUL. */
+static bool unescape(char *text)
+{
+    char *out = text;
+
+    for (; *text; text++) {
+        if (*text != '%') {
+            *out++ = (char)(*text == '+' ? ' ' : *text);
+            continue;
+        }
+        if (!isxdigit((uint8_t)text[1]) || !isxdigit((uint8_t)text[2]))
+            return false;
+        if (!(*out++ = (char)strtol((char[]){text[1], text[2], '\0'}, NULL, 16)))
+            return false;
+        text += 2;
+    }
+    *out = '\0';
+    return true;
+}
+
+static enum status read_parameters(char *text, Portero__ConsoleQuery *query, struct buf *json)
+{
+    for (char *value; (value = strsep(&text, "&"));) {
+        char *name = strsep(&value, "=");
+        if (!*name && !value)
+            continue;
+        if (query->n_parameters == MAX_PARAMETERS)
+            return answer_error(json, STATUS_BAD_REQUEST, "over %d parameters", MAX_PARAMETERS);
+        if (!unescape(name) || (value && !unescape(value)))
+            return answer_error(json, STATUS_BAD_REQUEST, "a parameter has a bad %% escape");
+
+        Portero__ConsoleQuery__Parameter *parameter = xcalloc(1, sizeof(*parameter));
+        portero__console_query__parameter__init(parameter);
+        parameter->name = xstrdup(name);
+        parameter->value = xstrdup(value ? value : "");
+        *APPEND(query->parameters, query->n_parameters) = parameter;
+    }
+    return STATUS_OK;
+}
+
+static enum status read_hash(const struct buf *body, Portero__ConsoleQuery *query, struct buf *json)
+{
+    if (!body->length)
+        return STATUS_OK;
+
+    json_auto_t *object = answer_parse_body(json, body->data, body->length);
+    if (!object)
+        return STATUS_BAD_REQUEST;
+    const char *hash = json_string_value(json_object_get(object, "sha256"));
+    if (json_object_size(object) != (hash ? 1 : 0))
+        return answer_error(json, STATUS_BAD_REQUEST, "the body must be {\"sha256\": \"HASH\"}");
+    query->sha256 = hash ? xstrndup(hash, 128) : NULL;
+    return STATUS_OK;
+}
+
+static const struct route *find_route(const char *path, char **subject)
+{
+    for (const struct route *route = routes; route < routes + COUNT(routes); route++) {
+        if (!starts_with(path, route->start))
+            continue;
+        const char *rest = path + strlen(route->start);
+        size_t length = route->end ? strcspn(rest, "/") : 0;
+        if (route->end ? length && equal(rest + length, route->end) : !*rest) {
+            *subject = xstrndup(rest, length);
+            return route;
+        }
+    }
+    return NULL;
+}
+
+static enum status check_method(const struct visit *visit, const char *method,
+                                struct routed *routed)
+{
+    bool reads = equal(method, "GET");
+
+    if (equal(visit->method, method) || (reads && equal(visit->method, "HEAD")))
+        return STATUS_OK;
+    routed->allow = reads ? "GET, HEAD" : method;
+    return answer_error(&routed->body, STATUS_WRONG_METHOD, "this path takes %s", method);
+}
+
+static enum status route_api(const struct visit *visit, const char *path, char *parameters,
+                             struct routed *routed)
+{
+    Portero__ConsoleQuery *query = &routed->query;
+    const struct route *route = find_route(path, &query->subject);
+    const char *token = visit->headers[VISIT_AUTHORIZATION];
+
+    if (!route)
+        return answer_error(&routed->body, STATUS_NOT_FOUND, "there is nothing at %.200s", path);
+    enum status status = check_method(visit, route->method, routed);
+    if (status == STATUS_OK)
+        status = read_parameters(parameters, query, &routed->body);
+    if (status == STATUS_OK && route->kind == ASKS(APPROVE))
+        status = read_hash(&visit->body, query, &routed->body);
+    if (status != STATUS_OK)
+        return status;
+
+    query->kind = route->kind;
+    if (token && strncasecmp(token, "Bearer ", 7) == 0)
+        query->token = wire_bytes(token + 7 + strspn(token + 7, " "));
+    if (route->kind == ASKS(SIMULATE))
+        query->body = (ProtobufCBinaryData){visit->body.length, visit->body.data};
+    return STATUS_OK;
+}
+
+static enum status route_path(const struct visit *visit, struct routed *routed)
+{
+    AUTO_FREE char *path = xstrdup(buf_text(&visit->target));
+    char *parameters = path;
+
+    strsep(&parameters, "?");
+    const struct asset *asset = asset_find(path);
+    if (!asset && !equal(path, "/health"))
+        return route_api(visit, path, parameters, routed);
+    if (check_method(visit, "GET", routed) != STATUS_OK)
+        return STATUS_WRONG_METHOD;
+    if (asset) {
+        routed->media_type = asset->media_type;
+        buf_add(&routed->body, asset->start, (size_t)(asset->end - asset->start));
+    } else {
+        buf_add_text(&routed->body, "{\"status\":\"ok\"}\n");
+    }
+    return STATUS_OK;
+}
+
+void route_visit(const struct visit *visit, char *const *hosts, struct routed *routed)
+{
+    *routed = (struct routed){.body = BUF(MIB), .query = PORTERO__CONSOLE_QUERY__INIT};
+    routed->query.subject = routed->query.sha256 = NULL;
+
+    if (visit->problem)
+        routed->status = answer_error(&routed->body, visit->problem, "%s", visit->why);
+    else if ((routed->status = check_sender(visit, hosts, &routed->body)) == STATUS_OK)
+        routed->status = route_path(visit, routed);
+}
+
+void routed_free(struct routed *routed)
+{
+    Portero__ConsoleQuery *query = &routed->query;
+
+    for (size_t i = 0; i < query->n_parameters; i++) {
+        free(query->parameters[i]->name);
+        free(query->parameters[i]->value);
+        free(query->parameters[i]);
+    }
+    free(query->parameters);
+    free(query->subject);
+    free(query->sha256);
+    buf_free(&routed->body);
+}

@@ -1,0 +1,49 @@
+/* Cuts a source where its passage starts and ends, and where text is hidden. */
+#include "broker/workers/content/analysis.h"
+#include "proto/text.h"
+#include "tools/console/inspect/inspect.h"
+
+static void add_piece(struct buf *json, const uint8_t *content, size_t start, size_t end,
+                      bool marked, const struct piece *piece)
+{
+    if (start == end)
+        return;
+    answer_comma(json);
+    buf_format(json, "{\"offset\":%zu,\"marked\":%s,\"text\":", start, marked ? "true" : "false");
+    text_json(json, content + start, end - start);
+    if (piece->hidden) {
+        answer_text(json, "hidden", piece->hidden);
+        answer_text(json, "says", piece->text ? piece->text : "");
+    }
+    buf_add_byte(json, '}');
+}
+
+static size_t clamp(uint64_t value, size_t least, size_t most)
+{
+    return value < least ? least : value > most ? most : (size_t)value;
+}
+
+void inspect_reveal(const Portero__Inspection__Source *source, struct buf *json)
+{
+    const uint8_t *content = source->content.data;
+    size_t size = source->content.len;
+    size_t from = clamp(source->offset, 0, size), to = from + clamp(source->length, 0, size - from);
+    struct pieces pieces = {0};
+
+    analysis_reveal(source->name, NULL, content, size, &pieces);
+    buf_add_byte(json, '[');
+    for (const struct piece *piece = pieces.items; piece < pieces.items + pieces.count; piece++) {
+        size_t start = piece->offset, end = start + piece->length;
+        size_t first = clamp(from, start, end), last = clamp(to, start, end);
+
+        if (piece->hidden) {
+            add_piece(json, content, start, end, first < last, piece);
+            continue;
+        }
+        add_piece(json, content, start, first, false, piece);
+        add_piece(json, content, first, last, true, piece);
+        add_piece(json, content, last, end, false, piece);
+    }
+    buf_add_byte(json, ']');
+    pieces_free(&pieces);
+}

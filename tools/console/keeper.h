@@ -1,0 +1,44 @@
+/* The parts of portero-serve, the process that holds the token and the way to the store. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "proto/fault.h"
+#include "tools/console/serve.h"
+
+#define TOKEN_FILE "token"
+
+/* Adds the token to `token`, first making the file if there is none. */
+int token_ensure(int state, struct buf *token, struct fault *fault);
+
+/* Reads the file anew each time, so that replacing it takes effect at once. */
+bool token_matches(int state, ProtobufCBinaryData offered);
+
+/* A confined program with an empty environment. Its stderr is a pipe, never the terminal. */
+struct child {
+    const char *role;
+    pid_t pid;
+    int socket; /* the other end is its SERVE_PEER_FD */
+    int errors;
+};
+
+/* `listener` becomes its SERVE_LISTENER_FD, unless that is -1. */
+int child_start(struct child *child, const char *role, char *const *arguments, int listener,
+                struct fault *fault);
+
+/* Ends it if need be, and says how it ended. */
+void child_finish(struct child *child, struct fault *fault);
+
+struct site {
+    char *state_path;
+    int state;
+    const char *copy; /* --store: read this instead, and show nothing live */
+};
+
+/* Answers a query whose token was right, on `socket`. It locks its process down, so each query
+ * gets a process of its own; that also keeps a long or failed one from holding up the rest. */
+void api_answer(const struct site *site, const Portero__ConsoleQuery *query, int socket);
+
+/* Serves portero-console's queries on the loop, and breaks the loop if it leaves. */
+struct event_base;
+void jobs_start(struct event_base *base, const struct site *site, int console_socket);

@@ -1,0 +1,410 @@
+/* Reads one entry of a grant's `tools`. Trusts nothing in the document. */
+#include <ctype.h>
+
+#include "broker/policy/inner.h"
+#include "broker/policy/request.h"
+#include "proto/path.h"
+
+struct reading {
+    struct grant_entry *entry;
+    const struct grant_site *site;
+    bool optional;
+};
+
+static int parse_prefix(struct endpoint *endpoint, const char *text, struct fault *fault)
+{
+    AUTO_FREE char *whole = xformat("http://host%s", text);
+    struct url url;
+
+    if (strpbrk(text, "*?#"))
+        return fail(fault,
+                    "a path here is a plain prefix that covers all below it; remove the "
+                    "\"%c\" and what follows",
+                    *strpbrk(text, "*?#"));
+    if (url_parse(&url, whole, fault) < 0)
+        return -1;
+    size_t length = strlen(url.path);
+    while (length && url.path[length - 1] == '/')
+        length--;
+    endpoint->prefix = length ? xstrndup(url.path, length) : NULL;
+    url_free(&url);
+    return 0;
+}
+
+static int endpoint_parse(struct endpoint *endpoint, const char *text, enum tool_id tool,
+                          struct fault *fault)
+{
+    const char *scheme_end = strstr(text, "://");
+    struct url url;
+
+    endpoint->written = xstrdup(text);
+    if (strchr(text, '@') && strchr(text, '@') < text + strcspn(text, "/"))
+        return fail(fault, "a user name or password cannot be part of the host; remove it");
+    if (scheme_end)
+        return fail(fault, "this is a URL, where a host belongs; write \"%.300s\"",
+                    scheme_end + strlen("://"));
+    endpoint->wildcard = starts_with(text, "*.");
+    const char *start = text + (endpoint->wildcard ? 2 : 0), *path = start + strcspn(start, "/");
+    AUTO_FREE char *authority = xstrndup(start, (size_t)(path - start));
+    if (strchr(authority, '*'))
+        return fail(fault, "\"%.300s\": a wildcard only goes in front, as in \"*.example.com\"",
+                    text);
+    if (url_parse_authority(&url, authority, tool == TOOL_NET_CONNECT ? 0 : 1, fault) < 0)
+        return -1;
+    const char *bracket = strchr(authority, ']');
+    endpoint->host = url.host;
+    endpoint->port = strchr(bracket ? bracket : authority, ':') ? url.port : 0;
+    if (endpoint->wildcard && host_is_address(endpoint->host))
+        return fail(fault, "\"%.300s\": an address has no subdomains; remove the \"*.\"", text);
+    if (*path && tool == TOOL_NET_CONNECT)
+        return fail(fault, "\"%.300s\": a stream has no path; write HOST:PORT or unix:PATH", text);
+    return *path ? parse_prefix(endpoint, path, fault) : 0;
+}
+
+static int read_endpoint(const struct spot *spot, void *result)
+{
+    struct reading *reading = result;
+    struct grant_entry *entry = reading->entry;
+    const char *text = spot_string(spot);
+
+    if (!text)
+        return -1;
+    struct endpoint *endpoint = APPEND(entry->endpoints, entry->endpoint_count);
+    if (entry->tool != TOOL_NET_CONNECT || !starts_with(text, "unix:")) {
+        if (endpoint_parse(endpoint, text, entry->tool, spot->fault) < 0)
+            return spot_fail(spot, "%s", spot->fault->text);
+        return 0;
+    }
+    const char *path = text + strlen("unix:");
+    if (!*path || *path == '@')
+        return spot_fail(spot, "write the socket's path after unix:; an abstract one has none");
+    endpoint->written = xstrdup(text);
+    scope_init(&endpoint->socket, path, reading->site);
+    endpoint->socket.optional = true;
+    return 0;
+}
+
+static int read_entry_scope(const struct spot *spot, void *result)
+{
+    struct reading *reading = result;
+    struct scope *scope = APPEND(reading->entry->scopes, reading->entry->scope_count);
+
+    if (read_scope(spot, scope, reading->site) < 0)
+        return -1;
+    scope->optional = reading->optional;
+    return 0;
+}
+
+static int read_files(const struct spot *object, struct reading *reading)
+{
+    if (spot_bool(object, "private", &reading->entry->is_private) < 0 ||
+        spot_bool(object, "optional", &reading->optional) < 0)
+        return -1;
+    return spot_each(object, "scope", read_entry_scope, reading);
+}
+
+static int read_method(const struct spot *spot, void *result)
+{
+    struct list *methods = result;
+
+    if (read_word(spot, methods) < 0)
+        return -1;
+    char *method = methods->items[methods->count - 1];
+    for (char *at = method; *at; at++)
+        *at = (char)toupper((uint8_t)*at);
+    if (equal(method, "CONNECT"))
+        return spot_fail(spot, "a tunnel is a tool of its own; grant net.connect");
+    return method_is_valid(method) ? 0 : spot_fail(spot, "this must be one method, such as POST");
+}
+
+/* An empty list would mean the opposite of what it says. */
+static int read_unless_empty(const struct spot *object, const char *key, spot_reader *read,
+                             struct list *list)
+{
+    struct spot spot = spot_key(object, key);
+
+    if (spot_each(object, key, read, list) < 0)
+        return -1;
+    if (spot.value && !list->count)
+        return spot_fail(&spot, "this list cannot be empty; fill it, or remove the whole entry");
+    return 0;
+}
+
+/* Exceptions are read as the allowlist is, into an entry of their own. A host there needs no port,
+ * whatever the tool. */
+static int read_except(const struct spot *object, struct reading *reading, spot_reader *read)
+{
+    if (!json_object_get(object->value, "except"))
+        return 0;
+
+    struct reading inner = {xcalloc(1, sizeof(struct grant_entry)), reading->site, false};
+    reading->entry->except = inner.entry;
+    return spot_each(object, "except", read, &inner);
+}
+
+static int read_network(const struct spot *object, struct reading *reading)
+{
+    if (read_unless_empty(object, "methods", read_method, &reading->entry->methods) < 0 ||
+        read_except(object, reading, read_endpoint) < 0)
+        return -1;
+    return spot_each(object, "allowlist", read_endpoint, reading);
+}
+
+static int read_port(const struct spot *spot, void *result)
+{
+    struct grant_entry *entry = result;
+    uint64_t port = 0;
+
+    if (spot_number(spot, 1, UINT16_MAX, &port) < 0)
+        return -1;
+    *APPEND(entry->ports, entry->port_count) = (uint16_t)port;
+    return 0;
+}
+
+static int read_listen(const struct spot *object, struct reading *reading)
+{
+    return spot_each(object, "ports", read_port, reading->entry);
+}
+
+static int read_recipient(const struct spot *spot, void *list)
+{
+    const char *text = spot_string(spot);
+
+    if (!text)
+        return -1;
+    if (!address_is_valid(text) || strchr(text + starts_with(text, "*@"), '*'))
+        return spot_fail(spot,
+                         "\"%.200s\" is neither an address nor a whole domain; write "
+                         "\"name@example.com\" or \"*@example.com\"",
+                         text);
+    return read_word(spot, list);
+}
+
+static const char *smtp_problem(const char *text)
+{
+    const char *scheme_end = strstr(text, "://");
+    const char *start = scheme_end ? scheme_end + strlen("://") : text, *at = strrchr(start, '@');
+    const char *host = at ? at + 1 : start;
+    AUTO_FREE char *authority = xstrndup(host, strlen(host) - ends_with(host, "/"));
+    struct fault fault;
+    struct url url;
+
+    if (at && memchr(start, ':', (size_t)(at - start)))
+        return "a password cannot be in a grant; store it with `portero secret set` and name it "
+               "under \"secret\"";
+    if ((scheme_end && !starts_with(text, "smtp://") && !starts_with(text, "smtps://")) ||
+        strpbrk(text, " \t\r\n") || url_parse_authority(&url, authority, 1, &fault) < 0)
+        return "this must name a mail server, as in \"smtp://mail.example.com:587\"";
+    url_free(&url);
+    return NULL;
+}
+
+static int read_mail(const struct spot *object, struct reading *reading)
+{
+    struct grant_entry *entry = reading->entry;
+    struct spot from = spot_key(object, "from"), smtp = spot_key(object, "smtp");
+    struct spot approval = spot_key(object, "requiresHumanApproval");
+
+    if (!entry->needs_approval)
+        return spot_fail(&approval, "mail always needs approval; write true, or remove this key");
+    if ((from.value && !spot_string(&from)) || (smtp.value && !spot_string(&smtp)))
+        return -1;
+    entry->from = from.value ? xstrdup(json_string_value(from.value)) : NULL;
+    entry->smtp = smtp.value ? xstrdup(json_string_value(smtp.value)) : NULL;
+    if (entry->from && !address_is_valid(entry->from))
+        return spot_fail(&from, "this must be a bare address, such as \"agent@example.com\"");
+    if (entry->smtp && smtp_problem(entry->smtp))
+        return spot_fail(&smtp, "%s", smtp_problem(entry->smtp));
+    if (entry->secret && !entry->smtp)
+        return spot_fail(object, "a \"secret\" is for logging in to a server; add \"smtp\"");
+    return read_unless_empty(object, "to", read_recipient, &entry->to);
+}
+
+static int read_argument(const struct spot *spot, void *result)
+{
+    struct list *argv = result;
+
+    if (argv->count == 0 || !json_is_string(spot->value))
+        return read_word(spot, argv);
+    list_add(argv, json_string_value(spot->value));
+    return 0;
+}
+
+static int read_argv(const struct spot *spot, struct list *argv)
+{
+    if (!json_is_array(spot->value) || json_array_size(spot->value) == 0)
+        return spot_fail(spot, "a command is a list of its arguments, never a shell string; write "
+                               "it like [\"git\", \"status\"]");
+    return spot_each(spot, NULL, read_argument, argv);
+}
+
+static int read_command(const struct spot *spot, void *result)
+{
+    struct grant_entry *entry = ((struct reading *)result)->entry;
+    struct list *argv = APPEND(entry->commands, entry->command_count);
+
+    if (read_argv(spot, argv) < 0)
+        return -1;
+    if (program_is_shell_line(argv->items[0]))
+        return spot_fail(spot, "write each argument by itself, like [\"git\", \"status\"]");
+    for (size_t i = 0; i + 1 < argv->count; i++)
+        if (equal(argv->items[i], "..."))
+            return spot_fail(spot, "\"...\" can only come last; \"*\" is any one argument");
+    return 0;
+}
+
+/* Taken literally, "--force*" would forbid nothing that was meant. */
+static int read_excepted_command(const struct spot *spot, void *result)
+{
+    const struct grant_entry *entry = ((struct reading *)result)->entry;
+
+    if (read_command(spot, result) < 0)
+        return -1;
+    const struct list *argv = &entry->commands[entry->command_count - 1];
+    for (size_t i = 0; i < argv->count; i++)
+        if (strchr(argv->items[i], '*') && !equal(argv->items[i], "*"))
+            return spot_fail(spot,
+                             "\"%.200s\": a wildcard cannot be part of an argument; list each "
+                             "spelling, or write \"*\" for any one argument and a last \"...\" for "
+                             "any further ones",
+                             argv->items[i]);
+    return 0;
+}
+
+static int read_jail(const struct spot *object, struct reading *reading)
+{
+    struct spot spot = spot_key(object, "grant");
+    struct grant *jail = reading->entry->jail = grant_new(reading->site);
+
+    reading->entry->jail_is_default =
+        reading->entry->tool == TOOL_TERMINAL_RUN && !json_object_get(spot.value, "tools");
+    if (spot.value && grant_read(jail, &spot, LAYER_JAIL) < 0)
+        return -1;
+    for (size_t i = 0; i < jail->entry_count; i++)
+        if (jail->entries[i].jail || jail->entries[i].tool == TOOL_NET_LISTEN)
+            return spot_fail(&spot, "a jail cannot have %s; remove it", jail->entries[i].name);
+    return 0;
+}
+
+static int read_terminal(const struct spot *object, struct reading *reading)
+{
+    if (spot_each(object, "allowlist", read_command, reading) < 0 ||
+        read_except(object, reading, read_excepted_command) < 0)
+        return -1;
+    return read_jail(object, reading);
+}
+
+static int read_databases(const struct spot *object, struct reading *reading)
+{
+    struct spot databases = spot_key(object, "databases");
+    const char *name;
+    json_t *value;
+
+    if (!json_is_object(databases.value))
+        return spot_fail(&databases, "this must name each file, as in {\"crm\": \"crm.sqlite\"}");
+    json_object_foreach (databases.value, name, value) {
+        struct spot file = spot_key(&databases, name);
+        if (!name_is_valid(name))
+            return spot_fail(&file, "a database's name takes letters, digits, dots and hyphens");
+        struct database *database =
+            APPEND(reading->entry->databases, reading->entry->database_count);
+        database->name = xstrdup(name);
+        if (read_scope(&file, &database->file, reading->site) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* No shell starts the server, and its own home is not the user's. */
+static void expand_home(struct list *argv, const struct grant_site *site)
+{
+    for (size_t i = 0; i < argv->count; i++)
+        if (starts_with(argv->items[i], "~/")) {
+            AUTO_FREE char *written = argv->items[i];
+            argv->items[i] = path_absolute(written, site->cwd, site->home);
+        }
+}
+
+static int read_server(const struct spot *object, struct reading *reading)
+{
+    struct spot command = spot_key(object, "command");
+
+    if (!command.value)
+        return spot_fail(object, "%s needs \"command\", the server's arguments as a list",
+                         reading->entry->name);
+    if (read_argv(&command, &reading->entry->command) < 0 ||
+        spot_each(object, "allowlist", read_word, &reading->entry->offered) < 0)
+        return -1;
+    expand_home(&reading->entry->command, reading->site);
+    return read_jail(object, reading);
+}
+
+#define KEYS(more) "name " more " requiresHumanApproval"
+
+static const struct {
+    const char *keys;
+    const char *required, *example;
+    int (*read)(const struct spot *object, struct reading *reading);
+} forms[TOOL_COUNT] = {
+    [TOOL_FS_READ] = {KEYS("scope private optional"), "scope", "[\"docs/\"]", read_files},
+    [TOOL_FS_LIST] = {KEYS("scope optional"), "scope", "[\"docs/\"]", read_files},
+    [TOOL_FS_WRITE] = {KEYS("scope optional"), "scope", "[\"out/\"]", read_files},
+    [TOOL_WEB_GET] = {KEYS("allowlist except secret trusted"), "allowlist", "[\"example.com\"]",
+                      read_network},
+    [TOOL_WEB_REQUEST] = {KEYS("allowlist except methods secret trusted"), "allowlist",
+                          "[\"example.com/api\"]", read_network},
+    [TOOL_NET_CONNECT] = {KEYS("allowlist except trusted"), "allowlist", "[\"example.com:22\"]",
+                          read_network},
+    [TOOL_NET_LISTEN] = {KEYS("ports trusted"), "ports", "[3000]", read_listen},
+    [TOOL_MAIL_SEND] = {KEYS("to from smtp secret trusted"), "name", "", read_mail},
+    [TOOL_TERMINAL_RUN] = {KEYS("allowlist except grant trusted"), "allowlist",
+                           "[[\"git\", \"status\"]]", read_terminal},
+    [TOOL_DB_QUERY] = {KEYS("databases"), "databases", "{\"crm\": \"crm.sqlite\"}", read_databases},
+    [TOOL_DB_WRITE] = {KEYS("databases"), "databases", "{\"crm\": \"crm.sqlite\"}", read_databases},
+    [TOOL_MCP] = {KEYS("command allowlist grant trusted"), "allowlist", "[\"read_file\"]",
+                  read_server},
+};
+
+static const char *read_tool_name(const struct spot *object)
+{
+    struct spot spot = spot_key(object, "name");
+
+    if (!spot.value) {
+        spot_report(object, "each tool is an object with a \"name\", such as "
+                            "{\"name\": \"fs.read\", \"scope\": [\"docs/\"]}");
+        return NULL;
+    }
+    const char *name = spot_string(&spot);
+    if (!name || tool_from_name(name) != TOOL_UNKNOWN)
+        return name;
+    if (tool_is_never(name))
+        spot_report(&spot, "%s can never be granted; remove this entry", name);
+    else if (starts_with(name, "mcp."))
+        spot_report(&spot, "a server's name takes letters, digits, dots and hyphens");
+    else
+        spot_fail_unknown(&spot, "tool", name, TOOL_NAMES);
+    return NULL;
+}
+
+int read_entry(const struct spot *object, void *result)
+{
+    struct grant *grant = result;
+    const char *name = read_tool_name(object);
+
+    if (!name)
+        return -1;
+    struct grant_entry *entry = grant_add_entry(grant, name);
+    struct reading reading = {.entry = entry, .site = &grant->site};
+    enum tool_id tool = entry->tool;
+
+    entry->needs_approval = tool == TOOL_WEB_REQUEST || tool == TOOL_MAIL_SEND;
+    if (spot_check_keys(object, forms[tool].keys) < 0 ||
+        spot_bool(object, "requiresHumanApproval", &entry->needs_approval) < 0 ||
+        spot_bool(object, "trusted", &entry->trusted) < 0 ||
+        read_name(object, "secret", &entry->secret) < 0)
+        return -1;
+    if (!json_object_get(object->value, forms[tool].required))
+        return spot_fail(object, "%s needs \"%s\", such as \"%s\": %s", name, forms[tool].required,
+                         forms[tool].required, forms[tool].example);
+    return forms[tool].read(object, &reading);
+}

@@ -1,0 +1,163 @@
+/* Completes a grant once its layers are read: what jails inherit, and the checks that span entries.
+ * Pure. */
+#include "broker/policy/inner.h"
+#include "proto/path.h"
+
+bool lists_equal(const struct list *a, const struct list *b)
+{
+    for (size_t i = 0; i < a->count && i < b->count; i++)
+        if (!equal(a->items[i], b->items[i]))
+            return false;
+    return a->count == b->count;
+}
+
+static void add_missing(struct list *list, const struct list *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        if (!list_has(list, more->items[i]))
+            list_add(list, more->items[i]);
+}
+
+/* The outer patterns come first and whole, and no exception may follow them. */
+static int inherit_patterns(struct list *own, const struct list *outer, struct fault *fault)
+{
+    AUTO_LIST struct list written = *own;
+
+    *own = (struct list){0};
+    for (size_t i = 0; i < outer->count; i++)
+        list_add(own, outer->items[i]);
+    for (size_t i = 0; i < written.count; i++)
+        if (outer->count && written.items[i][0] == '!' && !list_has(outer, written.items[i]))
+            return fail(fault, "\"%s\" could lift a pattern that it inherits; remove it",
+                        written.items[i]);
+    add_missing(own, &written);
+    return 0;
+}
+
+static void lower(uint64_t *limit, uint64_t outer)
+{
+    if (outer && (!*limit || *limit > outer))
+        *limit = outer;
+}
+
+static int inherit(struct grant *inner, const struct grant *outer, struct fault *fault)
+{
+    free(inner->agent);
+    inner->agent = xstrdup(outer->agent);
+    add_missing(&inner->never, &outer->never);
+    lower(&inner->limits.memory_mib, outer->limits.memory_mib);
+    lower(&inner->limits.processes, outer->limits.processes);
+    lower(&inner->limits.seconds, outer->limits.seconds);
+    lower(&inner->limits.records, outer->limits.records);
+    if (inner->witness != WITNESS_ALL)
+        inner->witness = outer->witness;
+    for (size_t i = 0; i < outer->runtime_count; i++)
+        scope_copy(APPEND(inner->runtime, inner->runtime_count), &outer->runtime[i]);
+    if (inherit_patterns(&inner->deny, &outer->deny, fault) < 0)
+        return -1;
+    return inherit_patterns(&inner->protect, &outer->protect, fault);
+}
+
+static void copy_file_rules(struct grant *jail, const struct grant *grant)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if (!tool_is_fs(entry->tool))
+            continue;
+        struct grant_entry *copy = grant_add_entry(jail, entry->name);
+        copy->needs_approval = entry->needs_approval;
+        copy->is_private = entry->is_private;
+        for (size_t j = 0; j < entry->scope_count; j++)
+            scope_copy(APPEND(copy->scopes, copy->scope_count), &entry->scopes[j]);
+    }
+}
+
+static int finish_jail(struct grant_entry *entry, const struct grant *grant, struct fault *fault)
+{
+    struct grant *jail = entry->jail;
+    bool own_file_rules = jail->deny.count || jail->protect.count || jail->never.count ||
+                          jail->runtime_count || jail->fds_only;
+
+    jail->is_jail = true;
+    if (entry->jail_is_default) {
+        copy_file_rules(jail, grant);
+        jail->builds_on_default = grant->builds_on_default;
+        add_missing(&jail->env, &grant->env);
+    }
+    entry->jail_is_default &= !own_file_rules;
+    if (inherit(jail, grant, fault) < 0)
+        return fail(fault, "the \"grant\" of %s: %s", entry->name, fault->text);
+    guards_build(jail);
+    return 0;
+}
+
+static int check_repeated(const struct grant_entry *entry, const struct grant_entry *earlier,
+                          struct fault *fault)
+{
+    if (entry->tool == TOOL_MCP && equal(entry->name, earlier->name) &&
+        !lists_equal(&entry->command, &earlier->command))
+        return fail(fault, "%s has two different commands; give one another name", entry->name);
+    for (size_t i = 0; i < entry->database_count; i++)
+        for (size_t j = 0; j < earlier->database_count; j++)
+            if (equal(entry->databases[i].name, earlier->databases[j].name) &&
+                !equal(entry->databases[i].file.path, earlier->databases[j].file.path))
+                return fail(fault, "the database \"%s\" names two files; give one another name",
+                            entry->databases[i].name);
+    return 0;
+}
+
+int grant_check_default(const struct grant *grant, const char *home, struct fault *fault)
+{
+    const char *cwd = grant->site.cwd;
+
+    if (!grant->builds_on_default || !path_below(home, cwd))
+        return 0;
+    return fail(fault,
+                "the default grant would expose all of %s, %s; change to a project's "
+                "folder, name one with -C DIR, or give a --grant",
+                cwd,
+                equal(cwd, "/")    ? "the root folder"
+                : equal(cwd, home) ? "your home folder"
+                                   : "which holds your home folder");
+}
+
+int grant_check_bounds(const struct grant *grant, struct fault *fault)
+{
+    if (grant->within && grant_check_within(grant, grant->within, fault) < 0)
+        return fail(fault, "this is wider than the grant that it may only narrow: %s", fault->text);
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if (entry->tool == TOOL_TERMINAL_RUN && grant_check_within(entry->jail, grant, fault) < 0)
+            return fail(fault, "the \"grant\" of terminal.run is wider than the agent's: %s",
+                        fault->text);
+    }
+    return 0;
+}
+
+int grant_finish(struct grant *grant, struct fault *fault)
+{
+    size_t jails = 0;
+
+    if (!grant->agent)
+        grant->agent = xstrdup("agent");
+    if (grant->within) {
+        if (grant_finish(grant->within, fault) < 0 || inherit(grant, grant->within, fault) < 0)
+            return -1;
+        grant->fds_only |= grant->within->fds_only;
+    }
+    guards_build(grant);
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        struct grant_entry *entry = &grant->entries[i];
+        if (entry->jail && ++jails > GRANT_MAX_JAILS)
+            return fail(fault, "a grant takes at most %d terminal.run and mcp entries; merge some",
+                        GRANT_MAX_JAILS);
+        if (entry->jail && finish_jail(entry, grant, fault) < 0)
+            return -1;
+        if (entry->tool == TOOL_NET_LISTEN && grant->fds_only)
+            return fail(fault, "under fdsOnly no port exists; remove it, or net.listen");
+        for (size_t j = 0; j < i && (entry->tool == TOOL_MCP || entry->databases); j++)
+            if (check_repeated(entry, &grant->entries[j], fault) < 0)
+                return -1;
+    }
+    return grant_check_bounds(grant, fault);
+}

@@ -1,0 +1,309 @@
+/* Checks that one grant is no wider than another: a jail's than the agent's, a caller's than a
+ * system profile. When in doubt it says that it is wider. Pure. */
+#include "broker/policy/inner.h"
+#include "broker/policy/match.h"
+#include "proto/path.h"
+
+/* One thing that an entry of the inner grant allows: the `index` of its own list. */
+struct item {
+    const struct grant_entry *entry;
+    size_t index;
+};
+
+enum relation {
+    APART,
+    OVERLAPS,
+    CONTAINS,
+};
+
+static bool same_text(const char *a, const char *b)
+{
+    return a && b ? equal(a, b) : a == b;
+}
+
+static enum relation relate_paths(const char *outer, const char *inner)
+{
+    if (!outer || !inner)
+        return APART;
+    return path_below(inner, outer) ? CONTAINS : path_below(outer, inner) ? OVERLAPS : APART;
+}
+
+static bool has_hosts(const struct endpoint *outer, const struct endpoint *inner, uint16_t port)
+{
+    AUTO_FREE char *host = xformat("%s%s", inner->wildcard ? "*." : "", inner->host);
+    return endpoint_has_host(outer, host, port);
+}
+
+static enum relation relate_endpoints(const struct endpoint *outer, const struct endpoint *inner)
+{
+    if (!outer->host || !inner->host)
+        return !outer->host && !inner->host &&
+                       same_text(scope_root(&outer->socket), scope_root(&inner->socket))
+                   ? CONTAINS
+                   : APART;
+
+    const char *outer_path = outer->prefix ? outer->prefix : "/";
+    const char *inner_path = inner->prefix ? inner->prefix : "/";
+    bool plain = has_hosts(outer, inner, inner->port ? inner->port : 80);
+    bool secure = has_hosts(outer, inner, inner->port ? inner->port : 443);
+    if (plain && secure && (!outer->prefix || url_path_within(inner_path, outer_path)))
+        return CONTAINS;
+    bool hosts = plain || secure || has_hosts(inner, outer, outer->port ? outer->port : 80) ||
+                 has_hosts(inner, outer, outer->port ? outer->port : 443);
+    return hosts && (url_path_may_reach(inner_path, outer_path) ||
+                     url_path_may_reach(outer_path, inner_path))
+               ? OVERLAPS
+               : APART;
+}
+
+static enum relation relate_commands(const struct list *outer, const struct list *inner)
+{
+    enum relation relation = CONTAINS;
+
+    for (size_t i = 0;; i++) {
+        const char *wide = outer->items[i], *narrow = inner->items[i];
+        if (same_text(wide, "...") || (!wide && !narrow))
+            return relation;
+        if (same_text(narrow, "..."))
+            return OVERLAPS;
+        if (!wide || !narrow)
+            return APART;
+        if (equal(wide, "*") || equal(wide, narrow))
+            continue;
+        if (!equal(narrow, "*"))
+            return APART;
+        relation = OVERLAPS;
+    }
+}
+
+static enum relation relate_methods(const struct grant_entry *outer,
+                                    const struct grant_entry *inner)
+{
+    size_t shared = 0;
+
+    if (inner->tool != TOOL_WEB_REQUEST)
+        return outer->tool == inner->tool ||
+                       (entry_has_method(outer, "GET") && entry_has_method(outer, "HEAD"))
+                   ? CONTAINS
+               : entry_has_method(outer, "GET") || entry_has_method(outer, "HEAD") ? OVERLAPS
+                                                                                   : APART;
+    if (!inner->methods.count)
+        return outer->tool == TOOL_WEB_GET ? APART : outer->methods.count ? OVERLAPS : CONTAINS;
+    for (size_t i = 0; i < inner->methods.count; i++)
+        shared += entry_has_method(outer, inner->methods.items[i]);
+    if (shared == inner->methods.count && outer->tool == TOOL_WEB_REQUEST)
+        return CONTAINS;
+    return shared ? OVERLAPS : APART;
+}
+
+static size_t item_count(const struct grant_entry *entry)
+{
+    if (entry->tool == TOOL_MAIL_SEND)
+        return 1;
+    return entry->scope_count + entry->endpoint_count + entry->port_count + entry->command_count +
+           entry->database_count + entry->offered.count;
+}
+
+static bool same_mail(const struct grant_entry *outer, const struct grant_entry *inner)
+{
+    for (size_t i = 0; i < inner->to.count; i++)
+        if (!entry_has_recipient(outer, inner->to.items[i]))
+            return false;
+    return (inner->to.count || !outer->to.count) && same_text(outer->from, inner->from) &&
+           same_text(outer->smtp, inner->smtp);
+}
+
+/* Both are items of tools that can be compared. */
+static enum relation relate(struct item outer, struct item inner)
+{
+    const struct grant_entry *wide = outer.entry, *narrow = inner.entry;
+    size_t i = outer.index, j = inner.index;
+    bool same;
+
+    if (wide->scopes && narrow->scopes) {
+        enum relation paths =
+            relate_paths(scope_root(&wide->scopes[i]), scope_root(&narrow->scopes[j]));
+        return paths && wide->tool == TOOL_FS_LIST && narrow->tool == TOOL_FS_READ ? OVERLAPS
+                                                                                   : paths;
+    }
+    if (wide->commands && narrow->commands)
+        return relate_commands(&wide->commands[i], &narrow->commands[j]);
+    if (wide->endpoints && narrow->endpoints) {
+        enum relation methods = relate_methods(wide, narrow);
+        enum relation places = relate_endpoints(&wide->endpoints[i], &narrow->endpoints[j]);
+        return methods < places ? methods : places;
+    }
+    if (wide->ports && narrow->ports)
+        same = wide->ports[i] == narrow->ports[j];
+    else if (wide->databases && narrow->databases)
+        same =
+            same_text(scope_root(&wide->databases[i].file), scope_root(&narrow->databases[j].file));
+    else if (wide->offered.items && narrow->offered.items)
+        same = equal(wide->offered.items[i], narrow->offered.items[j]) &&
+               lists_equal(&wide->command, &narrow->command);
+    else
+        same = wide->tool == TOOL_MAIL_SEND && same_mail(wide, narrow);
+    return same ? CONTAINS : APART;
+}
+
+static bool comparable(const struct grant_entry *outer, const struct grant_entry *inner)
+{
+    return equal(outer->name, inner->name) ||
+           (tool_is_web(outer->tool) && tool_is_web(inner->tool)) ||
+           (outer->tool == TOOL_FS_READ && inner->tool == TOOL_FS_LIST) ||
+           (outer->tool == TOOL_FS_LIST && inner->tool == TOOL_FS_READ);
+}
+
+static bool as_strict(const struct grant_entry *inner, const struct grant_entry *outer)
+{
+    return inner->needs_approval >= outer->needs_approval &&
+           inner->is_private >= outer->is_private && inner->trusted <= outer->trusted;
+}
+
+/* Whether the inner grant has a strict enough entry of its own on all of that item. */
+static bool repeats(const struct grant *inner, struct item strict)
+{
+    for (size_t i = 0; i < inner->entry_count; i++) {
+        const struct grant_entry *entry = &inner->entries[i];
+        for (size_t j = 0; j < item_count(entry) && equal(entry->name, strict.entry->name); j++)
+            if (as_strict(entry, strict.entry) &&
+                relate((struct item){entry, j}, strict) == CONTAINS)
+                return true;
+    }
+    return false;
+}
+
+/* Whether the entry itself makes each exception that touches this item of it. */
+static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
+{
+    const struct grant_entry *theirs = outer->except, *own = item.entry->except;
+
+    for (size_t i = 0; theirs && i < item_count(theirs); i++) {
+        bool kept = theirs->commands && relate((struct item){theirs, i}, item) == APART;
+        for (size_t j = 0; own && j < item_count(own); j++)
+            kept |= own->commands ? lists_equal(&own->commands[j], &theirs->commands[i])
+                                  : equal(own->endpoints[j].written, theirs->endpoints[i].written);
+        if (!kept)
+            return false;
+    }
+    return true;
+}
+
+/* The patterns are inherited, but a scope that names a path lifts a built-in rule on it. */
+static bool lifts_more(const struct grant *inner, struct item item, const struct grant *outer)
+{
+    const struct scope *scope = &item.entry->scopes[item.index];
+    enum guard_kind own = guard_path(inner, scope_root(scope), scope->is_folder).kind;
+    struct guard theirs = guard_path(outer, scope_root(scope), scope->is_folder);
+
+    return theirs.liftable && own < theirs.kind &&
+           (theirs.kind == GUARD_DENY || item.entry->tool == TOOL_FS_WRITE);
+}
+
+static const char *item_problem(const struct grant *inner, struct item item,
+                                const struct grant *outer)
+{
+    const struct grant_entry *entry = item.entry;
+    bool contained = false;
+
+    if (entry->scopes && !scope_root(&entry->scopes[item.index]))
+        return NULL;
+    for (size_t i = 0; i < outer->entry_count; i++) {
+        const struct grant_entry *wide = &outer->entries[i];
+        if (comparable(wide, entry) && !keeps_exceptions(item, wide))
+            return "has an \"except\" there; say the same here";
+        for (size_t j = 0; j < item_count(wide) && comparable(wide, entry); j++) {
+            enum relation relation = relate((struct item){wide, j}, item);
+            if (relation && !as_strict(entry, wide) && !repeats(inner, (struct item){wide, j}))
+                return "is private, needs approval or is not trusted there; say the same here";
+            contained |= relation == CONTAINS && !tool_listed(&outer->never, wide->name) &&
+                         (!entry->secret || same_text(entry->secret, wide->secret)) &&
+                         (!entry->jail || grant_is_within(entry->jail, wide->jail));
+        }
+    }
+    if (!contained)
+        return "is not granted there; remove it, or grant it there too";
+    if (entry->scopes && lifts_more(inner, item, outer))
+        return "is under a built-in deny or protect rule there";
+    return NULL;
+}
+
+static const char *item_text(struct item item)
+{
+    const struct grant_entry *entry = item.entry;
+
+    return entry->scopes          ? entry->scopes[item.index].written
+           : entry->endpoints     ? entry->endpoints[item.index].written
+           : entry->commands      ? entry->commands[item.index].items[0]
+           : entry->databases     ? entry->databases[item.index].name
+           : entry->offered.count ? entry->offered.items[item.index]
+                                  : entry->name;
+}
+
+static int check_runtime(const struct grant *inner, const struct grant *outer, struct fault *fault)
+{
+    for (size_t i = 0; i < inner->runtime_count; i++) {
+        struct grant_entry read = {
+            .tool = TOOL_FS_READ, .name = "fs.read", .scopes = inner->runtime};
+        const struct scope *scope = &inner->runtime[i];
+        bool inherited = false;
+        for (size_t j = 0; j < outer->runtime_count; j++)
+            inherited |= same_text(scope_root(&outer->runtime[j]), scope_root(scope));
+        const char *problem =
+            inherited ? NULL : item_problem(inner, (struct item){&read, i}, outer);
+        if (problem)
+            return fail(fault, "runtime \"%s\" %s", scope->written, problem);
+    }
+    return 0;
+}
+
+static int check_subset(const struct list *inner, const struct list *outer, const char *key,
+                        struct fault *fault)
+{
+    for (size_t i = 0; i < inner->count; i++)
+        if (!list_has(outer, inner->items[i]))
+            return fail(fault, "\"%s\" is not under \"%s\" there", inner->items[i], key);
+    return 0;
+}
+
+static bool exceeds(uint64_t inner, uint64_t outer)
+{
+    return outer && (!inner || inner > outer);
+}
+
+int grant_check_within(const struct grant *inner, const struct grant *outer, struct fault *fault)
+{
+    const struct limits *mine = &inner->limits, *theirs = &outer->limits;
+
+    for (size_t i = 0; i < inner->entry_count; i++) {
+        const struct grant_entry *entry = &inner->entries[i];
+        /* A server is started to list its tools, even if it may offer none. */
+        if (entry->tool == TOOL_MCP && !entry->offered.count)
+            return fail(fault, "%s offers no tool; remove it", entry->name);
+        for (size_t j = 0; j < item_count(entry) && !tool_listed(&inner->never, entry->name); j++) {
+            const char *problem = item_problem(inner, (struct item){entry, j}, outer);
+            if (problem)
+                return fail(fault, "%s \"%s\" %s", entry->name, item_text((struct item){entry, j}),
+                            problem);
+        }
+    }
+    if (inner->home_name && !same_text(inner->home_name, outer->home_name))
+        return fail(fault, "the home \"%s\" is not the one there", inner->home_name);
+    if (exceeds(mine->memory_mib, theirs->memory_mib) ||
+        exceeds(mine->processes, theirs->processes) || exceeds(mine->seconds, theirs->seconds) ||
+        exceeds(mine->records, theirs->records))
+        return fail(fault, "its limits are higher");
+    if (check_subset(&outer->never, &inner->never, "never", fault) < 0 ||
+        check_subset(&outer->deny, &inner->deny, "deny", fault) < 0 ||
+        check_subset(&outer->protect, &inner->protect, "protect", fault) < 0 ||
+        check_subset(&inner->env, &outer->env, "env", fault) < 0 ||
+        check_subset(&inner->ask, &outer->ask, "ask", fault) < 0)
+        return -1;
+    return check_runtime(inner, outer, fault);
+}
+
+bool grant_is_within(const struct grant *inner, const struct grant *outer)
+{
+    struct fault ignored;
+    return grant_check_within(inner, outer, &ignored) == 0;
+}

@@ -1,0 +1,235 @@
+/* Reads a grant's top-level keys. Trusts nothing in the document. */
+#include <limits.h>
+
+#include "broker/policy/inner.h"
+#include "broker/policy/pattern.h"
+#include "proto/text.h"
+
+#define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+#define JAIL_KEYS "agent tools never deny protect runtime home env fdsOnly witness limits"
+#define BOUND_KEYS JAIL_KEYS " ask users groups extends version $schema"
+
+enum {
+    MAX_NAME_LENGTH = 64,
+    MAX_AGENT_LENGTH = 128,
+};
+
+bool name_is_valid(const char *name)
+{
+    size_t length = strspn(name, ALPHANUMERIC "._-");
+    return length > 0 && length <= MAX_NAME_LENGTH && !name[length] && !strchr(".-", name[0]);
+}
+
+int read_name(const struct spot *object, const char *key, char **name)
+{
+    struct spot spot = spot_key(object, key);
+    if (!spot.value)
+        return 0;
+
+    const char *text = spot_string(&spot);
+    if (!text)
+        return -1;
+    /* The text is not shown: under `secret` it may be a key, pasted by mistake. */
+    if (!name_is_valid(text))
+        return spot_fail(&spot, "this must be a name: up to %d letters, digits, dots and hyphens",
+                         MAX_NAME_LENGTH);
+    free(*name);
+    *name = xstrdup(text);
+    return 0;
+}
+
+int read_scope(const struct spot *spot, struct scope *scope, const struct grant_site *site)
+{
+    const char *text = spot_string(spot);
+
+    if (!text)
+        return -1;
+    if (text[0] == '~' && text[1] && text[1] != '/')
+        return spot_fail(spot, "only ~/ stands for a home folder; write the whole path, or "
+                               "start a name such as this with ./");
+    scope_init(scope, text, site);
+    if (strlen(scope->path) >= PATH_MAX)
+        return spot_fail(spot, "the path is longer than %d bytes", PATH_MAX - 1);
+    return 0;
+}
+
+static int read_runtime(const struct spot *spot, void *result)
+{
+    struct grant *grant = result;
+    return read_scope(spot, APPEND(grant->runtime, grant->runtime_count), &grant->site);
+}
+
+static int read_agent(const struct spot *object, struct grant *grant)
+{
+    struct spot spot = spot_key(object, "agent");
+    if (!spot.value)
+        return 0;
+
+    const char *text = spot_string(&spot);
+    if (!text)
+        return -1;
+    AUTO_BUF struct buf shown = BUF(MAX_AGENT_LENGTH);
+    text_escape(&shown, text, strlen(text));
+    if (shown.failed || !equal(buf_text(&shown), text))
+        return spot_fail(&spot, "an agent's name is at most %d bytes of visible text",
+                         MAX_AGENT_LENGTH);
+    free(grant->agent);
+    grant->agent = xstrdup(text);
+    return 0;
+}
+
+int read_word(const struct spot *spot, void *list)
+{
+    const char *text = spot_string(spot);
+
+    if (text)
+        list_add(list, text);
+    return text ? 0 : -1;
+}
+
+/* A misspelt name in `never` would forbid nothing, so only known ones pass. */
+static int read_never(const struct spot *spot, void *list)
+{
+    static const char *const families[] = {"fs.*", "web.*", "net.*",     "mail.*",   "terminal.*",
+                                           "db.*", "mcp.*", "secrets.*", "grants.*", "tools.*"};
+    const char *name = spot_string(spot);
+
+    if (!name)
+        return -1;
+    bool known = tool_is_never(name) || tool_from_name(name) != TOOL_UNKNOWN;
+    for (size_t i = 0; i < COUNT(families); i++)
+        known |= equal(name, families[i]);
+    if (!known)
+        return spot_fail_unknown(spot, "tool", name,
+                                 TOOL_NAMES " secrets.read grants.modify tools.register");
+    return read_word(spot, list);
+}
+
+static int read_ask(const struct spot *spot, void *list)
+{
+    const char *name = spot_string(spot);
+
+    if (!name)
+        return -1;
+    enum tool_id tool = tool_from_name(name);
+    if (tool_is_fs(tool) || tool_is_web(tool) || tool == TOOL_NET_CONNECT ||
+        tool == TOOL_MAIL_SEND || tool == TOOL_TERMINAL_RUN)
+        return read_word(spot, list);
+    if (tool != TOOL_UNKNOWN || tool_is_never(name))
+        return spot_fail(spot, "nobody can be asked to widen %s; remove it from this list", name);
+    return spot_fail_unknown(
+        spot, "tool", name,
+        "fs.read fs.list fs.write web.get web.request net.connect mail.send terminal.run");
+}
+
+static int read_variable(const struct spot *spot, void *list)
+{
+    const char *name = spot_string(spot);
+
+    if (!name)
+        return -1;
+    if (name[strspn(name, ALPHANUMERIC "_")])
+        return spot_fail(spot, "this must be one variable's name alone, such as \"EDITOR\"; its "
+                               "value comes from the environment of `portero run`");
+    return read_word(spot, list);
+}
+
+static int read_pattern(const struct spot *spot, void *list)
+{
+    const char *text = spot_string(spot);
+
+    if (!text)
+        return -1;
+    const char *problem = pattern_problem(text);
+    if (problem)
+        return spot_fail(spot, "\"%.200s\" is not a pattern: %s", text, problem);
+    return read_word(spot, list);
+}
+
+static int read_witness(const struct spot *object, struct grant *grant)
+{
+    static const char *const modes[] = {
+        [WITNESS_PATHS] = "paths", [WITNESS_ALL] = "all", [WITNESS_OFF] = "off"};
+    struct spot spot = spot_key(object, "witness");
+    if (!spot.value)
+        return 0;
+
+    const char *text = spot_string(&spot);
+    if (!text)
+        return -1;
+    for (size_t mode = 0; mode < COUNT(modes); mode++)
+        if (equal(text, modes[mode])) {
+            grant->witness = (enum witness_mode)mode;
+            return 0;
+        }
+    return spot_fail_unknown(&spot, "mode", text, "paths all off");
+}
+
+static int read_limits(const struct spot *object, struct limits *limits)
+{
+    const struct {
+        const char *key;
+        uint64_t *value, most;
+    } fields[] = {
+        {"memoryMiB", &limits->memory_mib, INT32_MAX},
+        {"processes", &limits->processes, 4194304},
+        {"seconds", &limits->seconds, INT32_MAX},
+        {"records", &limits->records, UINT64_C(1) << 53},
+    };
+    struct spot spot = spot_key(object, "limits");
+
+    if (spot.value && spot_check_keys(&spot, "memoryMiB processes seconds records") < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT(fields); i++) {
+        struct spot field = spot_key(&spot, fields[i].key);
+        if (spot_number(&field, 1, fields[i].most, fields[i].value) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_version(const struct spot *object)
+{
+    struct spot spot = spot_key(object, "version");
+
+    if (spot.value && json_integer_value(spot.value) != 1)
+        return spot_fail(&spot, "this Portero reads grants of version 1 (a number, without "
+                                "quotes); a later version needs a later Portero");
+    return 0;
+}
+
+static int read_within(const struct spot *object, struct grant *grant)
+{
+    struct spot spot = spot_key(object, "within");
+
+    if (!spot.value)
+        return 0;
+    if (grant->within)
+        return spot_fail(&spot, "the profile that this extends already has a \"within\"");
+    if (json_object_get(spot.value, "extends"))
+        return spot_fail(&spot, "this grant must be written out, without \"extends\"");
+    grant->within = grant_new(&grant->site);
+    return grant_read(grant->within, &spot, LAYER_BOUND);
+}
+
+int grant_read(struct grant *grant, const struct spot *object, enum layer_kind kind)
+{
+    static const char *const keys[] = {
+        [LAYER_AGENT] = BOUND_KEYS " within", [LAYER_BOUND] = BOUND_KEYS, [LAYER_JAIL] = JAIL_KEYS};
+
+    if (read_version(object) < 0 || spot_check_keys(object, keys[kind]) < 0 ||
+        read_agent(object, grant) < 0 || spot_each(object, "tools", read_entry, grant) < 0 ||
+        spot_each(object, "never", read_never, &grant->never) < 0 ||
+        spot_each(object, "ask", read_ask, &grant->ask) < 0 ||
+        spot_each(object, "deny", read_pattern, &grant->deny) < 0 ||
+        spot_each(object, "protect", read_pattern, &grant->protect) < 0 ||
+        spot_each(object, "runtime", read_runtime, grant) < 0 ||
+        spot_each(object, "env", read_variable, &grant->env) < 0 ||
+        spot_each(object, "users", read_word, &grant->users) < 0 ||
+        spot_each(object, "groups", read_word, &grant->groups) < 0 ||
+        read_name(object, "home", &grant->home_name) < 0 ||
+        spot_bool(object, "fdsOnly", &grant->fds_only) < 0 || read_witness(object, grant) < 0 ||
+        read_limits(object, &grant->limits) < 0)
+        return -1;
+    return read_within(object, grant);
+}
