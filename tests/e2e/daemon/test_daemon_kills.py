@@ -7,14 +7,13 @@ import pytest
 
 import shared_host
 from harness import descendants, ok, wait_until
+from mail_server import Server
 from model_api import ModelApi, store
 from person import ending
 from servers import authority
 from shared_host import sessions
-from test_mail import Server
-from test_stress_kills import VICTIMS, kill_one
-from workload import (AGENT, GRANT, STEPS, Agent, Workload, nothing_left_behind, seeded,
-                      signal_below)
+from workload import (AGENT, GRANT, STEPS, VICTIMS, Agent, Workload, kill_one,
+                      nothing_left_behind, seeded, signal_below)
 
 pytestmark = pytest.mark.root_only
 host, program = shared_host.host, shared_host.program

@@ -3,23 +3,8 @@ import time
 
 import pytest
 
-from harness import PORTERO, descendants, name_of
-from workload import STEPS, nothing_left_behind, seeded, signal_below, workload
-
-# Each with the number of the agent's steps before which it need not exist.
-VICTIMS = {"portero-broker": 0, "portero-launche": 0, "portero": 0, "portero-init": 0, "bwrap": 0,
-           "portero-proxy": 2, "portero-mail": 3, "portero-db": 4, "portero-content": 6}
-
-
-def kill_one(run, name, rng):
-    """Kills a process of that name as soon as there is one, or else any."""
-    deadline = time.monotonic() + 0.3
-    while True:
-        pids = [run.pid, *descendants(run.pid)]
-        if time.monotonic() < deadline:
-            pids = [pid for pid in pids if name_of(pid) == name]
-        if pids and signal_below(run, rng.choice(pids)):
-            return
+from harness import PORTERO
+from workload import STEPS, VICTIMS, kill_one, nothing_left_behind, seeded, workload
 
 
 def run_and_kill(work, victim, rng):

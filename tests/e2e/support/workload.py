@@ -7,12 +7,13 @@ import signal
 import sqlite3
 import subprocess
 import threading
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from harness import TIMEOUT, descendants, ok, wait_until
+from harness import TIMEOUT, descendants, name_of, ok, wait_until
+from mail_server import Server
 from model_api import ModelApi, spending, store
-from test_mail import Server
 
 PR_SET_CHILD_SUBREAPER = 36
 HIDDEN = "not for the agent"
@@ -206,3 +207,19 @@ def workload(box, requests):
         made = Workload(box, api, smtp, requests)
         yield made
         made.audit()
+
+
+# Each with the number of the agent's steps before which it need not exist.
+VICTIMS = {"portero-broker": 0, "portero-launche": 0, "portero": 0, "portero-init": 0, "bwrap": 0,
+           "portero-proxy": 2, "portero-mail": 3, "portero-db": 4, "portero-content": 6}
+
+
+def kill_one(run, name, rng):
+    """Kills a process of that name as soon as there is one, or else any."""
+    deadline = time.monotonic() + 0.3
+    while True:
+        pids = [run.pid, *descendants(run.pid)]
+        if time.monotonic() < deadline:
+            pids = [pid for pid in pids if name_of(pid) == name]
+        if pids and signal_below(run, rng.choice(pids)):
+            return

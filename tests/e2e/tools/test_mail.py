@@ -6,12 +6,10 @@ import signal
 import threading
 
 import pytest
-from aiosmtpd.controller import Controller
-from aiosmtpd.smtp import AuthResult
 
 from harness import ok, wait_until
+from mail_server import PASSWORD, Server, start
 from person import answer, ending, next_question, outbox, outcomes, waiting
-from servers import authority, free_port
 
 SUPPORT = {
     "agent": "asistente-soporte",
@@ -24,16 +22,10 @@ SUPPORT = {
 }
 SUBJECT = "Tu pedido llegará mañana =?utf-8?q?x?= " + "é" * 60
 BODY = "Hola,\n.\nQUIT\n\nBcc: eve@example.com \n" + "ñ" * 600 + "\n"
-PASSWORD = "made-up-" + "smtp-password"
 
 
 def parse(raw):
     return email.message_from_bytes(raw, policy=email.policy.default)
-
-
-def start(box, grant, to="ana@example.com", subject="Hello", body="Dear Ana\n", **options):
-    return box.start("sh", "-c", 'printf %s "$3" | portero call mail.send "$1" "$2"', "sh",
-                     to, subject, body, grant=grant, **options)
 
 
 def test_mail_waits_and_is_sent_once_as_it_was_shown(box):
@@ -77,54 +69,6 @@ def test_each_message_needs_its_own_approval(box):
 def test_what_must_not_leave_is_refused_without_a_question(box, fields, outcome):
     agent = start(box, [{"name": "mail.send", "to": ["*@example.com"]}], **fields)
     assert ending(agent)[0] == 77 and outcomes(box, "mail.send") == [outcome]
-
-
-class Server:
-    """aiosmtpd on loopback, standing in for mail.example.com."""
-
-    def __init__(self, tls="starttls", names=("mail.example.com",), after_data=None):
-        self.mails, self.logins, self.after_data = [], [], after_data
-        context = authority().context(names)
-        options = {"starttls": {"tls_context": context}, "smtps": {"ssl_context": context},
-                   "none": {}}[tls]
-        self.port = free_port()
-        self.scheme = "smtps" if tls == "smtps" else "smtp"
-        self.controller = Controller(
-            self, hostname="127.0.0.1", port=self.port, server_hostname="mail.example.com",
-            ready_timeout=60, authenticator=self.log_in, auth_require_tls=False, **options)
-
-    def __enter__(self):
-        self.controller.start()
-        return self
-
-    def __exit__(self, *details):
-        self.controller.stop()
-
-    def log_in(self, server, session, envelope, mechanism, data):
-        self.logins.append((data.login.decode(), data.password.decode()))
-        return AuthResult(success=True)
-
-    async def handle_RCPT(self, server, session, envelope, address, options):
-        envelope.rcpt_tos.append(address)
-        return "550 no such user" if address.startswith("nobody") else "250 OK"
-
-    async def handle_DATA(self, server, session, envelope):
-        self.mails.append(envelope)
-        if self.after_data:
-            self.after_data(server)
-        return "250 OK"
-
-    def start(self, box, entry=(), **fields):
-        entry = {"name": "mail.send", "from": "help@example.com",
-                 "smtp": f"{self.scheme}://mail.example.com:587", **dict(entry)}
-        flags = ["--cacert", str(authority().path),
-                 "--connect-to", f"mail.example.com:587:localhost:{self.port}"]
-        return start(box, [entry], flags=flags, **fields)
-
-    def send(self, box, **options):
-        agent = self.start(box, **options)
-        answer(box, agent)
-        return ending(agent)
 
 
 def store_password(box, host="mail.example.com:587"):

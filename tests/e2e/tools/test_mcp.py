@@ -73,7 +73,8 @@ def stand_in(box, *arguments, name="mcp.demo", allowlist=OFFERED, **more):
 
 def official_client(box, generation, grant, *calls):
     return json.loads(ok(box.host(
-        "node", SOURCE / "tests/e2e/support/mcp_official_client.mjs", BUILD / "node_modules", generation,
+        "node", SOURCE / "tests/e2e/support/mcp_official_client.mjs", BUILD / "node_modules",
+        generation,
         json.dumps(calls), PORTERO, "run", "--grant", box.grant_file(grant), "--",
         "portero", "mcp")))
 
