@@ -2,8 +2,6 @@
 
 #include <sys/socket.h>
 
-#include "broker/policy/guard.h"
-
 enum {
     MAX_ANSWER = 64 * 1024 * 1024,
     MAX_WORKER_NOISE = 64 * 1024
@@ -43,50 +41,6 @@ int launcher_connect(struct run *run, Portero__ToLauncher *order, struct fault *
     return launcher_tell(run, order, theirs, fault) < 0 ? -1 : take_fd(&ours);
 }
 
-void launcher_begin(struct run *run, int socket)
-{
-    Portero__Setup setup = PORTERO__SETUP__INIT;
-    struct fault shown_by_await;
-
-    run->launcher = xcalloc(1, sizeof(*run->launcher));
-    run->launcher->socket = socket;
-    setup.grant = run->grant->json;
-    setup.cwd = run->grant->site.cwd;
-    setup.home = run->grant->site.home;
-    setup.state = run->grant->site.state;
-    setup.files = run->grant->files.items;
-    setup.n_files = run->grant->files.count;
-    setup.program = run->launch->argv[0];
-    setup.environment = run->launch->environment;
-    setup.n_environment = run->launch->n_environment;
-    setup.system = run->system;
-    if (launcher_tell(run, ORDER(setup, SETUP, &setup), -1, &shown_by_await) < 0)
-        shutdown(socket, SHUT_WR); /* or both would wait for ever */
-}
-
-static int complete_grant(struct grant *grant, const Portero__Ready *ready, struct fault *fault)
-{
-    size_t count = 0;
-    AUTO_FREE struct scope **scopes = grant_scopes(grant, &count);
-
-    if (count != ready->n_scopes)
-        return fail(fault, "the launcher read another grant; reinstall Portero");
-    for (size_t i = 0; i < count; i++) {
-        free(scopes[i]->real);
-        scopes[i]->real = *ready->scopes[i]->real ? xstrdup(ready->scopes[i]->real) : NULL;
-        scopes[i]->is_folder = ready->scopes[i]->is_folder;
-    }
-    grant_settle(grant);
-    for (size_t i = 0; i < ready->n_folders; i++)
-        grant_add_folder(grant, ready->folders[i]);
-    for (size_t i = 0; i < ready->n_guards; i++) {
-        const Portero__FoundGuard *guard = ready->guards[i];
-        guard_add(grant, guard->path, guard->deny ? GUARD_DENY : GUARD_PROTECT, guard->rule,
-                  guard->liftable);
-    }
-    return 0;
-}
-
 /* The launcher holds the other end, so the end of this pipe is the end of the launcher. */
 static void on_worker_errors(int pipe, short what UNUSED, void *argument)
 {
@@ -105,6 +59,16 @@ static void on_worker_errors(int pipe, short what UNUSED, void *argument)
     run_notice(run, "a worker says: %s", text + (starts_with(text, "portero: ") ? 9 : 0));
 }
 
+void launcher_begin(struct run *run, int socket, Portero__Setup *setup)
+{
+    struct fault shown_by_await;
+
+    run->launcher = xcalloc(1, sizeof(*run->launcher));
+    run->launcher->socket = socket;
+    if (launcher_tell(run, ORDER(setup, SETUP, setup), -1, &shown_by_await) < 0)
+        shutdown(socket, SHUT_WR); /* or both would wait for ever */
+}
+
 int launcher_await(struct run *run, struct fault *fault)
 {
     AUTO_FDS struct wire_fds fds = {0};
@@ -114,5 +78,5 @@ int launcher_await(struct run *run, struct fault *fault)
         return -1;
     run->launcher->ready = answer->ready;
     run_watch(run, wire_fds_take(&fds, 0), EV_READ | EV_PERSIST, on_worker_errors, run, 0);
-    return complete_grant(run->grant, answer->ready, fault);
+    return 0;
 }

@@ -14,8 +14,8 @@ struct launcher {
     bool handed_out_folder;
 };
 
-/* Sends the grant; then waits for the launcher's findings, and completes the run's grant. */
-void launcher_begin(struct run *run, int socket);
+/* Sends the grant; then waits for the launcher's findings. */
+void launcher_begin(struct run *run, int socket, Portero__Setup *setup);
 int launcher_await(struct run *run, struct fault *fault);
 
 /* Waits for the answer, which the caller frees. `fds` may be NULL. */

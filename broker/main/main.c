@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "broker/core/admit.h"
 #include "broker/core/launcher_link.h"
 #include "broker/core/operator.h"
 #include "broker/core/rights.h"
@@ -187,24 +188,18 @@ static void name_run(struct run *run)
     run->began_ns = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static int admit(struct run *run, struct fault *fault)
-{
-    if ((run->state_path = place_state(fault)))
-        run->grant = grant_compose(run->launch, run->state_path, NULL, fault);
-    return run->grant ? 0 : -1;
-}
-
 static int prepare(struct run *run, struct fault *fault)
 {
     if ((run->state_folder = place_open_state(run->state_path, fault)) < 0)
         return -1;
     /* The launcher works on the scopes while the store is opened. */
-    launcher_begin(run, LAUNCHER_FD);
+    admit_set_up(run, LAUNCHER_FD);
     if (sodium_init() < 0)
         return fail(fault, "cannot start libsodium");
     name_run(run);
     attempts_start(run);
-    if (journal_open(run, fault) < 0 || launcher_await(run, fault) < 0)
+    if (journal_open(run, fault) < 0 || launcher_await(run, fault) < 0 ||
+        admit_complete(run, fault) < 0)
         return -1;
     if (run->system)
         system_watch(run);
