@@ -9,11 +9,11 @@
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
 #include "broker/secrets/stored.h"
+#include "broker/shared/document.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "tools/commands.h"
 #include "tools/explain.h"
-#include "tools/grant/document.h"
 #include "tools/grant/doubts.h"
 
 static const char usage[] =

@@ -11,11 +11,11 @@
 #include "broker/core/rights.h"
 #include "broker/policy/guard.h"
 #include "broker/record/allowance.h"
+#include "broker/shared/document.h"
 #include "capsule/bwrap.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/wire.h"
-#include "tools/grant/document.h"
 
 enum {
     LAUNCH_PATIENCE_MS = 10 * 1000,

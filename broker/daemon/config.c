@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 
 #include "broker/daemon/link.h"
+#include "broker/shared/spot.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/text.h"
-#include "tools/grant/spot.h"
 
 enum {
     MAX_LINKS = 40,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/policy/request.h"
-#include "tools/grant/document.h"
+#include "broker/shared/document.h"
 
 /* An entry for `tools`, or NULL if none could be written from the request alone. */
 json_t *advice_entry(const struct grant_site *site, const struct request *request);

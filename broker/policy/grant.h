@@ -23,7 +23,6 @@ enum tool_id {
 
 enum {
     GRANT_MAX_SIZE = 1024 * 1024, /* bytes of one file */
-    GRANT_MAX_ITEMS = 10000,      /* in one list */
     GRANT_MAX_JAILS = 64,
 };
 

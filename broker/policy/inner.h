@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/policy/guard.h"
-#include "tools/grant/spot.h"
+#include "broker/shared/spot.h"
 
 #define TOOL_NAMES                                                                                \
     "fs.read fs.list fs.write web.get web.request net.connect net.listen mail.send terminal.run " \

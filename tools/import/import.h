@@ -3,7 +3,7 @@
 #pragma once
 
 #include "broker/policy/grant.h"
-#include "tools/grant/spot.h"
+#include "broker/shared/spot.h"
 
 /* In the order in which rules win. */
 enum stance {

@@ -3,8 +3,8 @@
 #include "tools/record/hints.h"
 
 #include "broker/policy/advice.h"
+#include "broker/shared/spot.h"
 #include "proto/path.h"
-#include "tools/grant/spot.h"
 
 enum {
     SOURCES_LOOKED_AT = 256

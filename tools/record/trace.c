@@ -1,7 +1,7 @@
 /* portero trace: an attempt, the content behind it, and what else that content led to. */
 #include <inttypes.h>
 
-#include "tools/grant/document.h"
+#include "broker/shared/document.h"
 #include "tools/record/rows.h"
 
 static const char help[] =

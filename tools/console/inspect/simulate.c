@@ -5,9 +5,9 @@
 #include "broker/core/private.h"
 #include "broker/policy/decide.h"
 #include "broker/query/render.h"
+#include "broker/shared/document.h"
 #include "broker/workers/content/analysis.h"
 #include "tools/console/inspect/inspect.h"
-#include "tools/grant/document.h"
 
 enum {
     MAX_STEPS = 10000

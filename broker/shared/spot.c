@@ -1,10 +1,9 @@
-#include "tools/grant/spot.h"
+/* Reads typed values from a JSON document. Trusts nothing in the document. */
+#include "broker/shared/spot.h"
 
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
-
-#include "broker/policy/grant.h"
 
 enum {
     MAX_WORD = 40 /* longer ones get no suggestion */
@@ -164,8 +163,8 @@ int spot_each(const struct spot *object, const char *key, spot_reader *read, voi
                          json_string_value(list.value));
     if (list.value && !json_is_array(list.value))
         return spot_fail(&list, "this must be a list, in [ ]");
-    if (json_array_size(list.value) > GRANT_MAX_ITEMS)
-        return spot_fail(&list, "a list takes at most %d items", GRANT_MAX_ITEMS);
+    if (json_array_size(list.value) > DOCUMENT_MAX_ITEMS)
+        return spot_fail(&list, "a list takes at most %d items", DOCUMENT_MAX_ITEMS);
     for (size_t i = 0; i < json_array_size(list.value); i++) {
         struct spot element = spot_index(&list, i);
         if (read(&element, result) < 0)

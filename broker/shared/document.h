@@ -8,7 +8,8 @@
 #include "proto/fault.h"
 
 enum {
-    DOCUMENT_MAX_DEPTH = 32
+    DOCUMENT_MAX_DEPTH = 32,
+    DOCUMENT_MAX_ITEMS = 10000, /* in one list */
 };
 
 /* One JSON object. A byte order mark and comments are passed over; a repeated key is a fault. */

@@ -1,5 +1,5 @@
 /* Loads and writes JSON documents. Trusts nothing in the text. */
-#include "tools/grant/document.h"
+#include "broker/shared/document.h"
 
 #include <ctype.h>
 

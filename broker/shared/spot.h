@@ -1,7 +1,7 @@
 /* Reading a document's values, with faults that say where in it something is wrong. */
 #pragma once
 
-#include "tools/grant/document.h"
+#include "broker/shared/document.h"
 
 /* A value and the way to it, such as tools[0].scope. Each lives on its reader's stack. */
 struct spot {
