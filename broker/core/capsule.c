@@ -96,6 +96,7 @@ static void capsule_free(struct capsule *capsule)
     channel_free(capsule->inner->init);
     doors_free(capsule);
     close_fd(&capsule->root);
+    close_fd(&capsule->socket_table);
     list_free(&capsule->argv);
     list_free(&capsule->environment);
     buf_free(&capsule->trusted_certificates);
@@ -187,6 +188,8 @@ static void on_message(void *argument, const void *message, struct wire_fds *fds
 
     if (what == PORTERO__FROM_INIT__BODY_DOOR && !inner->up && said->door < capsule->door_count)
         capsule->doors[said->door].listener = wire_fds_take(fds, 0);
+    else if (what == PORTERO__FROM_INIT__BODY_SOCKET_TABLE && capsule->socket_table < 0)
+        capsule->socket_table = wire_fds_take(fds, 0);
     else if (what == PORTERO__FROM_INIT__BODY_UP && !inner->up && fds->count >= 2)
         on_up(capsule, fds);
     else if (what == PORTERO__FROM_INIT__BODY_FAILED && !inner->up)
@@ -249,7 +252,7 @@ static struct capsule *start(struct capsule *capsule, struct fault *fault)
     int result = 0;
 
     capsule->id = ++run->capsules_started;
-    capsule->root = -1;
+    capsule->root = capsule->socket_table = -1;
     capsule->trusted_certificates = BUF(8 * MIB);
     capsule->inner = xcalloc(1, sizeof(*capsule->inner));
     STAILQ_INIT(&capsule->inner->dials);

@@ -25,6 +25,7 @@ struct capsule {
     const struct grant *grant;
     const struct grant_entry *jail_of; /* NULL for the agent's */
     int root;                          /* its file system, once it is up */
+    int socket_table;                  /* a sock_diag socket of its network, or -1 */
 
     struct list argv, environment;
     char *cwd;

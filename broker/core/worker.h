@@ -5,10 +5,7 @@
 #pragma once
 
 #include "broker/core/rights.h"
-
-enum {
-    WORKER_SOCKET_FD = 3
-};
+#include "broker/shared/worker.h"
 
 enum worker_role {
     WORKER_PROXY,   /* with the host's network, resolver settings and system certificates */

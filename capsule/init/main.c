@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
+#include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -122,6 +123,8 @@ static int set_up(void)
         must(landlock_enter(given.fd[1]), "enter Landlock");
     }
     up.fd[1] = listen_at(CAPSULE_SOCKET);
+    /* With this the proxy tells a client that closed from one that only stopped sending. */
+    AUTO_CLOSE int socket_table = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     pass_doors(confine);
     tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_READY, true, (int[]){mounts, up.fd[0]}, 2);
 
@@ -129,6 +132,8 @@ static int set_up(void)
     if (confine->witness_filter.len)
         up.fd[up.count++] = install_witness(confine->witness_filter);
     AUTO_MESSAGE UNUSED void *go = hear(LAUNCHER_FD, &portero__confine__descriptor, NULL);
+    if (socket_table >= 0)
+        tell(broker, PORTERO__FROM_INIT__BODY_SOCKET_TABLE, true, &socket_table, 1);
     tell(broker, PORTERO__FROM_INIT__BODY_UP, true, up.fd, up.count);
     return broker;
 }

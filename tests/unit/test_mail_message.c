@@ -6,16 +6,20 @@
 #include <cmocka.h>
 
 #include "broker/workers/mail/message.h"
+#include "proto/wire.h"
 
-static struct message sample(const struct list *to)
+static Portero__Mail sample(const struct list *to)
 {
-    return (struct message){.from = "agent@example.com",
-                            .to = to,
-                            .subject = "Hello",
-                            .body = (const uint8_t *)"one\r\ntwo",
-                            .body_length = 8,
-                            .id = "id",
-                            .time_ns = 86400LL * 1000000000};
+    Portero__Mail mail = PORTERO__MAIL__INIT;
+
+    mail.from = "agent@example.com";
+    mail.to = to->items;
+    mail.n_to = to->count;
+    mail.subject = "Hello";
+    mail.body = wire_bytes("one\r\ntwo");
+    mail.id = "id";
+    mail.time_ns = 86400LL * 1000000000;
+    return mail;
 }
 
 static void test_a_simple_mail_stays_readable(void **state UNUSED)
@@ -25,8 +29,8 @@ static void test_a_simple_mail_stays_readable(void **state UNUSED)
 
     list_add(&to, "a@example.com");
     list_add(&to, "b@example.com");
-    struct message message = sample(&to);
-    assert_null(message_problem(&message));
+    Portero__Mail message = sample(&to);
+    assert_null(mail_fields_problem(&message));
     message_write(&message, "\n", &out);
     assert_string_equal(buf_text(&out), "Date: Fri, 02 Jan 1970 00:00:00 +0000\n"
                                         "From: agent@example.com\n"
@@ -56,16 +60,16 @@ static void test_what_could_add_a_header_or_recipient_is_refused(void **state UN
     for (size_t i = 0; i < COUNT(addresses); i++) {
         AUTO_LIST struct list to = {0};
         list_add(&to, addresses[i]);
-        struct message message = sample(&to);
-        assert_non_null(message_problem(&message));
+        Portero__Mail message = sample(&to);
+        assert_non_null(mail_fields_problem(&message));
     }
     AUTO_LIST struct list to = {0};
     list_add(&to, "a@example.com");
-    struct message message = sample(&to);
-    assert_null(message_problem(&message));
+    Portero__Mail message = sample(&to);
+    assert_null(mail_fields_problem(&message));
     for (size_t i = 0; i < COUNT(subjects); i++) {
-        message.subject = subjects[i];
-        assert_non_null(message_problem(&message));
+        message.subject = (char *)subjects[i];
+        assert_non_null(mail_fields_problem(&message));
     }
 }
 
@@ -110,11 +114,10 @@ static void test_any_text_gives_eight_headers_and_clean_lines(void **state UNUSE
         AUTO_BUF struct buf subject = BUF(MIB), body = BUF(MIB), out = BUF(MESSAGE_MAX_SIZE);
         add_random(&subject, &seed, pieces, 1 + round % 8);
         add_random(&body, &seed, pieces, 1 + round % COUNT(pieces));
-        struct message message = sample(&to);
-        message.subject = buf_text(&subject);
-        message.body = body.data;
-        message.body_length = body.length;
-        assert_null(message_problem(&message));
+        Portero__Mail message = sample(&to);
+        message.subject = (char *)buf_text(&subject);
+        message.body = (ProtobufCBinaryData){body.length, body.data};
+        assert_null(mail_fields_problem(&message));
         message_write(&message, "\r\n", &out);
         assert_well_formed(buf_text(&out));
     }

@@ -8,7 +8,10 @@
 #undef fail /* fault.h has its own */
 
 #include "broker/mediate/net/web_route.h"
-#include "broker/shared/address.h"
+#include "broker/shared/connect_to.h"
+#include "broker/workers/proxy/address.h"
+#include "broker/workers/proxy/chain.h"
+#include "proto/wire.h"
 
 static void assert_class(enum address_class expected, const char *list)
 {
@@ -51,7 +54,8 @@ struct setting {
 
 struct found {
     struct grant *grant;
-    struct routes *routes;
+    Portero__ConnectTo *rule;
+    struct chain *chain;
     struct url url;
     struct route route;
     struct fault fault;
@@ -61,7 +65,8 @@ struct found {
 static void found_free(struct found *found)
 {
     grant_free(found->grant);
-    routes_free(found->routes);
+    wire_free(&found->rule);
+    chain_free(found->chain);
     url_free(&found->url);
 }
 
@@ -71,17 +76,22 @@ static void find(struct found *found, struct setting setting, const char *url)
     AUTO_FREE char *json = xformat("{\"agent\":\"a\",\"tools\":[{\"name\":\"web.get\","
                                    "\"allowlist\":[%s]}]}",
                                    setting.grant ? setting.grant : "\"example.com\"");
+    Portero__Launch launch = PORTERO__LAUNCH__INIT;
     size_t variables = 0;
 
     while (variables < COUNT(setting.environment) && setting.environment[variables])
         variables++;
     assert_non_null(found->grant = grant_parse(json, strlen(json), "test", &site, &found->fault));
-    assert_non_null(found->routes =
-                        routes_new((char **)&setting.connect_to, setting.connect_to != NULL,
-                                   (char **)setting.environment, variables, &found->fault));
+    if (setting.connect_to) {
+        assert_non_null(found->rule = connect_to_parse(setting.connect_to));
+        launch.connect_to = &found->rule;
+        launch.n_connect_to = 1;
+    }
     assert_int_equal(url_parse(&found->url, url, &found->fault), 0);
-    found->result = routes_find(found->routes, &found->url, found->grant->entries, true,
-                                &found->route, &found->fault);
+    route_find(&launch, &found->url, found->grant->entries, &found->route);
+    found->route.message.may_chain = true;
+    found->chain = chain_new((char **)setting.environment, variables);
+    found->result = chain_apply(found->chain, &found->route.message, &found->fault);
 }
 
 static bool may_reach(struct setting setting, const char *url, const char *text)
@@ -138,10 +148,8 @@ static void test_connect_to(void **state UNUSED)
     assert_string_equal(found.route.message.host, "::1");
     assert_int_equal(found.route.message.port, 8443);
     assert_string_equal(found.route.message.tls_name, "example.com");
-    for (size_t i = 0; i < COUNT(bad); i++) {
-        assert_null(routes_new(&bad[i], 1, NULL, 0, &found.fault));
-        assert_non_null(strstr(found.fault.text, "HOST1:PORT1:HOST2:PORT2"));
-    }
+    for (size_t i = 0; i < COUNT(bad); i++)
+        assert_null(connect_to_parse(bad[i]));
 }
 
 static bool is_chained(const char *no_proxy, const char *url)

@@ -1,6 +1,7 @@
 #include "tools/run/options.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <getopt.h>
 #include <limits.h>
 #include <pwd.h>
@@ -8,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "broker/policy/grant.h"
+#include "broker/shared/connect_to.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -115,6 +117,12 @@ static char *home_folder(void)
     return path_clean(xstrdup(home));
 }
 
+static bool is_proxy_variable(const char *variable)
+{
+    AUTO_FREE char *name = xstrndup(variable, strcspn(variable, "="));
+    return fnmatch("*_proxy", name, FNM_CASEFOLD) == 0;
+}
+
 static void describe_caller(Portero__Launch *launch, const char *folder)
 {
     launch->cwd = folder ? realpath(folder, NULL) : working_directory();
@@ -125,6 +133,9 @@ static void describe_caller(Portero__Launch *launch, const char *folder)
     launch->environment = environ;
     while (environ[launch->n_environment])
         launch->n_environment++;
+    for (char **variable = environ; *variable; variable++)
+        if (is_proxy_variable(*variable))
+            *APPEND(launch->proxy_variables, launch->n_proxy_variables) = *variable;
     launch->umask = umask(0);
     umask(launch->umask);
 }
@@ -182,7 +193,10 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
             *APPEND(launch->web, launch->n_web) = optarg;
             break;
         case 'c':
-            *APPEND(launch->connect_to, launch->n_connect_to) = optarg;
+            if (!(*APPEND(launch->connect_to, launch->n_connect_to) = connect_to_parse(optarg)))
+                die("--connect-to %s: write HOST1:PORT1:HOST2:PORT2, as in "
+                    "example.com:443:127.0.0.1:8443",
+                    optarg);
             break;
         case 'a':
             take_certificates(&certificates, optarg);

@@ -51,12 +51,11 @@ static bool is_own(const struct attempt *attempt)
 {
     struct run *run = attempt->run;
     struct route route;
-    struct fault fault;
 
     if (attempt->request.path)
         return path_below(socket_path(attempt), run->state_path) ||
                path_below(socket_path(attempt), CAPSULE_FOLDER);
-    routes_find(run->web->routes, &attempt->request.url, NULL, false, &route, &fault);
+    route_find(run->launch, &attempt->request.url, NULL, &route);
     return host_is_loopback(route.message.host) && net_is_console_port(run, route.message.port);
 }
 
@@ -110,15 +109,12 @@ int net_find_way(struct flow *flow, Portero__Verdict *verdict, struct route *rou
 
     if (attempt->request.path)
         return (*far = connect_unix(run, socket_path(attempt), fault)) < 0 ? -1 : 0;
-    /* psql and ssh would not use a company proxy outside a capsule either. */
-    bool may_chain = flow->may_chain || url->port == 443;
-    if (routes_find(run->web->routes, url, attempt->decision.entry, may_chain, route, fault) < 0)
-        return -1;
-    if (net_is_console_port(run, route->message.port)) {
-        /* Only a direct connection shows whether the name leads back here. */
-        routes_find(run->web->routes, url, attempt->decision.entry, false, route, fault);
-        route->message.not_this_machine = true;
-    }
+    route_find(run->launch, url, attempt->decision.entry, route);
+    route->message.not_this_machine = net_is_console_port(run, route->message.port);
+    /* psql and ssh would not use a company proxy outside a capsule either. On a console's port,
+     * only a direct connection shows whether the name leads back here. */
+    route->message.may_chain =
+        (flow->may_chain || url->port == 443) && !route->message.not_this_machine;
     verdict->route = &route->message;
     return 0;
 }

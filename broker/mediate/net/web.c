@@ -92,7 +92,8 @@ static void hand_over_doors(struct capsule *capsule)
         door.target = at->target;
         message.body_case = PORTERO__TO_PROXY__BODY_DOOR;
         message.door = &door;
-        web_send(capsule->run, &message, &at->listener, 1);
+        web_send(capsule->run, &message, (int[]){at->listener, capsule->socket_table},
+                 at->kind == DOOR_PROXY && capsule->socket_table >= 0 ? 2 : 1);
     }
 }
 
@@ -211,6 +212,8 @@ int web_need_proxy(struct run *run, struct fault *fault)
     web->started_ms = clock_steady_ms();
     setup.authority = (char *)buf_text(&web->authority);
     setup.cacert = run->launch->cacert;
+    setup.proxy_variables = run->launch->proxy_variables;
+    setup.n_proxy_variables = run->system ? 0 : run->launch->n_proxy_variables;
     message.body_case = PORTERO__TO_PROXY__BODY_SETUP;
     message.setup = &setup;
     channel_send(web->proxy.channel, &message.base, &marks, 1);
@@ -219,13 +222,9 @@ int web_need_proxy(struct run *run, struct fault *fault)
 
 static int start(struct run *run, struct fault *fault)
 {
-    const Portero__Launch *launch = run->launch;
-
     run->web = xcalloc(1, sizeof(*run->web));
     run->web->authority = BUF(64 * KIB);
-    run->web->routes = routes_new(launch->connect_to, launch->n_connect_to, launch->environment,
-                                  run->system ? 0 : launch->n_environment, fault);
-    return run->web->routes ? listen_bind(run, fault) : -1;
+    return listen_bind(run, fault);
 }
 
 static void capsule_up(struct capsule *capsule)

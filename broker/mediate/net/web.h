@@ -50,7 +50,6 @@ struct flow {
 };
 
 struct web {
-    struct routes *routes;
     struct buf authority; /* PEM: the certificate, then its key */
     struct batch proxy;
     int64_t started_ms;

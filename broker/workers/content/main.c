@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
-#include "broker/core/worker.h"
+#include "broker/shared/worker.h"
 #include "broker/workers/content/analysis.h"
 #include "proto/lockdown.h"
 #include "proto/wire.h"

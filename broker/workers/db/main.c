@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "broker/core/worker.h"
+#include "broker/shared/worker.h"
 #include "broker/workers/db/keeper.h"
 #include "broker/workers/db/statement.h"
 #include "proto/lockdown.h"

@@ -3,10 +3,7 @@
 #include <sodium.h>
 #include <time.h>
 
-#include "proto/text.h"
-
 enum {
-    MAX_ADDRESS = 254,
     LINE_WIDTH = 76,
     MAX_PLAIN_LINE = 900,
     WORD_BYTES = 39, /* an encoded word then fits on a line beside "Subject: " */
@@ -15,43 +12,6 @@ enum {
 static bool is_printable(uint8_t byte)
 {
     return byte >= ' ' && byte <= '~';
-}
-
-static bool is_address(const char *text)
-{
-    const char *at = strchr(text, '@');
-
-    for (const char *next = text; *next; next++)
-        if (!is_printable((uint8_t)*next) || strchr(" \"(),:;<>\\[]", *next))
-            return false;
-    return at && at != text && at[1] && !strchr(at + 1, '@') && strlen(text) <= MAX_ADDRESS &&
-           !strstr(text, "=?");
-}
-
-static bool is_one_line(const char *text)
-{
-    for (const char *next = text; *next; next++)
-        if ((uint8_t)*next < ' ' && *next != '\t')
-            return false;
-    return utf8_valid(text, strlen(text));
-}
-
-const char *message_problem(const struct message *message)
-{
-    if (!is_address(message->from))
-        return "the grant's `from` must be a plain ASCII address";
-    if (!message->to->count || message->to->count > MESSAGE_MAX_RECIPIENTS)
-        return "a mail takes 1 to 100 recipients";
-    for (size_t i = 0; i < message->to->count; i++)
-        if (!is_address(message->to->items[i]))
-            return "each recipient must be a plain ASCII address, such as ana@example.com";
-    if (!is_one_line(message->subject) || strlen(message->subject) > MESSAGE_MAX_SUBJECT)
-        return "the subject must be one line of UTF-8, of at most 2000 bytes";
-    if (message->body_length > MESSAGE_MAX_BODY)
-        return "the body may be at most 1 MiB";
-    if (!utf8_valid(message->body, message->body_length))
-        return "the body must be UTF-8 text; convert it with iconv";
-    return NULL;
 }
 
 /* Whether a reader's mail program would show it as it stands. */
@@ -97,21 +57,21 @@ static void add_date(struct buf *out, int64_t nanoseconds, const char *newline)
 }
 
 /* The line at *at, without its LF or CRLF. Moves *at on to the next. */
-static size_t take_line(const struct message *message, size_t *at)
+static size_t take_line(const Portero__Mail *mail, size_t *at)
 {
-    const uint8_t *line = message->body + *at;
-    const uint8_t *end = memchr(line, '\n', message->body_length - *at);
-    size_t length = end ? (size_t)(end - line) : message->body_length - *at;
+    const uint8_t *line = mail->body.data + *at;
+    const uint8_t *end = memchr(line, '\n', mail->body.len - *at);
+    size_t length = end ? (size_t)(end - line) : mail->body.len - *at;
 
     *at += length + (end != NULL);
     return length - (end && length && end[-1] == '\r');
 }
 
-static bool is_plain_body(const struct message *message)
+static bool is_plain_body(const Portero__Mail *mail)
 {
-    for (size_t at = 0; at < message->body_length;) {
-        const uint8_t *line = message->body + at;
-        size_t length = take_line(message, &at);
+    for (size_t at = 0; at < mail->body.len;) {
+        const uint8_t *line = mail->body.data + at;
+        size_t length = take_line(mail, &at);
         if (length > MAX_PLAIN_LINE || line[0] == '.')
             return false;
         for (size_t i = 0; i < length; i++)
@@ -139,27 +99,26 @@ static void add_quoted_printable(struct buf *out, const uint8_t *line, size_t le
     }
 }
 
-void message_write(const struct message *message, const char *newline, struct buf *out)
+void message_write(const Portero__Mail *mail, const char *newline, struct buf *out)
 {
-    bool plain = is_plain_body(message);
+    bool plain = is_plain_body(mail);
 
-    add_date(out, message->time_ns, newline);
-    buf_format(out, "From: %s%s", message->from, newline);
-    for (size_t i = 0; i < message->to->count; i++)
-        buf_format(out, "%s %s%s%s", i ? "" : "To:", message->to->items[i],
-                   i + 1 < message->to->count ? "," : "", newline);
+    add_date(out, mail->time_ns, newline);
+    buf_format(out, "From: %s%s", mail->from, newline);
+    for (size_t i = 0; i < mail->n_to; i++)
+        buf_format(out, "%s %s%s%s", i ? "" : "To:", mail->to[i], i + 1 < mail->n_to ? "," : "",
+                   newline);
     buf_add_text(out, "Subject: ");
-    add_subject(out, message->subject, newline);
-    buf_format(out, "%sMessage-ID: <%s%s>%s", newline, message->id, strchr(message->from, '@'),
-               newline);
+    add_subject(out, mail->subject, newline);
+    buf_format(out, "%sMessage-ID: <%s%s>%s", newline, mail->id, strchr(mail->from, '@'), newline);
     buf_format(out, "MIME-Version: 1.0%sContent-Type: text/plain; charset=utf-8%s", newline,
                newline);
     buf_format(out, "Content-Transfer-Encoding: %s%s%s", plain ? "7bit" : "quoted-printable",
                newline, newline);
 
-    for (size_t at = 0; at < message->body_length;) {
-        const uint8_t *line = message->body + at;
-        size_t length = take_line(message, &at);
+    for (size_t at = 0; at < mail->body.len;) {
+        const uint8_t *line = mail->body.data + at;
+        size_t length = take_line(mail, &at);
         if (plain)
             buf_add(out, line, length);
         else

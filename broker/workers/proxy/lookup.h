@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "broker/shared/address.h"
+#include "broker/workers/proxy/address.h"
 
 struct resolver;
 struct lookup;

@@ -1,13 +1,11 @@
 /* portero-proxy: carries a run's network traffic. It parses what capsules and servers send, and so
  * it holds no grant, no store and no host files: it asks the broker about every request. */
-#include <fcntl.h>
 #include <malloc.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "broker/core/worker.h"
+#include "broker/shared/worker.h"
 #include "broker/workers/proxy/names.h"
 #include "proto/io.h"
 #include "proto/lockdown.h"
@@ -247,31 +245,6 @@ static void on_close(void *owner UNUSED, const char *problem)
     _exit(0);
 }
 
-/* Narrows three calls of the allowlist: only threads, only reading, and only IP sockets, since the
- * host's abstract Unix sockets belong to the network that this process shares. */
-static void narrow_syscalls(void)
-{
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    uint32_t refuse = SCMP_ACT_ERRNO(EACCES);
-    bool failed = !filter;
-
-    failed = failed || seccomp_rule_add(filter, refuse, SCMP_SYS(clone), 1,
-                                        SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, 0)) < 0;
-    for (scmp_datum_t flag = 1; flag <= O_TRUNC && !failed; flag <<= 1)
-        if (flag & (O_ACCMODE | O_CREAT | O_TRUNC))
-            failed = seccomp_rule_add(filter, refuse, SCMP_SYS(openat), 1,
-                                      SCMP_A2(SCMP_CMP_MASKED_EQ, flag, flag)) < 0;
-    for (scmp_datum_t family = 0; family < AF_INET6 && !failed; family++)
-        if (family != AF_INET)
-            failed = seccomp_rule_add(filter, refuse, SCMP_SYS(socket), 1,
-                                      SCMP_A0(SCMP_CMP_EQ, family)) < 0;
-    if (failed ||
-        seccomp_rule_add(filter, refuse, SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_GT, AF_INET6)) < 0 ||
-        seccomp_load(filter) < 0)
-        die("cannot install the proxy's system call filter");
-    seccomp_release(filter);
-}
-
 static void lock_down(void)
 {
     static const int calls[] = {
@@ -285,7 +258,7 @@ static void lock_down(void)
         SCMP_SYS(geteuid), SCMP_SYS(getgid), SCMP_SYS(getegid)};
 
     lockdown_capabilities(NULL, 0);
-    narrow_syscalls();
+    worker_narrow_network_syscalls();
     lockdown_syscalls(calls, COUNT(calls));
 }
 
@@ -344,6 +317,7 @@ int main(void)
         return EXIT_PORTERO;
     proxy.tls =
         tls_new(first->setup->authority, first->setup->cacert.data, first->setup->cacert.len);
+    proxy.chain = chain_new(first->setup->proxy_variables, first->setup->n_proxy_variables);
     proxy.rules = leak_rules_new(wire_fds_take(&fds, 0));
     wire_free(&first);
     batch_open(&proxy.broker, proxy.base, WORKER_SOCKET_FD, &from_broker, &proxy);

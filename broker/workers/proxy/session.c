@@ -124,8 +124,7 @@ static void inspect(struct session *session, const Portero__Verdict *verdict)
         session_set_deadline(session, UNUSED_CONNECT_SECONDS);
 }
 
-/* Takes `far`, which may be -1. */
-void session_take_verdict(struct session *session, const Portero__Verdict *verdict, int far)
+static void follow_verdict(struct session *session, const Portero__Verdict *verdict, int *far)
 {
     struct proxy *proxy = session->proxy;
     struct exchange *exchange = &session->exchange;
@@ -150,12 +149,29 @@ void session_take_verdict(struct session *session, const Portero__Verdict *verdi
         upstream_free(session->upstream);
         session->upstream = verdict->route ? upstream_dial(verdict->route, proxy->resolver,
                                                            proxy->tls, session_waker(session))
-                                           : upstream_adopt(take_fd(&far), session_waker(session));
+                                           : upstream_adopt(take_fd(far), session_waker(session));
         session->phase = PHASE_DIAL;
         break;
     default:
         exchange_refuse(session, verdict);
     }
+}
+
+/* Takes `far`, which may be -1. */
+void session_take_verdict(struct session *session, const Portero__Verdict *verdict, int far)
+{
+    Portero__Verdict chained = *verdict;
+    Portero__Route route;
+    struct fault fault;
+
+    if (verdict->route) {
+        route = *verdict->route;
+        chained.route = &route;
+    }
+    if (chained.route && chain_apply(session->proxy->chain, chained.route, &fault) < 0)
+        exchange_fail(session, fault.text);
+    else
+        follow_verdict(session, &chained, &far);
     close_fd(&far);
 }
 

@@ -6,6 +6,7 @@
 
 #include "broker/shared/batch.h"
 #include "broker/shared/url.h"
+#include "broker/workers/proxy/chain.h"
 #include "broker/workers/proxy/inbound.h"
 #include "broker/workers/proxy/outbound.h"
 #include "broker/workers/proxy/page.h"
@@ -20,6 +21,7 @@ struct proxy {
     struct batch broker;
     struct resolver *resolver;
     struct tls *tls;
+    struct chain *chain;
     struct leak_rules *rules;
     LIST_HEAD(, listener) listeners;
     LIST_HEAD(, name_server) name_servers;

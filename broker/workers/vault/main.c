@@ -8,9 +8,9 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include "broker/core/worker.h"
 #include "broker/secrets/stored.h"
 #include "broker/secrets/vault.h"
+#include "broker/shared/worker.h"
 #include "proto/io.h"
 #include "proto/lockdown.h"
 #include "proto/places.h"

@@ -1,21 +1,24 @@
-/* mail.send. The message is built from the very fields that a person saw, once their approval is on
- * disk, and is handed over once: nothing is queued, retried or resumed after a crash. */
+/* mail.send. Once a person's approval is on disk, the fields that they saw go to a mail worker,
+ * which writes the message and hands it over once: nothing is queued, retried or resumed after a
+ * crash. */
 #include "broker/core/call.h"
 #include "broker/core/journal.h"
 #include "broker/core/worker.h"
+#include "broker/mediate/mail/outbox.h"
+#include "broker/mediate/net/web_route.h"
 #include "broker/mediate/revoked.h"
 #include "broker/mediate/secrets/secrets.h"
-#include "broker/workers/mail/message.h"
-#include "broker/workers/mail/outbox.h"
+#include "broker/shared/mail_fields.h"
 #include "proto/channel.h"
-#include "proto/text.h"
+#include "proto/json.h"
 #include "proto/worker_mail.pb-c.h"
 
 #define DEFAULT_SENDER "portero@localhost"
 #define MAYBE_SENT "it may or may not have been sent, and will not be tried again"
 
 enum {
-    LAST_CHANCE_MS = 12000 /* less than the broker waits for a part, so the result is recorded */
+    MAX_WORKERS = 32,
+    LAST_CHANCE_MS = 12000, /* less than the broker waits for a part, so the result is recorded */
 };
 
 extern const struct tool mail_send_tool;
@@ -24,17 +27,18 @@ extern const struct part mail_part;
 struct letter {
     LIST_ENTRY(letter) link; /* while it has a worker */
     struct call *call;
-    struct message message;
+    Portero__Mail fields;
     struct url server; /* no host: the outbox */
     char *user;        /* from smtp://USER@HOST, or NULL */
     bool implicit_tls;
     struct secret_use *use;
     struct channel *worker;
-    size_t size;
+    char *file; /* its name in the outbox */
 };
 
 struct mail {
     LIST_HEAD(, letter) sending;
+    size_t worker_count;
     int64_t give_up_ms; /* set once the run is ending */
 };
 
@@ -67,21 +71,21 @@ static char *destination(const struct letter *letter)
     return xformat("%s://%s", letter->implicit_tls ? "smtps" : "smtp", authority);
 }
 
-/* What could not be sent is refused before a person is troubled with it. */
+/* What could not be sent is refused before a person is asked. */
 static void check(struct letter *letter, const struct grant_entry *entry)
 {
     struct call *call = letter->call;
     const struct request *request = &call->attempt.request;
     struct fault fault;
 
-    letter->message = (struct message){
-        .from = entry->from ? entry->from : DEFAULT_SENDER,
-        .to = &request->recipients,
-        .subject = request->args.count > 1 ? request->args.items[1] : "",
-        .body = (const uint8_t *)buf_text(&call->body),
-        .body_length = call->body.length,
-    };
-    const char *problem = message_problem(&letter->message);
+    portero__mail__init(&letter->fields);
+    letter->fields.from = entry->from ? entry->from : DEFAULT_SENDER;
+    letter->fields.to = request->recipients.items;
+    letter->fields.n_to = request->recipients.count;
+    letter->fields.subject = request->args.count > 1 ? request->args.items[1] : "";
+    letter->fields.body =
+        (ProtobufCBinaryData){call->body.length, (uint8_t *)buf_text(&call->body)};
+    const char *problem = mail_fields_problem(&letter->fields);
     if (!problem && entry->smtp && parse_server(letter, entry->smtp, &fault) < 0)
         problem = fault.text;
     if (problem)
@@ -100,67 +104,69 @@ static void submit(struct call *call)
                                       buf_text(&call->body), call->body.length);
 }
 
-static void add_member(struct buf *json, const char *before, const char *text)
-{
-    buf_add_text(json, before);
-    text_json(json, text, strlen(text));
-}
-
 static void describe(struct call *call, struct buf *json)
 {
     const struct letter *letter = call->state;
-    const struct message *message = &letter->message;
+    const Portero__Mail *fields = &letter->fields;
     AUTO_FREE char *through = destination(letter);
 
-    add_member(json, "{\"through\":", through);
-    add_member(json, ",\"from\":", message->from);
-    for (size_t i = 0; i < message->to->count; i++)
-        add_member(json, i ? "," : ",\"to\":[", message->to->items[i]);
-    add_member(json, "],\"subject\":", message->subject);
-    buf_add_text(json, ",\"body\":");
-    text_json(json, message->body, message->body_length);
-    buf_add_byte(json, '}');
+    json_begin_object(json, NULL);
+    json_add_text(json, "through", through);
+    json_add_text(json, "from", fields->from);
+    json_add_texts(json, "to", fields->to, fields->n_to);
+    json_add_text(json, "subject", fields->subject);
+    json_add_bytes(json, "body", fields->body.data, fields->body.len);
+    json_end_object(json);
 }
 
-static void succeed(struct letter *letter, int status, const char *note)
+static void succeed(struct letter *letter, const Portero__Delivered *report)
 {
     const struct attempt *attempt = &letter->call->attempt;
     Portero__Result result = PORTERO__RESULT__INIT;
     Portero__Reply reply = PORTERO__REPLY__INIT;
+    AUTO_FREE char *server = destination(letter);
+    AUTO_FREE char *note = letter->file ? xformat("saved as " OUTBOX "/new/%s", letter->file)
+                                        : xformat("sent through %s", server);
     AUTO_FREE char *line = xformat("%s\n", note);
 
-    result.status = status;
-    result.bytes = letter->size;
-    result.note = (char *)note;
+    result.status = report->status;
+    result.bytes = report->size;
+    result.note = note;
     journal_result(attempt->run, attempt->seq, &result);
     reply.data = wire_bytes(line);
     call_finish(letter->call, &reply, NULL, 0);
+}
+
+/* A message reaches the outbox only through the broker, so there its fate is always known. */
+static void interrupt(struct letter *letter, int code, const char *why)
+{
+    call_fail(letter->call, code, "%s: %s", why, letter->file ? "it was not sent" : MAYBE_SENT);
 }
 
 static void on_report(void *owner, const void *message, struct wire_fds *fds UNUSED)
 {
     struct letter *letter = owner;
     const Portero__Delivered *report = message;
+    struct run *run = letter->call->attempt.run;
     AUTO_FREE char *server = destination(letter);
-    AUTO_FREE char *note = xformat("sent through %s", server);
-    AUTO_FREE char *error = report->status >= 400
-                                ? xformat("%s (SMTP %d)", report->error, report->status)
-                                : xstrdup(report->error);
+    AUTO_FREE char *error = xstrdup(report->error);
+    struct fault fault;
 
-    secrets_mask(letter->call->attempt.run, error, strlen(error), false);
-    if (report->state == PORTERO__DELIVERED__STATE__SENT)
-        succeed(letter, report->status, note);
-    else if (report->state == PORTERO__DELIVERED__STATE__NOT_SENT)
+    secrets_mask(run, error, strlen(error), false);
+    if (report->state == PORTERO__DELIVERED__STATE__NOT_SENT)
         call_fail(letter->call, EIO, "the mail was not sent: %s: %s", server, error);
-    else
+    else if (report->state != PORTERO__DELIVERED__STATE__SENT)
         call_fail(letter->call, EIO, "%s did not confirm the mail (%s): " MAYBE_SENT, server,
                   error);
+    else if (letter->file && outbox_publish(run->state_folder, letter->file, &fault) < 0)
+        call_fail(letter->call, EIO, "the mail was not sent: %s", fault.text);
+    else
+        succeed(letter, report);
 }
 
-static void on_worker_gone(void *owner, const char *problem UNUSED)
+static void on_worker_gone(void *letter, const char *problem UNUSED)
 {
-    const struct letter *letter = owner;
-    call_fail(letter->call, EIO, "the mail worker ended early: " MAYBE_SENT);
+    interrupt(letter, EIO, "the mail worker ended early");
 }
 
 static const struct channel_type worker_channel = {
@@ -170,56 +176,59 @@ static const struct channel_type worker_channel = {
     .on_close = on_worker_gone,
 };
 
-static int start_worker(struct letter *letter, struct fault *fault)
+/* Borrows `file`, which may be -1. */
+static int start_worker(struct letter *letter, Portero__Delivery *delivery, int file,
+                        struct fault *fault)
 {
     struct run *run = letter->call->attempt.run;
-    int socket = worker_start(run, WORKER_MAIL, fault);
 
-    if (socket < 0)
-        return -1;
     if (!run->mail)
         run->mail = xcalloc(1, sizeof(*run->mail));
+    if (run->mail->worker_count == MAX_WORKERS)
+        return fail(fault, "%d others are on their way; try again later", MAX_WORKERS);
+    int socket = worker_start(run, WORKER_MAIL, fault);
+    if (socket < 0)
+        return -1;
+    run->mail->worker_count++;
     LIST_INSERT_HEAD(&run->mail->sending, letter, link);
     letter->worker = channel_new(run->base, socket, &worker_channel, letter);
+    delivery->mail = &letter->fields;
+    channel_send(letter->worker, &delivery->base, &file, file >= 0);
     return 0;
 }
 
-static int send_by_smtp(struct letter *letter, const struct buf *text, struct fault *fault)
+static int send_by_smtp(struct letter *letter, struct fault *fault)
 {
     const Portero__Launch *launch = letter->call->attempt.run->launch;
     const Portero__Credential *credential = NULL;
     Portero__Delivery delivery = PORTERO__DELIVERY__INIT;
     AUTO_FREE char *url = destination(letter);
+    struct route route;
 
-    if (secrets_credential(letter->use, &credential, fault) < 0 || start_worker(letter, fault) < 0)
+    if (secrets_credential(letter->use, &credential, fault) < 0)
         return -1;
+    route_find(launch, &letter->server, NULL, &route);
     delivery.url = url;
-    delivery.sender = (char *)letter->message.from;
-    delivery.recipients = letter->message.to->items;
-    delivery.n_recipients = letter->message.to->count;
-    delivery.message = (ProtobufCBinaryData){text->length, text->data};
-    delivery.connect_to = launch->connect_to;
-    delivery.n_connect_to = launch->n_connect_to;
+    delivery.host = route.message.host;
+    delivery.port = route.message.port;
     delivery.cacert = launch->cacert;
     if (credential) {
         const char *user = letter->user ? letter->user : secrets_user(letter->use);
-        delivery.user = user ? (char *)user : delivery.sender;
+        delivery.user = user ? (char *)user : letter->fields.from;
         delivery.password = credential->value;
     }
-    channel_send(letter->worker, &delivery.base, NULL, 0);
-    return 0;
+    return start_worker(letter, &delivery, -1, fault);
 }
 
-static int put_in_outbox(struct letter *letter, const struct buf *text, struct fault *fault)
+static int put_in_outbox(struct letter *letter, struct fault *fault)
 {
-    AUTO_FREE char *name = xformat(
-        "%lld.%s.portero", (long long)letter->message.time_ns / 1000000000, letter->message.id);
+    Portero__Delivery delivery = PORTERO__DELIVERY__INIT;
 
-    if (outbox_deliver(letter->call->attempt.run->state_folder, name, text, fault) < 0)
-        return -1;
-    AUTO_FREE char *note = xformat("saved as " OUTBOX "/new/%s", name);
-    succeed(letter, 0, note);
-    return 0;
+    letter->file = xformat("%lld.%s.portero", (long long)letter->fields.time_ns / 1000000000,
+                           letter->fields.id);
+    AUTO_CLOSE int file =
+        outbox_create(letter->call->attempt.run->state_folder, letter->file, fault);
+    return file < 0 ? -1 : start_worker(letter, &delivery, file, fault);
 }
 
 static void act(struct call *call)
@@ -227,17 +236,11 @@ static void act(struct call *call)
     struct letter *letter = call->state;
     AUTO_FREE char *id =
         xformat("%s-%llu", call->attempt.run->id, (unsigned long long)call->attempt.seq);
-    AUTO_BUF struct buf text = BUF(MESSAGE_MAX_SIZE);
-    bool smtp = letter->server.host != NULL;
     struct fault fault;
 
-    letter->message.id = id;
-    letter->message.time_ns = clock_wall_ns();
-    message_write(&letter->message, smtp ? "\r\n" : "\n", &text);
-    letter->size = text.length;
-    if (text.failed)
-        call_fail(call, EMSGSIZE, "the mail was not sent: it is too large once encoded");
-    else if ((smtp ? send_by_smtp : put_in_outbox)(letter, &text, &fault) < 0)
+    letter->fields.id = id;
+    letter->fields.time_ns = clock_wall_ns();
+    if ((letter->server.host ? send_by_smtp : put_in_outbox)(letter, &fault) < 0)
         call_fail(call, fault.code ? fault.code : EIO, "the mail was not sent: %s", fault.text);
 }
 
@@ -247,12 +250,17 @@ static void release(struct call *call)
 
     if (!letter)
         return;
-    if (letter->worker)
+    if (letter->worker) {
         LIST_REMOVE(letter, link);
+        call->attempt.run->mail->worker_count--;
+    }
+    if (letter->file)
+        outbox_discard(call->attempt.run->state_folder, letter->file);
     channel_free(letter->worker);
     secrets_end(letter->use, NULL);
     url_free(&letter->server);
     free(letter->user);
+    free(letter->file);
 }
 
 static void cut(struct run *run, enum cut why)
@@ -261,7 +269,7 @@ static void cut(struct run *run, enum cut why)
 
     while (why == CUT_REVOKED && run->mail && (letter = LIST_FIRST(&run->mail->sending)) &&
            call_is_revoked(letter->call))
-        call_fail(letter->call, ECANCELED, "mail.send was revoked during delivery: " MAYBE_SENT);
+        interrupt(letter, ECANCELED, "mail.send was revoked during delivery");
     run_cut_done(run);
 }
 
@@ -275,8 +283,7 @@ static bool finish(struct run *run)
     if (!mail->give_up_ms)
         mail->give_up_ms = clock_steady_ms() + LAST_CHANCE_MS;
     while (clock_steady_ms() >= mail->give_up_ms && !LIST_EMPTY(&mail->sending))
-        call_fail(LIST_FIRST(&mail->sending)->call, ECANCELED,
-                  "the run ended during delivery: " MAYBE_SENT);
+        interrupt(LIST_FIRST(&mail->sending), ECANCELED, "the run ended during delivery");
     return !LIST_EMPTY(&mail->sending);
 }
 

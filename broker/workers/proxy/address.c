@@ -1,5 +1,5 @@
 /* The ranges are those of IANA's special-purpose address registries. */
-#include "broker/shared/address.h"
+#include "broker/workers/proxy/address.h"
 
 #include <arpa/inet.h>
 

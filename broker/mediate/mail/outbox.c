@@ -1,0 +1,47 @@
+#include "broker/mediate/mail/outbox.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "proto/places.h"
+
+static int open_part(int state, const char *part, struct fault *fault)
+{
+    AUTO_CLOSE int outbox = place_open_folder(state, OUTBOX, fault);
+    return outbox < 0 ? -1 : place_open_folder(outbox, part, fault);
+}
+
+int outbox_create(int state, const char *name, struct fault *fault)
+{
+    AUTO_CLOSE int cur = open_part(state, "cur", fault); /* mail readers need all three */
+    AUTO_CLOSE int tmp = cur < 0 ? -1 : open_part(state, "tmp", fault);
+
+    if (tmp < 0)
+        return -1;
+    int file = openat(tmp, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return file < 0 ? fail_errno(fault, "cannot write to the outbox in the state folder") : file;
+}
+
+int outbox_publish(int state, const char *name, struct fault *fault)
+{
+    AUTO_CLOSE int outbox = place_open_folder(state, OUTBOX, fault);
+    AUTO_CLOSE int tmp = outbox < 0 ? -1 : place_open_folder(outbox, "tmp", fault);
+    AUTO_CLOSE int new = tmp < 0 ? -1 : place_open_folder(outbox, "new", fault);
+
+    if (new < 0)
+        return -1;
+    if (renameat(tmp, name, new, name) < 0)
+        return fail_errno(fault, "cannot write to the outbox in the state folder");
+    /* It is delivered by now, and to fail the call would invite a second copy. */
+    if (fsync(new) < 0 || fsync(outbox) < 0)
+        complain("the mail %s is in the outbox, but may not survive a power cut: %s", name,
+                 strerror(errno));
+    return 0;
+}
+
+void outbox_discard(int state, const char *name)
+{
+    AUTO_FREE char *path = xformat(OUTBOX "/tmp/%s", name);
+
+    unlinkat(state, path, 0);
+}
