@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "broker/launcher/gitconfig.h"
+#include "broker/shared/gitconfig.h"
 #include "proto/io.h"
 #include "proto/path.h"
 

@@ -1,6 +1,6 @@
 /* A git configuration file, which is also every file that it includes. A value that is written
  * back quoted must read the same. */
-#include "broker/launcher/gitconfig.h"
+#include "broker/shared/gitconfig.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct buf file, rewritten;

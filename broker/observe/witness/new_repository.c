@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "broker/core/files.h"
-#include "broker/launcher/gitconfig.h"
+#include "broker/shared/gitconfig.h"
 #include "broker/policy/guard.h"
 #include "proto/io.h"
 #include "proto/path.h"

@@ -1,4 +1,4 @@
-#include "broker/launcher/gitconfig.h"
+#include "broker/shared/gitconfig.h"
 
 #include <ctype.h>
 #include <fcntl.h>
