@@ -9,7 +9,6 @@ FUZZ_FLAGS := -fPIC -ffunction-sections -fdata-sections -fno-omit-frame-pointer 
 	-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 
 $(BUILD)/tests/fuzz_import: $(call object,$(wildcard tools/import/*.c) tools/explain.c)
-$(BUILD)/tests/fuzz_gitconfig: STAND_INS := -Wl,--wrap=read_file
 $(BUILD)/tests/fuzz_mcp: STAND_INS := -Wl,--wrap=connect
 
 $(FUZZERS): $(BUILD)/tests/%: $(BUILD)/obj/tests/fuzz/%.o $(FUZZ_DRIVER) $(ARCHIVE)

@@ -8,10 +8,11 @@
 #include "broker/shared/worker.h"
 
 enum worker_role {
-    WORKER_PROXY,   /* with the host's network, resolver settings and system certificates */
-    WORKER_MAIL,    /* the same */
-    WORKER_DB,      /* no network */
-    WORKER_CONTENT, /* no network */
+    WORKER_PROXY,     /* with the host's network, resolver settings and system certificates */
+    WORKER_MAIL,      /* the same */
+    WORKER_DB,        /* no network */
+    WORKER_CONTENT,   /* no network */
+    WORKER_GITCONFIG, /* no network */
 };
 
 /* Returns the broker's end of the socket at once, blocking, for channel_new(). If the worker cannot

@@ -1,11 +1,11 @@
 #include "broker/launcher/git.h"
 
+#include <dirent.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "broker/shared/gitconfig.h"
+#include "broker/launcher/git_settings.h"
 #include "proto/io.h"
 #include "proto/path.h"
 
@@ -13,7 +13,28 @@ enum {
     MAX_INDEX_SEARCHES = 64
 };
 
-/* The real path that a one-line file names, after `prefix` and relative to the file's folder. */
+/* The user's own settings that are used. The first two are not copied into the capsule. */
+static const char *const user_keys[] = {
+    "core.hookspath", "core.excludesfile", "user.name",          "user.email",    "author.name",
+    "author.email",   "committer.name",    "committer.email",    "core.autocrlf", "core.eol",
+    "pull.rebase",    "pull.ff",           "init.defaultbranch", "push.default",  NULL,
+};
+
+/* Appends a value as git's configuration and attribute files quote it. */
+static void add_quoted(struct buf *out, const char *value)
+{
+    buf_add_byte(out, '"');
+    for (; *value; value++) {
+        if (strchr("\"\\\n", *value))
+            buf_add_byte(out, '\\');
+        buf_add_byte(out, *value == '\n' ? 'n' : (uint8_t)*value);
+    }
+    buf_add_byte(out, '"');
+}
+
+/* The real path that a one-line file names, after `prefix` and relative to the file's folder. An
+ * agent may have written the file. Its size is bounded, and it is only cut at the first line end.
+ */
 static char *read_pointer(const char *folder, const char *name, const char *prefix)
 {
     AUTO_FREE char *path = path_join(folder, name);
@@ -33,13 +54,16 @@ static char *git_folder_of(const char *work_tree)
     return named ? named : realpath(dot_git, NULL);
 }
 
+static bool is_user_key(const char *key)
+{
+    for (const char *const *known = user_keys; *known; known++)
+        if (equal(key, *known))
+            return true;
+    return false;
+}
+
 static void keep_user_setting(const char *key, const char *value, void *context)
 {
-    static const char *const harmless[] = {
-        "user.name",      "user.email",      "author.name",        "author.email",
-        "committer.name", "committer.email", "core.autocrlf",      "core.eol",
-        "pull.rebase",    "pull.ff",         "init.defaultbranch", "push.default",
-    };
     struct git_user *user = context;
 
     if (equal(key, "core.hookspath")) {
@@ -49,13 +73,10 @@ static void keep_user_setting(const char *key, const char *value, void *context)
         AUTO_FREE char *path = path_absolute(value, user->home, user->home);
         buf_truncate(&user->ignored, 0);
         read_file(AT_FDCWD, path, &user->ignored);
-    }
-    for (size_t i = 0; i < COUNT(harmless); i++) {
-        if (!equal(key, harmless[i]))
-            continue;
+    } else if (is_user_key(key)) {
         int dot = (int)strcspn(key, ".");
         buf_format(&user->settings, "[%.*s]\n\t%s = ", dot, key, key + dot + 1);
-        gitconfig_quote(&user->settings, value);
+        add_quoted(&user->settings, value);
         buf_add_byte(&user->settings, '\n');
     }
 }
@@ -68,13 +89,14 @@ void git_user_read(struct git_user *user, const char *home, const char *config_h
                                                                 : path_join(home, ".config/git");
     AUTO_FREE char *ignore = path_join(folder, "ignore"), *config = path_join(folder, "config");
     AUTO_FREE char *dot_file = path_join(home, ".gitconfig");
-    struct gitconfig_reader reader = {home, git_folder ? git_folder : "", keep_user_setting, user};
+    struct git_settings_reader reader = {home, git_folder ? git_folder : "", user_keys,
+                                         keep_user_setting, user};
 
     *user = (struct git_user){.home = home, .settings = BUF(MIB), .ignored = BUF(MIB)};
     read_file(AT_FDCWD, ignore, &user->ignored);
-    gitconfig_read(&reader, "/etc/gitconfig");
-    gitconfig_read(&reader, config);
-    gitconfig_read(&reader, dot_file);
+    git_settings_read(&reader, "/etc/gitconfig");
+    git_settings_read(&reader, config);
+    git_settings_read(&reader, dot_file);
 }
 
 static void keep_work_tree(const char *key, const char *value, void *kept)
@@ -85,6 +107,7 @@ static void keep_work_tree(const char *key, const char *value, void *kept)
 
 char *git_outside_folder(const char *cwd)
 {
+    static const char *const keys[] = {"core.worktree", NULL};
     AUTO_FREE char *git_folder = read_pointer(cwd, ".git", "gitdir: ");
     if (!git_folder || path_below(git_folder, cwd))
         return NULL;
@@ -99,7 +122,7 @@ char *git_outside_folder(const char *cwd)
     }
 
     AUTO_FREE char *config = path_join(git_folder, "config"), *named = NULL;
-    gitconfig_read(&(struct gitconfig_reader){"/", "", keep_work_tree, &named}, config);
+    git_settings_read(&(struct git_settings_reader){"/", "", keys, keep_work_tree, &named}, config);
     AUTO_FREE char *absolute = named ? path_absolute(named, git_folder, NULL) : NULL;
     AUTO_FREE char *real = absolute ? realpath(absolute, NULL) : NULL;
     return real && equal(real, cwd) && strstr(git_folder, "/modules/") ? take_pointer(&git_folder)
@@ -136,7 +159,8 @@ static void report_git_folder(struct controls *controls, const char *folder)
 {
     static const char *const names[] = {"config", "config.worktree", "commondir", "gitdir",
                                         "hooks"};
-    struct gitconfig_reader reader = {controls->home, NULL, report_setting, controls};
+    static const char *const keys[] = {"core.hookspath", "core.fsmonitor", NULL};
+    struct git_settings_reader reader = {controls->home, NULL, keys, report_setting, controls};
 
     for (size_t i = 0; i < COUNT(names); i++) {
         AUTO_FREE char *path = path_join(folder, names[i]);
@@ -144,7 +168,7 @@ static void report_git_folder(struct controls *controls, const char *folder)
         if (!ends_with(folder, "/.git"))
             report(controls, folder, names[i]);
         if (starts_with(names[i], "config"))
-            gitconfig_read(&reader, path);
+            git_settings_read(&reader, path);
     }
 }
 
@@ -157,26 +181,24 @@ static void add_literal(struct buf *out, const char *text)
     }
 }
 
-/* Calls report() for what a pattern finds below a folder. */
-static void report_matches(struct controls *controls, const char *folder, const char *pattern)
+/* Reports the links in a repository's subfolder, and in "worktrees" each repository too. */
+static void report_entries(struct controls *controls, const char *git_folder, const char *name)
 {
-    AUTO_BUF struct buf whole = BUF(3 * PATH_MAX);
-    glob_t matches;
+    AUTO_FREE char *folder = path_join(git_folder, name);
+    DIR *listing = opendir(folder);
+    struct stat status;
 
-    add_literal(&whole, folder);
-    buf_add_text(&whole, pattern);
-    if (glob(buf_text(&whole), GLOB_NOSORT, NULL, &matches) != 0)
-        return;
-    for (size_t i = 0; i < matches.gl_pathc; i++) {
-        struct stat status;
-        if (lstat(matches.gl_pathv[i], &status) < 0)
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        AUTO_FREE char *path = path_join(folder, entry->d_name);
+        if (entry->d_name[0] == '.' || lstat(path, &status) < 0)
             continue;
-        if (S_ISDIR(status.st_mode) && starts_with(pattern, "/worktrees"))
-            report_git_folder(controls, matches.gl_pathv[i]);
+        if (S_ISDIR(status.st_mode) && equal(name, "worktrees"))
+            report_git_folder(controls, path);
         else if (S_ISLNK(status.st_mode))
-            report(controls, folder, matches.gl_pathv[i]);
+            report(controls, folder, path);
     }
-    globfree(&matches);
+    if (listing)
+        closedir(listing);
 }
 
 void git_each_control_path(const char *work_tree, const struct git_user *user,
@@ -192,12 +214,13 @@ void git_each_control_path(const char *work_tree, const struct git_user *user,
         report_setting("core.hookspath", user->hooks_path, &controls);
     report_git_folder(&controls, common ? common : git_folder);
     if (common)
-        report_matches(&controls, common, "/worktrees/*");
+        report_entries(&controls, common, "worktrees");
     /* A hook is often a link to a script in the work tree. */
-    report_matches(&controls, common ? common : git_folder, "/hooks/*");
+    report_entries(&controls, common ? common : git_folder, "hooks");
 }
 
-/* Errs towards true, which only makes a mask readable. */
+/* Errs towards true, which only makes a mask readable. An agent may have written the index, so it
+ * is searched as plain bytes: no length or offset is ever taken from it. */
 static bool may_be_tracked(struct git_hidden *hidden, const char *work_tree, const char *relative)
 {
     if (++hidden->searches > MAX_INDEX_SEARCHES)
@@ -246,7 +269,7 @@ bool git_hide(struct git_hidden *hidden, const struct list *work_trees, const ch
     if (!work_tree || lstat(path, &status) < 0 || !S_ISREG(status.st_mode) ||
         !may_be_tracked(hidden, work_tree, relative))
         return false;
-    gitconfig_quote(&hidden->attributes, buf_text(&pattern));
+    add_quoted(&hidden->attributes, buf_text(&pattern));
     buf_add_text(&hidden->attributes, " filter=portero-hidden -text\n");
     return true;
 }

@@ -177,6 +177,8 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     if (!(survey->grant = grant) || grant_resolve(grant, fault) < 0)
         return -1;
     report_scopes(grant, ready);
+    /* Before any repository's settings, which could subvert the worker that parses both. */
+    git_user_read(&survey->git_user, setup->home, variable(state, "XDG_CONFIG_HOME"), setup->cwd);
     char *repository = grant->builds_on_default ? git_outside_folder(setup->cwd) : NULL;
     if (repository) {
         grant_add_folder(grant, repository);
@@ -196,7 +198,6 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     AUTO_CLOSE int ruleset = landlock_ruleset();
     survey->masks_sockets = ruleset < 0;
     survey->guards_set_id = state->mounts.idmapped;
-    git_user_read(&survey->git_user, setup->home, variable(state, "XDG_CONFIG_HOME"), setup->cwd);
     guard_own_files(state);
     state->layouts = xcalloc(grant->entry_count + 1, sizeof(*state->layouts));
     if (!(state->layouts[0] = layout_make(state, grant, setup->program, fault)))

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "broker/launcher/git_settings.h"
 #include "proto/places.h"
 #include "proto/wire.h"
 
@@ -125,6 +126,8 @@ static void set_up(struct launcher_state *state)
 
     state->prefix = place_installed("");
     int result = identity_enter(&state->mounts, &fault);
+    if (result == 0)
+        result = git_settings_start(&state->mounts, &fault);
     Portero__ToLauncher *first =
         wire_receive(BROKER_FD, &portero__to_launcher__descriptor, MAX_ORDER, NULL);
     if (!first || first->body_case != PORTERO__TO_LAUNCHER__BODY_SETUP)

@@ -16,6 +16,7 @@ static const struct {
     [WORKER_MAIL] = {"mail", true},
     [WORKER_DB] = {"db", false},
     [WORKER_CONTENT] = {"content", false},
+    [WORKER_GITCONFIG] = {"gitconfig", false},
 };
 
 static const char *const for_network[] = {

@@ -1,25 +1,15 @@
 #include "broker/shared/gitconfig.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 
-#include "proto/io.h"
 #include "proto/path.h"
-
-enum {
-    MAX_FILES = 64,
-    MAX_FILE_SIZE = 4 * 1024 * 1024
-};
 
 struct parser {
     const struct gitconfig_reader *reader;
-    const char *path, *at;
+    const char *at;
     struct buf section, subsection;
-    int *files_left;
 };
-
-static void read_one(const struct gitconfig_reader *reader, const char *path, int *files_left);
 
 static void read_name(struct parser *parser, struct buf *out)
 {
@@ -94,19 +84,17 @@ static void read_setting(struct parser *parser)
 
     if (equal(buf_text(&key), "include.path") ||
         (equal(buf_text(&key), "includeif.path") && condition_holds(parser))) {
-        AUTO_FREE char *folder = path_parent(parser->path);
+        AUTO_FREE char *folder = path_parent(reader->path);
         AUTO_FREE char *included = path_absolute(buf_text(&value), folder, reader->home);
         reader->on_value("include.path", included, reader->context);
-        read_one(reader, included, parser->files_left);
     } else {
         reader->on_value(buf_text(&key), buf_text(&value), reader->context);
     }
 }
 
-static void parse(const struct gitconfig_reader *reader, const char *path, const char *text,
-                  int *files_left)
+void gitconfig_parse(const struct gitconfig_reader *reader, const char *text)
 {
-    struct parser parser = {reader, path, NULL, BUF(KIB), BUF(4 * KIB), files_left};
+    struct parser parser = {reader, NULL, BUF(KIB), BUF(4 * KIB)};
 
     parser.at = text + (starts_with(text, "\xef\xbb\xbf") ? 3 : 0);
     while (*(parser.at += strspn(parser.at, " \t\r\n"))) {
@@ -120,33 +108,4 @@ static void parse(const struct gitconfig_reader *reader, const char *path, const
     }
     buf_free(&parser.section);
     buf_free(&parser.subsection);
-}
-
-static void read_one(const struct gitconfig_reader *reader, const char *path, int *files_left)
-{
-    AUTO_BUF struct buf text = BUF(MAX_FILE_SIZE);
-
-    if (--*files_left >= 0 && read_file(AT_FDCWD, path, &text) == 0)
-        parse(reader, path, buf_text(&text), files_left);
-}
-
-void gitconfig_parse(const struct gitconfig_reader *reader, const char *text)
-{
-    parse(reader, "/", text, &(int){0});
-}
-
-void gitconfig_read(const struct gitconfig_reader *reader, const char *path)
-{
-    read_one(reader, path, &(int){MAX_FILES});
-}
-
-void gitconfig_quote(struct buf *out, const char *value)
-{
-    buf_add_byte(out, '"');
-    for (; *value; value++) {
-        if (strchr("\"\\\n", *value))
-            buf_add_byte(out, '\\');
-        buf_add_byte(out, *value == '\n' ? 'n' : (uint8_t)*value);
-    }
-    buf_add_byte(out, '"');
 }

@@ -1,23 +1,17 @@
-/* Reading git's configuration files, without running git in a folder that an agent has had. */
+/* The parser of git's configuration files. An agent may have written them, so only a confined
+ * worker calls it; see gitconfig_worker.h. */
 #pragma once
 
 #include "proto/buf.h"
 
 struct gitconfig_reader {
-    const char *home;
-    /* Conditional includes are followed for this repository; all of them if it is NULL. */
+    const char *path, *home; /* an include is relative to these */
+    /* Conditional includes are reported for this repository; all of them if it is NULL. */
     const char *git_folder;
-    /* `key` is section.name in lower case, without any subsection. An included file, present or
-     * not, comes as "include.path" with its absolute path. */
+    /* `key` is section.name in lower case, without any subsection. An include comes as
+     * "include.path" with its absolute path, and is not opened. */
     void (*on_value)(const char *key, const char *value, void *context);
     void *context;
 };
 
-/* A file that is missing or unreadable has no values. */
-void gitconfig_read(const struct gitconfig_reader *reader, const char *path);
-
-/* The same for a text, whose includes are reported but not opened. */
 void gitconfig_parse(const struct gitconfig_reader *reader, const char *text);
-
-/* Appends a value, quoted. */
-void gitconfig_quote(struct buf *out, const char *value);

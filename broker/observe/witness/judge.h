@@ -3,6 +3,12 @@
 
 #include "broker/core/capsule.h"
 
+/* New settings that git wants to put in place; see new_repository.h. */
+struct draft {
+    int file; /* to be checked, or -1 */
+    bool checked, harmless;
+};
+
 struct sighting {
     struct capsule *capsule;
     pid_t pid;
@@ -19,6 +25,7 @@ struct sighting {
         USE_REMOVE,
         USE_SOURCE, /* of a rename or a hard link, which must not take it out from under a guard */
     } use;
+    struct draft *draft; /* needed with USE_NAME */
 };
 
 /* Records it, if it is worth that. Returns an errno to refuse it with, or 0 to leave it to the

@@ -3,18 +3,8 @@
 #include <fcntl.h>
 
 #include "broker/core/files.h"
-#include "broker/shared/gitconfig.h"
 #include "broker/policy/guard.h"
-#include "proto/io.h"
 #include "proto/path.h"
-
-static const char harmless_settings[] =
-    " core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.symlinks"
-    " core.ignorecase core.autocrlf core.worktree core.sparsecheckout core.sparsecheckoutcone"
-    " extensions.objectformat extensions.refstorage extensions.worktreeconfig index.sparse"
-    " remote.url remote.pushurl remote.fetch remote.tagopt remote.mirror remote.promisor"
-    " remote.partialclonefilter branch.remote branch.merge branch.rebase submodule.url"
-    " submodule.active user.name user.email commit.gpgsign init.defaultbranch pull.rebase ";
 
 static bool is_new(const struct capsule *capsule, const char *path)
 {
@@ -35,24 +25,17 @@ static bool is_in_new_work_tree(const struct capsule *capsule, const char *path)
            (is_new(capsule, dot_git) || is_in_new_work_tree(capsule, folder));
 }
 
-static void check_setting(const char *key, const char *value UNUSED, void *harmless)
+/* Git writes the new settings to a lock file, and renames that into place. */
+static bool draft_may_be_harmless(const struct sighting *sighting, const char *path)
 {
-    AUTO_FREE char *word = xformat(" %s ", key);
-    *(bool *)harmless &= strstr(harmless_settings, word) != NULL;
-}
-
-/* Git writes a whole new file beside the old one, and renames it into place. */
-static bool draft_is_harmless(const struct capsule *capsule, const char *path)
-{
-    AUTO_FREE char *draft = xformat("%s.lock", path);
-    AUTO_BUF struct buf text = BUF(256 * KIB);
+    AUTO_FREE char *lock = xformat("%s.lock", path);
+    struct draft *draft = sighting->draft;
     struct fault ignored;
-    AUTO_CLOSE int file = view_open(capsule, draft, O_RDONLY, &ignored);
-    bool harmless = file >= 0 && read_all(file, &text) == 0;
 
-    gitconfig_parse(&(struct gitconfig_reader){"/", NULL, check_setting, &harmless},
-                    buf_text(&text));
-    return harmless;
+    if (draft->checked)
+        return draft->harmless;
+    draft->file = view_open(sighting->capsule, lock, O_RDONLY, &ignored);
+    return draft->file >= 0;
 }
 
 bool new_repository_allows(const struct sighting *sighting, const char *path)
@@ -68,5 +51,5 @@ bool new_repository_allows(const struct sighting *sighting, const char *path)
     if (!is_new(capsule, folder) || (strstr(path, "/hooks/") && !ends_with(path, ".sample")))
         return false;
     return !starts_with(path_name(path), "config") ||
-           (sighting->use == USE_NAME && draft_is_harmless(capsule, path));
+           (sighting->use == USE_NAME && draft_may_be_harmless(sighting, path));
 }

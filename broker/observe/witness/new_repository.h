@@ -5,5 +5,6 @@
 
 #include "broker/observe/witness/judge.h"
 
-/* For a guarded, resolved path that git is about to use. */
+/* For a guarded, resolved path that git is about to use. If this opens sighting->draft->file, its
+ * `true` is provisional: the call must wait for a check of that file, and be judged again. */
 bool new_repository_allows(const struct sighting *sighting, const char *path);

@@ -13,6 +13,7 @@
 #include "broker/observe/witness/judge.h"
 #include "broker/observe/witness/process.h"
 #include "broker/observe/witness/routine.h"
+#include "broker/observe/witness/settings_check.h"
 #include "broker/policy/guard.h"
 #include "capsule/bwrap.h"
 #include "capsule/filter.h"
@@ -30,6 +31,7 @@ enum {
 struct witness {
     struct capsule *capsule;
     struct event *notified;
+    struct settings_check settings;
 };
 
 static uint64_t argument_at(const struct seccomp_notif *call, unsigned position)
@@ -60,12 +62,12 @@ static void see_start(struct capsule *capsule, pid_t pid)
     for (const char *word = first; word < first + words.length; word += strlen(word) + 1) {
         AUTO_FREE char *path = *word == '/' ? path_clean(xstrdup(word)) : NULL;
         if (path && guard_looks_secret(path))
-            judge_path(&(struct sighting){capsule, pid, word, word, false, USE_LOOK});
+            judge_path(&(struct sighting){capsule, pid, word, word, false, USE_LOOK, NULL});
     }
 }
 
 static int see_path(struct capsule *capsule, const struct seccomp_notif *call, unsigned folder_at,
-                    unsigned path_at, enum use use)
+                    unsigned path_at, enum use use, struct draft *draft)
 {
     pid_t pid = (pid_t)call->pid;
     char path[PATH_MAX];
@@ -83,7 +85,8 @@ static int see_path(struct capsule *capsule, const struct seccomp_notif *call, u
     AUTO_FREE char *folder =
         *path == '/' ? xstrdup("/") : process_folder(capsule->run, pid, folder_fd, &handed_out);
     AUTO_FREE char *absolute = folder ? path_absolute(path, folder, NULL) : NULL;
-    return absolute ? judge_path(&(struct sighting){capsule, pid, path, absolute, handed_out, use})
+    return absolute ? judge_path(
+                          &(struct sighting){capsule, pid, path, absolute, handed_out, use, draft})
                     : 0;
 }
 
@@ -122,7 +125,7 @@ static enum use use_of_open(uint64_t flags)
     return (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC ? USE_WRITE : USE_READ;
 }
 
-static int see(struct capsule *capsule, const struct seccomp_notif *call)
+static int see(struct capsule *capsule, const struct seccomp_notif *call, struct draft *draft)
 {
     static const enum use uses[] = {
         [CALL_CREATES] = USE_NAME,
@@ -139,13 +142,38 @@ static int see(struct capsule *capsule, const struct seccomp_notif *call)
         return 0;
     }
     int refusal = watched->from_path ? see_path(capsule, call, watched->from_folder,
-                                                watched->from_path, USE_SOURCE)
+                                                watched->from_path, USE_SOURCE, draft)
                                      : 0;
     return refusal ? refusal
                    : see_path(capsule, call, watched->folder, watched->path,
                               watched->effect == CALL_OPENS
                                   ? use_of_open(argument_at(call, watched->flags))
-                                  : uses[watched->effect]);
+                                  : uses[watched->effect],
+                              draft);
+}
+
+static void respond(struct witness *witness, const struct seccomp_notif *call, struct draft draft)
+{
+    int refusal = see(witness->capsule, call, &draft);
+    AUTO_CLOSE int unchecked = draft.file;
+
+    if (unchecked >= 0)
+        settings_check_ask(&witness->settings, witness->capsule->run, call, unchecked);
+    else
+        ioctl(
+            event_get_fd(witness->notified), SECCOMP_IOCTL_NOTIF_SEND,
+            &(struct seccomp_notif_resp){.id = call->id,
+                                         .error = -refusal,
+                                         .flags = refusal ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+}
+
+static void on_settings_checked(void *argument, const struct seccomp_notif *call, bool harmless)
+{
+    struct witness *witness = argument;
+
+    /* If the caller died meanwhile, its pid may be another's. */
+    if (ioctl(event_get_fd(witness->notified), SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0)
+        respond(witness, call, (struct draft){.file = -1, .checked = true, .harmless = harmless});
 }
 
 static void on_notified(int listener, short what UNUSED, void *argument)
@@ -162,13 +190,8 @@ static void on_notified(int listener, short what UNUSED, void *argument)
             event_del(witness->notified);
         return;
     }
-    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
-        return;
-    int refusal = see(witness->capsule, &call);
-    ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
-          &(struct seccomp_notif_resp){.id = call.id,
-                                       .error = -refusal,
-                                       .flags = refusal ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
+        respond(witness, &call, (struct draft){.file = -1});
 }
 
 struct witness *witness_open(struct capsule *capsule, int listener)
@@ -177,6 +200,8 @@ struct witness *witness_open(struct capsule *capsule, int listener)
 
     ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
     witness->capsule = capsule;
+    witness->settings =
+        (struct settings_check){.on_verdict = on_settings_checked, .owner = witness};
     witness->notified =
         run_watch(capsule->run, listener, EV_READ | EV_PERSIST, on_notified, witness, 0);
     return witness;
@@ -184,7 +209,9 @@ struct witness *witness_open(struct capsule *capsule, int listener)
 
 void witness_close(struct witness *witness)
 {
-    if (witness)
-        run_unwatch(witness->notified);
+    if (!witness)
+        return;
+    settings_check_free(&witness->settings);
+    run_unwatch(witness->notified);
     free(witness);
 }
