@@ -3,11 +3,11 @@
 # --as-needed does the same for libraries, so no role loads another's parser.
 
 PACKAGES := libprotobuf-c libcap-ng libseccomp lmdb jansson libevent_core libsodium libidn2 \
-	libpcre2-8 openssl gumbo libcurl sqlite3 zlib
+	openssl gumbo libcurl sqlite3 zlib
 
 ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo yes),yes)
 PACKAGES += libllhttp
-else
+else ifneq ($(wildcard /usr/share/llhttp/llhttp.c),)
 LLHTTP_CFLAGS := -isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
 LLHTTP_OBJECTS := $(addprefix $(BUILD)/obj/llhttp/,api.o http.o llhttp.o)
 endif
@@ -15,13 +15,16 @@ endif
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wundef -Wpointer-arith -Wimplicit-fallthrough
+# GCC 11 cannot zero local variables, and has no third level of _FORTIFY_SOURCE.
+ZERO_LOCALS := $(shell flag=-ftrivial-auto-var-init=zero; \
+	$(CC) $$flag -E -x c /dev/null >/dev/null 2>&1 && echo $$flag)
 HARDENING := -fPIC -fstack-protector-strong -fstack-clash-protection -fvisibility=hidden \
-	-ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections \
+	$(ZERO_LOCALS) -ffunction-sections -fdata-sections \
 	$(if $(filter x86_64,$(shell uname -m)),-fcf-protection)
 ifdef SANITIZE
 HARDENING += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1
 else
-HARDENING += -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3
+HARDENING += -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$(if $(ZERO_LOCALS),3,2)
 endif
 
 INCLUDES := -std=c11 -D_GNU_SOURCE -DPORTERO_VERSION='"$(VERSION)"' -I. -isystem $(BUILD)/gen \
@@ -66,7 +69,7 @@ $(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(call SAY,CC)$(COMPILE) -MD -MP -c -o $@ $<
 
-$(BUILD)/obj/llhttp/%.o: /usr/share/llhttp/%.c
+$(BUILD)/obj/llhttp/%.o: /usr/share/llhttp/%.c | libraries-present
 	@mkdir -p $(@D)
 	$(call SAY,CC)$(COMPILE) -c -o $@ $<
 
@@ -75,10 +78,5 @@ $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/gen/proto/%.pb-c.h: proto/%.proto | librari
 	$(call SAY,PROTO)protoc-c -Iproto --c_out=$(@D) $<
 
 INCLUDES += -isystem $(BUILD)/gen/proto
-
-.PHONY: libraries-present
-libraries-present:
-	@pkg-config --exists $(PACKAGES) 2>/dev/null && command -v protoc-c >/dev/null || \
-	{ echo 'Build dependencies are missing. On Debian or Ubuntu: make deps' >&2; exit 1; }
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
