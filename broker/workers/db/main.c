@@ -16,6 +16,7 @@
 
 enum {
     MAX_REQUEST = 4 * 1024 * 1024,
+    MAX_MEMORY = 640 * 1024 * 1024, /* SQLite's 256 MiB, the parameters and the rows */
     PIECE = 128 * 1024,
     GRACE_SECONDS = 5,
 };
@@ -106,6 +107,7 @@ int main(void)
     prctl(PR_SET_NAME, "portero-db");
     lockdown_memory();
     lockdown_capabilities(NULL, 0);
+    worker_limit_memory(MAX_MEMORY);
     AUTO_MESSAGE Portero__DbOpen *database =
         wire_receive(WORKER_SOCKET_FD, &portero__db_open__descriptor, 4 * KIB, NULL);
     if (!database)

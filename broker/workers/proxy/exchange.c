@@ -195,7 +195,6 @@ void exchange_free(struct session *session)
 {
     struct exchange *exchange = &session->exchange;
 
-    session->proxy->gathered -= exchange->charged;
     free(exchange->target);
     free(exchange->leak);
     if (exchange->findings)

@@ -6,7 +6,8 @@
 #include "broker/workers/proxy/session.h"
 
 enum {
-    DECODED_WINDOW = 16 * 1024 /* a compressed piece can grow a thousandfold */
+    DECODED_SHARE = 16, /* of the window, as a compressed piece can grow a thousandfold */
+    MAX_BROKER_BACKLOG = 16 * 1024 * 1024,
 };
 
 static void dial(struct session *session, const Portero__Route *route)
@@ -95,11 +96,11 @@ static bool send_more(struct session *session)
     if (stream_flush(server))
         return true;
     if (exchange->sent_all)
-        return stream_fill(client, HTTP_MAX_HEAD);
+        return session_read_ahead(session);
     if (stream_unsent(server) || server->deaf)
         return false;
 
-    bool moved = stream_fill(client, STREAM_WINDOW);
+    bool moved = stream_fill(client, memory_window(session));
     http_read_body(&exchange->request, &client->in, send_piece, session);
     exchange->sent_all = exchange->request.complete && !exchange->leak;
     if (exchange->sent_all && exchange->sending_chunks)
@@ -217,7 +218,9 @@ static const char *begin_reply(struct session *session)
         (!exchange->upgrade || !exchange->sent_all || exchange->inbound))
         return "the server switched protocols unasked";
     if (reply->status == HTTP_STATUS_PROXY_AUTHENTICATION_REQUIRED)
-        return "the upstream proxy wants another user name or password than http_proxy gives";
+        return *session->upstream->route->proxy_host
+                   ? "the upstream proxy wants another user name or password than http_proxy gives"
+                   : "the server answered 407, which only a proxy may";
     if (exchange->inbound && (count_headers(reply, "content-encoding") > 1 ||
                               !inbound_begin(exchange->inbound, reply->status,
                                              http_header(reply, "content-type"), encoding)))
@@ -285,11 +288,18 @@ static bool receive_more(struct session *session)
     struct exchange *exchange = &session->exchange;
     struct http_message *reply = &exchange->reply;
     struct stream *server = &session->upstream->stream;
+    size_t window = memory_window(session);
 
-    if (stream_unsent(&session->client) >= STREAM_WINDOW)
+    if (stream_unsent(&session->client) >= window)
         return false;
-    size_t window = exchange->inbound ? server->in.length + DECODED_WINDOW : STREAM_WINDOW;
-    bool moved = stream_fill(server, window);
+    /* Pages would otherwise pile up on their way to a broker that is busy. */
+    if (exchange->snapshot &&
+        channel_backlog(session->proxy->broker.channel) > MAX_BROKER_BACKLOG) {
+        session->held = true;
+        return false;
+    }
+    bool moved = stream_fill(server, server->in.length +
+                                         (exchange->inbound ? window / DECODED_SHARE : window));
     const char *problem = exchange->replying ? NULL : read_reply_head(session);
 
     if (!problem)

@@ -3,7 +3,6 @@
 #include "broker/workers/proxy/http.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <strings.h>
 
 /* The head is in one piece, and our own copy, so each part has a delimiter to overwrite. */
@@ -127,7 +126,7 @@ void http_expect_reply(struct http_message *message, bool never_has_body)
 
 void http_free(struct http_message *message)
 {
-    free(message->head);
+    buf_free(&message->head);
     free(message->headers);
     *message = (struct http_message){0};
 }
@@ -166,12 +165,13 @@ static size_t find_head(struct http_message *message, const struct buf *in)
     return 0;
 }
 
-static bool is_token(const char *text)
+static size_t token_length(const char *text)
 {
-    for (const char *at = text; *at; at++)
-        if (!isalnum((unsigned char)*at) && !strchr("!#$%&'*+-.^_`|~", *at))
-            return false;
-    return *text;
+    const char *at = text;
+
+    while (*at && (isalnum((unsigned char)*at) || strchr("!#$%&'*+-.^_`|~", *at)))
+        at++;
+    return (size_t)(at - text);
 }
 
 static const char *find_flaw(const struct http_message *message)
@@ -185,7 +185,7 @@ static const char *find_flaw(const struct http_message *message)
     for (size_t i = 0; i < message->header_count; i++) {
         const struct http_header *header = &message->headers[i];
 
-        if (!is_token(header->name))
+        if (header->name[token_length(header->name)])
             return "a header's name is malformed";
         if (strcasecmp(header->name, "host") == 0 && hosts++)
             return "it has a second Host header";
@@ -204,7 +204,7 @@ static void keep_parts(struct http_message *message, const struct spans *spans)
     if (message->parser.type == HTTP_RESPONSE) {
         message->reason = text ? text : "";
     } else if (text) {
-        message->method = llhttp_method_name(message->parser.method);
+        message->method = buf_text(&message->head);
         message->target = text;
     }
     if (message->problem)
@@ -224,19 +224,91 @@ static void keep_parts(struct http_message *message, const struct spans *spans)
     }
 }
 
-/* curl sends a query's UTF-8 as it is, which llhttp would refuse. Returns the copy's length. */
-static size_t copy_head(struct http_message *message, const uint8_t *bytes, size_t length)
+/* llhttp knows a fixed list of methods, so the real one is kept in front of the head, and llhttp
+ * reads a stand-in. Only CONNECT changes how a request is read. Returns where llhttp starts. */
+static size_t copy_request(struct buf *out, const char *head, size_t length)
 {
-    const uint8_t *line_end = memchr(bytes, '\r', length);
-    size_t line = message->parser.type == HTTP_REQUEST && line_end ? (size_t)(line_end - bytes) : 0;
-    char *out = message->head = xcalloc(length + 2 * line + 1, 1);
+    const char *line_end = memchr(head, '\r', length);
+    size_t line = line_end ? (size_t)(line_end - head) : 0;
+    size_t method = line ? token_length(head) : 0;
 
-    for (size_t at = 0; at < line; at++)
-        if (bytes[at] < 0x80)
-            *out++ = (char)bytes[at];
+    buf_add(out, head, method);
+    bool is_connect = equal(buf_text(out), "CONNECT");
+    buf_add_byte(out, '\0');
+    buf_add_text(out, is_connect ? "CONNECT" : method ? "POST" : "?");
+    /* curl sends a query's UTF-8 as it is, which llhttp would refuse. */
+    for (size_t at = method; at < line; at++)
+        if ((uint8_t)head[at] < 0x80)
+            buf_add_byte(out, (uint8_t)head[at]);
         else
-            out += snprintf(out, sizeof("%FF"), "%%%02X", bytes[at]);
-    return (size_t)((char *)mempcpy(out, bytes + line, length - line) - message->head);
+            buf_format(out, "%%%02X", (uint8_t)head[at]);
+    buf_add(out, head + line, length - line);
+    return method + 1;
+}
+
+/* Whether a header's value, which ends in CR, is a list of nothing but `number`. An empty `number`
+ * becomes the first member. */
+static bool repeats_number(const char *value, struct span *number)
+{
+    for (;; value++) {
+        value += strspn(value, " \t");
+        size_t digits = strspn(value, "0123456789");
+        if (!number->length)
+            *number = (struct span){value, digits};
+        if (!digits || digits != number->length || memcmp(value, number->at, digits) != 0)
+            return false;
+        value += digits + strspn(value + digits, " \t");
+        if (*value != ',')
+            return *value == '\r';
+    }
+}
+
+/* A server may state the same length more than once (RFC 9110, 8.6), and llhttp takes only one. Any
+ * other Content-Length is copied as it is, for llhttp to refuse. */
+static void copy_reply(struct buf *out, const char *head, size_t length)
+{
+    static const char name[] = "content-length:";
+    struct span number = {0};
+
+    for (const char *line = head, *end; line < head + length; line = end) {
+        const char *feed = memchr(line, '\n', (size_t)(head + length - line));
+        bool is_first = !number.length;
+
+        end = feed ? feed + 1 : head + length;
+        if (!feed || strncasecmp(line, name, strlen(name)) != 0 ||
+            !repeats_number(line + strlen(name), &number))
+            buf_add(out, line, (size_t)(end - line));
+        else if (is_first)
+            buf_format(out, "Content-Length: %.*s\r\n", (int)number.length, number.at);
+    }
+}
+
+/* Returns where in the copy the message starts. */
+static size_t copy_head(struct http_message *message, const char *head, size_t length)
+{
+    size_t start = 0;
+
+    message->head = BUF(4 * HTTP_MAX_HEAD);
+    buf_reserve(&message->head, length + sizeof("CONNECT"));
+    if (message->parser.type == HTTP_REQUEST)
+        start = copy_request(&message->head, head, length);
+    else
+        copy_reply(&message->head, head, length);
+    if (message->head.failed)
+        die("out of memory");
+    return start;
+}
+
+/* Some clients end a body with a CRLF that its length does not count (RFC 9112, 2.2). */
+static void skip_empty_lines(struct http_message *message, struct buf *in)
+{
+    size_t length = 0;
+
+    while (starts_with(buf_text(in) + length, "\r\n"))
+        length += 2;
+    buf_consume(in, length);
+    if (length)
+        message->scanned = 0;
 }
 
 void http_read_head(struct http_message *message, struct buf *in)
@@ -245,6 +317,8 @@ void http_read_head(struct http_message *message, struct buf *in)
 
     if (message->has_head || message->problem)
         return;
+    if (message->parser.type == HTTP_REQUEST)
+        skip_empty_lines(message, in);
     size_t length = find_head(message, in);
     if (!length)
         return;
@@ -252,9 +326,9 @@ void http_read_head(struct http_message *message, struct buf *in)
     spans.first_line = (struct span){0};
     spans.count = 0;
     message->context = &spans;
-    size_t copied = copy_head(message, in->data, length);
+    size_t start = copy_head(message, buf_text(in), length);
     buf_consume(in, length);
-    execute(message, message->head, copied);
+    execute(message, buf_text(&message->head) + start, message->head.length - start);
     keep_parts(message, &spans);
     if (!message->problem)
         message->problem = find_flaw(message);
@@ -302,7 +376,9 @@ const char *http_header(const struct http_message *message, const char *name)
     return NULL;
 }
 
-bool http_lists(const struct http_message *message, const char *name, const char *token)
+/* What follows the token in the list of a header of this name, or NULL if none lists it. */
+static const char *find_member(const struct http_message *message, const char *name,
+                               const char *token)
 {
     for (size_t i = 0; i < message->header_count; i++) {
         if (strcasecmp(message->headers[i].name, name) != 0)
@@ -311,10 +387,25 @@ bool http_lists(const struct http_message *message, const char *name, const char
              at += strcspn(at, ",")) {
             size_t length = strcspn(at, ",; \t");
             if (length == strlen(token) && strncasecmp(at, token, length) == 0)
-                return true;
+                return at + length;
         }
     }
-    return false;
+    return NULL;
+}
+
+bool http_lists(const struct http_message *message, const char *name, const char *token)
+{
+    return find_member(message, name, token) != NULL;
+}
+
+bool http_accepts_gzip(const struct http_message *request)
+{
+    const char *weight = find_member(request, "accept-encoding", "gzip");
+
+    if (!weight)
+        return false;
+    weight += strspn(weight, "; \t");
+    return strncasecmp(weight, "q=", 2) != 0 || strtod(weight + 2, NULL) > 0;
 }
 
 bool http_is_per_hop(const struct http_message *message, const char *name)

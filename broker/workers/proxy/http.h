@@ -39,7 +39,7 @@ struct http_message {
     const char *problem; /* why it is malformed; then nothing more is read */
 
     llhttp_t parser;
-    char *head; /* the strings above point into it */
+    struct buf head; /* the strings above point into it */
     size_t scanned;
     bool never_has_body;
     http_sink *sink;
@@ -62,6 +62,9 @@ const char *http_header(const struct http_message *message, const char *name); /
 
 /* Whether any header of this name has the token in its comma-separated list. */
 bool http_lists(const struct http_message *message, const char *name, const char *token);
+
+/* Whether Accept-Encoding names gzip, with a weight above 0. */
+bool http_accepts_gzip(const struct http_message *request);
 
 /* A header about this one connection or the message's framing, which is never passed on. */
 bool http_is_per_hop(const struct http_message *message, const char *name);

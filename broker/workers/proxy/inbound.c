@@ -57,6 +57,11 @@ void inbound_free(struct inbound *inbound)
     free(inbound);
 }
 
+size_t inbound_memory(const struct inbound *inbound)
+{
+    return inbound->held.capacity + inbound->meter.held.capacity;
+}
+
 void inbound_mask(const struct inbound *inbound, void *bytes, size_t length)
 {
     for (size_t i = 0; length && i < inbound->forms.count; i++) {

@@ -11,6 +11,9 @@ struct inbound;
 struct inbound *inbound_new(const Portero__Credential *credential) NEVER_NULL;
 void inbound_free(struct inbound *inbound); /* NULL is fine */
 
+/* The bytes that its buffers take, for the proxy's bound on memory. */
+size_t inbound_memory(const struct inbound *inbound);
+
 /* Overwrites the value with '*' in a reply's head, or any part of it. */
 void inbound_mask(const struct inbound *inbound, void *bytes, size_t length);
 

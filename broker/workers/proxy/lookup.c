@@ -10,7 +10,8 @@
 #include "proto/io.h"
 
 enum {
-    MAX_THREADS = 16
+    MAX_THREADS = 16,
+    STACK_SIZE = 1024 * 1024, /* by default it follows the caller's ulimit, which may be huge */
 };
 
 struct lookup {
@@ -27,6 +28,7 @@ struct resolver {
     TAILQ_HEAD(, lookup) waiting;
     size_t running;
     int pipe[2];
+    pthread_attr_t attributes;
 };
 
 bool lookup_locally(const char *host, struct answer *answer)
@@ -72,7 +74,7 @@ static void start_waiting(struct resolver *resolver)
         TAILQ_REMOVE(&resolver->waiting, lookup, link);
         resolver->running++;
         lookup->started = true;
-        if (pthread_create(&thread, NULL, look_up, lookup) == 0) {
+        if (pthread_create(&thread, &resolver->attributes, look_up, lookup) == 0) {
             pthread_detach(thread);
         } else {
             lookup->answer.problem = "no thread could be started";
@@ -102,7 +104,9 @@ struct resolver *resolver_new(struct event_base *base)
     struct event *event;
 
     TAILQ_INIT(&resolver->waiting);
-    if (pipe2(resolver->pipe, O_CLOEXEC | O_NONBLOCK) < 0 ||
+    if (pthread_attr_init(&resolver->attributes) ||
+        pthread_attr_setstacksize(&resolver->attributes, STACK_SIZE) ||
+        pipe2(resolver->pipe, O_CLOEXEC | O_NONBLOCK) < 0 ||
         !(event = event_new(base, resolver->pipe[0], EV_READ | EV_PERSIST, on_answer, resolver)) ||
         event_add(event, NULL) < 0)
         die("cannot set up the resolver: %s", strerror(errno));

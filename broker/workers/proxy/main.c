@@ -11,7 +11,8 @@
 #include "proto/lockdown.h"
 
 enum {
-    SPARE_FDS = 256, /* for listeners, lookups and what the broker sends */
+    SPARE_FDS = 256,                 /* for listeners, lookups and what the broker sends */
+    MAX_MEMORY = 1024 * 1024 * 1024, /* all of it; memory.c bounds the buffers well below */
     ACCEPTS_PER_TURN = 32,
     FINISH_SECONDS = 3, /* for tunnels to deliver what a capsule wrote last */
 };
@@ -106,6 +107,15 @@ static void close_doors(struct proxy *proxy, uint32_t capsule)
     }
 }
 
+/* The capsule has ended, and every client in it. Each session acts on that at its next check. */
+static void forget_clients(struct proxy *proxy, uint32_t capsule)
+{
+    peers_remove_table(&proxy->socket_tables, capsule);
+    for (size_t slot = 0; slot < MAX_SESSIONS; slot++)
+        if (proxy->sessions[slot] && proxy->sessions[slot]->capsule == capsule)
+            proxy->sessions[slot]->capsule_ended = true;
+}
+
 static void take_pass(struct proxy *proxy, const Portero__ProxyPass *pass, int fd)
 {
     struct session *session = session_new(proxy, pass->capsule, ENTRANCE_PASS, fd);
@@ -182,10 +192,13 @@ static void obey(struct proxy *proxy, const Portero__ToProxy *message, struct wi
             names_open(proxy, message->door->capsule, wire_fds_take(fds, 0));
         else
             open_door(proxy, message->door, wire_fds_take(fds, 0));
+        if (fds->count > 1)
+            peers_add_table(&proxy->socket_tables, message->door->capsule, wire_fds_take(fds, 1));
         break;
     case PORTERO__TO_PROXY__BODY_CLOSE_DOORS:
         close_doors(proxy, message->close_doors);
         names_close(proxy, message->close_doors);
+        forget_clients(proxy, message->close_doors);
         break;
     case PORTERO__TO_PROXY__BODY_PASS:
         take_pass(proxy, message->pass, wire_fds_take(fds, 0));
@@ -250,13 +263,15 @@ static void lock_down(void)
     static const int calls[] = {
         /* Connections. */
         SCMP_SYS(socket), SCMP_SYS(connect), SCMP_SYS(accept4), SCMP_SYS(getsockname),
-        SCMP_SYS(getsockopt), SCMP_SYS(setsockopt), SCMP_SYS(pipe2), SCMP_SYS(splice),
+        SCMP_SYS(getpeername), SCMP_SYS(getsockopt), SCMP_SYS(setsockopt), SCMP_SYS(pipe2),
+        SCMP_SYS(splice),
         /* The resolver, with its threads and settings; the system's certificates. */
         SCMP_SYS(sendto), SCMP_SYS(sendmmsg), SCMP_SYS(uname), SCMP_SYS(clone), SCMP_SYS(rseq),
         SCMP_SYS(set_robust_list), SCMP_SYS(sched_getaffinity), SCMP_SYS(openat),
         SCMP_SYS(newfstatat), SCMP_SYS(access), SCMP_SYS(faccessat), SCMP_SYS(getuid),
         SCMP_SYS(geteuid), SCMP_SYS(getgid), SCMP_SYS(getegid)};
 
+    worker_limit_memory(MAX_MEMORY);
     lockdown_capabilities(NULL, 0);
     worker_narrow_network_syscalls();
     lockdown_syscalls(calls, COUNT(calls));

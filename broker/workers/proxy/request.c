@@ -2,24 +2,39 @@
  * its place. Everything here comes from the capsule. */
 #include <inttypes.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "broker/workers/proxy/session.h"
 
 enum {
     GATHER_USUALLY = 1024 * 1024,     /* so that a leak in it is refused before anything is sent */
     GATHER_TO_SHOW = 2 * 1024 * 1024, /* the largest body that a person is asked about */
-    GATHER_OVERALL = 256 * 1024 * 1024, /* past this, bodies count as too large to hold */
 };
 
-/* The URL as asked. */
+/* "OPTIONS *" asks about the whole server. To a proxy it is written as a URL with neither a path
+ * nor a query (RFC 9112, 3.2.4). */
+static bool asks_about_server(const struct http_message *request)
+{
+    if (!request->target || !equal(request->method, "OPTIONS"))
+        return false;
+    const char *scheme_end = strstr(request->target, "://");
+    return equal(request->target, "*") ||
+           (scheme_end && *request->target != '/' && !strpbrk(scheme_end + strlen("://"), "/?"));
+}
+
+/* The URL as asked. The whole server is decided on as its root. */
 static char *join_url(const struct session *session, const char *host_header)
 {
-    const char *target = session->exchange.request.target;
+    const struct http_message *request = &session->exchange.request;
+    bool is_asterisk = asks_about_server(request) && equal(request->target, "*");
+    const char *target = is_asterisk ? "/" : request->target;
     struct url origin = {session->origin.tls, session->origin.host, session->origin.port, "/",
                          NULL};
     struct url named = {0};
     struct fault fault;
 
+    if (is_asterisk && !origin.host && host_header)
+        return xformat("http://%s/", host_header);
     if (!target || target[0] != '/' || !origin.host)
         return xstrdup(target ? target : "");
     if (session->entrance == ENTRANCE_WEB && host_header &&
@@ -94,6 +109,8 @@ static void take_request(struct session *session)
     exchange->target = join_url(session, host_header);
     if (!flaw && equal(request->method, "CONNECT"))
         flaw = "it is a CONNECT inside another connection";
+    if (!flaw && equal(request->method, "TRACK"))
+        flaw = "TRACK is another name for TRACE, which a grant must list";
     if (!flaw && url_parse(&exchange->url, exchange->target, &fault) < 0)
         flaw = fault.text;
     if (!flaw)
@@ -116,8 +133,8 @@ static void tend_idle(struct session *session)
     if (session->upstream && stream_fill(&session->upstream->stream, 1))
         upstream_free(take_pointer(&session->upstream));
     if (session->upstream)
-        stream_trim(&session->upstream->stream);
-    stream_trim(&session->client);
+        stream_trim(&session->upstream->stream, IDLE_CAPACITY);
+    stream_trim(&session->client, IDLE_CAPACITY);
 }
 
 bool request_read_head(struct session *session)
@@ -128,7 +145,8 @@ bool request_read_head(struct session *session)
     if (stream_unsent(client))
         return false;
     tend_idle(session);
-    bool moved = stream_fill(client, HTTP_MAX_HEAD);
+    bool moved =
+        stream_fill(client, MIN(HTTP_MAX_HEAD, client->in.length + memory_window(session)));
     http_read_head(request, &client->in);
 
     bool may_connect = session->entrance == ENTRANCE_PROXY || session->entrance == ENTRANCE_PASS;
@@ -156,7 +174,7 @@ static const char *outgoing_value(const struct http_message *request, size_t ind
         return NULL;
     /* Only what can be decoded for the record. */
     if (http_name_is(header->name, "accept-encoding"))
-        return http_lists(request, header->name, "gzip") ? "gzip" : "identity";
+        return http_accepts_gzip(request) ? "gzip" : "identity";
     return header->value;
 }
 
@@ -201,19 +219,17 @@ static void gather_piece(void *context, const void *bytes, size_t length)
 
     if (!buf_add(&session->exchange.body, bytes, length))
         die("out of memory");
-    session->exchange.charged += length;
-    session->proxy->gathered += length;
 }
 
 static bool has_gathered_enough(const struct session *session, const Portero__Findings *findings)
 {
     const struct exchange *exchange = &session->exchange;
-    size_t most = exchange->show                 ? GATHER_TO_SHOW
-                  : findings_want_body(findings) ? OUTBOUND_MAX_BODY
-                                                 : GATHER_USUALLY;
+    size_t most = exchange->show                    ? GATHER_TO_SHOW
+                  : findings_want_body(findings)    ? OUTBOUND_MAX_BODY
+                  : memory_is_short(session->proxy) ? memory_window(session)
+                                                    : GATHER_USUALLY;
 
-    return exchange->request.complete || exchange->body.length > most ||
-           session->proxy->gathered > GATHER_OVERALL;
+    return exchange->request.complete || exchange->body.length > most;
 }
 
 /* A body that is still to come is only waited for once the broker has seen the head. */
@@ -222,7 +238,7 @@ bool request_gather(struct session *session)
     struct exchange *exchange = &session->exchange;
     struct http_message *request = &exchange->request;
     struct stream *client = &session->client;
-    bool moved = !request->complete && stream_fill(client, STREAM_WINDOW);
+    bool moved = !request->complete && stream_fill(client, memory_window(session));
 
     if (!exchange->findings)
         exchange->findings =
@@ -239,7 +255,8 @@ bool request_gather(struct session *session)
         findings_delete(take_pointer(&exchange->findings));
     } else if (client->ended) {
         exchange_object(session, PORTERO__ASK__OBJECTION__MALFORMED, "its body was cut short");
-    } else if (!exchange->continued && http_lists(request, "expect", "100-continue")) {
+    } else if (!exchange->continued && !request->old_version &&
+               http_lists(request, "expect", "100-continue")) {
         exchange->continued = true;
         buf_add_text(&client->out, "HTTP/1.1 100 Continue\r\n\r\n");
     }
@@ -268,11 +285,12 @@ void request_build_head(struct session *session, const Portero__Verdict *verdict
     const Portero__Route *route = verdict->route;
     const Portero__Credential *credential = verdict->credential;
     bool absolute = *route->proxy_host && !route->proxy_tunnel;
+    const char *target = !asks_about_server(request) ? verdict->target : absolute ? "" : "*";
     struct buf *head = &exchange->head;
 
     *head = BUF(4 * HTTP_MAX_HEAD);
     buf_format(head, "%s %s%s%s HTTP/1.1\r\n", request->method, absolute ? "http://" : "",
-               absolute ? verdict->host : "", verdict->target);
+               absolute ? verdict->host : "", target);
     http_add_header(head, "Host", verdict->host);
     if (absolute && *route->proxy_authorization)
         http_add_header(head, "Proxy-Authorization", route->proxy_authorization);

@@ -1,11 +1,13 @@
 /* A connection's life. Each phase has a step; a wake-up repeats the step until nothing moves. */
 #include "broker/workers/proxy/session.h"
 
+#include <sys/param.h>
+
 enum {
     STEPS_PER_TURN = 64, /* then other sessions get theirs */
     TLS_HANDSHAKE = 0x16,
     UNUSED_CONNECT_SECONDS = 10,
-    HALF_CLOSED_SECONDS = 60,
+    STALLED_SECONDS = 60, /* for a server to take more of what a closed client wrote */
     CLOSING_SECONDS = 5,
 };
 
@@ -46,6 +48,36 @@ static void on_deadline(int fd UNUSED, short what UNUSED, void *argument)
     session_advance(session);
 }
 
+/* Without the kernel's word, a half-closed client keeps its connection until a probe fails, unless
+ * it is under TLS, where half-closing is rare, or a person would be asked in vain. */
+static void check_client(struct session *session)
+{
+    const struct stream *client = &session->client;
+
+    if (session->client_closed)
+        return;
+    enum peer peer = session->capsule_ended || stream_hung_up(client)
+                         ? PEER_CLOSED
+                         : peers_find(&session->proxy->socket_tables, session->capsule, client->fd);
+    session->client_closed =
+        peer == PEER_CLOSED ||
+        (peer == PEER_UNKNOWN && client->ended &&
+         (client->tls || (session->exchange.with_person && !client->in.length)));
+    if (peer == PEER_UNKNOWN)
+        stream_probe(client);
+}
+
+static void on_recheck(int fd UNUSED, short what UNUSED, void *argument)
+{
+    struct session *session = argument;
+
+    check_client(session);
+    if (session->client_closed && session->phase == PHASE_RELAY &&
+        ++session->stalled_seconds > STALLED_SECONDS)
+        session_cut(session, "the client left, and the server did not take what it had written");
+    session_advance(session);
+}
+
 /* Takes the fd. NULL if there are too many already. */
 struct session *session_new(struct proxy *proxy, uint32_t capsule, enum entrance entrance, int fd)
 {
@@ -59,11 +91,11 @@ struct session *session_new(struct proxy *proxy, uint32_t capsule, enum entrance
         .capsule = capsule,
         .entrance = entrance,
         .phase = entrance == ENTRANCE_WEB ? PHASE_SNIFF : PHASE_HEAD,
-
         .again = evtimer_new(proxy->base, on_again, session),
         .deadline = evtimer_new(proxy->base, on_deadline, session),
+        .recheck = evtimer_new(proxy->base, on_recheck, session),
     };
-    if (!session->again || !session->deadline)
+    if (!session->again || !session->deadline || !session->recheck)
         die("out of memory");
     while (proxy->sessions[session->slot])
         session->slot++;
@@ -90,7 +122,9 @@ static void session_free(struct session *session)
     stream_close(&session->client);
     event_free(session->again);
     event_free(session->deadline);
+    event_free(session->recheck);
     url_free(&session->origin);
+    proxy->memory -= session->memory;
     proxy->sessions[session->slot] = NULL;
     proxy->session_count--;
     free(session);
@@ -181,7 +215,7 @@ static bool sniff(struct session *session)
 
     if (stream_unsent(client))
         return false;
-    bool moved = stream_fill(client, HTTP_MAX_HEAD);
+    bool moved = session_read_ahead(session);
     if (!client->in.length && !client->ended)
         return moved;
     session->origin.tls = client->in.length && client->in.data[0] == TLS_HANDSHAKE;
@@ -191,10 +225,9 @@ static bool sniff(struct session *session)
     return true;
 }
 
-/* Reading on is how a client that leaves is noticed. */
-static bool await_verdict(struct session *session)
+bool session_read_ahead(struct session *session)
 {
-    return stream_fill(&session->client, HTTP_MAX_HEAD);
+    return stream_fill(&session->client, MIN(HTTP_MAX_HEAD, memory_window(session)));
 }
 
 static bool dial(struct session *session)
@@ -203,7 +236,7 @@ static bool dial(struct session *session)
     bool moved = upstream_advance(upstream);
 
     if (upstream->state < UPSTREAM_READY)
-        return await_verdict(session) || moved;
+        return session_read_ahead(session) || moved;
     if (upstream->state != UPSTREAM_READY) {
         AUTO_FREE char *problem = take_pointer(&upstream->problem);
         bool forbidden = upstream->state == UPSTREAM_FORBIDDEN;
@@ -236,16 +269,18 @@ static bool is_spent(const struct stream *from, const struct stream *to)
 static bool relay(struct session *session)
 {
     struct stream *client = &session->client, *server = &session->upstream->stream;
-    bool moved = stream_relay(client, server, RELAY_COPY);
+    bool moved = stream_relay(client, server, RELAY_COPY, memory_window(session));
 
-    moved |= stream_relay(server, client, RELAY_SPLICE);
+    moved |= stream_relay(server, client, RELAY_SPLICE, memory_window(session));
+    if (moved)
+        session->stalled_seconds = 0;
     session->exchange.bytes = server->received;
 
     bool sent_all = is_spent(client, server), got_all = is_spent(server, client);
     if (got_all && server->read_error) {
         session_cut(session, "the server reset the connection");
     } else if (sent_all && (got_all || client->read_error || session->proxy->finishing ||
-                            stream_hung_up(client))) {
+                            session->client_closed || stream_hung_up(client))) {
         if (client->read_error)
             stream_spoil(server);
         exchange_report_done(session, NULL);
@@ -260,7 +295,7 @@ static bool relay(struct session *session)
 static bool close_gently(struct session *session)
 {
     struct stream *client = &session->client;
-    bool moved = stream_fill(client, STREAM_WINDOW);
+    bool moved = stream_fill(client, memory_window(session));
 
     buf_truncate(&client->in, 0);
     if (stream_unsent(client))
@@ -277,8 +312,9 @@ static bool close_gently(struct session *session)
     return moved;
 }
 
-/* A client may shut its sending side and still want its answer. Over plain TCP that looks the same
- * as leaving, so it gets the benefit of the doubt, unless a person would be kept busy. */
+/* A client may shut its sending side and still want its answer, so only one that closed has left.
+ * One that writes and closes at once is not checked until a second later, by when its request is
+ * usually on its way. What was written to a permitted tunnel is delivered first. */
 static bool client_left(struct session *session)
 {
     const struct stream *client = &session->client;
@@ -288,17 +324,27 @@ static bool client_left(struct session *session)
         return false;
     if (client->deaf || client->read_error)
         return true;
-    bool is_tunnel = exchange->kind != PORTERO__ASK__KIND__REQUEST && exchange->id;
+    bool has_delivery = exchange->kind != PORTERO__ASK__KIND__REQUEST && exchange->id &&
+                        client->in.length && !exchange->with_person;
     if (session->proxy->finishing)
-        return !is_tunnel || !client->in.length || exchange->with_person;
-    if (is_tunnel)
-        return client->ended && !client->in.length && exchange->with_person;
-    if (!client->ended || !exchange->id)
+        return !has_delivery;
+    if (!exchange->id || has_delivery)
         return false;
-    if (session->entrance == ENTRANCE_PASS)
-        return stream_hung_up(client);
-    session_set_deadline(session, HALF_CLOSED_SECONDS);
-    return client->tls || exchange->with_person;
+    if (client->ended && (exchange->sent || exchange->with_person || client->tls ||
+                          session->entrance == ENTRANCE_PASS))
+        check_client(session);
+    return session->client_closed;
+}
+
+/* No event tells of a close that follows a half-close, or that waits behind input not yet read. */
+static void wait_for_events(struct session *session)
+{
+    const struct stream *client = &session->client;
+
+    if (session->exchange.id && (client->ended || client->can_read) &&
+        !evtimer_pending(session->recheck, NULL))
+        evtimer_add(session->recheck, &(struct timeval){.tv_sec = 1});
+    memory_trim(session);
 }
 
 void session_advance(void *argument)
@@ -307,7 +353,7 @@ void session_advance(void *argument)
         [PHASE_SNIFF] = sniff,
         [PHASE_HEAD] = request_read_head,
         [PHASE_GATHER] = request_gather,
-        [PHASE_ASK] = await_verdict,
+        [PHASE_ASK] = session_read_ahead,
         [PHASE_DIAL] = dial,
         [PHASE_FORWARD] = forward_step,
         [PHASE_RELAY] = relay,
@@ -320,12 +366,17 @@ void session_advance(void *argument)
             evtimer_add(session->again, &(struct timeval){0});
             return;
         }
+        bool moved = steps[session->phase](session);
+
+        memory_count(session);
         /* Writing only once the step stalls puts a head and a short body in one packet. */
-        if (steps[session->phase](session) || session->phase == PHASE_CLOSED ||
+        if (moved || session->phase == PHASE_CLOSED ||
             (!session->held && stream_flush(&session->client)))
             continue;
-        if (!client_left(session))
+        if (!client_left(session)) {
+            wait_for_events(session);
             return;
+        }
         session->phase = PHASE_CLOSED;
     }
     session_free(session);

@@ -10,6 +10,7 @@
 #include "broker/workers/proxy/inbound.h"
 #include "broker/workers/proxy/outbound.h"
 #include "broker/workers/proxy/page.h"
+#include "broker/workers/proxy/peers.h"
 #include "broker/workers/proxy/upstream.h"
 
 enum {
@@ -25,11 +26,12 @@ struct proxy {
     struct leak_rules *rules;
     LIST_HEAD(, listener) listeners;
     LIST_HEAD(, name_server) name_servers;
+    struct socket_tables socket_tables;
     struct session *sessions[MAX_SESSIONS];
     size_t session_count, session_limit;
     uint64_t asked;
-    size_t gathered; /* bytes of request bodies held, over all sessions */
-    bool finishing;
+    size_t memory; /* bytes in the buffers of all sessions */
+    bool finishing, has_cut_for_memory;
     void (*on_session_end)(struct proxy *proxy);
 };
 
@@ -54,7 +56,6 @@ struct exchange {
     bool upgrade;
 
     struct buf body; /* what was gathered */
-    size_t charged;  /* of proxy->gathered */
     Portero__Findings *findings;
     bool previewed, show, with_person, continued;
 
@@ -77,7 +78,8 @@ struct session {
     struct stream client;
     struct upstream *upstream;
     struct exchange exchange;
-    struct event *again, *deadline;
+    struct event *again, *deadline, *recheck;
+    size_t memory; /* its share of proxy->memory */
 
     enum entrance {
         ENTRANCE_PROXY,   /* requests name their whole URL */
@@ -89,6 +91,10 @@ struct session {
     } entrance;
     struct url origin;
     uint64_t ticket;
+
+    bool capsule_ended;
+    bool client_closed;       /* no program holds the other end any more */
+    unsigned stalled_seconds; /* since then, without a byte relayed */
 
     bool unrecorded_connect; /* to a host outside the grant, with no request yet */
     bool held;               /* the client gets no more until the broker has been sent its page */
@@ -103,6 +109,13 @@ struct session *session_find(struct proxy *proxy, uint64_t id);
 void session_set_deadline(struct session *session, int seconds);
 void session_cut(struct session *session, const char *why);
 struct waker session_waker(struct session *session);
+bool session_read_ahead(struct session *session); /* so that a client that leaves is noticed */
+
+/* memory.c */
+bool memory_is_short(const struct proxy *proxy);
+size_t memory_window(const struct session *session); /* the most to read at once */
+void memory_count(struct session *session); /* after a step; may cut it, or cut and free others */
+void memory_trim(struct session *session);  /* before it waits */
 
 /* exchange.c: what the broker and the client are told. */
 uint64_t proxy_new_id(struct proxy *proxy, size_t slot); /* for a question; it names the slot */

@@ -10,7 +10,7 @@
 
 enum {
     MAX_UNSENT = 64 * 1024 * 1024, /* a held body, or what a small piece decompresses to */
-    IDLE_CAPACITY = 8 * 1024,
+    PROBE_SECONDS = 10,
     BULK = 32 * 1024, /* after a read this large, the next is spliced */
 };
 
@@ -81,6 +81,8 @@ static int bio_read(BIO *bio, char *into, int most)
     if (early) {
         memcpy(into, stream->early.data, early);
         buf_consume(&stream->early, early);
+        if (!stream->early.length)
+            buf_free(&stream->early);
         return (int)early;
     }
     ssize_t got = socket_read(stream, into, (size_t)most);
@@ -245,11 +247,10 @@ static const int *shared_pipe(void)
 
 /* Moves bytes without copying them. It concludes nothing from a failure or an end, as splice also
  * stops at TCP's urgent mark: read() and write() look again. */
-static size_t splice_some(struct stream *from, struct stream *to)
+static size_t splice_some(struct stream *from, struct stream *to, size_t window)
 {
     const int *pipe = from->in_bulk && !from->tls && !to->tls ? shared_pipe() : NULL;
-    ssize_t got =
-        pipe && from->can_read ? splice(from->fd, NULL, pipe[1], NULL, STREAM_WINDOW, 0) : 0;
+    ssize_t got = pipe && from->can_read ? splice(from->fd, NULL, pipe[1], NULL, window, 0) : 0;
 
     if (got <= 0)
         return 0;
@@ -263,9 +264,9 @@ static size_t splice_some(struct stream *from, struct stream *to)
     return (size_t)got;
 }
 
-static size_t copy_some(struct stream *from, struct stream *to)
+static size_t copy_some(struct stream *from, struct stream *to, size_t window)
 {
-    size_t got = read_some(from, sizeof(scratch));
+    size_t got = read_some(from, window);
     size_t sent = got ? write_some(to, scratch, got) : 0;
 
     if (sent < got)
@@ -273,7 +274,7 @@ static size_t copy_some(struct stream *from, struct stream *to)
     return got;
 }
 
-bool stream_relay(struct stream *from, struct stream *to, enum relay how)
+bool stream_relay(struct stream *from, struct stream *to, enum relay how, size_t window)
 {
     if (from->in.length) {
         buf_add(&to->out, from->in.data, from->in.length);
@@ -289,9 +290,9 @@ bool stream_relay(struct stream *from, struct stream *to, enum relay how)
         return to->shut;
     }
 
-    size_t got = how == RELAY_SPLICE ? splice_some(from, to) : 0;
+    size_t got = how == RELAY_SPLICE ? splice_some(from, to, window) : 0;
     if (!got)
-        got = copy_some(from, to);
+        got = copy_some(from, to, window);
     if (got)
         from->in_bulk = got >= BULK;
     if (got && got < IDLE_CAPACITY)
@@ -308,12 +309,25 @@ void stream_shut(struct stream *stream)
     stream->shut = true;
 }
 
-void stream_trim(struct stream *stream)
+void stream_trim(struct stream *stream, size_t keep)
 {
-    if (!stream->in.length && stream->in.capacity > IDLE_CAPACITY)
+    if (!stream->in.length && stream->in.capacity > keep)
         buf_free(&stream->in);
-    if (!stream->out.length && stream->out.capacity > IDLE_CAPACITY)
+    if (!stream->out.length && stream->out.capacity > keep)
         buf_free(&stream->out);
+}
+
+size_t stream_memory(const struct stream *stream)
+{
+    return stream->in.capacity + stream->out.capacity + stream->early.capacity;
+}
+
+/* These fail, harmlessly, on a Unix socket. */
+void stream_probe(const struct stream *stream)
+{
+    setsockopt(stream->fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){PROBE_SECONDS}, sizeof(int));
+    setsockopt(stream->fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){PROBE_SECONDS}, sizeof(int));
+    setsockopt(stream->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 }
 
 void stream_spoil(struct stream *stream)

@@ -8,7 +8,8 @@
 #include "proto/buf.h"
 
 enum {
-    STREAM_WINDOW = 256 * 1024 /* the most that is read at once, or left to pile up */
+    STREAM_WINDOW = 256 * 1024, /* the most that is read at once, or left to pile up */
+    IDLE_CAPACITY = 8 * 1024,   /* the largest empty buffer that is kept between requests */
 };
 
 struct waker {
@@ -50,14 +51,19 @@ void stream_start_tls(struct stream *stream, SSL *tls);
 /* Each returns whether anything changed. */
 bool stream_fill(struct stream *stream, size_t most); /* until `in` holds that much */
 bool stream_flush(struct stream *stream);
-bool stream_relay(struct stream *from, struct stream *to, enum relay how); /* the end of file too */
+/* Passes on up to `window` bytes, or the end of file. */
+bool stream_relay(struct stream *from, struct stream *to, enum relay how, size_t window);
 
 size_t stream_unsent(const struct stream *stream);
-void stream_shut(struct stream *stream); /* says that nothing more will be sent */
-void stream_trim(struct stream *stream); /* gives back large empty buffers */
+void stream_shut(struct stream *stream);              /* says that nothing more will be sent */
+void stream_trim(struct stream *stream, size_t keep); /* frees empty buffers larger than that */
+size_t stream_memory(const struct stream *stream);    /* what its buffers take */
 
 /* More is expected: acknowledges at once, as the peer may be holding it back until then. */
 void stream_hurry(const struct stream *stream);
+
+/* Has the kernel probe a silent peer, so that one that is gone shows as a reset. */
+void stream_probe(const struct stream *stream);
 
 /* Makes closing it a reset, so that the peer sees an error rather than an end. */
 void stream_spoil(struct stream *stream);
