@@ -4,10 +4,10 @@
 #include <getopt.h>
 #include <sys/stat.h>
 
-#include "broker/core/private.h"
 #include "broker/launcher/plan.h"
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
+#include "broker/policy/private.h"
 #include "broker/secrets/stored.h"
 #include "broker/shared/document.h"
 #include "proto/io.h"

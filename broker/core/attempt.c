@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "broker/core/private.h"
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
+#include "broker/policy/private.h"
 #include "proto/text.h"
 #include "proto/wire.h"
 

@@ -3,8 +3,8 @@
  * is trusted. */
 #include "broker/mediate/mcp/server.h"
 
-#include "broker/core/private.h"
 #include "broker/mediate/mcp/mcp.h"
+#include "broker/policy/private.h"
 #include "proto/channel.h"
 #include "proto/path.h"
 #include "proto/places.h"

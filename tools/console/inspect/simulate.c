@@ -2,8 +2,8 @@
  * and analysis, in a made-up place where no path is a symbolic link. */
 #include <jansson.h>
 
-#include "broker/core/private.h"
 #include "broker/policy/decide.h"
+#include "broker/policy/private.h"
 #include "broker/query/render.h"
 #include "broker/shared/document.h"
 #include "broker/workers/content/analysis.h"

@@ -1,4 +1,4 @@
-#include "broker/core/private.h"
+#include "broker/policy/private.h"
 
 #include "broker/policy/match.h"
 
