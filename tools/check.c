@@ -7,7 +7,6 @@
 #include "broker/launcher/plan.h"
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
-#include "broker/policy/private.h"
 #include "broker/secrets/stored.h"
 #include "broker/shared/document.h"
 #include "proto/io.h"
@@ -354,7 +353,6 @@ static int check_request(struct grant *grant, const struct options *options, cha
 
     read_request(&request, grant, words, count);
     decide(grant, &state, &request, &verdict.brokered);
-    private_mark_database(grant, &verdict.brokered);
     if (tool_is_fs(request.id) && request.path) {
         request.by_mount = true;
         decide(grant, &state, &request, &verdict.direct);

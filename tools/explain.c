@@ -223,6 +223,14 @@ static void explain_refusals(const struct grant *grant)
     say_list(0, "A person is asked, rather than refusing what is out of scope, for:", &grant->ask);
 }
 
+static bool has_network(const struct grant *grant)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (entry_is_outbound(&grant->entries[i], false))
+            return true;
+    return false;
+}
+
 static void explain_surroundings(const struct grant *grant)
 {
     const struct {
@@ -248,7 +256,7 @@ static void explain_surroundings(const struct grant *grant)
     if (grant->fds_only)
         say(0,
             "fdsOnly: no scope is mounted and there is no proxy port; the broker hands out all.");
-    else if (!grant_has_network(grant) && !grant->ask.count)
+    else if (!has_network(grant) && !grant->ask.count)
         say(0, "Network: none.");
 }
 

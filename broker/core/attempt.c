@@ -4,7 +4,6 @@
 
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
-#include "broker/policy/private.h"
 #include "proto/text.h"
 #include "proto/wire.h"
 
@@ -61,7 +60,6 @@ const struct decision *attempt_decide(struct attempt *attempt)
     if (attempt->inner->overruled)
         return decision;
     decide(attempt->grant, &attempt->run->state, &attempt->request, decision);
-    private_mark_database(attempt->run->grant, decision); /* the agent's grant, also for a jail */
     return decision;
 }
 

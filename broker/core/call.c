@@ -47,7 +47,7 @@ struct call_inner {
     LIST_ENTRY(call_inner) link;
     struct call *call;
     struct connection *connection;
-    const struct tool *tool;
+    const struct handler *tool;
     uint64_t id;
     size_t bytes;
     bool acting, told;
@@ -260,7 +260,7 @@ static void take_call(struct connection *connection, const Portero__Request *req
     else
         call->inner->tool = tool_of(attempt->request.id);
 
-    const struct tool *tool = call->inner->tool;
+    const struct handler *tool = call->inner->tool;
     if (tool->prepare)
         tool->prepare(call);
     if (tool->decided_later && !outcome_refuses(attempt_decide(attempt)->outcome))

@@ -20,7 +20,7 @@ struct call {
     struct call_inner *inner;
 };
 
-struct tool {
+struct handler {
     /* Optional, before the decision: resolve the target, or refuse with attempt_refuse(). */
     void (*prepare)(struct call *call);
     /* Optional: see `describe` in attempt.h. */

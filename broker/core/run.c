@@ -76,15 +76,11 @@ void run_cut(struct run *run, enum cut why, void (*done)(void *context), void *c
     run_cut_done(run);
 }
 
-static bool is_revoked(const struct run *run, const char *tool)
-{
-    return run->state.all_revoked || tool_listed(&run->state.revoked, tool);
-}
-
 int run_revoke(struct run *run, const char *tool, const char *by, struct fault *fault)
 {
     Portero__Record record = PORTERO__RECORD__INIT;
-    bool had_read = !is_revoked(run, "fs.read"), had_write = !is_revoked(run, "fs.write");
+    bool had_read = !is_revoked(&run->state, "fs.read"),
+         had_write = !is_revoked(&run->state, "fs.write");
     int result = 0;
 
     if (!tool)
@@ -96,8 +92,8 @@ int run_revoke(struct run *run, const char *tool, const char *by, struct fault *
     record.approver = by ? (char *)by : "";
     journal_commit(run, &record, NULL, NULL);
 
-    bool loses_read = had_read && is_revoked(run, "fs.read");
-    if (loses_read || (had_write && is_revoked(run, "fs.write"))) {
+    bool loses_read = had_read && is_revoked(&run->state, "fs.read");
+    if (loses_read || (had_write && is_revoked(&run->state, "fs.write"))) {
         AUTO_MESSAGE void *done = launcher_ask(run, ORDER(detach, DETACH, loses_read), NULL, fault);
         result = done ? 0 : -1;
     }

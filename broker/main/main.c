@@ -196,6 +196,7 @@ static int prepare(struct run *run, struct fault *fault)
     admit_set_up(run, LAUNCHER_FD);
     if (sodium_init() < 0)
         return fail(fault, "cannot start libsodium");
+    run->state.grant = run->grant;
     name_run(run);
     attempts_start(run);
     if (journal_open(run, fault) < 0 || launcher_await(run, fault) < 0 ||

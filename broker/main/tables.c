@@ -1,29 +1,20 @@
 #include "broker/main/tables.h"
 
-extern const struct tool fs_read_tool, fs_list_tool, fs_write_tool, web_get_tool, web_request_tool,
-    net_connect_tool, mail_send_tool, terminal_run_tool, db_tool, mcp_tool;
+#define DECLARATION(id, name, ...) extern const struct handler name;
+TOOL_TABLE(DECLARATION)
 
 extern const struct part approvals_part, secrets_part, sources_part, drop_part, web_part, mail_part,
     terminal_part, db_part, mcp_part;
 
-static const struct tool *const tools[TOOL_COUNT] = {
-    [TOOL_FS_READ] = &fs_read_tool,
-    [TOOL_FS_LIST] = &fs_list_tool,
-    [TOOL_FS_WRITE] = &fs_write_tool,
-    [TOOL_WEB_GET] = &web_get_tool,
-    [TOOL_WEB_REQUEST] = &web_request_tool,
-    [TOOL_NET_CONNECT] = &net_connect_tool,
-    [TOOL_MAIL_SEND] = &mail_send_tool,
-    [TOOL_TERMINAL_RUN] = &terminal_run_tool,
-    [TOOL_DB_QUERY] = &db_tool,
-    [TOOL_DB_WRITE] = &db_tool,
-    [TOOL_MCP] = &mcp_tool,
-};
+#define ROW(id, name, ...) [TOOL_##id] = &(name),
+static const struct handler *const handlers[TOOL_COUNT] = {TOOL_TABLE(ROW)};
 
 const struct part *const parts[] = {
     &approvals_part, &operator_part, &secrets_part, &sources_part, &drop_part, &terminal_part,
     &db_part,        &mcp_part,      &web_part,     &mail_part,    NULL,
 };
+
+const struct handler net_listen_handler;
 
 static void refuse(struct call *call)
 {
@@ -32,8 +23,8 @@ static void refuse(struct call *call)
                        "it is in force from the start of the run");
 }
 
-const struct tool *tool_of(enum tool_id id)
+const struct handler *tool_of(enum tool_id id)
 {
-    static const struct tool uncallable = {.prepare = refuse};
-    return tools[id] ? tools[id] : &uncallable;
+    static const struct handler uncallable = {.prepare = refuse};
+    return id && handlers[id]->act ? handlers[id] : &uncallable;
 }

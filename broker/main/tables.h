@@ -4,7 +4,7 @@
 #include "broker/core/call.h"
 
 /* Never NULL: what cannot be called is a tool that is always refused. */
-const struct tool *tool_of(enum tool_id id);
+const struct handler *tool_of(enum tool_id id);
 
 /* Ends with NULL. */
 extern const struct part *const parts[];

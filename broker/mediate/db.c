@@ -18,7 +18,6 @@ enum {
     MAX_REPLY = 256 * 1024,
 };
 
-extern const struct tool db_tool;
 extern const struct part db_part;
 
 /* A permitted call, from its place in the queue to its last row. */
@@ -304,5 +303,6 @@ static void cut(struct run *run, enum cut why)
     run_cut_done(run);
 }
 
-const struct tool db_tool = {.describe = describe, .act = act};
+const struct handler db_query_handler = {.describe = describe, .act = act};
+const struct handler db_write_handler = {.describe = describe, .act = act};
 const struct part db_part = {.cut = cut};

@@ -8,6 +8,7 @@
 #include "broker/policy/advice.h"
 #include "broker/policy/guard.h"
 #include "broker/policy/match.h"
+#include "broker/policy/private.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -16,7 +17,7 @@ enum {
     CONSOLE_PORT = 8808
 };
 
-struct matter {
+struct evaluation {
     const struct grant *grant;
     const struct run_state *state;
     const struct request *request;
@@ -43,12 +44,12 @@ static void put_text(char *field, size_t size, const char *text)
 }
 
 /* Returns true, for "decided". */
-static bool conclude(struct matter *matter, Outcome outcome, const char *advice, const char *format,
-                     ...) PRINTF(4, 5);
-static bool conclude(struct matter *matter, Outcome outcome, const char *advice, const char *format,
-                     ...)
+static bool conclude(struct evaluation *eval, Outcome outcome, const char *advice,
+                     const char *format, ...) PRINTF(4, 5);
+static bool conclude(struct evaluation *eval, Outcome outcome, const char *advice,
+                     const char *format, ...)
 {
-    struct decision *decision = matter->decision;
+    struct decision *decision = eval->decision;
     char rule[sizeof(decision->rule) + 1];
     va_list arguments;
 
@@ -61,9 +62,42 @@ static bool conclude(struct matter *matter, Outcome outcome, const char *advice,
     return true;
 }
 
-static bool is_revoked(const struct run_state *state, const char *tool)
+bool is_revoked(const struct run_state *state, const char *tool)
 {
     return state->all_revoked || tool_listed(&state->revoked, tool);
+}
+
+/* The first tool behind a decision that has been revoked, or NULL. */
+static const char *find_revoked(const struct run_state *state, const struct request *request,
+                                const struct decision *decision)
+{
+    /* A file that is open for writing can be opened again for reading. */
+    bool reads_too = request->id == TOOL_FS_WRITE && decision->entry && !decision->drop_box;
+    const char *behind[] = {request->tool, decision->entry ? decision->entry->name : NULL,
+                            request->jail, reads_too ? "fs.read" : NULL};
+
+    for (size_t i = 0; i < COUNT(behind); i++)
+        if (behind[i] && is_revoked(state, behind[i]))
+            return behind[i];
+    return NULL;
+}
+
+bool decide_continue(const struct run_state *state, const struct request *request,
+                     struct decision *decision)
+{
+    struct evaluation eval = {.decision = decision};
+    const char *revoked = find_revoked(state, request, decision);
+
+    if (revoked)
+        return !conclude(&eval, OUTCOME_REVOKED, "a person revoked it for the rest of this run",
+                         "revoked: %s", revoked);
+    /* An open question may stay open: the person who answers it sees what would leave. */
+    if (state->private_read && decision->ends_at_mark && !request->sealed &&
+        outcome_permits(decision->outcome))
+        return !conclude(
+            &eval, OUTCOME_REVOKED, "try it again, and a person will be asked",
+            "private data was read, and this has network access that is not `trusted`");
+    return true;
 }
 
 static bool reaches_portero(const struct grant *grant, const struct request *request)
@@ -81,138 +115,128 @@ static bool reaches_portero(const struct grant *grant, const struct request *req
            (guard.kind == GUARD_DENY && guard.built_in && !guard.liftable);
 }
 
-static bool decide_never(struct matter *matter)
+static bool decide_never(struct evaluation *eval)
 {
-    const struct request *request = matter->request;
+    const struct request *request = eval->request;
     const char *tool = request->tool;
 
     if (tool_is_never(tool))
-        return conclude(matter, OUTCOME_FORBIDDEN, "no grant and no approval can allow this",
+        return conclude(eval, OUTCOME_FORBIDDEN, "no grant and no approval can allow this",
                         "never: %s (built-in)", tool);
-    if (tool_listed(&matter->grant->never, tool))
-        return conclude(matter, OUTCOME_FORBIDDEN,
+    if (tool_listed(&eval->grant->never, tool))
+        return conclude(eval, OUTCOME_FORBIDDEN,
                         "to allow it, remove it from the grant's \"never\"", "never: %s", tool);
-    if (reaches_portero(matter->grant, request))
-        return conclude(matter, OUTCOME_FORBIDDEN, "no grant and no approval can allow this",
+    if (reaches_portero(eval->grant, request))
+        return conclude(eval, OUTCOME_FORBIDDEN, "no grant and no approval can allow this",
                         "Portero's own sockets and console are never reachable");
-    if (matter->excepted)
-        return conclude(matter, OUTCOME_FORBIDDEN, "to allow it, remove it from \"except\"",
-                        "%s except \"%s\"", tool, matter->excepted);
+    if (eval->excepted)
+        return conclude(eval, OUTCOME_FORBIDDEN, "to allow it, remove it from \"except\"",
+                        "%s except \"%s\"", tool, eval->excepted);
     if (request->id == TOOL_UNKNOWN)
-        return conclude(matter, OUTCOME_NOT_GRANTED, "`portero tools` lists what this run may do",
+        return conclude(eval, OUTCOME_NOT_GRANTED, "`portero tools` lists what this run may do",
                         "there is no such tool");
-    if (is_revoked(matter->state, tool))
-        return conclude(matter, OUTCOME_REVOKED, "a person revoked it for the rest of this run",
-                        "revoked: %s", tool);
-    return false;
+    return !decide_continue(eval->state, request, eval->decision);
 }
 
 /* Which of two covering entries acts: one with a secret, then the one with the tighter jail, then
  * the more specific. */
-static bool is_preferred(const struct matter *matter, const struct grant_entry *entry,
+static bool is_preferred(const struct evaluation *eval, const struct grant_entry *entry,
                          const struct cover *cover)
 {
-    const struct grant_entry *old = matter->entry;
+    const struct grant_entry *old = eval->entry;
 
     if (!old || !entry->secret != !old->secret)
         return !old || entry->secret;
     if (entry->tool == TOOL_TERMINAL_RUN)
         return grant_is_within(entry->jail, old->jail) && !grant_is_within(old->jail, entry->jail);
-    return cover->closeness > matter->cover.closeness;
+    return cover->closeness > eval->cover.closeness;
 }
 
-static void weigh_entry(struct matter *matter, const struct grant_entry *entry)
+static void weigh_entry(struct evaluation *eval, const struct grant_entry *entry)
 {
-    if (!entry_serves(entry, matter->request))
+    if (!entry_serves(entry, eval->request))
         return;
     bool usable =
-        !tool_listed(&matter->grant->never, entry->name) && !is_revoked(matter->state, entry->name);
-    if (usable && !matter->first)
-        matter->first = entry;
-    if (matter->request->invalid)
+        !tool_listed(&eval->grant->never, entry->name) && !is_revoked(eval->state, entry->name);
+    if (usable && !eval->first)
+        eval->first = entry;
+    if (eval->request->invalid)
         return;
-    if (!matter->excepted)
-        matter->excepted = entry_excepts(entry, matter->request);
+    if (!eval->excepted)
+        eval->excepted = entry_excepts(entry, eval->request);
 
-    struct cover cover = entry_cover(entry, matter->request);
+    struct cover cover = entry_cover(entry, eval->request);
     if (cover.reach == REACH_NONE)
         return;
-    matter->needs_approval |= entry->needs_approval;
-    matter->is_private |= entry->is_private;
-    matter->untrusted |= !entry->trusted;
-    if (usable && cover.reach == REACH_SURE && is_preferred(matter, entry, &cover)) {
-        matter->entry = entry;
-        matter->cover = cover;
+    eval->needs_approval |= entry->needs_approval;
+    eval->is_private |= entry->is_private;
+    eval->untrusted |= !entry->trusted;
+    if (usable && cover.reach == REACH_SURE && is_preferred(eval, entry, &cover)) {
+        eval->entry = entry;
+        eval->cover = cover;
     }
 }
 
-static void weigh_entries(struct matter *matter)
+static void weigh_entries(struct evaluation *eval)
 {
-    for (size_t i = 0; i < matter->grant->entry_count; i++)
-        weigh_entry(matter, &matter->grant->entries[i]);
+    for (size_t i = 0; i < eval->grant->entry_count; i++)
+        weigh_entry(eval, &eval->grant->entries[i]);
     /* What a person added is the agent's, and is not mounted. */
-    if (matter->entry || matter->grant->is_jail || matter->request->by_mount)
+    if (eval->entry || eval->grant->is_jail || eval->request->by_mount)
         return;
-    for (size_t i = 0; i < matter->state->addition_count; i++)
-        weigh_entry(matter, &matter->state->additions[i]->entry);
-    matter->added = matter->entry;
+    for (size_t i = 0; i < eval->state->addition_count; i++)
+        weigh_entry(eval, &eval->state->additions[i]->entry);
+    eval->added = eval->entry;
 }
 
-static bool may_ask(const struct matter *matter)
+static bool may_ask(const struct evaluation *eval)
 {
-    const struct request *request = matter->request;
-    const struct list *ask = &matter->grant->ask;
+    const struct request *request = eval->request;
+    const struct list *ask = &eval->grant->ask;
 
     if (request->by_mount || !(list_has(ask, request->tool) ||
                                (request->id == TOOL_FS_LIST && list_has(ask, "fs.read"))))
         return false;
     if (tool_is_fs(request->id) && request->path && path_below(request->path, "/proc"))
         return false;
-    /* These act through an entry: its jail, or its mail server. */
-    return matter->first || (request->id != TOOL_TERMINAL_RUN && request->id != TOOL_MAIL_SEND);
+    return eval->first || !(tool_table[request->id].traits & TRAIT_NEEDS_ENTRY);
 }
 
-static bool decide_scope(struct matter *matter)
+static bool decide_scope(struct evaluation *eval)
 {
-    const struct request *request = matter->request;
-    bool granted = matter->first || may_ask(matter);
+    const struct request *request = eval->request;
+    bool granted = eval->first || may_ask(eval);
 
     if (granted && request->invalid)
-        return conclude(matter, OUTCOME_INVALID, "", "%s", request->invalid);
-    if (matter->entry || may_ask(matter))
+        return conclude(eval, OUTCOME_INVALID, "", "%s", request->invalid);
+    if (eval->entry || may_ask(eval))
         return false;
 
-    AUTO_FREE char *advice = advice_text(matter->grant, request, matter->state->administered);
+    AUTO_FREE char *advice = advice_text(eval->grant, request, eval->state->administered);
     if (!granted)
-        return conclude(matter, OUTCOME_NOT_GRANTED, advice, "the grant has no %s", request->tool);
-    return conclude(matter, OUTCOME_OUT_OF_SCOPE, advice, "outside %s of %s",
-                    tool_is_fs(request->id)         ? "every scope"
-                    : request->id == TOOL_MAIL_SEND ? "the recipients"
-                    : request->id == TOOL_DB_QUERY || request->id == TOOL_DB_WRITE ? "the databases"
-                    : request->id == TOOL_NET_LISTEN                               ? "the ports"
-                    : request->id == TOOL_WEB_REQUEST ? "the allowlist and methods"
-                                                      : "the allowlist",
-                    request->tool);
+        return conclude(eval, OUTCOME_NOT_GRANTED, advice, "the grant has no %s", request->tool);
+    return conclude(eval, OUTCOME_OUT_OF_SCOPE, advice, "outside %s of %s",
+                    tool_table[request->id].bounds, request->tool);
 }
 
-static bool decide_guards(struct matter *matter)
+static bool decide_guards(struct evaluation *eval)
 {
-    const struct request *request = matter->request;
+    const struct request *request = eval->request;
     if (!request->path)
         return false;
 
-    struct guard guard = guard_path(matter->grant, request->path, request->is_folder);
+    struct guard guard = guard_path(eval->grant, request->path, request->is_folder);
     if (guard.kind == GUARD_NONE || (guard.kind == GUARD_PROTECT && request->id != TOOL_FS_WRITE))
         return false;
-    if (request->id == TOOL_NET_CONNECT && guard.liftable && matter->entry)
+    if (request->id == TOOL_NET_CONNECT && guard.liftable && eval->entry)
         return false; /* the allowlist names that very path */
     if (!guard.liftable)
-        return conclude(matter, OUTCOME_FORBIDDEN,
+        return conclude(eval, OUTCOME_FORBIDDEN,
                         guard.built_in ? "no grant and no approval can allow this"
                                        : "to allow it, take that pattern out of the grant",
                         "%s", guard.rule);
 
-    AUTO_FREE char *path = advice_path(&matter->grant->site, request->path);
+    AUTO_FREE char *path = advice_path(&eval->grant->site, request->path);
     AUTO_FREE char *quoted = advice_quote(path);
     AUTO_FREE char *advice =
         xformat("%s; if the agent must have it, name that very path in a scope, or with --%s %s%s",
@@ -221,16 +245,16 @@ static bool decide_guards(struct matter *matter)
                     : "it can run code or set policy on the host later",
                 request->id == TOOL_FS_WRITE ? "write" : "read", quoted,
                 request->id == TOOL_FS_WRITE ? " (if it is new, create it first)" : "");
-    return conclude(matter, OUTCOME_FORBIDDEN, advice, "%s", guard.rule);
+    return conclude(eval, OUTCOME_FORBIDDEN, advice, "%s", guard.rule);
 }
 
-static bool decide_limits(struct matter *matter)
+static bool decide_limits(struct evaluation *eval)
 {
-    uint64_t most = matter->grant->limits.records;
+    uint64_t most = eval->grant->limits.records;
 
-    if (!most || matter->state->records < most || matter->request->by_mount)
+    if (!most || eval->state->records < most || eval->request->by_mount)
         return false;
-    return conclude(matter, OUTCOME_OVER_LIMIT, "to allow more, raise \"records\" under \"limits\"",
+    return conclude(eval, OUTCOME_OVER_LIMIT, "to allow more, raise \"records\" under \"limits\"",
                     "limits.records: %ju", (uintmax_t)most);
 }
 
@@ -266,21 +290,21 @@ enum mounted decide_mount(const struct grant *grant, const char *path)
 }
 
 /* Programs may read `runtime` folders whatever the tools say. */
-static bool decide_runtime(struct matter *matter)
+static bool decide_runtime(struct evaluation *eval)
 {
-    const struct request *request = matter->request;
+    const struct request *request = eval->request;
 
     if (!request->by_mount || !request->path || request->id == TOOL_FS_WRITE)
         return false;
-    const struct scope *scope = find_runtime(matter->grant, request->path);
-    if (!scope || decide_mount(matter->grant, request->path) == MOUNTED_NOT)
+    const struct scope *scope = find_runtime(eval->grant, request->path);
+    if (!scope || decide_mount(eval->grant, request->path) == MOUNTED_NOT)
         return false;
-    if (matter->entry && !matter->grant->fds_only)
+    if (eval->entry && !eval->grant->fds_only)
         return false;
-    if (decide_guards(matter))
+    if (decide_guards(eval))
         return true;
-    matter->decision->scope = scope;
-    return conclude(matter, OUTCOME_ALLOWED, "", "runtime \"%s\"", scope->written);
+    eval->decision->scope = scope;
+    return conclude(eval, OUTCOME_ALLOWED, "", "runtime \"%s\"", scope->written);
 }
 
 bool decide_masked(const struct grant *grant, const char *path)
@@ -296,96 +320,137 @@ bool decide_masked(const struct grant *grant, const char *path)
     return false;
 }
 
-static bool decide_unmounted(struct matter *matter)
+static bool decide_unmounted(struct evaluation *eval)
 {
-    const struct request *request = matter->request;
+    const struct request *request = eval->request;
     if (!request->by_mount)
         return false;
 
     enum mounted needed = request->id == TOOL_FS_WRITE ? MOUNTED_WRITABLE : MOUNTED_READ_ONLY;
-    if (!matter->grant->fds_only && request->path &&
-        decide_mount(matter->grant, request->path) >= needed &&
-        !decide_masked(matter->grant, request->path))
+    if (!eval->grant->fds_only && request->path &&
+        decide_mount(eval->grant, request->path) >= needed &&
+        !decide_masked(eval->grant, request->path))
         return false;
     AUTO_FREE char *advice =
         xformat("ask the broker for it: `portero call %s` or `portero with`", request->tool);
-    return conclude(matter, OUTCOME_OUT_OF_SCOPE, advice, "not mounted: %s",
-                    matter->grant->fds_only  ? "the grant says fdsOnly"
-                    : matter->is_private     ? "the scope is private"
-                    : matter->needs_approval ? "the scope needs approval"
-                    : request->path && decide_masked(matter->grant, request->path)
+    return conclude(eval, OUTCOME_OUT_OF_SCOPE, advice, "not mounted: %s",
+                    eval->grant->fds_only  ? "the grant says fdsOnly"
+                    : eval->is_private     ? "the scope is private"
+                    : eval->needs_approval ? "the scope needs approval"
+                    : request->path && decide_masked(eval->grant, request->path)
                         ? "it lies in a hidden folder"
                     : request->id == TOOL_FS_WRITE ? "the scope is a drop box"
                                                    : "only the broker reaches it");
 }
 
-static bool is_outbound(const struct grant_entry *entry)
+static void decide_covered(struct evaluation *eval)
 {
-    if (entry->tool == TOOL_TERMINAL_RUN)
-        return grant_has_network(entry->jail);
-    return !tool_is_fs(entry->tool) && entry->tool != TOOL_DB_QUERY && entry->tool != TOOL_DB_WRITE;
-}
-
-static void decide_covered(struct matter *matter)
-{
-    const struct cover *cover = &matter->cover;
-    const char *name = matter->entry->name;
+    const struct cover *cover = &eval->cover;
+    const char *name = eval->entry->name;
     AUTO_FREE char *command = cover->command ? words_join(cover->command, " ") : NULL;
     const char *item = cover->scope      ? cover->scope->written
                        : cover->endpoint ? cover->endpoint->written
                        : cover->database ? cover->database->name
                        : command         ? command
-                                         : matter->request->target;
+                                         : eval->request->target;
 
-    if (matter->state->private_read && matter->untrusted && is_outbound(matter->entry))
-        conclude(matter, OUTCOME_PENDING, "",
+    if (eval->state->private_read && eval->untrusted && entry_is_outbound(eval->entry, false))
+        conclude(eval, OUTCOME_PENDING, "",
                  "private data was read, so %s \"%s\" needs approval unless it is \"trusted\"",
                  name, item);
-    else if (matter->needs_approval)
-        conclude(matter, OUTCOME_PENDING, "", "%s \"%s\": requiresHumanApproval", name, item);
+    else if (eval->needs_approval)
+        conclude(eval, OUTCOME_PENDING, "", "%s \"%s\": requiresHumanApproval", name, item);
     else
-        conclude(matter, OUTCOME_ALLOWED, "", "%s \"%s\"%s", name, item,
-                 matter->added        ? ", added by a person"
-                 : matter->is_private ? " (private)"
-                                      : "");
+        conclude(eval, OUTCOME_ALLOWED, "", "%s \"%s\"%s", name, item,
+                 eval->added        ? ", added by a person"
+                 : eval->is_private ? " (private)"
+                                    : "");
 }
 
-static void decide_approval(struct matter *matter)
+/* By the agent's grant, also for a jail. A write counts too: RETURNING, an error or a count of
+ * changes tells what is there. */
+static bool is_private_database(const struct evaluation *eval)
 {
-    const struct request *request = matter->request;
-    struct decision *decision = matter->decision;
+    const struct database *database = eval->cover.database;
+    const struct grant *grant = eval->state->grant ? eval->state->grant : eval->grant;
 
-    decision->entry = matter->entry;
-    decision->scope = matter->cover.scope;
-    decision->endpoint = matter->cover.endpoint;
-    decision->database = matter->cover.database;
-    decision->marks_private = matter->is_private;
+    return database && database->file.real && private_covers(grant, database->file.real);
+}
+
+static bool leaves_untrusted(const struct evaluation *eval)
+{
+    struct grant_entry entry = {.tool = eval->request->id};
+
+    if (eval->entry || (eval->first && eval->first->jail))
+        entry.jail = (eval->entry ? eval->entry : eval->first)->jail;
+    entry.trusted = eval->entry && !eval->untrusted;
+    return entry_is_outbound(&entry, true);
+}
+
+static void decide_approval(struct evaluation *eval)
+{
+    const struct request *request = eval->request;
+    struct decision *decision = eval->decision;
+
+    decision->entry = eval->entry;
+    decision->scope = eval->cover.scope;
+    decision->endpoint = eval->cover.endpoint;
+    decision->database = eval->cover.database;
+    decision->marks_private = eval->is_private || is_private_database(eval);
+    decision->ends_at_mark = !eval->state->private_read && leaves_untrusted(eval);
     decision->drop_box =
-        request->id == TOOL_FS_WRITE && (is_revoked(matter->state, "fs.read") ||
-                                         decide_mount(matter->grant, request->path) == MOUNTED_NOT);
-    if (matter->entry) {
-        decide_covered(matter);
-    } else if (request->id == TOOL_TERMINAL_RUN || request->id == TOOL_MAIL_SEND) {
-        decision->entry = matter->first;
-        conclude(matter, OUTCOME_PENDING, "", "ask: %s, this once", request->tool);
+        request->id == TOOL_FS_WRITE && (is_revoked(eval->state, "fs.read") ||
+                                         decide_mount(eval->grant, request->path) == MOUNTED_NOT);
+    if (eval->entry) {
+        decide_covered(eval);
+    } else if (tool_table[request->id].traits & TRAIT_NEEDS_ENTRY) {
+        decision->entry = eval->first;
+        conclude(eval, OUTCOME_PENDING, "", "ask: %s, this once", request->tool);
     } else {
         decision->widens = true;
-        conclude(matter, OUTCOME_PENDING, "", "ask: %s", request->tool);
+        conclude(eval, OUTCOME_PENDING, "", "ask: %s", request->tool);
     }
+}
+
+static void evaluate(const struct grant *grant, const struct run_state *state,
+                     const struct request *request, struct decision *decision)
+{
+    struct evaluation eval = {
+        .grant = grant, .state = state, .request = request, .decision = decision};
+
+    *decision = (struct decision){0};
+    weigh_entries(&eval);
+    if (!decide_runtime(&eval) && !decide_never(&eval) && !decide_scope(&eval) &&
+        !decide_guards(&eval) && !decide_unmounted(&eval) && !decide_limits(&eval))
+        decide_approval(&eval);
+    free(eval.excepted);
+}
+
+/* A program has made its call already, through its mounts or a folder that was handed out. */
+static void adjust_observed(const struct grant *grant, const struct run_state *state,
+                            const struct request *request, struct decision *decision)
+{
+    if (outcome_refuses(decision->outcome) && state->addition_count) {
+        /* What a person added is mounted as well. */
+        struct request asked = *request;
+        struct decision added;
+        asked.by_mount = false;
+        evaluate(grant, state, &asked, &added);
+        if (added.outcome == OUTCOME_ALLOWED && added.entry->index == SIZE_MAX)
+            *decision = added;
+    }
+    /* A person agreed when the folder was handed out, and the mark was set then. */
+    if (decision->outcome == OUTCOME_PENDING)
+        decision->outcome = decision->widens ? OUTCOME_OUT_OF_SCOPE : OUTCOME_ALLOWED;
+    decision->marks_private = false;
 }
 
 void decide(const struct grant *grant, const struct run_state *state, const struct request *request,
             struct decision *decision)
 {
-    struct matter matter = {
-        .grant = grant, .state = state, .request = request, .decision = decision};
-
-    *decision = (struct decision){0};
-    weigh_entries(&matter);
-    if (!decide_runtime(&matter) && !decide_never(&matter) && !decide_scope(&matter) &&
-        !decide_guards(&matter) && !decide_unmounted(&matter) && !decide_limits(&matter))
-        decide_approval(&matter);
-    free(matter.excepted);
+    evaluate(grant, state, request, decision);
+    if (request->observed)
+        adjust_observed(grant, state, request, decision);
 }
 
 static struct scope scope_of(const struct request *request)

@@ -11,6 +11,7 @@ struct addition {
 
 /* What has happened in a run that bears on decisions. All zero at a user's own start. */
 struct run_state {
+    const struct grant *grant; /* the agent's; may be NULL if that is the one decided on */
     bool administered; /* the grant is a profile of the system broker; only advice depends on it */
     bool private_read; /* the private mark */
     bool all_revoked;
@@ -33,11 +34,19 @@ struct decision {
 
     bool widens;        /* pending under `ask`: agreeing adds it for the rest of the run */
     bool marks_private; /* acting on it sets the private mark */
+    bool ends_at_mark;  /* decided before the private mark, for a way out that is not trusted */
     bool drop_box;      /* fs.write where nothing may be read */
 };
 
 void decide(const struct grant *grant, const struct run_state *state, const struct request *request,
             struct decision *decision);
+
+/* Whether what was permitted or pending may go on, at any later moment and for every tool: while it
+ * waits, while it is recorded, and while it flows. If not, the decision becomes the refusal. */
+bool decide_continue(const struct run_state *state, const struct request *request,
+                     struct decision *decision);
+
+bool is_revoked(const struct run_state *state, const char *tool);
 
 /* Adds what a request that `widens` asked for, so that it is allowed from now on. Only each
  * web.request still needs approval. */

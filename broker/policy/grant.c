@@ -1,53 +1,6 @@
-/* The grant in memory: tools' names, making, and freeing. */
+/* The grant in memory: making it, asking about it, and freeing it. */
 #include "broker/policy/inner.h"
 #include "proto/path.h"
-
-static const char *const tool_names[TOOL_COUNT] = {
-    [TOOL_UNKNOWN] = "",
-    [TOOL_FS_READ] = "fs.read",
-    [TOOL_FS_LIST] = "fs.list",
-    [TOOL_FS_WRITE] = "fs.write",
-    [TOOL_WEB_GET] = "web.get",
-    [TOOL_WEB_REQUEST] = "web.request",
-    [TOOL_NET_CONNECT] = "net.connect",
-    [TOOL_NET_LISTEN] = "net.listen",
-    [TOOL_MAIL_SEND] = "mail.send",
-    [TOOL_TERMINAL_RUN] = "terminal.run",
-    [TOOL_DB_QUERY] = "db.query",
-    [TOOL_DB_WRITE] = "db.write",
-    [TOOL_MCP] = "mcp.NAME",
-};
-
-enum tool_id tool_from_name(const char *name)
-{
-    if (starts_with(name, "mcp."))
-        return name_is_valid(name + strlen("mcp.")) ? TOOL_MCP : TOOL_UNKNOWN;
-    for (enum tool_id tool = TOOL_FS_READ; tool < TOOL_MCP; tool++)
-        if (equal(name, tool_names[tool]))
-            return tool;
-    return TOOL_UNKNOWN;
-}
-
-const char *tool_name(enum tool_id tool)
-{
-    return tool_names[tool];
-}
-
-bool tool_is_never(const char *name)
-{
-    return equal(name, "grants.modify") || equal(name, "secrets.read") ||
-           equal(name, "tools.register");
-}
-
-bool tool_listed(const struct list *list, const char *name)
-{
-    for (size_t i = 0; i < list->count; i++) {
-        const char *item = list->items[i];
-        if (ends_with(item, ".*") ? strncmp(item, name, strlen(item) - 1) == 0 : equal(item, name))
-            return true;
-    }
-    return false;
-}
 
 void scope_init(struct scope *scope, const char *written, const struct grant_site *site)
 {
@@ -128,13 +81,15 @@ bool grant_lets_write(const struct grant *grant, const char *path)
     return false;
 }
 
-bool grant_has_network(const struct grant *grant)
+bool entry_is_outbound(const struct grant_entry *entry, bool untrusted_only)
 {
-    for (size_t i = 0; i < grant->entry_count; i++) {
-        enum tool_id tool = grant->entries[i].tool;
-        if (!tool_is_fs(tool) && tool != TOOL_DB_QUERY && tool != TOOL_DB_WRITE)
+    if (untrusted_only && entry->trusted)
+        return false;
+    if (tool_table[entry->tool].traits & TRAIT_OUTBOUND)
+        return true;
+    for (size_t i = 0; entry->jail && i < entry->jail->entry_count; i++)
+        if (entry_is_outbound(&entry->jail->entries[i], untrusted_only))
             return true;
-    }
     return false;
 }
 

@@ -1,47 +1,14 @@
 /* A grant: everything that one capsule may do. */
 #pragma once
 
+#include "broker/policy/tools.h"
 #include "broker/shared/url.h"
 #include "proto/launch.pb-c.h"
-
-enum tool_id {
-    TOOL_UNKNOWN,
-    TOOL_FS_READ,
-    TOOL_FS_LIST, /* names only, never mounted; fs.read includes it */
-    TOOL_FS_WRITE,
-    TOOL_WEB_GET,
-    TOOL_WEB_REQUEST,
-    TOOL_NET_CONNECT,
-    TOOL_NET_LISTEN,
-    TOOL_MAIL_SEND,
-    TOOL_TERMINAL_RUN,
-    TOOL_DB_QUERY,
-    TOOL_DB_WRITE,
-    TOOL_MCP, /* any mcp.NAME */
-    TOOL_COUNT,
-};
 
 enum {
     GRANT_MAX_SIZE = 1024 * 1024, /* bytes of one file */
     GRANT_MAX_JAILS = 64,
 };
-
-enum tool_id tool_from_name(const char *name);
-const char *tool_name(enum tool_id tool); /* "mcp.NAME" for TOOL_MCP */
-bool tool_is_never(const char *name);     /* refused whatever a grant says */
-
-/* Whether a list such as `never` holds the tool, by name or as "fs.*". */
-bool tool_listed(const struct list *list, const char *name);
-
-static inline bool tool_is_fs(enum tool_id tool)
-{
-    return tool == TOOL_FS_READ || tool == TOOL_FS_LIST || tool == TOOL_FS_WRITE;
-}
-
-static inline bool tool_is_web(enum tool_id tool)
-{
-    return tool == TOOL_WEB_GET || tool == TOOL_WEB_REQUEST;
-}
 
 /* A path that a grant names. `real` and the rest are known after grant_resolve(). */
 struct scope {
@@ -175,8 +142,8 @@ bool grant_lets_write(const struct grant *grant, const char *path);
 /* Whether `inner` surely allows nothing that `outer` does not. */
 bool grant_is_within(const struct grant *inner, const struct grant *outer);
 
-/* Whether anything in the grant can send data off the host. */
-bool grant_has_network(const struct grant *grant);
+/* Whether data can leave the host through the entry, or through its jail. */
+bool entry_is_outbound(const struct grant_entry *entry, bool untrusted_only);
 bool grant_asks_for_web(const struct grant *grant); /* `ask` has web.get or web.request */
 
 /* Every path that the grant and its jails name, in a fixed order, so that one process can resolve

@@ -4,10 +4,6 @@
 #include "broker/policy/guard.h"
 #include "broker/shared/spot.h"
 
-#define TOOL_NAMES                                                                                \
-    "fs.read fs.list fs.write web.get web.request net.connect net.listen mail.send terminal.run " \
-    "db.query db.write mcp.NAME"
-
 /* grant.c */
 struct grant *grant_new(const struct grant_site *site);
 struct grant_entry *grant_add_entry(struct grant *grant, const char *name);
@@ -25,7 +21,6 @@ int grant_read(struct grant *grant, const struct spot *object, enum layer_kind k
 int read_name(const struct spot *object, const char *key, char **name);
 int read_word(const struct spot *spot, void *list);
 int read_scope(const struct spot *spot, struct scope *scope, const struct grant_site *site);
-bool name_is_valid(const char *name); /* of a profile, home, secret, database or server */
 
 /* entry.c */
 int read_entry(const struct spot *object, void *grant);

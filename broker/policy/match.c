@@ -118,25 +118,24 @@ static bool covers_listed(const struct grant_entry *entry, const struct request 
 {
     uint64_t port = 0;
 
-    switch (entry->tool) {
-    case TOOL_MAIL_SEND:
+    switch (tool_table[entry->tool].target) {
+    case TARGET_RECIPIENTS:
         for (size_t i = 0; i < request->recipients.count; i++)
             if (!entry_has_recipient(entry, request->recipients.items[i]))
                 return false;
         cover->closeness = entry->to.count > 0;
         return true;
-    case TOOL_TERMINAL_RUN:
+    case TARGET_COMMAND:
         for (size_t i = 0; i < entry->command_count && !cover->command; i++)
             if (command_matches(&entry->commands[i], &request->args))
                 cover->command = &entry->commands[i];
         return cover->command;
-    case TOOL_DB_QUERY:
-    case TOOL_DB_WRITE:
+    case TARGET_DATABASE:
         for (size_t i = 0; i < entry->database_count; i++)
             if (equal(entry->databases[i].name, request->args.items[0]))
                 cover->database = &entry->databases[i];
         return cover->database;
-    case TOOL_NET_LISTEN:
+    case TARGET_PORT:
         text_to_number(request->args.items[0], UINT16_MAX, &port);
         for (size_t i = 0; i < entry->port_count; i++)
             if (entry->ports[i] == port)

@@ -10,12 +10,6 @@ bool private_covers(const struct grant *grant, const char *path)
     return false;
 }
 
-void private_mark_database(const struct grant *grant, struct decision *decision)
-{
-    if (decision->database && decision->database->file.real)
-        decision->marks_private |= private_covers(grant, decision->database->file.real);
-}
-
 static bool reads_unmarked(const struct grant *jail, const char *tool, const struct scope *scope,
                            bool by_mount)
 {

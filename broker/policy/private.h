@@ -7,10 +7,6 @@
 /* `path` is absolute and clean. */
 bool private_covers(const struct grant *grant, const char *path);
 
-/* After decide(). A write counts too: RETURNING, an error or a count of changes tells what is
- * there. */
-void private_mark_database(const struct grant *grant, struct decision *decision);
-
 /* Fails if the jail of `server`, an entry of `grant`, could read private data and leave no mark. */
 int private_check_server(const struct grant *grant, const struct grant_entry *server,
                          struct fault *fault);

@@ -9,25 +9,6 @@ enum {
     MAX_RECIPIENTS = 100,
     MAX_ADDRESS_LENGTH = 254,
     MAX_METHOD_LENGTH = 32,
-    MAX_ARGUMENTS = 4096,
-};
-
-static const struct {
-    size_t least, most;
-    const char *usage;
-} shapes[TOOL_COUNT] = {
-    [TOOL_FS_READ] = {1, 1, "PATH"},
-    [TOOL_FS_LIST] = {1, 1, "PATH"},
-    [TOOL_FS_WRITE] = {1, 1, "PATH"},
-    [TOOL_WEB_GET] = {1, 1, "URL"},
-    [TOOL_WEB_REQUEST] = {2, 2, "METHOD URL"},
-    [TOOL_NET_CONNECT] = {1, 1, "HOST:PORT or unix:PATH"},
-    [TOOL_NET_LISTEN] = {1, 1, "PORT"},
-    [TOOL_MAIL_SEND] = {2, 2, "TO SUBJECT"},
-    [TOOL_TERMINAL_RUN] = {1, MAX_ARGUMENTS, "a command of at most 4096 arguments"},
-    [TOOL_DB_QUERY] = {2, 3, "NAME SQL [PARAMS]"},
-    [TOOL_DB_WRITE] = {2, 3, "NAME SQL [PARAMS]"},
-    [TOOL_MCP] = {1, 1, "the name of one of the server's tools"},
 };
 
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
@@ -130,27 +111,25 @@ static int parse_mail(struct request *request, const char *to, const char *subje
 static int parse_arguments(struct request *request, char *const *args, size_t count,
                            const char *cwd, const char *home, struct fault *fault)
 {
-    if (count < shapes[request->id].least || count > shapes[request->id].most)
-        return fail(fault, "%s takes %s", request->tool, shapes[request->id].usage);
-    switch (request->id) {
-    case TOOL_FS_READ:
-    case TOOL_FS_LIST:
-    case TOOL_FS_WRITE:
+    const struct tool *tool = &tool_table[request->id];
+
+    if (count < tool->least_arguments || count > tool->most_arguments)
+        return fail(fault, "%s takes %s", request->tool, tool->usage);
+    switch (tool->target) {
+    case TARGET_PATH:
         return parse_path(request, args[0], cwd, home, fault);
-    case TOOL_WEB_GET:
-        return parse_web(request, "GET", args[0], fault);
-    case TOOL_WEB_REQUEST:
-        return parse_web(request, args[0], args[1], fault);
-    case TOOL_NET_CONNECT:
+    case TARGET_URL:
+        return parse_web(request, count == 1 ? "GET" : args[0], args[count - 1], fault);
+    case TARGET_ADDRESS:
         if (starts_with(args[0], "unix:"))
             return parse_path(request, args[0] + strlen("unix:"), cwd, home, fault);
         if (url_parse_authority(&request->url, args[0], 0, fault) < 0)
             return -1;
         request->target = url_text(&request->url);
         return 0;
-    case TOOL_MAIL_SEND:
+    case TARGET_RECIPIENTS:
         return parse_mail(request, args[0], args[1], fault);
-    case TOOL_TERMINAL_RUN:
+    case TARGET_COMMAND:
         return *args[0] ? 0 : fail(fault, "the program's name is empty");
     default:
         request->target = xstrdup(args[0]);
@@ -166,8 +145,10 @@ void request_parse(struct request *request, const char *tool, char *const *args,
     *request = (struct request){.id = tool_from_name(tool), .tool = xstrdup(tool)};
     for (size_t i = 0; i < count; i++)
         list_add(&request->args, args[i]);
-    request->arg = request->id == TOOL_MAIL_SEND && count == 2 ? xstrdup(args[0])
-                                                               : words_join(&request->args, " ");
+    request->sealed = !(tool_table[request->id].traits & TRAIT_STREAMS);
+    request->arg = tool_table[request->id].target == TARGET_RECIPIENTS && count == 2
+                       ? xstrdup(args[0])
+                       : words_join(&request->args, " ");
     if (request->id != TOOL_UNKNOWN &&
         parse_arguments(request, request->args.items, count, cwd, home, &fault) < 0)
         request->invalid = xstrdup(fault.text);
@@ -180,21 +161,22 @@ void request_parse_line(struct request *request, const char *tool, const char *l
 {
     AUTO_LIST struct list args = {0};
     enum tool_id id = tool_from_name(tool);
+    enum target target = tool_table[id].target;
     const char *rest = line;
 
-    if (id == TOOL_TERMINAL_RUN) {
+    if (target == TARGET_COMMAND) {
         for (; *(rest += strspn(rest, " ")); rest += strcspn(rest, " "))
             list_take(&args, xstrndup(rest, strcspn(rest, " ")));
     } else if (id == TOOL_WEB_REQUEST && line[strcspn(line, " :")] == ':') {
         list_add(&args, "POST");
         list_add(&args, line);
-    } else if (id == TOOL_WEB_REQUEST || id == TOOL_DB_QUERY || id == TOOL_DB_WRITE) {
+    } else if (id == TOOL_WEB_REQUEST || target == TARGET_DATABASE) {
         rest += strcspn(line, " ");
         list_take(&args, xstrndup(line, (size_t)(rest - line)));
         list_add(&args, rest + strspn(rest, " "));
     } else {
         list_add(&args, line);
-        if (id == TOOL_MAIL_SEND)
+        if (target == TARGET_RECIPIENTS)
             list_add(&args, "");
     }
     request_parse(request, tool, args.items, args.count, cwd, home);

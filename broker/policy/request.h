@@ -10,16 +10,19 @@ struct request {
     char *target;     /* as resolved */
     struct list args; /* as asked, one by one */
     char *invalid;    /* why it could not be understood, or NULL */
+    const char *jail; /* the tool whose jail asks, or NULL; borrowed */
+    bool sealed;      /* all that it can send is already fixed */
 
     char *path; /* fs.*, and net.connect to unix:PATH. Absolute and clean */
     bool is_folder;
     bool by_mount; /* an ordinary program's own open, which only reaches what is mounted */
+    bool observed; /* seen by the witness: nobody can be asked, and nothing is handed out */
 
     struct url url; /* web.*, and net.connect to HOST:PORT */
     char *method;
     bool has_body;
 
-    struct list recipients; /* mail.send: bare addresses */
+    struct list recipients; /* of a mail: bare addresses */
 };
 
 /* Reads the arguments of a call, as agent.proto lists them. Pure, so `path` is only lexical. It

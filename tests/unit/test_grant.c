@@ -152,7 +152,8 @@ static void test_jails_inherit_restrictions(UNUSED void **state)
     assert_int_equal(grants_decide(jail, NULL, "fs.read a.pem").outcome, OUTCOME_FORBIDDEN);
     assert_int_equal(grants_decide(jail, NULL, "fs.read c.db").outcome, OUTCOME_FORBIDDEN);
     assert_int_equal(grants_decide(jail, NULL, "fs.write a").outcome, OUTCOME_FORBIDDEN);
-    assert_false(grant_has_network(jail));
+    for (size_t i = 0; i < jail->entry_count; i++)
+        assert_false(entry_is_outbound(&jail->entries[i], false));
     assert_int_equal(server->entry_count, 0);
 }
 

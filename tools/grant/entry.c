@@ -382,7 +382,7 @@ static const char *read_tool_name(const struct spot *object)
     else if (starts_with(name, "mcp."))
         spot_report(&spot, "a server's name takes letters, digits, dots and hyphens");
     else
-        spot_fail_unknown(&spot, "tool", name, TOOL_NAMES);
+        spot_fail_unknown(&spot, "tool", name, &TOOL_NAMES[1]);
     return NULL;
 }
 

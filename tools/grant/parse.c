@@ -10,15 +10,8 @@
 #define BOUND_KEYS JAIL_KEYS " ask users groups extends version $schema"
 
 enum {
-    MAX_NAME_LENGTH = 64,
     MAX_AGENT_LENGTH = 128,
 };
-
-bool name_is_valid(const char *name)
-{
-    size_t length = strspn(name, ALPHANUMERIC "._-");
-    return length > 0 && length <= MAX_NAME_LENGTH && !name[length] && !strchr(".-", name[0]);
-}
 
 int read_name(const struct spot *object, const char *key, char **name)
 {
@@ -32,7 +25,7 @@ int read_name(const struct spot *object, const char *key, char **name)
     /* The text is not shown: under `secret` it may be a key, pasted by mistake. */
     if (!name_is_valid(text))
         return spot_fail(&spot, "this must be a name: up to %d letters, digits, dots and hyphens",
-                         MAX_NAME_LENGTH);
+                         NAME_MAX_LENGTH);
     free(*name);
     *name = xstrdup(text);
     return 0;
@@ -101,7 +94,7 @@ static int read_never(const struct spot *spot, void *list)
         known |= equal(name, families[i]);
     if (!known)
         return spot_fail_unknown(spot, "tool", name,
-                                 TOOL_NAMES " secrets.read grants.modify tools.register");
+                                 &(TOOL_NAMES " secrets.read grants.modify tools.register")[1]);
     return read_word(spot, list);
 }
 

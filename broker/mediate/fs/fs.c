@@ -15,7 +15,7 @@ enum {
     NAMES_PER_REPLY = 128 * 1024
 };
 
-extern const struct tool fs_read_tool, fs_list_tool, fs_write_tool;
+extern const struct handler fs_read_handler, fs_list_handler, fs_write_handler;
 
 static const struct capsule *capsule_of(const struct call *call)
 {
@@ -185,6 +185,6 @@ static void list_folder(struct call *call)
     call_finish(call, &reply, NULL, 0);
 }
 
-const struct tool fs_read_tool = {.prepare = resolve, .act = read_path};
-const struct tool fs_list_tool = {.prepare = resolve, .act = list_folder};
-const struct tool fs_write_tool = {.prepare = resolve, .act = write_path};
+const struct handler fs_read_handler = {.prepare = resolve, .act = read_path};
+const struct handler fs_list_handler = {.prepare = resolve, .act = list_folder};
+const struct handler fs_write_handler = {.prepare = resolve, .act = write_path};

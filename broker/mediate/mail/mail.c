@@ -21,7 +21,7 @@ enum {
     LAST_CHANCE_MS = 12000, /* less than the broker waits for a part, so the result is recorded */
 };
 
-extern const struct tool mail_send_tool;
+extern const struct handler mail_handler;
 extern const struct part mail_part;
 
 struct letter {
@@ -287,6 +287,6 @@ static bool finish(struct run *run)
     return !LIST_EMPTY(&mail->sending);
 }
 
-const struct tool mail_send_tool = {
+const struct handler mail_handler = {
     .submit = submit, .describe = describe, .act = act, .release = release};
 const struct part mail_part = {.cut = cut, .finish = finish};

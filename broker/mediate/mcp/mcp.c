@@ -95,7 +95,7 @@ static void act(struct call *call)
     errand_start(call->attempt.run, call->attempt.decision.entry, &asked->errand);
 }
 
-const struct tool mcp_tool = {.prepare = prepare, .describe = describe, .act = act};
+const struct handler mcp_handler = {.prepare = prepare, .describe = describe, .act = act};
 
 /* One ListTools. It has a share for each entry of the grant, at that entry's index. */
 struct listing {

@@ -3,7 +3,7 @@
 
 #include "broker/core/call.h"
 
-extern const struct tool mcp_tool;
+extern const struct handler mcp_handler;
 extern const struct part mcp_part;
 
 /* Asks each server that the asker's grant names, and calls `done` exactly once, perhaps at once,

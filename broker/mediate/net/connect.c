@@ -174,4 +174,4 @@ static void act(struct call *call)
     }
 }
 
-const struct tool net_connect_tool = {.prepare = net_prepare, .act = act};
+const struct handler net_connect_handler = {.prepare = net_prepare, .act = act};

@@ -70,7 +70,7 @@ struct web {
 };
 
 extern const struct part web_part;
-extern const struct tool web_get_tool, web_request_tool, net_connect_tool;
+extern const struct handler web_get_handler, web_request_handler, net_connect_handler;
 
 /* web.c */
 int web_need_proxy(struct run *run, struct fault *fault);

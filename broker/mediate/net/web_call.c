@@ -66,6 +66,6 @@ static void act_request(struct call *call)
     hand_out(call, 0);
 }
 
-const struct tool web_get_tool = {.prepare = net_prepare, .act = act_get};
-const struct tool web_request_tool = {
+const struct handler web_get_handler = {.prepare = net_prepare, .act = act_get};
+const struct handler web_request_handler = {
     .prepare = net_prepare, .act = act_request, .decided_later = true};

@@ -17,7 +17,7 @@ enum {
     FIRST_SNAPSHOT_MS = 250,
 };
 
-extern const struct tool terminal_run_tool;
+extern const struct handler terminal_handler;
 extern const struct part terminal_part;
 
 struct job {
@@ -358,5 +358,5 @@ static bool finish(struct run *run)
     return !TAILQ_EMPTY(&run->jails->jobs);
 }
 
-const struct tool terminal_run_tool = {.describe = describe, .act = act};
+const struct handler terminal_handler = {.describe = describe, .act = act};
 const struct part terminal_part = {.cut = cut, .finish = finish};

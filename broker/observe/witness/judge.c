@@ -53,20 +53,8 @@ static Outcome decide_on(struct matter *matter)
     request_set_path(&attempt->request, matter->at.path,
                      matter->exists ? S_ISDIR(matter->at.status.st_mode)
                                     : sighting->use == USE_MAKE_FOLDER);
-    if (outcome_refuses(attempt_decide(attempt)->outcome) && matter->run->state.addition_count) {
-        /* What a person added is mounted as well. */
-        struct decision by_mount = attempt->decision;
-        attempt->request.by_mount = false;
-        if (attempt_decide(attempt)->outcome != OUTCOME_ALLOWED ||
-            attempt->decision.entry->index != SIZE_MAX)
-            attempt->decision = by_mount;
-    }
-    /* A person agreed when the folder was handed out, and the mark was set then. */
-    if (attempt->decision.outcome == OUTCOME_PENDING)
-        attempt->decision.outcome =
-            attempt->decision.widens ? OUTCOME_OUT_OF_SCOPE : OUTCOME_ALLOWED;
-    attempt->decision.marks_private = false;
-    return attempt->decision.outcome;
+    attempt->request.observed = true;
+    return attempt_decide(attempt)->outcome;
 }
 
 /* Looked up late, as most of what is decided here is a search that leaves no record. */

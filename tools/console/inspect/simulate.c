@@ -3,7 +3,6 @@
 #include <jansson.h>
 
 #include "broker/policy/decide.h"
-#include "broker/policy/private.h"
 #include "broker/query/render.h"
 #include "broker/shared/document.h"
 #include "broker/workers/content/analysis.h"
@@ -104,7 +103,6 @@ static int take_call(struct simulation *run, const json_t *step, size_t index)
         return fail(&run->fault, "steps[%zu].arg must be a string or strings, without NUL", index);
 
     decide(run->grant, &run->state, &request, &decision);
-    private_mark_database(run->grant, &decision);
     add_attempt(run, &request, decision.outcome);
     run->state.private_read |= decision.marks_private && outcome_permits(decision.outcome);
     request_free(&request);
