@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "broker/query/render.h"
-#include "broker/record/index.h"
+#include "broker/query/search.h"
 #include "proto/text.h"
 
 #define BASE64 sodium_base64_VARIANT_ORIGINAL

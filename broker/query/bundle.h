@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
+#include "broker/query/proof.h"
 #include "broker/query/reader.h"
-#include "broker/record/checkpoint.h"
 
 enum bundle_content {
     BUNDLE_NO_CONTENT,

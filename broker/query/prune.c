@@ -7,7 +7,8 @@
 #include <inttypes.h>
 
 #include "broker/query/live.h"
-#include "broker/record/grams.h"
+#include "broker/query/search.h"
+#include "broker/query/space.h"
 #include "broker/record/writer.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "broker/daemon/link.h"
-#include "broker/record/index.h"
+#include "broker/query/search.h"
 #include "proto/path.h"
 
 struct reader {

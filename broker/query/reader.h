@@ -7,8 +7,6 @@
 #include "proto/outcome.h"
 #include "proto/wire.h"
 
-typedef Portero__Record Record;
-#define KIND(name) PORTERO__RECORD__KIND__##name
 #define VIA(name) PORTERO__RECORD__VIA__##name
 
 struct reader;

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "broker/record/index.h"
+#include "broker/query/search.h"
 #include "broker/record/writer.h"
 
 #define BLOB_ROUND_BYTES (32 * MIB)

@@ -6,15 +6,20 @@
 #include "broker/record/tree.h"
 
 #define SIGNING_KEY_FILE "signing.key"
+#define NOTE_DASH "\xe2\x80\x94" /* opens a signature's line */
 
 enum {
+    ED25519 = 1, /* the signed-note algorithm, and the first byte of the key file */
+    KEY_ID_SIZE = 4,
+    TYPED_KEY_SIZE = 1 + crypto_sign_PUBLICKEYBYTES,
+    SIGNATURE_SIZE = KEY_ID_SIZE + crypto_sign_BYTES,
     KEY_TEXT_SIZE = 128,
     CHECKPOINT_TEXT_SIZE = 320,
 };
 
 struct verifier {
     char name[48]; /* also the origin line of its checkpoints */
-    uint8_t id[4];
+    uint8_t id[KEY_ID_SIZE];
     uint8_t key[crypto_sign_PUBLICKEYBYTES];
 };
 
@@ -32,11 +37,8 @@ struct checkpoint {
  * missing one is made. Else fault->code is ENOENT. */
 struct signer *signer_load(const char *state_path, bool create, struct fault *fault);
 
+void verifier_derive_id(struct verifier *verifier); /* from its name and key */
 void verifier_format(const struct verifier *verifier, char text[KEY_TEXT_SIZE]);
-int verifier_parse(struct verifier *verifier, const char *text, struct fault *fault);
 
 void checkpoint_sign(const struct signer *signer, struct checkpoint checkpoint,
                      char text[CHECKPOINT_TEXT_SIZE]);
-/* Trusts nothing in `text`. Signatures by other keys, such as a witness's, are passed over. */
-int checkpoint_open(struct checkpoint *checkpoint, const char *text,
-                    const struct verifier *verifier, struct fault *fault);

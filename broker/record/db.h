@@ -4,8 +4,8 @@
 #include <endian.h>
 #include <lmdb.h>
 
-#include "broker/query/reader.h"
 #include "broker/record/lock.h"
+#include "broker/record/store.h"
 
 #define STORE_FOLDER "store"
 
@@ -68,7 +68,6 @@ bool txn_seek(struct txn *txn, enum table table, MDB_cursor_op to, MDB_val *key,
 /* Room for the value, or NULL. With MDB_NOOVERWRITE a key that exists is no error. */
 uint8_t *txn_reserve(struct txn *txn, enum table table, MDB_val key, size_t size, unsigned flags);
 void txn_put(struct txn *txn, enum table table, MDB_val key, MDB_val value, unsigned flags);
-void txn_delete_here(struct txn *txn, enum table table); /* where txn_seek() stands */
 void txn_put_number(struct txn *txn, const char *name, uint64_t number);
 bool txn_get_text(struct txn *txn, const char *name, char *text, size_t size);
 uint64_t txn_table_bytes(struct txn *txn, enum table table);
@@ -76,11 +75,6 @@ uint64_t txn_bytes(struct txn *txn); /* in use */
 
 /* The stored hash and bytes of a record; no bytes if it was erased. False if neither is there. */
 bool txn_leaf(struct txn *txn, uint64_t seq, const uint8_t **hash, MDB_val *bytes);
-
-/* For the code of this folder: a read transaction. Without a store the work is not done. */
-int reader_read(struct reader *reader, txn_work *work, void *context, struct fault *fault);
-txn_work status_load; /* into a struct store_status */
-bool blob_is_whole(MDB_val key, MDB_val value);
 
 #define VALUE(pointer, size) ((MDB_val){(size), (void *)(pointer)})
 #define TEXT_VALUE(text) VALUE(text, strlen(text))

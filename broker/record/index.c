@@ -1,36 +1,13 @@
 /* What is written here is part of the stored format: terms and keys never change. */
 #include "broker/record/index.h"
 
-#include <inttypes.h>
-
-#include "broker/record/grams.h"
+#include "proto/outcome.h"
+#include "proto/wire.h"
 
 enum {
-    MAX_TERMS = 10, /* of one record, or one query */
-    SLOT_BITS = 12,
-    NODE_SIZE = SHA256_SIZE + 16,
+    NODE_SIZE = SHA256_SIZE + 16
 };
 
-struct terms {
-    uint64_t items[MAX_TERMS];
-    size_t count;
-};
-
-struct posting {
-    uint64_t term;
-    struct bits bits;
-};
-
-/* All that the indexes hold about a block. */
-struct digest {
-    struct node node;
-    struct grams grams;
-    uint16_t slots[1 << SLOT_BITS]; /* a hash table of places in `postings`, from 1 */
-    size_t count;
-    struct posting postings[BLOCK_SIZE * MAX_TERMS];
-};
-
-#define TERM_KEY(term, block) VALUE(((uint64_t[]){htobe64(term), htobe64(block)}), 16)
 #define NODE_KEY(height, index) NUMBER_KEY((uint64_t)(height) << 56 | (index))
 
 /* FNV-1a. A collision costs a look at a record, and no more. */
@@ -45,7 +22,7 @@ static void add_term(struct terms *terms, uint8_t field, ProtobufCBinaryData val
         terms->items[terms->count++] = term;
 }
 
-static void add_number_term(struct terms *terms, uint8_t field, uint64_t number)
+void add_number_term(struct terms *terms, uint8_t field, uint64_t number)
 {
     if (number)
         add_term(terms, field, (ProtobufCBinaryData){8, NUMBER_KEY(number).mv_data});
@@ -60,7 +37,7 @@ static ProtobufCBinaryData last_segment(ProtobufCBinaryData name)
     return from ? (ProtobufCBinaryData){name.len - from, name.data + from} : name;
 }
 
-static void record_terms(const Record *record, struct terms *terms)
+void record_terms(const Record *record, struct terms *terms)
 {
     terms->count = 0;
     add_term(terms, 'r', wire_bytes(record->run));
@@ -75,63 +52,6 @@ static void record_terms(const Record *record, struct terms *terms)
         add_term(terms, 's', last_segment(record->trigger->source));
         add_term(terms, 'h', record->trigger->sha256);
     }
-}
-
-/* A query needs the terms of the record that it describes. */
-static void query_terms(const struct query *query, struct terms *terms)
-{
-    Portero__Trigger trigger = {
-        .source = wire_bytes(query->source),
-        .sha256 = {query->source_sha256 ? SHA256_SIZE : 0, (uint8_t *)query->source_sha256},
-    };
-    Record record = {
-        .run = (char *)query->run,
-        .agent = (char *)query->agent,
-        .tool = wire_bytes(query->tool),
-        .kind = query->kind,
-        .via = query->via,
-        .outcome = query->outcome,
-        .ref = query->ref,
-        .trigger = &trigger,
-    };
-
-    record_terms(&record, terms);
-    add_number_term(terms, 'x', query->refused && !outcome_refuses(query->outcome));
-}
-
-static bool bytes_are(ProtobufCBinaryData bytes, const void *wanted, size_t length)
-{
-    return bytes.len == length && (length == 0 || memcmp(bytes.data, wanted, length) == 0);
-}
-
-bool name_ends_in(ProtobufCBinaryData name, ProtobufCBinaryData end)
-{
-    if (name.len > end.len && name.data[name.len - end.len - 1] == '/')
-        name = (ProtobufCBinaryData){end.len, name.data + name.len - end.len};
-    return bytes_are(name, end.data, end.len);
-}
-
-bool query_matches(const struct query *query, const Record *record)
-{
-    const Portero__Trigger *trigger = record->trigger;
-    const char *arg = query->arg && *query->arg ? query->arg : NULL;
-
-    return (!query->run || equal(record->run, query->run)) &&
-           (!query->agent || equal(record->agent, query->agent)) &&
-           (!query->tool || bytes_are(record->tool, query->tool, strlen(query->tool))) &&
-           (!query->kind || record->kind == query->kind) &&
-           (!query->via || record->via == query->via) &&
-           (!query->outcome || record->outcome == query->outcome) &&
-           (!query->refused || outcome_refuses(record->outcome)) &&
-           (!query->ref || record->ref == query->ref) &&
-           (!query->since_ns || record->time_ns >= query->since_ns) &&
-           (!query->until_ns || record->time_ns < query->until_ns) &&
-           (!query->source ||
-            (trigger && name_ends_in(trigger->source, wire_bytes(query->source)))) &&
-           (!query->source_sha256 ||
-            (trigger && bytes_are(trigger->sha256, query->source_sha256, SHA256_SIZE))) &&
-           (!arg ||
-            (record->arg.len && memmem(record->arg.data, record->arg.len, arg, strlen(arg))));
 }
 
 static struct posting *posting_of(struct digest *digest, uint64_t term)
@@ -153,7 +73,7 @@ static void widen(struct node *node, int64_t earliest, int64_t latest)
     node->latest = latest > node->latest ? latest : node->latest;
 }
 
-static struct digest *digest_of(struct hash root, Record *const *records)
+struct digest *digest_of(struct hash root, Record *const *records)
 {
     struct digest *digest = xreallocarray(NULL, 1, sizeof(*digest));
     struct terms terms;
@@ -196,8 +116,7 @@ static void node_put(struct txn *txn, unsigned height, uint64_t index, const str
     }
 }
 
-/* Turns a right child into its parent. False for a left child. */
-static bool node_climb(struct txn *txn, unsigned *height, uint64_t *index, struct node *node)
+bool node_climb(struct txn *txn, unsigned *height, uint64_t *index, struct node *node)
 {
     struct node left;
 
@@ -212,26 +131,6 @@ static bool node_climb(struct txn *txn, unsigned *height, uint64_t *index, struc
     ++*height;
     *index >>= 1;
     return true;
-}
-
-int span_root(struct txn *txn, struct span span, struct hash *root, struct fault *fault)
-{
-    struct frontier frontier = {0};
-
-    for (uint64_t at; (at = span.from + frontier.size) < span.to;) {
-        unsigned height = 63 - (unsigned)__builtin_clzll(span.to - at);
-        const uint8_t *leaf;
-        struct node node;
-
-        if (height >= BLOCK_HEIGHT && node_get(txn, height, at >> height, &node))
-            frontier_push(&frontier, node.hash, height);
-        else if (height < BLOCK_HEIGHT && txn_leaf(txn, at + 1, &leaf, &(MDB_val){0}))
-            frontier_push(&frontier, hash_at(leaf), 0);
-        else
-            return fail(fault, "the tree has a hole at record %" PRIu64, at + 1);
-    }
-    *root = frontier_root(&frontier);
-    return 0;
 }
 
 void index_seal(struct txn *txn, uint64_t block, struct hash root)
@@ -254,105 +153,4 @@ void index_seal(struct txn *txn, uint64_t block, struct hash root)
     do
         node_put(txn, height, block, &digest->node);
     while (node_climb(txn, &height, &block, &digest->node));
-}
-
-static bool has_posting(struct txn *txn, uint64_t block, const struct posting *posting)
-{
-    MDB_val value;
-    uint8_t missing = 0;
-
-    if (!txn_get(txn, TABLE_TERMS, TERM_KEY(posting->term, block), &value) ||
-        value.mv_size != sizeof(posting->bits))
-        return false;
-    for (size_t i = 0; i < sizeof(posting->bits); i++)
-        missing |= posting->bits.bytes[i] & ~((const uint8_t *)value.mv_data)[i];
-    return !missing;
-}
-
-bool index_covers(struct txn *txn, uint64_t block, struct hash root, Record *const *records)
-{
-    AUTO_FREE struct digest *digest = digest_of(root, records);
-    struct node *node = &digest->node, stored;
-    unsigned height = BLOCK_HEIGHT;
-
-    for (const struct posting *at = digest->postings; at < digest->postings + digest->count; at++)
-        if (!has_posting(txn, block, at))
-            return false;
-    if (!grams_cover(txn, block, &digest->grams))
-        return false;
-    do
-        if (!node_get(txn, height, block, &stored) || !hash_equal(node->hash, stored.hash.bytes) ||
-            stored.earliest > node->earliest || stored.latest < node->latest)
-            return false;
-    while (node_climb(txn, &height, &block, node));
-    return true;
-}
-
-/* Each skip_ function says how many blocks, from this one on, are sure to hold no match. */
-
-static uint64_t skip_by_term(struct txn *txn, uint64_t term, uint64_t block, bool backwards,
-                             struct bits *candidates)
-{
-    MDB_val wanted = TERM_KEY(term, block), key = wanted, value;
-    bool found = txn_seek(txn, TABLE_TERMS, MDB_SET_RANGE, &key, &value);
-
-    if (backwards && !(found && key.mv_size == 16 && memcmp(key.mv_data, wanted.mv_data, 16) == 0))
-        found = txn_seek(txn, TABLE_TERMS, found ? MDB_PREV : MDB_LAST, &key, &value);
-    if (found && (key.mv_size != 16 || value.mv_size != sizeof(*candidates)))
-        txn->error = MDB_CORRUPTED; /* a stray entry must not end a search in silence */
-    if (!found || txn->error || number_at(key.mv_data) != term)
-        return UINT64_MAX;
-
-    uint64_t nearest = number_at((const uint8_t *)key.mv_data + 8);
-    for (size_t i = 0; i < sizeof(*candidates); i++)
-        candidates->bytes[i] &= ((const uint8_t *)value.mv_data)[i];
-    return backwards ? block - nearest : nearest - block;
-}
-
-static uint64_t skip_by_time(struct txn *txn, const struct query *query, uint64_t block)
-{
-    uint64_t skip = 0;
-    struct node node;
-
-    /* Only nodes that the tree has by now: `verify` checks no others. */
-    for (unsigned up = 0; ((block >> up) + 1) << up <= txn->size / BLOCK_SIZE; up++) {
-        if (!node_get(txn, BLOCK_HEIGHT + up, block >> up, &node) ||
-            (node.latest >= query->since_ns &&
-             (!query->until_ns || node.earliest < query->until_ns)))
-            break;
-        uint64_t within = block - (block >> up << up);
-        skip = query->newest_first ? within + 1 : ((uint64_t)1 << up) - within;
-    }
-    return skip;
-}
-
-bool index_next(struct txn *txn, const struct query *query, uint64_t *block, uint64_t last,
-                struct bits *candidates)
-{
-    uint64_t open = txn->size / BLOCK_SIZE;
-    bool backwards = query->newest_first;
-    struct terms terms;
-
-    query_terms(query, &terms);
-    while (!txn->error) {
-        uint64_t skip = 0, left = backwards ? *block - last : last - *block;
-
-        memset(candidates, 0xff, sizeof(*candidates));
-        if (*block == open)
-            return true;
-        for (size_t i = 0; i < terms.count && !skip; i++)
-            skip = skip_by_term(txn, terms.items[i], *block, backwards, candidates);
-        if (!skip && (query->since_ns || query->until_ns))
-            skip = skip_by_time(txn, query, *block);
-        if (!skip && query->arg)
-            skip = grams_skip(txn, query->arg, *block, backwards);
-        if (!skip)
-            return true;
-        if (!backwards && skip > open - *block)
-            skip = open - *block;
-        if (skip > left)
-            break;
-        *block = backwards ? *block - skip : *block + skip;
-    }
-    return false;
 }

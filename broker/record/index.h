@@ -3,12 +3,12 @@
  * An index only narrows a search: every candidate is then matched against the query itself. */
 #pragma once
 
-#include "broker/record/db.h"
+#include "broker/record/grams.h"
 #include "broker/record/tree.h"
 
 enum {
-    BLOCK_HEIGHT = 8,
-    BLOCK_SIZE = 1 << BLOCK_HEIGHT, /* block B holds seq B * BLOCK_SIZE + 1 and on */
+    MAX_TERMS = 10, /* of one record, or one query */
+    SLOT_BITS = 12,
 };
 
 /* Memory for unpacked records, all freed at once. Starts zeroed. */
@@ -25,37 +25,42 @@ struct bits {
     uint8_t bytes[BLOCK_SIZE / 8];
 };
 
-static inline bool bit_is_set(const uint8_t *bytes, size_t bit)
-{
-    return bytes[bit / 8] >> bit % 8 & 1;
-}
-
-static inline void bit_set(uint8_t *bytes, size_t bit)
-{
-    bytes[bit / 8] |= (uint8_t)(1 << bit % 8);
-}
-
 /* A full subtree of a block or more. Its span of time makes the tree the index by time too. */
 struct node {
     struct hash hash;
     int64_t earliest, latest;
 };
 
-bool node_get(struct txn *txn, unsigned height, uint64_t index, struct node *node);
+struct terms {
+    uint64_t items[MAX_TERMS];
+    size_t count;
+};
 
-/* The root of the leaves in `span`, which must be a subtree of some tree. */
-int span_root(struct txn *txn, struct span span, struct hash *root, struct fault *fault);
+struct posting {
+    uint64_t term;
+    struct bits bits;
+};
+
+/* All that the indexes hold about a block. */
+struct digest {
+    struct node node;
+    struct grams grams;
+    uint16_t slots[1 << SLOT_BITS]; /* a hash table of places in `postings`, from 1 */
+    size_t count;
+    struct posting postings[BLOCK_SIZE * MAX_TERMS];
+};
+
+#define TERM_KEY(term, block) VALUE(((uint64_t[]){htobe64(term), htobe64(block)}), 16)
+
+void record_terms(const Record *record, struct terms *terms);
+void add_number_term(struct terms *terms, uint8_t field, uint64_t number); /* none for 0 */
+
+/* Of a block whose hash is `root` and whose erased records are NULL. The caller frees it. */
+struct digest *digest_of(struct hash root, Record *const *records);
+
+bool node_get(struct txn *txn, unsigned height, uint64_t index, struct node *node);
+/* Turns a right child into its parent. False for a left child. */
+bool node_climb(struct txn *txn, unsigned *height, uint64_t *index, struct node *node);
 
 /* Indexes a block that has just filled. `root` is its hash. */
 void index_seal(struct txn *txn, uint64_t block, struct hash root);
-
-/* Whether a query would find all of a block's records, of which erased ones are NULL. Also checks
- * the nodes above that the block completes. */
-bool index_covers(struct txn *txn, uint64_t block, struct hash root, Record *const *records);
-
-/* Moves *block on, in the query's direction and not beyond `last`, to the next block that may hold
- * a match, and says which of its records may. False if there is none. */
-bool index_next(struct txn *txn, const struct query *query, uint64_t *block, uint64_t last,
-                struct bits *candidates);
-
-bool query_matches(const struct query *query, const Record *record);

@@ -1,11 +1,15 @@
 /* Appending. It signs only on top of a tree that the same key signed, so that a change made
  * without the key never gains a signature. */
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "broker/record/allowance.h"
 #include "broker/record/index.h"
 #include "broker/record/writer.h"
 #include "proto/places.h"
+
+#define RESERVE_SIZE (4 * MIB)
 
 enum {
     SHED_EVERY = 2048 /* records */
@@ -86,6 +90,17 @@ static int first_use(struct txn *txn, void *context, struct fault *fault)
     txn_put(txn, TABLE_META, TEXT_VALUE("key"), TEXT_VALUE(key), 0);
     save_head(txn, store, &(struct frontier){0});
     return 0;
+}
+
+void reserve_make(const struct db *db)
+{
+    AUTO_CLOSE int fd = openat(db->folder, "reserve", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    struct statvfs disk;
+
+    if (fd < 0 || fstatvfs(fd, &disk) < 0)
+        return;
+    uint64_t spare = (uint64_t)disk.f_bavail * disk.f_frsize / 2;
+    posix_fallocate(fd, 0, (off_t)(spare < RESERVE_SIZE ? spare : RESERVE_SIZE));
 }
 
 static int open_parts(struct store *store, const char *state_path, struct fault *fault)

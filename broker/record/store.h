@@ -9,6 +9,9 @@ enum {
     SHA256_SIZE = 32,
 };
 
+typedef Portero__Record Record;
+#define KIND(name) PORTERO__RECORD__KIND__##name
+
 struct store;
 
 /* Content that records name by its hash, and that can be erased while the tree still verifies. */

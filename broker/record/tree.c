@@ -46,33 +46,3 @@ struct hash frontier_root(const struct frontier *frontier)
         root = tree_parent(frontier->roots[i], root);
     return root;
 }
-
-size_t tree_path(uint64_t index, uint64_t size, struct span path[TREE_MAX_HEIGHT])
-{
-    size_t count = 0;
-
-    for (uint64_t from = 0, to = size; to - from > 1;) {
-        uint64_t split = from + ((uint64_t)1 << (63 - __builtin_clzll(to - from - 1)));
-        if (index < split) {
-            path[count++] = (struct span){split, to};
-            to = split;
-        } else {
-            path[count++] = (struct span){from, split};
-            from = split;
-        }
-    }
-    return count;
-}
-
-bool tree_includes(struct hash root, uint64_t size, uint64_t index, struct hash leaf,
-                   const struct hash *proof, size_t count)
-{
-    struct span path[TREE_MAX_HEIGHT];
-
-    if (index >= size || tree_path(index, size, path) != count)
-        return false;
-    for (size_t i = 0; i < count; i++)
-        leaf = path[count - 1 - i].from > index ? tree_parent(leaf, proof[i])
-                                                : tree_parent(proof[i], leaf);
-    return hash_equal(root, leaf.bytes);
-}

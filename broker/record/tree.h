@@ -26,8 +26,7 @@ static inline bool hash_equal(struct hash hash, const void *bytes)
 struct hash tree_leaf(const void *bytes, size_t length);
 struct hash tree_parent(struct hash left, struct hash right);
 
-/* All that growing a tree needs: the root of a full subtree for each bit of `size`, largest first.
- */
+/* All that appending needs: the root of a full subtree for each bit of `size`, largest first. */
 struct frontier {
     uint64_t size;
     size_t count;
@@ -37,15 +36,3 @@ struct frontier {
 /* Adds a full subtree of 2^height leaves, which must divide `size`. */
 void frontier_push(struct frontier *frontier, struct hash root, unsigned height);
 struct hash frontier_root(const struct frontier *frontier);
-
-/* The leaves from `from` up to, but without, `to`. */
-struct span {
-    uint64_t from, to;
-};
-
-/* The subtrees whose roots prove leaf `index` in a tree of `size`, from the root down. */
-size_t tree_path(uint64_t index, uint64_t size, struct span path[TREE_MAX_HEIGHT]);
-
-/* `proof` goes from the leaf up, as RFC 6962 has it. */
-bool tree_includes(struct hash root, uint64_t size, uint64_t index, struct hash leaf,
-                   const struct hash *proof, size_t count);

@@ -47,13 +47,6 @@ void txn_put(struct txn *txn, enum table table, MDB_val key, MDB_val value, unsi
         memcpy(room, value.mv_data, value.mv_size);
 }
 
-void txn_delete_here(struct txn *txn, enum table table)
-{
-    MDB_cursor *cursor = cursor_of(txn, table);
-    if (cursor)
-        txn->error = mdb_cursor_del(cursor, 0);
-}
-
 void txn_put_number(struct txn *txn, const char *name, uint64_t number)
 {
     txn_put(txn, TABLE_META, TEXT_VALUE(name), NUMBER_KEY(number), 0);

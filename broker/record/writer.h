@@ -20,7 +20,3 @@ bool frontier_load(struct txn *txn, struct frontier *frontier);
 
 /* Room on the disk that only pruning may use. Best effort. */
 void reserve_make(const struct db *db);
-void reserve_release(const struct db *db);
-
-/* Gives free pages back to the file system, where that can make holes. */
-int space_return(struct db *db, struct fault *fault);

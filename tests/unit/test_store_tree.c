@@ -2,7 +2,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "broker/record/tree.h"
+#include "broker/query/proof.h"
 
 #undef fail
 #include <cmocka.h>

@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "broker/query/reader.h"
 #include "broker/record/writer.h"
 #include "proto/text.h"
 

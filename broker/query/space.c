@@ -1,29 +1,15 @@
-/* The store's room on the disk: a reserve for pruning, and giving freed pages back. LMDB never
- * shrinks its file and leaves freed pages as they were, so pruning punches holes in their place. */
+/* LMDB never shrinks its file and leaves freed pages as they were, so pruning punches holes in
+ * their place. */
+#include "broker/query/space.h"
+
 #include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
 
-#include "broker/record/writer.h"
-
-#define RESERVE_SIZE (4 * MIB)
+#include "broker/query/snapshot.h"
 
 enum {
     FREE_TABLE = 0, /* LMDB's own: a transaction's id, and the pages that it freed */
     LISTS_AT_ONCE = 32,
 };
-
-void reserve_make(const struct db *db)
-{
-    AUTO_CLOSE int fd = openat(db->folder, "reserve", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    struct statvfs disk;
-
-    if (fd < 0 || fstatvfs(fd, &disk) < 0)
-        return;
-    uint64_t spare = (uint64_t)disk.f_bavail * disk.f_frsize / 2;
-    posix_fallocate(fd, 0, (off_t)(spare < RESERVE_SIZE ? spare : RESERVE_SIZE));
-}
 
 void reserve_release(const struct db *db)
 {

@@ -1,0 +1,22 @@
+/* Inclusion proofs, and checking keys and checkpoints that come from outside. Pure functions. */
+#pragma once
+
+#include "broker/record/checkpoint.h"
+
+/* The leaves from `from` up to, but without, `to`. */
+struct span {
+    uint64_t from, to;
+};
+
+/* The subtrees whose roots prove leaf `index` in a tree of `size`, from the root down. */
+size_t tree_path(uint64_t index, uint64_t size, struct span path[TREE_MAX_HEIGHT]);
+
+/* `proof` goes from the leaf up, as RFC 6962 has it. */
+bool tree_includes(struct hash root, uint64_t size, uint64_t index, struct hash leaf,
+                   const struct hash *proof, size_t count);
+
+int verifier_parse(struct verifier *verifier, const char *text, struct fault *fault);
+
+/* Trusts nothing in `text`. Signatures by other keys, such as a witness's, are passed over. */
+int checkpoint_open(struct checkpoint *checkpoint, const char *text,
+                    const struct verifier *verifier, struct fault *fault);

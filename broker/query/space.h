@@ -1,0 +1,10 @@
+/* The store's space on the disk, for pruning. */
+#pragma once
+
+#include "broker/record/db.h"
+
+/* Frees what reserve_make() set aside. */
+void reserve_release(const struct db *db);
+
+/* Gives free pages back to the file system, where that can make holes. */
+int space_return(struct db *db, struct fault *fault);
