@@ -50,6 +50,19 @@ char *place_state(struct fault *fault)
     return NULL;
 }
 
+const char *place_advice(int error)
+{
+    if (error == ENOSPC || error == EDQUOT)
+        return "; free some space on its disk";
+    if (error == EROFS)
+        return "; mount it writable, or set PORTERO_HOME to another folder";
+    if (error == EACCES || error == EPERM)
+        return "; make it yours and writable, with chown -R and chmod -R u+rwX";
+    if (error == ENOTDIR || error == EISDIR || error == ELOOP)
+        return "; move aside the file, folder or link that is in its place";
+    return "";
+}
+
 static int open_made(const char *path)
 {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -72,8 +85,8 @@ int place_open_state(const char *path, struct fault *fault)
     struct stat status;
 
     if (fd < 0 || fstat(fd, &status) < 0)
-        return fail_errno(fault, "cannot use the state folder %s (PORTERO_HOME names another)",
-                          path);
+        return fail(fault, "cannot use the state folder %s (PORTERO_HOME names another): %s%s",
+                    path, strerror(errno), place_advice(errno));
     if (status.st_uid != geteuid())
         return fail(fault, "the state folder %s belongs to uid %u; set PORTERO_HOME to your own",
                     path, status.st_uid);
@@ -89,5 +102,11 @@ int place_open_folder(int state, const char *name, struct fault *fault)
     int fd = mkdirat(state, name, 0700) < 0 && errno != EEXIST
                  ? -1
                  : openat(state, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    return fd >= 0 ? fd : fail_errno(fault, "cannot use %s in the state folder", name);
+    if (fd >= 0)
+        return fd;
+    int error = errno;
+    fault_set(fault, 0, "cannot use the folder %s in the state folder: %s%s", name, strerror(error),
+              place_advice(error));
+    fault->code = errno = error;
+    return -1;
 }

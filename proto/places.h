@@ -23,6 +23,10 @@ char *place_role(const char *role);
 /* The state folder's absolute path, from the environment. It may not exist yet. */
 char *place_state(struct fault *fault);
 
+/* What mends an errno that was met in the state folder, as "; do this", or "" if nothing is known.
+ */
+const char *place_advice(int error);
+
 /* Opens the state folder, first making it with mode 0700. It must belong to this user alone. */
 int place_open_state(const char *path, struct fault *fault);
 

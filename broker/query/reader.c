@@ -49,12 +49,13 @@ struct reader *reader_open(const char *state_path, bool copy, struct fault *faul
     AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
 
     if (!copy && desk_in_use()) {
-        reader->db =
-            (struct db){.path = xstrdup(desk_greeting()->state), .folder = -1, .turns.fd = -1};
+        reader->db = DB_CLOSED;
+        reader->db.path = xstrdup(desk_greeting()->state);
         reader->remote = true;
         return take_pointer(&reader);
     }
-    int result = db_open(&reader->db, state_path, copy ? DB_READ_COPY : DB_READ, NULL, NULL, fault);
+    store_explain_crashes(1);
+    int result = db_open_to_read(&reader->db, state_path, copy, fault);
     if (copy && (result < 0 ? is_file(state_path) : !reader->db.env)) {
         explain_no_copy(state_path, fault);
         return NULL;
@@ -79,7 +80,7 @@ int reader_read(struct reader *reader, txn_work *work, void *context, struct fau
     if (!reader->db.env) {
         AUTO_FREE char *path = xstrdup(reader->db.path);
         db_close(&reader->db);
-        if (db_open(&reader->db, path, DB_READ, NULL, NULL, fault) < 0)
+        if (db_open_to_read(&reader->db, path, false, fault) < 0)
             return -1;
     }
     return reader->db.env ? db_read(&reader->db, work, context, fault) : 0;

@@ -4,6 +4,10 @@
 #include "broker/query/reader.h"
 #include "broker/record/db.h"
 
+/* db->env stays NULL if there is no store yet. Call db_close() even on failure. */
+int db_open_to_read(struct db *db, const char *state_path, bool copy, struct fault *fault);
+int db_read(struct db *db, txn_work *work, void *context, struct fault *fault);
+
 /* Without a store the work is not done. */
 int reader_read(struct reader *reader, txn_work *work, void *context, struct fault *fault);
 txn_work status_load; /* into a struct store_status */

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include "broker/query/snapshot.h"
+#include "broker/record/writer.h"
 
 enum {
     FREE_TABLE = 0, /* LMDB's own: a transaction's id, and the pages that it freed */
@@ -13,7 +14,7 @@ enum {
 
 void reserve_release(const struct db *db)
 {
-    AUTO_CLOSE UNUSED int fd = openat(db->folder, "reserve", O_WRONLY | O_TRUNC | O_CLOEXEC);
+    AUTO_CLOSE UNUSED int fd = openat(db->state, RESERVE_FILE, O_WRONLY | O_TRUNC | O_CLOEXEC);
 }
 
 struct sweep {
@@ -93,9 +94,9 @@ int space_return(struct db *db, struct fault *fault)
     struct sweep sweep = {0};
     int result = db_write(db, touch, NULL, fault); /* so that the last erasure's pages count too */
 
-    while (result == 0 && !sweep.done && (result = turn_take(&db->turns, TURN_WRITE, fault)) == 0) {
+    while (result == 0 && !sweep.done && (result = db_lock(db, fault)) == 0) {
         result = db_read(db, sweep_some, &sweep, fault);
-        turn_release(&db->turns, TURN_WRITE);
+        db_unlock(db);
     }
     return result;
 }

@@ -3,12 +3,14 @@
  * threads only hash bytes that the snapshot keeps in place; they never call LMDB. */
 #include "broker/query/verify.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
 #include "broker/query/search.h"
 #include "broker/record/writer.h"
+#include "proto/path.h"
 
 #define BLOB_ROUND_BYTES (32 * MIB)
 
@@ -27,6 +29,7 @@ struct block {
 };
 
 struct check {
+    const struct db *db;
     struct verification *result;
     struct frontier frontier; /* of what was checked so far */
     uint64_t may_erase;       /* as far as a prune record says */
@@ -64,8 +67,11 @@ static bool hash_next_block(struct check *check)
     return next < check->block_count;
 }
 
-static void *help(void *check)
+static void *help(void *context)
 {
+    struct check *check = context;
+
+    db_in_use = check->db;
     while (hash_next_block(check))
         ;
     return NULL;
@@ -229,6 +235,7 @@ static int check_round(struct txn *txn, void *context, struct fault *fault)
 {
     struct check *check = context;
 
+    check->db = txn->db;
     if (gather(txn, check, fault) < 0 || check_blocks(txn, check, fault) < 0)
         return -1;
     check->done = check->frontier.size >= txn->size;
@@ -277,12 +284,15 @@ int store_verify(struct reader *reader, struct verification *verification, struc
 
 int store_check_own_key(struct reader *reader, const char *key, struct fault *fault)
 {
-    struct signer *signer = signer_load(reader_path(reader), false, fault);
+    AUTO_FREE char *path = path_join(reader_path(reader), SIGNING_KEY_FILE);
+    struct signer *signer = signer_load(AT_FDCWD, path);
     char own[KEY_TEXT_SIZE];
 
     if (!signer)
         return 0;
     verifier_format(&signer->verifier, own);
     sodium_free(signer);
-    return equal(own, key) ? 0 : fail(fault, "the store was not signed by its " SIGNING_KEY_FILE);
+    return equal(own, key) ? 0
+                           : fail(fault, "the store was not signed by its " SIGNING_KEY_FILE
+                                         "; " RESTORE_OR_BEGIN_ANEW);
 }

@@ -1,6 +1,5 @@
 #include "broker/record/checkpoint.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -22,41 +21,30 @@ void verifier_derive_id(struct verifier *verifier)
     memcpy(verifier->id, hash, KEY_ID_SIZE);
 }
 
-static int read_seed(const char *state_path, bool create, struct buf *seed)
+int signer_create(int state, const char *name)
 {
-    AUTO_CLOSE int state = open(state_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    uint8_t file[1 + crypto_sign_SEEDBYTES] = {ED25519};
 
-    if (state >= 0 && read_file(state, SIGNING_KEY_FILE, seed) == 0)
-        return 0;
-    if (state < 0 || errno != ENOENT || !create)
-        return -1;
-    uint8_t *bytes = buf_reserve(seed, 1 + crypto_sign_SEEDBYTES);
-    if (!bytes)
-        return -1;
-    bytes[0] = ED25519;
-    randombytes_buf(bytes + 1, crypto_sign_SEEDBYTES);
-    buf_commit(seed, 1 + crypto_sign_SEEDBYTES);
-    return replace_file(state, SIGNING_KEY_FILE, seed->data, seed->length, 0600);
+    randombytes_buf(file + 1, crypto_sign_SEEDBYTES);
+    int result = replace_file(state, name, file, sizeof(file), 0600);
+    sodium_memzero(file, sizeof(file));
+    return result;
 }
 
-struct signer *signer_load(const char *state_path, bool create, struct fault *fault)
+struct signer *signer_load(int state, const char *name)
 {
     AUTO_BUF struct buf seed = BUF(KIB);
     struct signer *signer;
     char hex[17];
 
-    if (sodium_init() < 0 || read_seed(state_path, create, &seed) < 0) {
-        fault_set(fault, errno, "cannot use the signing key %s/" SIGNING_KEY_FILE, state_path);
+    if (sodium_init() < 0 || (read_file(state, name, &seed) < 0 && errno != EFBIG))
         return NULL;
-    }
     if (seed.length != 1 + crypto_sign_SEEDBYTES || seed.data[0] != ED25519) {
-        fault_set(fault, 0, "%s/" SIGNING_KEY_FILE " is no signing key; restore it", state_path);
+        errno = EINVAL;
         return NULL;
     }
-    if (!(signer = sodium_malloc(sizeof(*signer)))) {
-        fault_set(fault, errno, "no memory for the signing key");
+    if (!(signer = sodium_malloc(sizeof(*signer))))
         return NULL;
-    }
     struct verifier *verifier = &signer->verifier;
     crypto_sign_seed_keypair(verifier->key, signer->secret, seed.data + 1);
     snprintf(verifier->name, sizeof(verifier->name), "portero/%s",

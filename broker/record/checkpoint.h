@@ -5,7 +5,6 @@
 
 #include "broker/record/tree.h"
 
-#define SIGNING_KEY_FILE "signing.key"
 #define NOTE_DASH "\xe2\x80\x94" /* opens a signature's line */
 
 enum {
@@ -33,9 +32,10 @@ struct checkpoint {
     struct hash root;
 };
 
-/* Reads the key of a state folder into locked memory; free it with sodium_free(). With `create`, a
- * missing one is made. Else fault->code is ENOENT. */
-struct signer *signer_load(const char *state_path, bool create, struct fault *fault);
+/* Both set errno on failure, to EINVAL for a file that is no key. The key is read into locked
+ * memory; free it with sodium_free(). */
+int signer_create(int state, const char *name);
+struct signer *signer_load(int state, const char *name);
 
 void verifier_derive_id(struct verifier *verifier); /* from its name and key */
 void verifier_format(const struct verifier *verifier, char text[KEY_TEXT_SIZE]);

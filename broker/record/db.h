@@ -5,9 +5,17 @@
 #include <lmdb.h>
 
 #include "broker/record/lock.h"
+#include "broker/record/pages.h"
 #include "broker/record/store.h"
 
 #define STORE_FOLDER "store"
+#define DATA_FILE STORE_FOLDER "/data.mdb"
+#define LOCK_FILE STORE_FOLDER "/lock.mdb"
+#define SIGNING_KEY_FILE "signing.key"
+#define RESTORE_OR_BEGIN_ANEW                                                     \
+    "restore it from a backup, or begin a new store by moving both " STORE_FOLDER \
+    " and " SIGNING_KEY_FILE " into another folder"
+#define STALE_LOCK_FILE (MDB_KEYEXIST - 1) /* an error below all of LMDB's */
 
 enum table {
     TABLE_META,    /* format, key, size, erased, frontier, checkpoint */
@@ -20,21 +28,33 @@ enum table {
     TABLE_COUNT,
 };
 
-enum db_mode {
-    DB_WRITE,
-    DB_READ,
-    DB_READ_COPY,
+struct required_file {
+    char name[48]; /* within the state folder; "" for that folder itself */
+    struct identity {
+        uint64_t device, inode, size;
+    } identity;
 };
 
 struct db {
     char *path; /* the state folder */
-    int folder; /* the store's own */
-    struct turns turns;
-    MDB_env *env; /* NULL while a reader has found no store */
+    int state;
+    int lock; /* kept open, as closing any descriptor of it would drop LMDB's locks */
+    struct turns turns, data;
+    struct required_file *files;
+    size_t file_count;
+    struct pages pages; /* as last checked */
+    int64_t checked_ms; /* a reader's last check */
+    MDB_env *env;       /* NULL while a reader has found no store */
     MDB_dbi tables[TABLE_COUNT];
     MDB_txn *idle; /* a reader's transaction, reset between uses */
     bool unmapped; /* a change of the map's size failed, and took the map with it */
+    bool lost;     /* it was found damaged, removed or replaced */
 };
+
+#define DB_CLOSED ((struct db){.state = -1, .lock = -1, .turns.fd = -1, .data.fd = -1})
+
+/* The store whose map this thread is reading, for store_explain_crashes(). */
+extern _Thread_local const struct db *db_in_use;
 
 /* A failed operation sets `error` for good and later ones do nothing, so one check at the end does
  * for a series. */
@@ -44,23 +64,39 @@ struct txn {
     MDB_cursor *cursors[TABLE_COUNT];
     int error;
     uint64_t size, erased;
-    sigset_t signals;
 };
 
 /* Returns 0, or -1 with the fault filled in or txn->error set. */
 typedef int txn_work(struct txn *txn, void *context, struct fault *fault);
 
-/* `first` runs in the write transaction that makes a new store. Call db_close() even on failure. */
-int db_open(struct db *db, const char *state_path, enum db_mode mode, txn_work *first,
-            void *context, struct fault *fault);
+/* Begins a handle, and changes nothing on disk. 1 if there is a data file, 0 if there never was. A
+ * `copy` is not held against a signing key. Call db_close() even on failure. */
+int db_find(struct db *db, const char *state_path, bool copy, struct fault *fault);
+bool db_has_file(const struct db *db, const char *name);
+bool lock_file_in_use(int fd);
+/* These two return 0 or an error for db_explain(). `fd` is the file, or -1 if it is not open. */
+int db_open_lock_file(struct db *db);
+int db_require_file(struct db *db, const char *name, int fd);
+/* Fails unless each required file is still in its place, and the data file is safe to map. */
+int db_check_files(struct db *db, struct fault *fault);
+/* Both fill in the fault and return -1. `error` is an errno or LMDB's. */
+int db_explain(struct db *db, int error, struct fault *fault);
+int db_damaged(struct db *db, const char *how, struct fault *fault);
+
+/* Within TURN_OPEN, after pages_check(). `first` runs in the transaction that finds the tables or,
+ * if there was no commit yet, makes them. */
+int db_open(struct db *db, unsigned flags, txn_work *first, void *context, struct fault *fault);
 void db_close(struct db *db);
+int db_remap(struct db *db, size_t size); /* 0 keeps the size */
 
-/* Maps the file anew, as each page that was ever read would otherwise stay resident. */
-void db_shed_pages(struct db *db);
-
-int db_read(struct db *db, txn_work *work, void *context, struct fault *fault);
+int db_lock(struct db *db, struct fault *fault); /* against other writers */
+void db_unlock(struct db *db);
 /* One synced commit. The work is done anew if the map had to grow. */
 int db_write(struct db *db, txn_work *work, void *context, struct fault *fault);
+
+int txn_begin(struct txn *txn, unsigned flags); /* returns txn->error; call txn_end() either way */
+int txn_run(struct txn *txn, txn_work *work, void *context, struct fault *fault);
+int txn_end(struct txn *txn, int result, struct fault *fault); /* commits if `result` is 0 */
 
 /* Values point into the map, and last until the transaction ends or writes. */
 bool txn_get(struct txn *txn, enum table table, MDB_val key, MDB_val *value);

@@ -9,31 +9,31 @@
 #include <time.h>
 
 enum {
-    BELL_SIZE = 8, /* a word for each turn */
+    FUTEX_SIZE = 8, /* a word for each turn */
     FIRST_NAP_NS = 500 * 1000,
     LONGEST_NAP_NS = 64 * 1000 * 1000,
     NUDGE_AFTER_MS = 100,
     PATIENCE_MS = 30 * 1000,
 };
 
-int turns_open(struct turns *turns, int folder, bool create)
+int turns_open(struct turns *turns, int state, bool create)
 {
     AUTO_CLOSE int fd =
-        openat(folder, "turns", O_RDWR | O_CLOEXEC | O_NOFOLLOW | (create ? O_CREAT : 0), 0600);
+        openat(state, TURNS_FILE, O_RDWR | O_CLOEXEC | O_NOFOLLOW | (create ? O_CREAT : 0), 0600);
 
-    if (fd < 0 || (create && lseek(fd, 0, SEEK_END) < BELL_SIZE && ftruncate(fd, BELL_SIZE) < 0))
+    if (fd < 0 || (create && lseek(fd, 0, SEEK_END) < FUTEX_SIZE && ftruncate(fd, FUTEX_SIZE) < 0))
         return -1;
-    void *bell = mmap(NULL, BELL_SIZE, PROT_READ, MAP_SHARED, fd, 0);
-    if (bell == MAP_FAILED)
+    void *futex = mmap(NULL, FUTEX_SIZE, PROT_READ, MAP_SHARED, fd, 0);
+    if (futex == MAP_FAILED)
         return -1;
-    *turns = (struct turns){take_fd(&fd), bell};
+    *turns = (struct turns){take_fd(&fd), futex};
     return 0;
 }
 
 void turns_close(struct turns *turns)
 {
     if (turns->fd >= 0)
-        munmap(turns->bell, BELL_SIZE);
+        munmap(turns->futex, FUTEX_SIZE);
     close_fd(&turns->fd);
 }
 
@@ -45,8 +45,9 @@ static struct flock byte_of(enum turn turn, short type)
 static void nap(struct turns *turns, enum turn turn, long nanoseconds)
 {
     struct timespec time = {.tv_nsec = nanoseconds};
-    if (syscall(SYS_futex, (uint32_t *)turns->bell + turn, FUTEX_WAIT, 0, &time) < 0 &&
-        errno != ETIMEDOUT)
+    if (!turns->futex ||
+        (syscall(SYS_futex, (uint32_t *)turns->futex + turn, FUTEX_WAIT, 0, &time) < 0 &&
+         errno != ETIMEDOUT))
         nanosleep(&time, NULL);
 }
 
@@ -85,8 +86,8 @@ void turn_release(struct turns *turns, enum turn turn)
 {
     struct flock lock = byte_of(turn, F_UNLCK);
 
-    if (turns->fd >= 0 && fcntl(turns->fd, F_SETLK, &lock) == 0)
-        syscall(SYS_futex, (uint32_t *)turns->bell + turn, FUTEX_WAKE, 1);
+    if (turns->fd >= 0 && fcntl(turns->fd, F_SETLK, &lock) == 0 && turns->futex)
+        syscall(SYS_futex, (uint32_t *)turns->futex + turn, FUTEX_WAKE, 1);
 }
 
 void stops_defer(sigset_t *saved)
@@ -97,5 +98,5 @@ void stops_defer(sigset_t *saved)
     sigaddset(&stops, SIGTSTP);
     sigaddset(&stops, SIGTTIN);
     sigaddset(&stops, SIGTTOU);
-    sigprocmask(SIG_BLOCK, &stops, saved);
+    pthread_sigmask(SIG_BLOCK, &stops, saved);
 }

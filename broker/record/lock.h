@@ -6,20 +6,22 @@
 
 #include "proto/fault.h"
 
+#define TURNS_FILE "store/turns"
+
 enum turn {
     TURN_WRITE, /* a write transaction */
     TURN_OPEN,  /* making, opening or closing the environment */
 };
 
 struct turns {
-    int fd;     /* -1 if the store is read without locks; every turn is then free */
-    void *bell; /* a futex on which waiters sleep */
+    int fd;      /* -1 if the store is read without locks; every turn is then free */
+    void *futex; /* on which waiters sleep; without one they poll */
 };
 
-int turns_open(struct turns *turns, int folder, bool create); /* -1 with errno */
+int turns_open(struct turns *turns, int state, bool create); /* -1 with errno */
 void turns_close(struct turns *turns);
 int turn_take(struct turns *turns, enum turn turn, struct fault *fault);
 void turn_release(struct turns *turns, enum turn turn);
 
-/* Keeps Ctrl-Z from taking effect until `saved` is restored with sigprocmask(). */
+/* Keeps Ctrl-Z from taking effect until `saved` is restored with pthread_sigmask(). */
 void stops_defer(sigset_t *saved);

@@ -1,7 +1,7 @@
 /* Appending. It signs only on top of a tree that the same key signed, so that a change made
  * without the key never gains a signature. */
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <stdio.h>
 #include <sys/statvfs.h>
 
 #include "broker/record/allowance.h"
@@ -9,6 +9,7 @@
 #include "broker/record/writer.h"
 #include "proto/places.h"
 
+#define DRAFT_KEY_FILE SIGNING_KEY_FILE ".new"
 #define RESERVE_SIZE (4 * MIB)
 
 enum {
@@ -79,22 +80,29 @@ static bool load_head(struct txn *txn, const struct store *store, struct frontie
            sodium_memcmp(stored, expected, sizeof(stored)) == 0;
 }
 
-static int first_use(struct txn *txn, void *context, struct fault *fault)
+static int bad_key(const struct db *db, const char *how, struct fault *fault)
 {
-    struct store *store = context;
-    char key[KEY_TEXT_SIZE];
+    return fail(fault, "%s/" SIGNING_KEY_FILE " is %s; " RESTORE_OR_BEGIN_ANEW, db->path, how);
+}
 
-    if (!(store->signer = signer_load(txn->db->path, true, fault)))
-        return -1;
+static int match_key(struct txn *txn, void *context, struct fault *fault)
+{
+    const struct store *store = context;
+    char key[KEY_TEXT_SIZE], stored[KEY_TEXT_SIZE];
+
     verifier_format(&store->signer->verifier, key);
-    txn_put(txn, TABLE_META, TEXT_VALUE("key"), TEXT_VALUE(key), 0);
-    save_head(txn, store, &(struct frontier){0});
-    return 0;
+    if (!txn->db->pages.commit) {
+        txn_put(txn, TABLE_META, TEXT_VALUE("key"), TEXT_VALUE(key), 0);
+        save_head(txn, store, &(struct frontier){0});
+    }
+    return !txn_get_text(txn, "key", stored, sizeof(stored)) || equal(key, stored)
+               ? 0
+               : bad_key(txn->db, "not the key of the store beside it", fault);
 }
 
 void reserve_make(const struct db *db)
 {
-    AUTO_CLOSE int fd = openat(db->folder, "reserve", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_CLOSE int fd = openat(db->state, RESERVE_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     struct statvfs disk;
 
     if (fd < 0 || fstatvfs(fd, &disk) < 0)
@@ -103,28 +111,64 @@ void reserve_make(const struct db *db)
     posix_fallocate(fd, 0, (off_t)(spare < RESERVE_SIZE ? spare : RESERVE_SIZE));
 }
 
+/* A new key is a draft until the store's first commit is on disk. So a draft marks a first use that
+ * was interrupted, while a key without a store means that the store was lost. */
+static int open_in_turn(struct store *store, int state, int folder, struct fault *fault)
+{
+    struct db *db = &store->db;
+    const char *damage = pages_check(db->data.fd, &db->pages);
+    bool has_key = db_has_file(db, SIGNING_KEY_FILE);
+    bool has_draft = !has_key && db_has_file(db, DRAFT_KEY_FILE);
+    bool is_new = !has_key && !db->pages.commit &&
+                  (!damage || (has_draft && lseek(db->data.fd, 0, SEEK_END) < 2 * getpagesize()));
+
+    if (!is_new && (damage || !db->pages.commit))
+        return db_damaged(db, damage ? damage : "data.mdb is empty", fault);
+    if (is_new && (ftruncate(db->data.fd, 0) < 0 || signer_create(state, DRAFT_KEY_FILE) < 0 ||
+                   (unlinkat(state, LOCK_FILE, 0) < 0 && errno != ENOENT)))
+        return db_explain(db, errno, fault);
+    if (!(store->signer = signer_load(state, has_key ? SIGNING_KEY_FILE : DRAFT_KEY_FILE)))
+        return errno == ENOENT || errno == EINVAL || errno == EISDIR
+                   ? bad_key(db, errno == ENOENT ? "missing" : "damaged", fault)
+                   : db_explain(db, errno, fault);
+    if (db_open(db, 0, match_key, store, fault) < 0)
+        return -1;
+    if (!has_key &&
+        (fsync(folder) < 0 || renameat(state, DRAFT_KEY_FILE, state, SIGNING_KEY_FILE) < 0 ||
+         fsync(state) < 0))
+        return db_explain(db, errno, fault);
+    return store_require_file(store, SIGNING_KEY_FILE, fault);
+}
+
 static int open_parts(struct store *store, const char *state_path, struct fault *fault)
 {
+    struct db *db = &store->db;
     AUTO_CLOSE int state = place_open_state(state_path, fault);
-    AUTO_CLOSE int folder = state < 0 ? -1 : place_open_folder(state, STORE_FOLDER, fault);
+    AUTO_CLOSE int folder = state < 0 || db_find(db, state_path, false, fault) < 0
+                                ? -1
+                                : place_open_folder(state, STORE_FOLDER, fault);
 
-    if (folder < 0 || db_open(&store->db, state_path, DB_WRITE, first_use, store, fault) < 0)
+    if (folder < 0)
         return -1;
-    if (!store->signer && !(store->signer = signer_load(state_path, false, fault)))
-        return fail(fault, "%s; restore it, or move %s/" STORE_FOLDER " aside to begin a new store",
-                    fault->text, state_path);
-    if (fstatat(folder, "reserve", &(struct stat){0}, 0) < 0) {
-        reserve_make(&store->db);
-        fsync(state); /* it is new, or was restored: see that its name is on disk too */
-    }
-    return 0;
+    if (sodium_init() < 0 || turns_open(&db->turns, state, true) < 0 ||
+        (db->data.fd = openat(state, DATA_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600)) < 0)
+        return db_explain(db, errno, fault);
+    if (turn_take(&db->turns, TURN_OPEN, fault) < 0)
+        return -1;
+    int result = open_in_turn(store, state, folder, fault);
+    turn_release(&db->turns, TURN_OPEN);
+    if (result < 0 || db_has_file(db, RESERVE_FILE))
+        return result;
+    reserve_make(db);
+    /* It is new or was restored, so its folder's name may not be on disk yet. */
+    return fsync(state) < 0 ? db_explain(db, errno, fault) : 0;
 }
 
 struct store *store_open(const char *state_path, struct fault *fault)
 {
     struct store *store = xcalloc(1, sizeof(*store));
 
-    store->db = (struct db){.folder = -1, .turns.fd = -1};
+    store->db = DB_CLOSED;
     if (open_parts(store, state_path, fault) == 0)
         return store;
     store_close(store);
@@ -138,6 +182,12 @@ void store_close(struct store *store)
     db_close(&store->db);
     sodium_free(store->signer);
     free(store);
+}
+
+int store_require_file(struct store *store, const char *name, struct fault *fault)
+{
+    int error = db_require_file(&store->db, name, -1);
+    return error ? db_explain(&store->db, error, fault) : 0;
 }
 
 static void number_record(struct batch *batch, Record *record)
@@ -190,10 +240,8 @@ static int add_batch(struct txn *txn, void *context, struct fault *fault)
     const struct store *store = batch->store;
 
     if (!load_head(txn, store, &batch->frontier))
-        return fail(fault,
-                    "the store in %s was changed, or " SIGNING_KEY_FILE " is not its key; see what "
-                    "`portero verify` says, and move its folder \"" STORE_FOLDER "\" aside",
-                    txn->db->path);
+        return db_damaged(txn->db, "it was changed without its key, or put back while in use",
+                          fault);
     /* A run that was let in may always record its end. */
     bool ends = batch->record_count && batch->records[batch->record_count - 1]->kind == KIND(END);
     if (!ends && allowance_check(txn, fault) < 0)
@@ -221,8 +269,11 @@ int store_append(struct store *store, Record *const *records, size_t record_coun
                           .blobs = blobs,
                           .blob_count = blob_count};
 
-    if (db_write(&store->db, add_batch, &batch, fault) < 0)
+    if (store->db.lost || db_write(&store->db, add_batch, &batch, &store->failure) < 0) {
+        *fault = store->failure;
+        fault->code = store->db.lost ? ESTALE : fault->code;
         return -1;
+    }
     if (!store->frontier.size)
         store->shed_at = batch.frontier.size;
     store->frontier = batch.frontier;
@@ -230,7 +281,7 @@ int store_append(struct store *store, Record *const *records, size_t record_coun
     store->ordinal = batch.ordinal;
     if (store->frontier.size - store->shed_at >= SHED_EVERY) {
         store->shed_at = store->frontier.size;
-        db_shed_pages(&store->db);
+        db_remap(&store->db, 0); /* each page that was ever read would stay resident */
     }
     return 0;
 }

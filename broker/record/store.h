@@ -28,6 +28,14 @@ struct store *store_open(const char *state_path, struct fault *fault);
 void store_close(struct store *store);
 
 /* One synced commit that ends in a signed checkpoint: all of it is on disk, or none. Sets each
- * record's `v` and `seq`. */
+ * record's `v` and `seq`. Once the store is found damaged, or one of its files removed or replaced,
+ * every call fails with ESTALE. */
 int store_append(struct store *store, Portero__Record *const *records, size_t record_count,
                  const struct blob *blobs, size_t blob_count, struct fault *fault);
+
+/* Appends also fail once this file of the state folder is gone. Not while another thread appends.
+ */
+int store_require_file(struct store *store, const char *name, struct fault *fault);
+
+/* From now on, a crash on the store's pages ends the process with a message and `status`. */
+void store_explain_crashes(int status);

@@ -4,9 +4,12 @@
 #include "broker/record/checkpoint.h"
 #include "broker/record/db.h"
 
+#define RESERVE_FILE STORE_FOLDER "/reserve"
+
 struct store {
     struct db db;
     struct signer *signer;
+    struct fault failure; /* the last; repeated for good once the store is lost */
 
     /* The last tree that this handle signed, and so need not check again. */
     struct frontier frontier;

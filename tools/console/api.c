@@ -13,11 +13,12 @@ enum {
 };
 
 static const int calls[] = {
-    SCMP_SYS(openat),  SCMP_SYS(newfstatat), SCMP_SYS(statx),      SCMP_SYS(getdents64),
-    SCMP_SYS(pread64), SCMP_SYS(flock),      SCMP_SYS(fstatfs),    SCMP_SYS(ftruncate),
-    SCMP_SYS(socket),  SCMP_SYS(connect),    SCMP_SYS(unlinkat),   SCMP_SYS(faccessat),
-    SCMP_SYS(access),  SCMP_SYS(geteuid),    SCMP_SYS(faccessat2), SCMP_SYS(uname),
-    SCMP_SYS(kill),    SCMP_SYS(wait4),      SCMP_SYS(mkdirat),    SCMP_SYS(set_robust_list),
+    SCMP_SYS(openat),    SCMP_SYS(newfstatat), SCMP_SYS(statx),      SCMP_SYS(getdents64),
+    SCMP_SYS(pread64),   SCMP_SYS(flock),      SCMP_SYS(fstatfs),    SCMP_SYS(ftruncate),
+    SCMP_SYS(socket),    SCMP_SYS(connect),    SCMP_SYS(unlinkat),   SCMP_SYS(faccessat),
+    SCMP_SYS(access),    SCMP_SYS(geteuid),    SCMP_SYS(faccessat2), SCMP_SYS(uname),
+    SCMP_SYS(kill),      SCMP_SYS(wait4),      SCMP_SYS(mkdirat),    SCMP_SYS(set_robust_list),
+    SCMP_SYS(fallocate),
 };
 
 enum status api_fail(struct api *api)

@@ -1,0 +1,96 @@
+/* The layouts are those of LMDB's data format 1. Nothing in the file is trusted. */
+#include "broker/record/pages.h"
+
+enum {
+    BRANCH_PAGE = 1,
+    OVERFLOW_NODE = 1,
+    MAX_DEPTH = 8,
+};
+
+struct page_header {
+    size_t number;
+    uint16_t unused, flags, lower, upper; /* the offsets of its nodes follow, up to `lower` */
+};
+
+struct node_header {
+    uint32_t child;
+    uint16_t flags, key_size; /* the key follows, then the value or its overflow page's number */
+};
+
+struct meta {
+    struct page_header header;
+    uint32_t magic, version;
+    size_t address, map_size;
+    struct {
+        uint32_t page_size;
+        uint16_t flags, depth;
+        size_t counts[4], root;
+    } free, main;
+    size_t last_page, commit;
+};
+
+#define READ(fd, object, at) (pread(fd, &(object), sizeof(object), (off_t)(at)) == sizeof(object))
+
+static bool read_newest_meta(int fd, struct meta *meta)
+{
+    struct meta second;
+
+    if (!READ(fd, *meta, 0) || meta->magic != LMDB_MAGIC || meta->free.page_size < 512 ||
+        !READ(fd, second, meta->free.page_size) || second.magic != LMDB_MAGIC ||
+        second.free.page_size != meta->free.page_size)
+        return false;
+    *meta = second.commit > meta->commit ? second : *meta;
+    return meta->last_page < SIZE_MAX / 2 / meta->free.page_size;
+}
+
+/* How many pages from `first` on are listed under one page of the table of free pages. Each of its
+ * values is a count and then page numbers, highest first. */
+static size_t count_free(int fd, size_t page_size, size_t page, size_t first, unsigned depth)
+{
+    size_t start = page * page_size, count = 0, listed, number;
+    struct page_header header;
+    struct node_header node;
+    uint16_t offset;
+
+    if (!depth || !READ(fd, header, start) || header.number != page)
+        return 0;
+    for (size_t at = sizeof(header); at < header.lower; at += sizeof(offset)) {
+        if (!READ(fd, offset, start + at) || !READ(fd, node, start + offset))
+            return 0;
+        if (header.flags & BRANCH_PAGE) {
+            count += count_free(fd, page_size, node.child, first, depth - 1);
+            continue;
+        }
+        size_t list = start + offset + sizeof(node) + node.key_size;
+        if (node.flags & OVERFLOW_NODE && READ(fd, number, list))
+            list = number * page_size + sizeof(header);
+        if (!READ(fd, listed, list))
+            return 0;
+        while (listed-- && READ(fd, number, list += sizeof(number)) && number >= first)
+            count++;
+    }
+    return count;
+}
+
+const char *pages_check(int fd, struct pages *pages)
+{
+    struct meta meta, again;
+    bool has_meta = read_newest_meta(fd, &meta);
+    size_t length = (size_t)lseek(fd, 0, SEEK_END); /* after the meta page, which is written last */
+
+    *pages = (struct pages){0};
+    if (!has_meta)
+        return length ? "data.mdb does not begin as LMDB's files do" : NULL;
+    size_t page_size = meta.free.page_size, present = length / page_size;
+    *pages =
+        (struct pages){meta.commit, present <= meta.last_page, (meta.last_page + 1) * page_size};
+
+    /* LMDB leaves out last pages that a commit both took and freed. A newer commit may have reused
+     * the pages that say so, but its writer made this check first. */
+    if (!pages->ends_in_hole ||
+        present + count_free(fd, page_size, meta.free.root, present, MAX_DEPTH) ==
+            meta.last_page + 1 ||
+        (read_newest_meta(fd, &again) && again.commit > meta.commit))
+        return NULL;
+    return "data.mdb was cut short";
+}
