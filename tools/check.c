@@ -162,7 +162,7 @@ static struct grant *load_grant(const struct options *options, struct fault *fau
     launch.read = options->read.items, launch.n_read = options->read.count;
     launch.write = options->write.items, launch.n_write = options->write.count;
     launch.web = options->web.items, launch.n_web = options->web.count;
-    return grant_compose(&launch, site.state, NULL, fault);
+    return grant_compose(&launch, site.state, fault);
 }
 
 static int check_points(const struct grant *grant, struct fault *fault)

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "broker/policy/grant.h"
+#include "tools/grant/load.h"
 
 void explain_grant(const struct grant *grant);
 

@@ -4,6 +4,7 @@
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
 #include "broker/policy/match.h"
+#include "broker/shared/document.h"
 #include "proto/path.h"
 #include "tools/explain.h"
 #include "tools/record/common.h"
@@ -170,7 +171,8 @@ static void add_entry(struct draft *draft, json_t *entry, const char *method)
 static const char *propose(struct draft *draft, const Record *record, const struct request *request)
 {
     const struct grant *grant = draft->grant;
-    AUTO_DOCUMENT json_t *entry = advice_entry(&grant->site, request);
+    AUTO_FREE char *text = advice_entry(&grant->site, request);
+    AUTO_DOCUMENT json_t *entry = text ? document_load(text, strlen(text), "", draft->fault) : NULL;
 
     if (!entry)
         return "only you know its file or command; add that entry yourself";

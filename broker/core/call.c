@@ -292,7 +292,7 @@ static void list_tools(struct connection *connection, const Portero__Request *re
     struct capsule *capsule = connection->calls->capsule;
     struct listing *listing = xcalloc(1, sizeof(*listing));
 
-    *listing = (struct listing){connection, request->id, grant_describe_tools(capsule->grant)};
+    *listing = (struct listing){connection, request->id, xstrdup(capsule->grant->description)};
     hold(connection);
     if (request->list_tools->with_servers)
         mcp_list_servers(capsule, send_listing, listing);

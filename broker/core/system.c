@@ -1,19 +1,17 @@
 #include "broker/core/system.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "broker/core/launcher_link.h"
 #include "broker/core/rights.h"
 #include "broker/policy/guard.h"
 #include "broker/record/allowance.h"
-#include "broker/shared/document.h"
+#include "broker/shared/terms.h"
 #include "capsule/bwrap.h"
 #include "proto/io.h"
+#include "proto/loader.pb-c.h"
 #include "proto/path.h"
 #include "proto/wire.h"
 
@@ -79,67 +77,49 @@ static int take_launch(Portero__Launch *launch, const Portero__Terms *terms, str
     return 0;
 }
 
-static bool names_any(const json_t *profile, const char *key, char *const *names, size_t count)
+static Portero__Grant *ask_loader(const ProtobufCMessage *question, struct fault *fault)
 {
-    const json_t *listed;
-    size_t index;
+    Portero__Loaded *answer =
+        wire_send(LOADER_FD, question, NULL, 0) < 0
+            ? NULL
+            : wire_receive(LOADER_FD, &portero__loaded__descriptor, GRANT_MAX_MESSAGE + KIB, NULL);
 
-    json_array_foreach (json_object_get(profile, key), index, listed)
-        for (size_t i = 0; i < count; i++)
-            if (json_is_string(listed) && equal(json_string_value(listed), names[i]))
-                return true;
-    return false;
+    if (answer && answer->grant && answer->grant->policy && answer->grant->policy->agent)
+        return answer->grant;
+    fault_set(fault, 0, "%s",
+              answer && *answer->error
+                  ? answer->error
+                  : "portero-loader ended without an answer; a smaller grant may load");
+    return NULL;
 }
 
-/* By the profile's own file: whoever may use a profile gains none that extends it. This comes
- * before the caller's grant is looked at, whose faults would tell what the profile holds. */
-static int check_caller(const Portero__Launch *launch, const Portero__Terms *terms,
-                        struct fault *fault)
+/* The loader hands over the profile before it sees a byte of the caller's grant, which could
+ * exploit a flaw in it. So only the rules and their text are taken from its second answer, and the
+ * launcher holds those rules to the first. */
+static int load_grant(Portero__Launch *launch, const Portero__Terms *terms, struct fault *fault)
 {
-    Portero__Launch bare = *launch;
-    AUTO_BUF struct buf text = BUF(GRANT_MAX_SIZE);
-    AUTO_FREE char *uid = xformat("%u", terms->uid);
+    Portero__LoadProfile load = PORTERO__LOAD_PROFILE__INIT;
+    Portero__NarrowProfile narrow = PORTERO__NARROW_PROFILE__INIT;
 
-    bare.grant_path = "";
-    bare.grant_text.len = 0;
-    AUTO_GRANT struct grant *grant =
-        grant_compose(&bare, launch->own_state, terms->profiles, fault);
-    if (!grant)
+    load.terms = (Portero__Terms *)terms;
+    load.name = launch->profile;
+    load.cwd = launch->cwd;
+    load.home = launch->home;
+    load.state = launch->own_state;
+    load.narrowed = *launch->grant_path || launch->grant_text.len;
+    Portero__Grant *grant = launch->grant = ask_loader(&load.base, fault);
+    if (!grant || !load.narrowed)
+        return grant ? 0 : -1;
+
+    narrow.path = launch->grant_path;
+    narrow.text = launch->grant_text;
+    const Portero__Grant *own = ask_loader(&narrow.base, fault);
+    if (!own)
         return -1;
-    const char *path = grant->files.items[0];
-    if (read_file(AT_FDCWD, path, &text) < 0)
-        return fail_errno(fault, "cannot read the profile %s", path);
-    AUTO_DOCUMENT json_t *profile = document_load(text.data, text.length, path, fault);
-    if (!profile)
-        return -1;
-    if (names_any(profile, "users", (char *[]){uid, terms->name}, *terms->name ? 2 : 1) ||
-        names_any(profile, "groups", terms->groups, terms->n_groups))
-        return 0;
-    return fail(fault,
-                "you may not use the profile \"%s\". An administrator can add \"%s\" to \"users\" "
-                "in %s, or one of your groups to \"groups\"",
-                launch->profile, *terms->name ? terms->name : uid, path);
-}
-
-static int check_supported(const struct grant *grant, struct fault *fault)
-{
-    struct rlimit processes = {0};
-
-    getrlimit(RLIMIT_NPROC, &processes);
-    if (grant->limits.processes >= processes.rlim_max)
-        return fail(fault,
-                    "limits.processes must be below the system broker's quotas.processes (%" PRIu64
-                    ")",
-                    (uint64_t)processes.rlim_max);
-    if (grant->limits.memory_mib)
-        return fail(fault, "the system broker cannot apply limits.memoryMiB; take it out, and set "
-                           "MemoryMax= on portero-daemon.service");
-    for (size_t i = 0; i < grant->entry_count; i++)
-        if (grant->entries[i].jail && grant->entries[i].jail->home_name)
-            return fail(fault,
-                        "%s: under the system broker a jail cannot keep a \"home\", because the "
-                        "caller could change it between runs; take that out",
-                        grant->entries[i].name);
+    grant->within = grant->policy;
+    grant->policy = own->policy;
+    grant->policy->agent->builds_on_default &= grant->within->agent->builds_on_default;
+    grant->text = own->text;
     return 0;
 }
 
@@ -148,11 +128,10 @@ static int check_supported(const struct grant *grant, struct fault *fault)
 int system_admit(struct run *run, const Portero__Terms *terms, Portero__Launch *launch,
                  struct fault *fault)
 {
+    AUTO_CLOSE UNUSED int loader = LOADER_FD;
+
     run->state_path = terms->state;
-    if (take_launch(launch, terms, fault) < 0 || check_caller(launch, terms, fault) < 0 ||
-        !(run->grant = grant_compose(launch, launch->own_state, terms->profiles, fault)))
-        return -1;
-    return check_supported(run->grant, fault);
+    return take_launch(launch, terms, fault) < 0 ? -1 : load_grant(launch, terms, fault);
 }
 
 /* The caller can suspend init, which then hears no order. The launcher takes it along. */

@@ -8,8 +8,8 @@
 Portero__FromCaller *system_begin(struct run *run, const Portero__Terms *terms, int caller,
                                   size_t max_size);
 
-/* Checks the launch, replaces what is not the caller's to say, and sets the state folder and the
- * grant. */
+/* Checks the launch, replaces what is not the caller's to say, sets the state folder, and has
+ * the loader put the grant into the launch. */
 int system_admit(struct run *run, const Portero__Terms *terms, Portero__Launch *launch,
                  struct fault *fault);
 

@@ -36,6 +36,7 @@ struct session {
     gid_t groups[MAX_GROUPS + 1]; /* the last is the caller's main one */
     size_t group_count;
     int tether;
+    pid_t loader; /* 0 if there is none, or it has ended */
 };
 
 void session_refuse(const struct visitor *visitor, const char *why)
@@ -249,28 +250,41 @@ static pid_t start_role(const char *role, struct spawn how)
     return spawn(&how);
 }
 
+/* Returns the other end of the socket that the role gets as descriptor 3, or -1. */
+static int start_peer(const char *role, bool (*prepare_child)(void *), void *context, pid_t *pid)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+    *pid = start_role(role, (struct spawn){.fds = {-1, -1, -1, theirs},
+                                           .fd_count = 4,
+                                           .before_exec = prepare_child,
+                                           .context = context});
+    return *pid < 0 ? -1 : take_fd(&ours);
+}
+
 /* Returns the pid of the broker or the desk. */
 static pid_t start_roles(struct session *session, struct fault *fault)
 {
     bool is_run = session->visitor->kind == SESSION_RUN;
-    int terms[2], tether[2], launcher[2] = {-1, -1};
+    AUTO_CLOSE int launcher = -1, loader = -1;
+    int terms[2], tether[2];
 
     if (pipe2(tether, O_CLOEXEC) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, terms) < 0 ||
-        (is_run && (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, launcher) < 0 ||
-                    start_role("launcher", (struct spawn){.fds = {-1, -1, -1, launcher[1]},
-                                                          .fd_count = 4,
-                                                          .before_exec = become_caller,
-                                                          .context = &session->terms}) < 0)))
+        (is_run &&
+         ((launcher = start_peer("launcher", become_caller, &session->terms, &(pid_t){0})) < 0 ||
+          (loader = start_peer("loader", keep_choice_of_ids, NULL, &session->loader)) < 0)))
         return fail_errno(fault, "the system broker cannot start a process");
     pid_t service = start_role(is_run ? "broker" : "desk",
-                               (struct spawn){.fds = {-1, -1, 2, session->visitor->socket,
-                                                      launcher[0], terms[1], tether[0]},
-                                              .fd_count = TETHER_FD + 1,
+                               (struct spawn){.fds = {-1, -1, 2, session->visitor->socket, launcher,
+                                                      terms[1], tether[0], loader},
+                                              .fd_count = (is_run ? LOADER_FD : TETHER_FD) + 1,
                                               .before_exec = keep_choice_of_ids});
-    const int handed_on[] = {terms[1], tether[0], launcher[0], launcher[1]};
-    for (size_t i = 0; i < COUNT(handed_on); i++)
-        close_fd(&(int){handed_on[i]});
+    close(terms[1]);
+    close(tether[0]);
     session->tether = tether[1];
     if (service < 0 || wire_send(terms[0], &session->terms.base, NULL, 0) < 0)
         return fail_errno(fault, "the system broker cannot start a process");
@@ -279,7 +293,8 @@ static pid_t start_roles(struct session *session, struct fault *fault)
 }
 
 /* The launcher has the caller's uid, so the caller can suspend it, which would keep the broker from
- * hearing an order to stop. It is killed instead, and the capsule with it. */
+ * hearing an order to stop. It is killed instead, and the capsule with it. The loader has parsed
+ * the caller's bytes, so it is not relied on to leave when the broker does. */
 static _Noreturn void supervise(struct session *session, pid_t service, int lifeline)
 {
     struct signalfd_siginfo signalled = {0};
@@ -297,6 +312,10 @@ static _Noreturn void supervise(struct session *session, pid_t service, int life
     while ((child = waitpid(-1, &status, WNOHANG | WUNTRACED)) >= 0) {
         if (child > 0 && child != service && WIFSTOPPED(status))
             kill(child, SIGKILL);
+        if (child == session->loader && !WIFSTOPPED(status))
+            session->loader = 0;
+        if (child == service && !WIFSTOPPED(status) && session->loader)
+            kill(session->loader, SIGKILL);
         if (child > 0 || poll(watched, COUNT(watched), -1) <= 0)
             continue;
         if (watched[1].revents || (read(watched[0].fd, &signalled, sizeof(signalled)) > 0 &&

@@ -137,10 +137,10 @@ static int attach_home(struct launcher_state *state, struct room *room, const ch
                        struct fault *fault)
 {
     mounts_enter(&state->mounts, state->mounts.host);
-    AUTO_CLOSE int folder = open(state->setup->state, O_PATH | O_CLOEXEC);
+    AUTO_CLOSE int folder = open(state->survey.grant->site.state, O_PATH | O_CLOEXEC);
     AUTO_CLOSE int homes = place_open_folder(folder, "homes", fault);
     AUTO_CLOSE int home = homes < 0 ? -1 : place_open_folder(homes, name, fault);
-    AUTO_FREE char *path = xformat("%s/homes/%s", state->setup->state, name);
+    AUTO_FREE char *path = xformat("%s/homes/%s", state->survey.grant->site.state, name);
     AUTO_FREE char *real = path_resolve(path);
 
     room->keeps_home = true;

@@ -1,8 +1,12 @@
-/* From the grant's text to staged trees: the launcher's own reading of what a run may see. */
+/* From the loaded grant to staged trees. The launcher compiles the guards, resolves the paths and
+ * checks the bounds itself, so that a flaw in the loader cannot widen a system profile. */
 #include "broker/launcher/launcher.h"
 
 #include <fcntl.h>
 
+#include "broker/launcher/grant/bounds.h"
+#include "broker/launcher/grant/encode.h"
+#include "broker/policy/decode.h"
 #include "capsule/bwrap.h"
 #include "capsule/landlock.h"
 #include "proto/io.h"
@@ -32,10 +36,11 @@ static void guard_own_files(struct launcher_state *state)
     static const char *const installed[] = {"bin/portero", "libexec/portero", "lib/portero",
                                             "share/portero"};
     struct survey *survey = &state->survey;
+    const struct grant *grant = survey->grant;
 
-    guard_real(survey, state->setup->state, GUARD_DENY, "deny Portero's state folder (built-in)");
-    for (size_t i = 0; i < state->setup->n_files; i++)
-        guard_real(survey, state->setup->files[i], GUARD_PROTECT,
+    guard_real(survey, grant->site.state, GUARD_DENY, "deny Portero's state folder (built-in)");
+    for (size_t i = 0; i < grant->files.count; i++)
+        guard_real(survey, grant->files.items[i], GUARD_PROTECT,
                    "protect the grant in use (built-in)");
     for (size_t i = 0; i < COUNT(installed); i++) {
         AUTO_FREE char *path = path_join(state->prefix, installed[i]);
@@ -132,32 +137,9 @@ struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fa
     return state->layouts[jail];
 }
 
-static void report_scopes(struct grant *grant, Portero__Ready *ready)
-{
-    size_t count = 0;
-    AUTO_FREE struct scope **scopes = grant_scopes(grant, &count);
-
-    for (size_t i = 0; i < count; i++) {
-        Portero__ResolvedScope *scope = xcalloc(1, sizeof(*scope));
-        portero__resolved_scope__init(scope);
-        scope->real = xstrdup(scopes[i]->real ? scopes[i]->real : "");
-        scope->is_folder = scopes[i]->is_folder;
-        *APPEND(ready->scopes, ready->n_scopes) = scope;
-    }
-}
-
 static void report_layout(const struct launcher_state *state, Portero__Ready *ready)
 {
-    for (size_t i = 0; i < state->survey.guard_count; i++) {
-        const struct found_guard *found = &state->survey.guards[i];
-        Portero__FoundGuard *guard = xcalloc(1, sizeof(*guard));
-        portero__found_guard__init(guard);
-        guard->path = found->path;
-        guard->deny = found->kind == GUARD_DENY;
-        guard->rule = found->rule;
-        guard->liftable = found->liftable;
-        *APPEND(ready->guards, ready->n_guards) = guard;
-    }
+    ready->grant = grant_encode_resolved(state->survey.grant);
     ready->capsule_uid = state->mounts.capsule_uid;
     ready->capsule_gid = state->mounts.capsule_gid;
     ready->home = (char *)state->user.home;
@@ -166,28 +148,36 @@ static void report_layout(const struct launcher_state *state, Portero__Ready *re
     ready->jail_search_path = state->layouts[0]->programs.jail_search_path;
 }
 
+static int take_grant(struct survey *survey, const Portero__Grant *message, struct fault *fault)
+{
+    struct grant *grant = survey->grant = grant_decode(message, fault);
+
+    if (!grant)
+        return -1;
+    grant_build_guards(grant);
+    if (grant_resolve(grant, fault) < 0)
+        return -1;
+    AUTO_FREE char *repository =
+        grant->builds_on_default ? git_outside_folder(grant->site.cwd) : NULL;
+    if (repository) {
+        grant_add_folder(grant, repository);
+        grant_rank_jails(grant);
+    }
+    return 0;
+}
+
 int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fault *fault)
 {
     const Portero__Setup *setup = state->setup;
-    struct grant_site site = {setup->cwd, setup->home, setup->state};
     struct survey *survey = &state->survey;
-    struct grant *grant =
-        grant_parse(setup->grant, strlen(setup->grant), "the grant", &site, fault);
 
-    if (!(survey->grant = grant) || grant_resolve(grant, fault) < 0)
+    if (take_grant(survey, setup->grant, fault) < 0)
         return -1;
-    report_scopes(grant, ready);
-    /* Before any repository's settings, which could subvert the worker that parses both. */
-    git_user_read(&survey->git_user, setup->home, variable(state, "XDG_CONFIG_HOME"), setup->cwd);
-    char *repository = grant->builds_on_default ? git_outside_folder(setup->cwd) : NULL;
-    if (repository) {
-        grant_add_folder(grant, repository);
-        *APPEND(ready->folders, ready->n_folders) = repository;
-    }
+    struct grant *grant = survey->grant;
 
     /* bwrap first: it starts up while the scopes are walked. */
     state->user =
-        (struct etc_user){user_name(state), capsule_home(setup->home), getuid(), getgid()};
+        (struct etc_user){user_name(state), capsule_home(grant->site.home), getuid(), getgid()};
     state->bwrap =
         bwrap_find(setup->system ? NULL : variable(state, "PATH"), is_out_of_reach, grant, fault);
     if (!state->bwrap ||

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "broker/launcher/git.h"
+#include "broker/launcher/grant/resolve.h"
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
 

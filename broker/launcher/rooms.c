@@ -44,8 +44,8 @@ int room_spawn(struct launcher_state *state, struct room *room, struct fault *fa
                sizeof(struct timeval));
 
     bwrap_begin(&argv);
-    if (bwrap_shows_by_accident(state->setup->cwd))
-        bwrap_add(&argv, "--perms", "0555", "--tmpfs", state->setup->cwd, NULL);
+    if (bwrap_shows_by_accident(state->survey.grant->site.cwd))
+        bwrap_add(&argv, "--perms", "0555", "--tmpfs", state->survey.grant->site.cwd, NULL);
     bwrap_add(&argv, "--unshare-net", "--uid", uid, "--gid", gid, "--tmpfs", "/tmp", "--tmpfs",
               "/var/tmp", "--perms", "0700", "--tmpfs", state->user.home, "--dir", CAPSULE_FOLDER,
               NULL);

@@ -25,7 +25,7 @@
 enum {
     CALLER_FD = 3,
     LAUNCHER_FD = 4,
-    MAX_LAUNCH = 16 * 1024 * 1024,
+    MAX_LAUNCH = 16 * 1024 * 1024, /* without its loaded grant */
     WIND_DOWN_MS = 15 * 1000,
     EXIT_TIMED_OUT = 124,
 };
@@ -315,9 +315,9 @@ static struct event_base *make_loop(void)
 
 static Portero__Launch *hear_launch(struct run *run, const Portero__Terms *terms)
 {
-    Portero__FromCaller *first =
-        terms ? system_begin(run, terms, CALLER_FD, MAX_LAUNCH)
-              : wire_receive(CALLER_FD, &portero__from_caller__descriptor, MAX_LAUNCH, NULL);
+    Portero__FromCaller *first = terms ? system_begin(run, terms, CALLER_FD, MAX_LAUNCH)
+                                       : wire_receive(CALLER_FD, &portero__from_caller__descriptor,
+                                                      MAX_LAUNCH + GRANT_MAX_MESSAGE, NULL);
 
     if (!first && (terms || errno == 0))
         _exit(EXIT_PORTERO);

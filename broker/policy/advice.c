@@ -1,6 +1,8 @@
+/* Words a refusal's advice. The agent reads it too, so nothing here looks at the host. */
 #include "broker/policy/advice.h"
 
 #include "broker/policy/guard.h"
+#include "proto/json.h"
 #include "proto/path.h"
 
 #define ASK_AN_ADMINISTRATOR "only an administrator can add it to the profile"
@@ -50,33 +52,38 @@ static bool is_shell_line(const struct request *request)
            program_is_shell_line(request->args.items[0]);
 }
 
-json_t *advice_entry(const struct grant_site *site, const struct request *request)
+static char *entry_named(const char *name, const struct grant_site *site,
+                         const struct request *request)
 {
-    AUTO_DOCUMENT json_t *entry = document_made(json_object());
-    enum tool_id tool = request->id;
+    AUTO_BUF struct buf json = BUF(64 * MIB);
 
-    if (request->invalid || is_shell_line(request))
-        return NULL;
-    document_set(entry, "name", document_string(request->tool));
-    if (tool_is_fs(tool) || tool_is_web(tool) || tool == TOOL_NET_CONNECT) {
+    json_begin_object(&json, NULL);
+    json_add_text(&json, "name", name);
+    if (request->recipients.count) {
+        json_add_texts(&json, "to", request->recipients.items, request->recipients.count);
+    } else if (request->id == TOOL_TERMINAL_RUN) {
+        json_begin_array(&json, "allowlist");
+        json_begin_array(&json, NULL);
+        for (char **word = request->args.items; *word; word++)
+            json_add_text(&json, NULL, equal(*word, "...") ? "*" : *word);
+        json_end_array(&json);
+        json_end_array(&json);
+    } else if (request->path || request->url.host) {
         AUTO_FREE char *place = place_of(site, request);
-        document_append(entry, tool_is_fs(tool) ? "scope" : "allowlist", document_string(place));
-        if (tool == TOOL_WEB_REQUEST)
-            document_append(entry, "methods", document_string(request->method));
-    } else if (tool == TOOL_MAIL_SEND) {
-        for (size_t i = 0; i < request->recipients.count; i++)
-            document_append(entry, "to", document_string(request->recipients.items[i]));
-    } else if (tool == TOOL_TERMINAL_RUN) {
-        AUTO_DOCUMENT json_t *holder = document_made(json_object());
-        for (size_t i = 0; i < request->args.count; i++) {
-            const char *word = request->args.items[i];
-            document_append(holder, "argv", document_string(equal(word, "...") ? "*" : word));
-        }
-        document_append(entry, "allowlist", json_incref(json_object_get(holder, "argv")));
+        json_add_texts(&json, tool_is_fs(request->id) ? "scope" : "allowlist", &place, 1);
     } else {
         return NULL;
     }
-    return take_pointer(&entry);
+    if (request->id == TOOL_WEB_REQUEST)
+        json_add_texts(&json, "methods", &request->method, 1);
+    json_end_object(&json);
+    return json.failed ? NULL : xstrdup(buf_text(&json));
+}
+
+char *advice_entry(const struct grant_site *site, const struct request *request)
+{
+    return request->invalid || is_shell_line(request) ? NULL
+                                                      : entry_named(request->tool, site, request);
 }
 
 /* A scope must exist. Whether this path does is not looked up, as the agent reads the advice too.
@@ -94,15 +101,14 @@ static char *if_new(const struct grant_site *site, const struct request *request
 }
 
 /* fs.write alone would be a drop box, where programs cannot write. */
-static char *write_advice(const struct grant *grant, const struct request *request, json_t *entry)
+static char *write_advice(const struct grant *grant, const struct request *request,
+                          const char *writing)
 {
     AUTO_FREE char *place = place_of(&grant->site, request);
     AUTO_FREE char *quoted = advice_quote(place);
     AUTO_FREE char *note = if_new(&grant->site, request);
-    AUTO_FREE char *writing = document_dump(entry, false);
+    AUTO_FREE char *reading = entry_named("fs.read", &grant->site, request);
 
-    document_set(entry, "name", document_string("fs.read"));
-    AUTO_FREE char *reading = document_dump(entry, false);
     if (grant->is_jail)
         return xformat("to grant it, add %s, %s to \"tools\" in the jail's own \"grant\"%s",
                        reading, writing, note);
@@ -122,8 +128,8 @@ char *advice_text(const struct grant *grant, const struct request *request, bool
                        "name; pass each argument by itself, as in `terminal.run git status`");
     if (administered)
         return xstrdup(ASK_AN_ADMINISTRATOR);
-    AUTO_DOCUMENT json_t *entry = advice_entry(&grant->site, request);
-    if (!entry)
+    AUTO_FREE char *json = advice_entry(&grant->site, request);
+    if (!json)
         return xformat("to grant it, add %s to the grant's \"tools\"",
                        tool == TOOL_MCP ? "the server, with this tool in its \"allowlist\","
                        : tool == TOOL_DB_QUERY || tool == TOOL_DB_WRITE
@@ -131,8 +137,7 @@ char *advice_text(const struct grant *grant, const struct request *request, bool
                            : "an entry for it");
 
     if (tool == TOOL_FS_WRITE)
-        return write_advice(grant, request, entry);
-    AUTO_FREE char *json = document_dump(entry, false);
+        return write_advice(grant, request, json);
     if (grant->is_jail)
         return xformat("to grant it, add %s to \"tools\" in the jail's own \"grant\"", json);
     if (!tool_is_fs(tool) && tool != TOOL_WEB_GET)

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "broker/policy/request.h"
-#include "broker/shared/document.h"
 
-/* An entry for `tools`, or NULL if none could be written from the request alone. */
-json_t *advice_entry(const struct grant_site *site, const struct request *request);
+/* An entry for `tools` as JSON, or NULL if none could be written from the request alone. The caller
+ * frees it. */
+char *advice_entry(const struct grant_site *site, const struct request *request);
 
 /* The same in words, with the flag that does it if there is one. The caller frees it. If the grant
  * is `administered`, its user has no such flag. */

@@ -1,7 +1,7 @@
 /* The names that every grant denies or protects. docs/grant.md lists them for users. */
 #include <fnmatch.h>
 
-#include "broker/policy/inner.h"
+#include "broker/policy/builtin.h"
 #include "proto/path.h"
 
 /* A folder by one of these names is usually a Python environment. */

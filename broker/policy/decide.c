@@ -148,7 +148,7 @@ static bool is_preferred(const struct evaluation *eval, const struct grant_entry
     if (!old || !entry->secret != !old->secret)
         return !old || entry->secret;
     if (entry->tool == TOOL_TERMINAL_RUN)
-        return grant_is_within(entry->jail, old->jail) && !grant_is_within(old->jail, entry->jail);
+        return entry->looser_jails & old->jail_bit;
     return cover->closeness > eval->cover.closeness;
 }
 

@@ -1,22 +1,6 @@
-/* The grant in memory: making it, asking about it, and freeing it. */
-#include "broker/policy/inner.h"
+/* Questions about a whole grant, and freeing one. Pure. */
+#include "broker/policy/guard.h"
 #include "proto/path.h"
-
-void scope_init(struct scope *scope, const char *written, const struct grant_site *site)
-{
-    *scope = (struct scope){
-        .written = xstrdup(written),
-        .path = path_clean(path_absolute(written, site->cwd, site->home)),
-    };
-}
-
-void scope_copy(struct scope *copy, const struct scope *scope)
-{
-    *copy = *scope;
-    copy->written = xstrdup(scope->written);
-    copy->path = xstrdup(scope->path);
-    copy->real = scope->real ? xstrdup(scope->real) : NULL;
-}
 
 bool scope_is_relative(const struct scope *scope)
 {
@@ -28,43 +12,6 @@ bool scope_covers(const struct scope *scope, const char *path)
 {
     const char *root = scope_root(scope);
     return root && path_below(path, root);
-}
-
-struct grant *grant_new(const struct grant_site *site)
-{
-    struct grant *grant = xcalloc(1, sizeof(*grant));
-
-    grant->site.cwd = path_clean(path_absolute(site->cwd, "/", NULL));
-    grant->site.home = path_clean(path_absolute(site->home, "/", NULL));
-    if (site->state && *site->state)
-        grant->site.state = path_clean(path_absolute(site->state, "/", NULL));
-    return grant;
-}
-
-struct grant_entry *grant_add_entry(struct grant *grant, const char *name)
-{
-    struct grant_entry *entry = APPEND(grant->entries, grant->entry_count);
-
-    entry->tool = tool_from_name(name);
-    entry->name = xstrdup(name);
-    entry->index = grant->entry_count - 1;
-    return entry;
-}
-
-void grant_add_folder(struct grant *grant, const char *real)
-{
-    static const enum tool_id tools[] = {TOOL_FS_READ, TOOL_FS_WRITE};
-
-    for (size_t i = 0; i < grant->entry_count; i++)
-        if (grant->entries[i].jail_is_default)
-            grant_add_folder(grant->entries[i].jail, real);
-    for (size_t i = 0; i < COUNT(tools); i++) {
-        struct grant_entry *entry = grant_add_entry(grant, tool_name(tools[i]));
-        struct scope *scope = APPEND(entry->scopes, entry->scope_count);
-        scope_init(scope, real, &grant->site);
-        scope->real = xstrdup(real);
-        scope->is_folder = true;
-    }
 }
 
 bool grant_lets_write(const struct grant *grant, const char *path)
@@ -146,8 +93,9 @@ void grant_free(struct grant *grant)
                             &grant->protect, &grant->users, &grant->groups, &grant->files};
     for (size_t i = 0; i < COUNT(lists); i++)
         list_free(lists[i]);
-    void *owned[] = {grant->agent, grant->entries,  grant->runtime,   grant->home_name,
-                     grant->json,  grant->site.cwd, grant->site.home, grant->site.state};
+    void *owned[] = {grant->agent,     grant->entries,   grant->runtime,
+                     grant->home_name, grant->json,      grant->description,
+                     grant->site.cwd,  grant->site.home, grant->site.state};
     for (size_t i = 0; i < COUNT(owned); i++)
         free(owned[i]);
     guards_free(grant->guards);

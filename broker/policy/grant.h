@@ -1,4 +1,5 @@
-/* A grant: everything that one capsule may do. */
+/* A grant: everything that one capsule may do. tools/grant loads it from JSON, the launcher
+ * resolves its paths, and the broker gets the result through decode.h. */
 #pragma once
 
 #include "broker/policy/tools.h"
@@ -6,7 +7,8 @@
 #include "proto/launch.pb-c.h"
 
 enum {
-    GRANT_MAX_SIZE = 1024 * 1024, /* bytes of one file */
+    GRANT_MAX_SIZE = 1024 * 1024,         /* bytes of one file */
+    GRANT_MAX_MESSAGE = 24 * 1024 * 1024, /* bytes of the loaded grant */
     GRANT_MAX_JAILS = 64,
 };
 
@@ -17,7 +19,7 @@ struct scope {
     char *real;    /* without symbolic links; NULL if it is optional and absent */
     bool is_folder;
     bool optional; /* it may be absent */
-    bool absent;   /* set by grant_settle() */
+    bool absent;   /* resolved, and not found */
 };
 
 /* Where a scope lies, as far as is known yet. NULL if it is absent, and so covers nothing. */
@@ -27,6 +29,7 @@ static inline const char *scope_root(const struct scope *scope)
 }
 
 bool scope_covers(const struct scope *scope, const char *path);
+bool scope_is_relative(const struct scope *scope);
 
 /* An allowlist entry of web.get, web.request or net.connect. */
 struct endpoint {
@@ -67,6 +70,8 @@ struct grant_entry {
     struct list command, offered; /* mcp.NAME: its argv, and the tools that it may offer */
     struct grant *jail;           /* terminal.run and mcp.NAME: never NULL */
     bool jail_is_default;         /* terminal.run: exactly the agent's file rules, and no more */
+    /* terminal.run: each jail of a grant has a bit, and knows those that are strictly wider. */
+    uint64_t jail_bit, looser_jails;
 };
 
 enum witness_mode {
@@ -91,7 +96,7 @@ struct grant {
     size_t entry_count;
     struct list never, ask, env;
     struct list deny, protect; /* as written, inherited ones first */
-    struct list users, groups; /* who may use a system profile */
+    struct list users, groups; /* who may use a system profile; only in the loader */
     struct grant *within;      /* NULL, or a grant that this one is no wider than */
     struct scope *runtime;
     size_t runtime_count;
@@ -104,18 +109,9 @@ struct grant {
     struct grant_site site;
     struct list files; /* the grant file and the profiles that were read */
     char *json;        /* all of it as one grant, which grant_parse() reads back the same */
+    char *description; /* the JSON object of `portero tools`; only in the broker */
 };
 
-/* The grant of a launch: its file, profile or the default, with `extends` and the flags merged in.
- * Reads profiles and nothing else. `system_profiles` is NULL, or the only folder to take them from,
- * and then whatever the caller adds can only narrow the profile. Who owns that folder is the
- * daemon's to check. */
-struct grant *grant_compose(const Portero__Launch *launch, const char *state,
-                            const char *system_profiles, struct fault *fault);
-
-/* One self-contained grant. Pure. `origin` names it in faults. */
-struct grant *grant_parse(const void *text, size_t length, const char *origin,
-                          const struct grant_site *site, struct fault *fault);
 void grant_free(struct grant *grant);
 
 static inline void grant_release(struct grant **grant)
@@ -126,34 +122,9 @@ static inline void grant_release(struct grant **grant)
 
 void grant_entry_free(struct grant_entry *entry); /* what it owns, not the entry itself */
 
-/* Fills in every scope's `real`, jails included, with the caller's rights. Refuses what is missing,
- * a relative scope that leaves the working directory by a link, and one inside the state folder. */
-int grant_resolve(struct grant *grant, struct fault *fault);
-
-/* The same for looking ahead: a missing path is only noted in `missing`, in words. */
-int grant_resolve_ahead(struct grant *grant, struct list *missing, struct fault *fault);
-
-/* An absolute path without symbolic links, as far as it exists. The caller frees it. */
-char *path_resolve(const char *path);
-
 /* Whether the agent could change the file at this real path, by any tool. */
 bool grant_lets_write(const struct grant *grant, const char *path);
-
-/* Whether `inner` surely allows nothing that `outer` does not. */
-bool grant_is_within(const struct grant *inner, const struct grant *outer);
 
 /* Whether data can leave the host through the entry, or through its jail. */
 bool entry_is_outbound(const struct grant_entry *entry, bool untrusted_only);
 bool grant_asks_for_web(const struct grant *grant); /* `ask` has web.get or web.request */
-
-/* Every path that the grant and its jails name, in a fixed order, so that one process can resolve
- * them for another. The caller frees the array alone, and calls grant_settle() after filling in. */
-struct scope **grant_scopes(struct grant *grant, size_t *count);
-void grant_settle(struct grant *grant);
-
-/* Adds a folder found at the start, such as a linked worktree's repository, for reading and
- * writing. Jails that have the agent's file rules get it too. Entry pointers go stale. */
-void grant_add_folder(struct grant *grant, const char *real);
-
-/* What the grant allows, as the JSON object of `portero tools`. The caller frees it. */
-char *grant_describe_tools(const struct grant *grant);

@@ -1,136 +1,38 @@
 /* Decides which paths are hidden or read-only. Trusts the grant; paths may be anyone's. */
-#include "broker/policy/inner.h"
-#include "broker/policy/pattern.h"
+#include "broker/policy/guard.h"
+
+#include "broker/policy/builtin.h"
 #include "proto/path.h"
 
-struct rule {
-    struct pattern pattern;
-    struct guard guard;
-    bool negated;
-};
-
-struct guards {
-    struct rule *rules;
-    size_t count;
-    size_t based; /* the rules up to here have their bases resolved with the grant's scopes */
-    struct sieve sieve;
-};
-
-static struct rule *add_rule(struct guards *guards, const char *root, const char *text,
-                             struct guard guard, bool negated)
+struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,
+                              struct guard guard, bool negated)
 {
-    struct rule *rule = APPEND(guards->rules, guards->count);
+    struct guard_rule *rule = APPEND(guards->rules, guards->count);
 
     /* An exception must not follow a link that an earlier run could have planted. */
-    pattern_compile(&rule->pattern, root, text, !negated);
+    pattern_compile(&rule->pattern, root, glob, !negated);
+    rule->root = root ? xstrdup(root) : NULL;
+    rule->glob = xstrdup(glob);
     rule->negated = negated;
     rule->guard = guard;
     rule->guard.rule = xstrdup(guard.rule);
-
     sieve_add(&guards->sieve, &rule->pattern, guards->count - 1);
     return rule;
 }
 
-/* "/a/b" is anchored to the project for whoever knows gitignore, and absolute for everyone else, so
- * it means both. Only "/var", in a project below /var, is surely the first. */
-static bool may_be_absolute(const char *text, const char *cwd)
-{
-    AUTO_FREE char *path = path_clean(xstrdup(text));
-    const char *rest = path_below(cwd, path);
-    return strchr(path + 1, '/') || !rest || !*rest;
-}
-
-static void add_pattern(struct grant *grant, const char *written, struct guard guard,
-                        bool has_exceptions)
-{
-    const struct grant_site *site = &grant->site;
-    bool negated = written[0] == '!';
-    AUTO_FREE char *text = xstrdup(written + negated);
-    AUTO_FREE char *name = xformat("%s \"%s\"%s", guard.kind == GUARD_DENY ? "deny" : "protect",
-                                   written, guard.built_in ? " (built-in)" : "");
-    const char *slash = strchr(text, '/');
-    bool anchored = slash && slash[1] && !starts_with(text, "**/");
-
-    guard.rule = name;
-    /* All that is in a folder is the folder itself, at the cost of one mask. */
-    if (ends_with(text, "/**") && !negated && !has_exceptions)
-        text[strlen(text) - 2] = '\0';
-    if (equal(text, "~") || starts_with(text, "~/"))
-        add_rule(grant->guards, site->home, text + 1, guard, negated);
-    else if (!starts_with(text, "//"))
-        add_rule(grant->guards,
-                 anchored || equal(text, ".") || equal(text, "./") ? site->cwd : NULL, text, guard,
-                 negated);
-    if (starts_with(text, "//") || (text[0] == '/' && may_be_absolute(text, site->cwd)))
-        add_rule(grant->guards, "/", text, guard, negated);
-}
-
-static void add_patterns(struct grant *grant, const struct list *patterns, enum guard_kind kind)
-{
-    size_t exceptions_end = 0;
-
-    for (size_t i = 0; i < patterns->count; i++)
-        if (patterns->items[i][0] == '!')
-            exceptions_end = i;
-    for (size_t i = 0; i < patterns->count; i++)
-        add_pattern(grant, patterns->items[i], (struct guard){.kind = kind}, i < exceptions_end);
-}
-
-static void add_builtin(struct grant *grant, const char *const *patterns, enum guard_kind kind,
-                        bool only_files)
-{
-    struct guard guard = {.kind = kind, .built_in = true, .liftable = true};
-
-    for (; *patterns; patterns++) {
-        add_pattern(grant, *patterns, guard, false);
-        grant->guards->rules[grant->guards->count - 1].pattern.only_files = only_files;
-    }
-}
-
-static void add_path(struct guards *guards, const char *path, enum guard_kind kind,
-                     const char *rule, bool liftable)
-{
-    struct guard guard = {.kind = kind, .rule = rule, .built_in = true, .liftable = liftable};
-    add_rule(guards, path, "", guard, false);
-}
-
-void guards_build(struct grant *grant)
-{
-    static const char state_rule[] = "Portero's state folder is never exposed";
-    AUTO_FREE char *usual_state = path_join(grant->site.home, ".local/state/portero");
-    AUTO_FREE char *config = path_join(grant->site.home, ".config/portero");
-    struct guards *guards = grant->guards = xcalloc(1, sizeof(*guards));
-
-    add_builtin(grant, builtin_deny_files, GUARD_DENY, true);
-    add_builtin(grant, builtin_deny, GUARD_DENY, false);
-    add_builtin(grant, builtin_protect, GUARD_PROTECT, false);
-    /* As a file, it says where the repository, and so its hooks, are. */
-    add_builtin(grant, (const char *[]){".git", NULL}, GUARD_PROTECT, true);
-    if (grant->site.state)
-        add_path(guards, grant->site.state, GUARD_DENY, state_rule, false);
-    add_path(guards, usual_state, GUARD_DENY, state_rule, false);
-    add_path(guards, config, GUARD_PROTECT, "Portero's profiles are never writable", false);
-    add_patterns(grant, &grant->deny, GUARD_DENY);
-    add_patterns(grant, &grant->protect, GUARD_PROTECT);
-    guards->based = guards->count;
-}
-
 void guards_index(struct guards *guards)
 {
-    for (size_t i = 0; i < guards->based; i++)
+    for (size_t i = 0; i < guards->count; i++)
         if (!guards->rules[i].pattern.parts.count)
             sieve_add(&guards->sieve, &guards->rules[i].pattern, i);
-}
-
-struct scope *guards_base(struct guards *guards, size_t index)
-{
-    return index < guards->based ? &guards->rules[index].pattern.base : NULL;
 }
 
 void guards_free(struct guards *guards)
 {
     for (size_t i = 0; guards && i < guards->count; i++) {
         pattern_free(&guards->rules[i].pattern);
+        free(guards->rules[i].root);
+        free(guards->rules[i].glob);
         free((char *)guards->rules[i].guard.rule);
     }
     if (guards)
@@ -141,7 +43,9 @@ void guards_free(struct guards *guards)
 void guard_add(struct grant *grant, const char *path, enum guard_kind kind, const char *rule,
                bool liftable)
 {
-    add_path(grant->guards, path, kind, rule, liftable);
+    struct guard guard = {.kind = kind, .rule = rule, .built_in = true, .liftable = liftable};
+
+    guards_add(grant->guards, path, "", guard, false);
     for (size_t i = 0; i < grant->entry_count; i++)
         if (grant->entries[i].jail) /* a jail may lift only what the agent's grant does */
             guard_add(grant->entries[i].jail, path, kind, rule,
@@ -149,7 +53,7 @@ void guard_add(struct grant *grant, const char *path, enum guard_kind kind, cons
 }
 
 /* Whether the rule matches the path as it was written, or a folder on the way to it. */
-static bool matches_on_the_way(const struct rule *rule, const char *path, bool is_folder)
+static bool matches_on_the_way(const struct guard_rule *rule, const char *path, bool is_folder)
 {
     AUTO_FREE char *way = xstrdup(path);
 
@@ -161,7 +65,7 @@ static bool matches_on_the_way(const struct rule *rule, const char *path, bool i
 
 /* Whether the scope was meant to reach `target` although the rule matches `hit`, at or above it.
  * One that only got there through a link was not. */
-static bool scope_names(const struct scope *scope, const struct rule *rule, const char *hit,
+static bool scope_names(const struct scope *scope, const struct guard_rule *rule, const char *hit,
                         const char *target)
 {
     if (!scope_covers(scope, target) || !path_below(scope_root(scope), hit))
@@ -171,7 +75,7 @@ static bool scope_names(const struct scope *scope, const struct rule *rule, cons
 }
 
 /* What is left of a liftable rule. Naming a path for reading never makes it writable. */
-static enum guard_kind kind_after_lifting(const struct grant *grant, const struct rule *rule,
+static enum guard_kind kind_after_lifting(const struct grant *grant, const struct guard_rule *rule,
                                           const char *hit, const char *target)
 {
     enum guard_kind kind = rule->guard.kind;
@@ -205,7 +109,7 @@ static bool has_scope_between(const struct grant *grant, const char *top, const 
 
 /* Installed packages and git's objects hold nobody's secrets or settings, and a mount inside them
  * would break the next install. A project that itself lies there is still a project. */
-static bool in_bulk_folder(const struct grant *grant, const char *path)
+bool guard_in_bulk_folder(const struct grant *grant, const char *path)
 {
     static const char *const folders[] = {"/node_modules", "/site-packages", "/.git/objects"};
 
@@ -221,7 +125,7 @@ static bool in_bulk_folder(const struct grant *grant, const char *path)
     return false;
 }
 
-static bool rule_applies(const struct grant *grant, const struct rule *rule, const char *path,
+static bool rule_applies(const struct grant *grant, const struct guard_rule *rule, const char *path,
                          const char *name, bool is_folder)
 {
     if (!pattern_matches(&rule->pattern, path, name, is_folder))
@@ -229,7 +133,8 @@ static bool rule_applies(const struct grant *grant, const struct rule *rule, con
     if (rule->pattern.base.path)
         return true;
     if (rule->guard.built_in)
-        return !(rule->pattern.only_files && builtin_spares(name)) && !in_bulk_folder(grant, path);
+        return !(rule->pattern.only_files && builtin_spares(name)) &&
+               !guard_in_bulk_folder(grant, path);
     /* As in gitignore, "tmp" does not match the project for lying in /var/tmp. */
     return !path_below(grant->site.cwd, path);
 }
@@ -244,12 +149,13 @@ static struct guard rules_on(const struct grant *grant, const char *path, const 
                              bool is_folder, const char *target)
 {
     const struct guards *guards = grant->guards;
-    const struct rule *last[GUARD_DENY + 1] = {0}; /* of the grant's own, the last match decides */
+    const struct guard_rule *last[GUARD_DENY + 1] = {
+        0}; /* of the grant's own, the last match decides */
     struct guard found = {0};
 
     for (uint64_t bits = sieve_pass(&guards->sieve, name); bits; bits &= bits - 1)
         for (size_t i = (size_t)__builtin_ctzll(bits); i < guards->count; i += 64) {
-            const struct rule *rule = &guards->rules[i];
+            const struct guard_rule *rule = &guards->rules[i];
             if (!rule_applies(grant, rule, path, name, is_folder))
                 continue;
             struct guard guard = rule->guard;
@@ -282,23 +188,4 @@ struct guard guard_path(const struct grant *grant, const char *path, bool is_fol
     for (char *slash; (slash = strrchr(way, '/')) && slash[1]; *slash = '\0', is_folder = true)
         found = stricter(found, rules_on(grant, way, slash + 1, is_folder, path));
     return found;
-}
-
-bool guard_looks_below(const struct grant *grant, const char *folder)
-{
-    if (!in_bulk_folder(grant, folder))
-        return true;
-    for (size_t i = 0; i < grant->guards->count; i++) {
-        const struct rule *rule = &grant->guards->rules[i];
-        if (!rule->negated && (rule->pattern.base.path || !rule->guard.built_in) &&
-            pattern_may_match_below(&rule->pattern, folder))
-            return true;
-    }
-    for (size_t i = 0; i < grant->entry_count; i++)
-        for (size_t j = 0; j < grant->entries[i].scope_count; j++) {
-            const char *root = scope_root(&grant->entries[i].scopes[j]);
-            if (root && path_below(root, folder))
-                return true;
-        }
-    return false;
 }

@@ -2,7 +2,7 @@
  * adds. Pure. Paths are absolute, clean and free of symbolic links. */
 #pragma once
 
-#include "broker/policy/grant.h"
+#include "broker/policy/pattern.h"
 
 enum guard_kind {
     GUARD_NONE,
@@ -17,6 +17,26 @@ struct guard {
     bool liftable; /* a scope that names the path would lift it */
 };
 
+struct guard_rule {
+    char *root, *glob; /* what `pattern` was compiled from */
+    struct pattern pattern;
+    struct guard guard;
+    bool negated;
+};
+
+struct guards {
+    struct guard_rule *rules;
+    size_t count;
+    size_t based; /* the rules up to here have their bases resolved with the grant's scopes */
+    struct sieve sieve;
+};
+
+/* `glob` starts at `root`, or anywhere if that is NULL. */
+struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,
+                              struct guard guard, bool negated);
+void guards_index(struct guards *guards); /* again, after their bases were resolved */
+void guards_free(struct guards *guards);
+
 /* The strictest rule on `path` or on any folder above it. */
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder);
 
@@ -25,8 +45,9 @@ struct guard guard_path(const struct grant *grant, const char *path, bool is_fol
 struct guard guard_entry(const struct grant *grant, const char *path, const char *name,
                          bool is_folder);
 
-/* False if no rule can match anything below this folder, so that a walk may pass it by. */
-bool guard_looks_below(const struct grant *grant, const char *folder);
+/* Whether the path lies among installed packages or git's objects, where no built-in name counts.
+ */
+bool guard_in_bulk_folder(const struct grant *grant, const char *path);
 
 /* Guards one literal path and all below it, in the grant and its jails. A scope that names that
  * very path lifts the guard only if it is `liftable`. */

@@ -1,7 +1,9 @@
 /* A grant, then after a NUL byte a request as "TOOL ARG". What loads must read back the same, and
  * what is decided on must be canonical. */
+#include "broker/launcher/grant/encode.h"
 #include "broker/policy/decide.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/grant/load.h"
 
 static void check_url(const struct url *url)
 {

@@ -20,6 +20,28 @@ struct grant *grants_make(const char *json)
     return grant;
 }
 
+Portero__Grant *grants_transmit(Portero__Grant *message)
+{
+    AUTO_FREE uint8_t *bytes = xcalloc(portero__grant__get_packed_size(message), 1);
+    size_t length = portero__grant__pack(message, bytes);
+
+    wire_free(&message);
+    return portero__grant__unpack(NULL, length, bytes);
+}
+
+struct grant *grants_receive(const Portero__Grant *message, struct fault *fault)
+{
+    AUTO_GRANT struct grant *grant = grant_decode(message, fault);
+
+    if (!grant)
+        return NULL;
+    grant_build_guards(grant);
+    if (grant_check_bounds(grant, fault) < 0)
+        return NULL;
+    grant_rank_jails(grant);
+    return take_pointer(&grant);
+}
+
 void grants_request(struct request *request, const char *line)
 {
     bool by_mount = line[0] == '!';

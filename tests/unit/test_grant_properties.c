@@ -98,7 +98,7 @@ static void add_requests(struct list *lines)
 static void hold(bool property, const char *line, const struct grant *a, const struct grant *b)
 {
     if (!property)
-        print_error("%s\n%s\n%s\n", line, a->json, b->json);
+        print_error("%s\n%s\n%s\n", line, a->json ? a->json : "a jail", b->json ? b->json : "");
     assert_true(property);
 }
 
@@ -178,11 +178,106 @@ static void test_a_grant_within_another_never_allows_more(UNUSED void **state)
     assert_true(within > 0);
 }
 
+/* Entries and keys beyond those that the other properties draw from, so that every field is used.
+ */
+static const char *const rare_entries[] = {
+    "{'name': 'net.connect', 'allowlist': ['*.a.example:22', 'unix:s'], 'except': ['x.a.example']}",
+    "{'name': 'net.connect', 'allowlist': ['[::1]:5432'], 'trusted': true}",
+    "{'name': 'net.listen', 'ports': [3000, 65535]}",
+    "{'name': 'web.get', 'allowlist': ['a.example/x'], 'except': ['a.example/x/y'], 'secret': 'k'}",
+    "{'name': 'mail.send', 'to': ['*@a.example'], 'from': 'a@a.example', 'smtp': 'a.example'}",
+    "{'name': 'db.query', 'databases': {'d': 'a/f'}}",
+    "{'name': 'db.write', 'databases': {'e': 'b/e\\udcff'}}",
+    "{'name': 'fs.read', 'scope': ['b/c'], 'optional': true}",
+    "{'name': 'terminal.run', 'allowlist': [['git', '...'], ['ls', '']], 'grant': {'tools': []}}",
+    "{'name': 'terminal.run', 'allowlist': [['git', '*']], 'grant': {'deny': ['b']}}",
+    "{'name': 'mcp.m', 'command': ['m', ''], 'allowlist': ['t'], 'grant': {'home': 'm', 'tools': "
+    "[{'name': 'db.query', 'databases': {'j': 'a/b/f'}}, {'name': 'fs.read', 'scope': ['a']}]}}",
+};
+static const char *const rare_keys[] = {
+    "",
+    ", 'deny': ['f', '!a/f', '/h/'], 'protect': ['a/**'], 'never': ['web.*']",
+    ", 'ask': ['fs.read', 'web.get', 'terminal.run'], 'runtime': ['/h'], 'env': ['A']",
+    ", 'fdsOnly': false, 'witness': 'all', 'home': 'h', 'limits': {'records': 5, 'seconds': 9}",
+};
+static const char *const rare_requests[] = {
+    "net.connect y.a.example:22",
+    "net.connect x.a.example:22",
+    "net.connect [::1]:5432",
+    "net.connect unix:s",
+    "net.listen 65535",
+    "mail.send b@a.example",
+    "mail.send b@b.example",
+    "db.query d select",
+    "db.write e delete",
+    "mcp.m t",
+    "mcp.m u",
+    "fs.read b/.env",
+    "fs.read a/f-wal",
+    "fs.write b/.git",
+    "fs.read b/c",
+    "fs.read state/x",
+};
+
+/* Returns how many requests were not refused. */
+static size_t decide_alike(const struct grant *a, const struct grant *b, const struct list *lines)
+{
+    struct run_state run = {.private_read = below(2), .records = below(7)};
+    size_t permitted = 0;
+
+    for (size_t i = 0; i < lines->count; i++) {
+        struct decision x = grants_decide(a, &run, lines->items[i]);
+        struct decision y = grants_decide(b, &run, lines->items[i]);
+        hold(x.outcome == y.outcome && equal(x.rule, y.rule) && equal(x.advice, y.advice) &&
+                 x.marks_private == y.marks_private && x.drop_box == y.drop_box &&
+                 x.widens == y.widens && !x.entry == !y.entry &&
+                 (!x.entry || x.entry->index == y.entry->index),
+             lines->items[i], a, a);
+        permitted += !outcome_refuses(x.outcome);
+    }
+    for (size_t i = 0; i < a->entry_count; i++)
+        if (a->entries[i].jail && below(2))
+            permitted += decide_alike(a->entries[i].jail, b->entries[i].jail, lines);
+    return permitted;
+}
+
+static void test_a_grant_decides_the_same_after_its_way_to_the_broker(UNUSED void **state)
+{
+    AUTO_LIST struct list lines = {0};
+    size_t permitted = 0;
+    struct fault fault;
+
+    add_requests(&lines);
+    for (size_t i = 0; i < COUNT(rare_requests); i++)
+        list_add(&lines, rare_requests[i]);
+    for (size_t round = rounds() / 2; round--;) {
+        AUTO_LIST struct list entries = {0};
+        add_entries(&entries, below(MOST_ENTRIES));
+        for (size_t i = 0; i < COUNT(rare_entries); i++)
+            if (below(3) == 0)
+                list_add(&entries, rare_entries[i]);
+        AUTO_GRANT struct grant *loaded = grant_of(&entries, PICK(rare_keys));
+        AUTO_MESSAGE Portero__Grant *sent = grants_transmit(grant_encode(loaded, &fault));
+        AUTO_GRANT struct grant *in_launcher = grants_receive(sent, &fault);
+        hold(in_launcher, fault.text, loaded, loaded);
+        AUTO_MESSAGE Portero__Grant *back = grants_transmit(grant_encode_resolved(in_launcher));
+        AUTO_GRANT struct grant *in_broker = grant_decode(back, &fault);
+        hold(in_broker, fault.text, loaded, loaded);
+
+        AUTO_FREE char *description = grant_describe_tools(loaded);
+        assert_string_equal(in_broker->description, description);
+        assert_string_equal(in_broker->json, loaded->json);
+        permitted += decide_alike(loaded, in_broker, &lines);
+    }
+    assert_true(permitted > 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_never_and_deny_hold_in_any_order),
         cmocka_unit_test(test_a_grant_within_another_never_allows_more),
+        cmocka_unit_test(test_a_grant_decides_the_same_after_its_way_to_the_broker),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

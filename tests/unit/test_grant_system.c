@@ -47,24 +47,22 @@ static int tear_down(UNUSED void **state)
     return nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-/* As the broker composes it and the launcher reads it back. */
-static struct grant *launch(const char *profile, const char *own, char *read, struct fault *fault)
+/* As the loader composes it and the launcher takes it. */
+static struct grant *launch(const char *name, const char *own, struct fault *fault)
 {
-    Portero__Launch message = PORTERO__LAUNCH__INIT;
     AUTO_FREE char *text = xstrdup(own);
 
     for (char *quote = text; (quote = strchr(quote, '\''));)
         *quote = '"';
-    message.cwd = folder;
-    message.home = "/h";
-    message.profile = (char *)profile;
-    message.grant_text = (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
-    message.read = &read;
-    message.n_read = read != NULL;
-    AUTO_GRANT struct grant *composed = grant_compose(&message, "/state", folder, fault);
-    AUTO_GRANT struct grant *grant =
-        composed ? grant_parse(composed->json, strlen(composed->json), "g", &composed->site, fault)
-                 : NULL;
+    AUTO_GRANT struct grant *profile =
+        grant_load_profile(name, folder, &(struct grant_site){folder, "/h", "/state"}, fault);
+    AUTO_GRANT struct grant *narrowed =
+        profile ? grant_narrow(profile, name, text, strlen(text), "g", fault) : NULL;
+    AUTO_MESSAGE Portero__Grant *message = narrowed ? grant_encode(narrowed, fault) : NULL;
+    AUTO_GRANT struct grant *grant = message ? grants_receive(message, fault) : NULL;
+
+    assert_true(!narrowed ||
+                (list_has(&narrowed->users, "one") && !list_has(&narrowed->users, "two")));
     return grant && grant_resolve(grant, fault) == 0 ? take_pointer(&grant) : NULL;
 }
 
@@ -77,12 +75,12 @@ static Outcome outcome_of(const struct grant *grant, const char *tool, const cha
 static void test_a_caller_can_narrow(UNUSED void **state)
 {
     struct fault fault;
-    AUTO_GRANT struct grant *more_denied = launch("p", "{'deny': ['x']}", NULL, &fault);
+    AUTO_GRANT struct grant *more_denied = launch("p", "{'deny': ['x']}", &fault);
     AUTO_GRANT struct grant *grant =
         launch("p",
                "{'agent': 'other', 'users': ['two'], 'witness': 'off', 'limits': {'seconds': 99},"
                "'tools': [{'name': 'fs.read', 'scope': ['d/in']}]}",
-               NULL, &fault);
+               &fault);
 
     assert_int_equal(outcome_of(more_denied, "fs.read", "d/a"), OUTCOME_ALLOWED);
     assert_int_equal(outcome_of(more_denied, "fs.read", "d/x"), OUTCOME_FORBIDDEN);
@@ -92,7 +90,6 @@ static void test_a_caller_can_narrow(UNUSED void **state)
     assert_int_equal(outcome_of(grant, "!fs.read", "lib/a"), OUTCOME_ALLOWED);
     assert_int_equal(outcome_of(grant, "!fs.read", "lib/hr/a"), OUTCOME_FORBIDDEN);
     assert_string_equal(grant->agent, "support");
-    assert_true(list_has(&grant->users, "one") && !list_has(&grant->users, "two"));
     assert_int_equal(grant->limits.seconds, 9);
     assert_int_equal(grant->witness, WITNESS_PATHS);
 }
@@ -116,13 +113,11 @@ static void test_a_caller_cannot_widen(UNUSED void **state)
     struct fault fault;
 
     for (size_t i = 0; i < COUNT(cases); i++) {
-        AUTO_GRANT struct grant *grant = launch(cases[i][0], cases[i][1], NULL, &fault);
+        AUTO_GRANT struct grant *grant = launch(cases[i][0], cases[i][1], &fault);
         if (grant || !strstr(fault.text, cases[i][2]))
             print_error("%s: %s\n", cases[i][1], grant ? "loaded" : fault.text);
         assert_true(!grant && strstr(fault.text, cases[i][2]));
     }
-    assert_null(launch("p", "", "out", &fault));
-    assert_non_null(strstr(fault.text, "wider"));
 }
 
 int main(void)

@@ -12,6 +12,7 @@
 #include "broker/workers/proxy/address.h"
 #include "broker/workers/proxy/chain.h"
 #include "proto/wire.h"
+#include "tools/grant/load.h"
 
 static void assert_class(enum address_class expected, const char *list)
 {

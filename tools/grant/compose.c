@@ -2,10 +2,12 @@
  * read by itself, so that a fault names the right file, and is merged into one document. */
 #include <fcntl.h>
 
-#include "broker/policy/inner.h"
+#include "broker/launcher/grant/bounds.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
+#include "tools/grant/load.h"
+#include "tools/grant/reader.h"
 
 enum {
     MAX_PROFILES = 8, /* in one chain of `extends` */
@@ -96,6 +98,9 @@ static int add_document(struct composer *composer, json_t *layer, const char *or
     if (base &&
         (equal(base, "default") ? add_default(composer, layer) : add_profile(composer, base)) < 0)
         return fail(composer->fault, "%s: extends: %s", origin, composer->fault->text);
+    /* Whoever may use a profile gains none that extends it. */
+    list_free(&composer->grant->users);
+    list_free(&composer->grant->groups);
     return add_layer(composer, layer, origin);
 }
 
@@ -189,7 +194,6 @@ static struct grant *finish(struct composer *composer, const char *origin)
         fault_set(composer->fault, 0, "%s: %s", origin, composer->fault->text);
         return NULL;
     }
-    grant_guard_databases(grant);
     grant->json = document_dump(composer->whole, false);
     return take_pointer(&composer->grant);
 }
@@ -216,53 +220,6 @@ static const char *origin_of(const Portero__Launch *launch)
                                : "the grant";
 }
 
-/* Turns the profile that was read into the bound of a new grant, made of the caller's. That keeps
- * the profile's tools if it lists none of its own, or if it extends the profile. */
-static int narrow_profile(struct composer *composer, const Portero__Launch *launch)
-{
-    AUTO_DOCUMENT json_t *own = has_grant_file(launch)
-                                    ? load(launch->grant_text.data, launch->grant_text.len,
-                                           GRANT_MAX_SIZE, origin_of(launch), composer->fault)
-                                    : document_made(json_object());
-    if (!own)
-        return -1;
-    const char *base = json_string_value(json_object_get(own, "extends"));
-    if (base && !equal(base, launch->profile))
-        return fail(composer->fault, "%s: extends: only the profile \"%s\" can be extended here",
-                    origin_of(launch), launch->profile);
-
-    AUTO_COMPOSER struct composer profile = *composer;
-    *composer = composer_new(&profile.grant->site, profile.fault);
-    composer->grant->files = profile.grant->files;
-    profile.grant->files = (struct list){0};
-    AUTO_DOCUMENT json_t *kept = document_made(json_deep_copy(profile.whole));
-    if (!base && json_object_get(own, "tools")) {
-        json_object_del(kept, "tools");
-        json_object_del(kept, "extends");
-    }
-    json_object_del(profile.whole, "extends");
-    json_object_del(kept, "runtime"); /* inherited */
-    json_object_del(own, "users");
-    json_object_del(own, "groups");
-    document_set(own, "within", json_incref(profile.whole));
-    if (add_document(composer, kept, launch->profile) < 0)
-        return -1;
-    return add_layer(composer, own, origin_of(launch));
-}
-
-static int add_system_layers(struct composer *composer, const Portero__Launch *launch,
-                             const char *folder)
-{
-    list_add(&composer->folders, folder);
-    if (!*launch->profile)
-        return fail(composer->fault, "the system broker runs profiles only; add --profile NAME");
-    if (add_profile(composer, launch->profile) < 0)
-        return -1;
-    if (!has_grant_file(launch) && !launch->n_read && !launch->n_write && !launch->n_web)
-        return 0;
-    return narrow_profile(composer, launch);
-}
-
 static int add_user_layers(struct composer *composer, const Portero__Launch *launch)
 {
     if (has_grant_file(launch) && *launch->profile)
@@ -283,15 +240,58 @@ static int add_user_layers(struct composer *composer, const Portero__Launch *lau
                     origin_of(launch));
 }
 
-struct grant *grant_compose(const Portero__Launch *launch, const char *state,
-                            const char *system_profiles, struct fault *fault)
+struct grant *grant_compose(const Portero__Launch *launch, const char *state, struct fault *fault)
 {
     struct grant_site site = {launch->cwd, launch->home, (char *)state};
     AUTO_COMPOSER struct composer composer = composer_new(&site, fault);
 
-    if ((system_profiles ? add_system_layers(&composer, launch, system_profiles)
-                         : add_user_layers(&composer, launch)) < 0 ||
-        add_flags(&composer, launch) < 0)
+    if (add_user_layers(&composer, launch) < 0 || add_flags(&composer, launch) < 0)
         return NULL;
     return finish(&composer, origin_of(launch));
+}
+
+struct grant *grant_load_profile(const char *name, const char *folder,
+                                 const struct grant_site *site, struct fault *fault)
+{
+    AUTO_COMPOSER struct composer composer = composer_new(site, fault);
+
+    list_add(&composer.folders, folder);
+    if (!*name) {
+        fault_set(fault, 0, "the system broker runs profiles only; add --profile NAME");
+        return NULL;
+    }
+    return add_profile(&composer, name) < 0 ? NULL : finish(&composer, name);
+}
+
+static int add_narrowing(struct composer *composer, json_t *bound, const char *name, json_t *own,
+                         const char *origin)
+{
+    const char *base = json_string_value(json_object_get(own, "extends"));
+    AUTO_DOCUMENT json_t *kept = document_made(json_deep_copy(bound));
+
+    if (base && !equal(base, name))
+        return fail(composer->fault, "%s: extends: only the profile \"%s\" can be extended here",
+                    origin, name);
+    if (!base && json_object_get(own, "tools")) {
+        json_object_del(kept, "tools");
+        json_object_del(kept, "extends");
+    }
+    json_object_del(bound, "extends");
+    json_object_del(kept, "runtime"); /* inherited */
+    json_object_del(own, "users");
+    json_object_del(own, "groups");
+    document_set(own, "within", json_incref(bound));
+    return add_document(composer, kept, name) < 0 ? -1 : add_layer(composer, own, origin);
+}
+
+struct grant *grant_narrow(const struct grant *profile, const char *name, const void *text,
+                           size_t length, const char *origin, struct fault *fault)
+{
+    AUTO_COMPOSER struct composer composer = composer_new(&profile->site, fault);
+    AUTO_DOCUMENT json_t *bound = document_load(profile->json, strlen(profile->json), name, fault);
+    AUTO_DOCUMENT json_t *own = bound ? load(text, length, GRANT_MAX_SIZE, origin, fault) : NULL;
+
+    if (!own || add_narrowing(&composer, bound, name, own, origin) < 0)
+        return NULL;
+    return finish(&composer, origin);
 }

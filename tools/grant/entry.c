@@ -1,9 +1,9 @@
 /* Reads one entry of a grant's `tools`. Trusts nothing in the document. */
 #include <ctype.h>
 
-#include "broker/policy/inner.h"
 #include "broker/policy/request.h"
 #include "proto/path.h"
+#include "tools/grant/reader.h"
 
 struct reading {
     struct grant_entry *entry;

@@ -1,15 +1,7 @@
 /* Completes a grant once its layers are read: what jails inherit, and the checks that span entries.
  * Pure. */
-#include "broker/policy/inner.h"
-#include "proto/path.h"
-
-bool lists_equal(const struct list *a, const struct list *b)
-{
-    for (size_t i = 0; i < a->count && i < b->count; i++)
-        if (!equal(a->items[i], b->items[i]))
-            return false;
-    return a->count == b->count;
-}
+#include "broker/launcher/grant/bounds.h"
+#include "tools/grant/reader.h"
 
 static void add_missing(struct list *list, const struct list *more)
 {
@@ -87,7 +79,6 @@ static int finish_jail(struct grant_entry *entry, const struct grant *grant, str
     entry->jail_is_default &= !own_file_rules;
     if (inherit(jail, grant, fault) < 0)
         return fail(fault, "the \"grant\" of %s: %s", entry->name, fault->text);
-    guards_build(jail);
     return 0;
 }
 
@@ -106,46 +97,17 @@ static int check_repeated(const struct grant_entry *entry, const struct grant_en
     return 0;
 }
 
-int grant_check_default(const struct grant *grant, const char *home, struct fault *fault)
-{
-    const char *cwd = grant->site.cwd;
-
-    if (!grant->builds_on_default || !path_below(home, cwd))
-        return 0;
-    return fail(fault,
-                "the default grant would expose all of %s, %s; change to a project's "
-                "folder, name one with -C DIR, or give a --grant",
-                cwd,
-                equal(cwd, "/")    ? "the root folder"
-                : equal(cwd, home) ? "your home folder"
-                                   : "which holds your home folder");
-}
-
-int grant_check_bounds(const struct grant *grant, struct fault *fault)
-{
-    if (grant->within && grant_check_within(grant, grant->within, fault) < 0)
-        return fail(fault, "this is wider than the grant that it may only narrow: %s", fault->text);
-    for (size_t i = 0; i < grant->entry_count; i++) {
-        const struct grant_entry *entry = &grant->entries[i];
-        if (entry->tool == TOOL_TERMINAL_RUN && grant_check_within(entry->jail, grant, fault) < 0)
-            return fail(fault, "the \"grant\" of terminal.run is wider than the agent's: %s",
-                        fault->text);
-    }
-    return 0;
-}
-
-int grant_finish(struct grant *grant, struct fault *fault)
+static int complete(struct grant *grant, struct fault *fault)
 {
     size_t jails = 0;
 
     if (!grant->agent)
         grant->agent = xstrdup("agent");
     if (grant->within) {
-        if (grant_finish(grant->within, fault) < 0 || inherit(grant, grant->within, fault) < 0)
+        if (complete(grant->within, fault) < 0 || inherit(grant, grant->within, fault) < 0)
             return -1;
         grant->fds_only |= grant->within->fds_only;
     }
-    guards_build(grant);
     for (size_t i = 0; i < grant->entry_count; i++) {
         struct grant_entry *entry = &grant->entries[i];
         if (entry->jail && ++jails > GRANT_MAX_JAILS)
@@ -159,5 +121,17 @@ int grant_finish(struct grant *grant, struct fault *fault)
             if (check_repeated(entry, &grant->entries[j], fault) < 0)
                 return -1;
     }
-    return grant_check_bounds(grant, fault);
+    return 0;
+}
+
+int grant_finish(struct grant *grant, struct fault *fault)
+{
+    if (complete(grant, fault) < 0)
+        return -1;
+    grant_build_guards(grant);
+    if ((grant->within && grant_check_bounds(grant->within, fault) < 0) ||
+        grant_check_bounds(grant, fault) < 0)
+        return -1;
+    grant_rank_jails(grant);
+    return 0;
 }

@@ -1,9 +1,9 @@
 /* Reads a grant's top-level keys. Trusts nothing in the document. */
 #include <limits.h>
 
-#include "broker/policy/inner.h"
 #include "broker/policy/pattern.h"
 #include "proto/text.h"
+#include "tools/grant/reader.h"
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define JAIL_KEYS "agent tools never deny protect runtime home env fdsOnly witness limits"

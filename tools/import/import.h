@@ -2,8 +2,8 @@
  * with somebody else's repository, so nothing in it is trusted and every rule is reported. */
 #pragma once
 
-#include "broker/policy/grant.h"
 #include "broker/shared/spot.h"
+#include "tools/grant/load.h"
 
 /* In the order in which rules win. */
 enum stance {

@@ -1,3 +1,4 @@
+/* Reads the command line of `portero run`, and the files that it names. */
 #include "tools/run/options.h"
 
 #include <fcntl.h>
@@ -8,12 +9,13 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "broker/policy/grant.h"
+#include "broker/launcher/grant/encode.h"
 #include "broker/shared/connect_to.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/text.h"
+#include "tools/grant/load.h"
 
 enum {
     DEFAULT_APPROVAL_TIMEOUT = 300,
@@ -240,4 +242,14 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
     describe_caller(launch, folder);
     if (options->system)
         name_own_state(launch);
+}
+
+int run_options_load_grant(struct run_options *options, struct fault *fault)
+{
+    if (options->system)
+        return 0;
+    AUTO_FREE char *state = place_state(fault);
+    AUTO_GRANT struct grant *grant = state ? grant_compose(&options->launch, state, fault) : NULL;
+
+    return grant && (options->launch.grant = grant_encode(grant, fault)) ? 0 : -1;
 }

@@ -1,7 +1,7 @@
 /* The command line of `portero run`, as a launch. */
 #pragma once
 
-#include "proto/base.h"
+#include "proto/fault.h"
 #include "proto/launch.pb-c.h"
 
 struct run_options {
@@ -12,3 +12,6 @@ struct run_options {
 
 /* Ends the process with 125 if anything is wrong, and with 0 after --help. */
 void run_options_parse(struct run_options *options, int argc, char **argv);
+
+/* Puts the loaded grant into the launch, unless the system broker is to load it. */
+int run_options_load_grant(struct run_options *options, struct fault *fault);

@@ -202,6 +202,7 @@ int command_run(int argc, char **argv)
 {
     static struct front front; /* the relay's threads outlive this function */
     Portero__FromCaller message = PORTERO__FROM_CALLER__INIT;
+    struct fault fault;
     int status = -1;
 
     run_options_parse(&front.options, argc, argv);
@@ -210,6 +211,8 @@ int command_run(int argc, char **argv)
     if (!front.options.system)
         front.broker = start_broker();
     relay_plan(&front.relay);
+    if (run_options_load_grant(&front.options, &fault) < 0) /* while the broker starts up */
+        _exit(finish(&front, EXIT_PORTERO, fault.text, ""));
     front.options.launch.streams = &front.relay.streams;
     message.body_case = PORTERO__FROM_CALLER__BODY_LAUNCH;
     message.launch = &front.options.launch;

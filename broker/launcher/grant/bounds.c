@@ -1,6 +1,8 @@
 /* Checks that one grant is no wider than another: a jail's than the agent's, a caller's than a
  * system profile. When in doubt it says that it is wider. Pure. */
-#include "broker/policy/inner.h"
+#include "broker/launcher/grant/bounds.h"
+
+#include "broker/policy/guard.h"
 #include "broker/policy/match.h"
 #include "proto/path.h"
 
@@ -15,6 +17,14 @@ enum relation {
     OVERLAPS,
     CONTAINS,
 };
+
+bool lists_equal(const struct list *a, const struct list *b)
+{
+    for (size_t i = 0; i < a->count && i < b->count; i++)
+        if (!equal(a->items[i], b->items[i]))
+            return false;
+    return a->count == b->count;
+}
 
 static bool same_text(const char *a, const char *b)
 {
@@ -173,6 +183,12 @@ static bool repeats(const struct grant *inner, struct item strict)
     return false;
 }
 
+static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
+{
+    return same_text(a->host, b->host) && a->wildcard == b->wildcard && a->port == b->port &&
+           same_text(a->prefix, b->prefix);
+}
+
 /* Whether the entry itself makes each exception that touches this item of it. */
 static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
 {
@@ -182,7 +198,7 @@ static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
         bool kept = theirs->commands && relate((struct item){theirs, i}, item) == APART;
         for (size_t j = 0; own && j < item_count(own); j++)
             kept |= own->commands ? lists_equal(&own->commands[j], &theirs->commands[i])
-                                  : equal(own->endpoints[j].written, theirs->endpoints[i].written);
+                                  : same_endpoint(&own->endpoints[j], &theirs->endpoints[i]);
         if (!kept)
             return false;
     }
@@ -266,12 +282,44 @@ static int check_subset(const struct list *inner, const struct list *outer, cons
     return 0;
 }
 
+static bool has_from(const struct list *list, size_t from, const char *text)
+{
+    return from < list->count &&
+           list_has(&(struct list){list->items + from, list->count - from}, text);
+}
+
+/* The last pattern that matches decides. So each of the outer grant's must be there, and no
+ * exception may follow it that does not follow it in the outer grant too. */
+static int check_patterns(const struct list *inner, const struct list *outer, const char *key,
+                          struct fault *fault)
+{
+    if (check_subset(outer, inner, key, fault) < 0)
+        return -1;
+    for (size_t i = 0; i < outer->count; i++) {
+        const char *pattern = outer->items[i];
+        for (size_t j = inner->count - 1; *pattern != '!' && !equal(inner->items[j], pattern); j--)
+            if (*inner->items[j] == '!' && !has_from(outer, i + 1, inner->items[j]))
+                return fail(fault, "\"%s\" could lift \"%s\", which is under \"%s\" there",
+                            inner->items[j], pattern, key);
+    }
+    return 0;
+}
+
+static bool has_jail_around(const struct grant *outer, const struct grant_entry *entry)
+{
+    for (size_t i = 0; i < outer->entry_count; i++)
+        if (outer->entries[i].tool == entry->tool &&
+            grant_is_within(entry->jail, outer->entries[i].jail))
+            return true;
+    return false;
+}
+
 static bool exceeds(uint64_t inner, uint64_t outer)
 {
     return outer && (!inner || inner > outer);
 }
 
-int grant_check_within(const struct grant *inner, const struct grant *outer, struct fault *fault)
+static int check_within(const struct grant *inner, const struct grant *outer, struct fault *fault)
 {
     const struct limits *mine = &inner->limits, *theirs = &outer->limits;
 
@@ -280,6 +328,10 @@ int grant_check_within(const struct grant *inner, const struct grant *outer, str
         /* A server is started to list its tools, even if it may offer none. */
         if (entry->tool == TOOL_MCP && !entry->offered.count)
             return fail(fault, "%s offers no tool; remove it", entry->name);
+        /* Under `ask`, an entry lends its jail to commands that it does not list. */
+        if (entry->tool == TOOL_TERMINAL_RUN && !entry->command_count &&
+            list_has(&inner->ask, entry->name) && !has_jail_around(outer, entry))
+            return fail(fault, "%s has no such jail there; remove it", entry->name);
         for (size_t j = 0; j < item_count(entry) && !tool_listed(&inner->never, entry->name); j++) {
             const char *problem = item_problem(inner, (struct item){entry, j}, outer);
             if (problem)
@@ -294,8 +346,8 @@ int grant_check_within(const struct grant *inner, const struct grant *outer, str
         exceeds(mine->records, theirs->records))
         return fail(fault, "its limits are higher");
     if (check_subset(&outer->never, &inner->never, "never", fault) < 0 ||
-        check_subset(&outer->deny, &inner->deny, "deny", fault) < 0 ||
-        check_subset(&outer->protect, &inner->protect, "protect", fault) < 0 ||
+        check_patterns(&inner->deny, &outer->deny, "deny", fault) < 0 ||
+        check_patterns(&inner->protect, &outer->protect, "protect", fault) < 0 ||
         check_subset(&inner->env, &outer->env, "env", fault) < 0 ||
         check_subset(&inner->ask, &outer->ask, "ask", fault) < 0)
         return -1;
@@ -305,5 +357,104 @@ int grant_check_within(const struct grant *inner, const struct grant *outer, str
 bool grant_is_within(const struct grant *inner, const struct grant *outer)
 {
     struct fault ignored;
-    return grant_check_within(inner, outer, &ignored) == 0;
+    return check_within(inner, outer, &ignored) == 0;
+}
+
+static bool inherits(const struct grant *inner, const struct grant *outer)
+{
+    return equal(inner->agent, outer->agent) &&
+           (inner->witness == WITNESS_ALL || inner->witness == outer->witness);
+}
+
+static bool same_file_entry(const struct grant_entry *a, const struct grant_entry *b)
+{
+    for (size_t i = 0; i < a->scope_count && i < b->scope_count; i++)
+        if (!equal(a->scopes[i].path, b->scopes[i].path))
+            return false;
+    return a->tool == b->tool && a->scope_count == b->scope_count && as_strict(a, b) &&
+           as_strict(b, a);
+}
+
+/* A jail that is marked as the default gets the agent's mounts, whatever its own rules say. */
+static bool has_file_rules_of(const struct grant *jail, const struct grant *grant)
+{
+    size_t next = 0;
+
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (tool_is_fs(grant->entries[i].tool) &&
+            (next == jail->entry_count ||
+             !same_file_entry(&jail->entries[next++], &grant->entries[i])))
+            return false;
+    for (size_t i = 0; i < jail->never.count; i++)
+        if (!list_has(&grant->never, jail->never.items[i]))
+            return false;
+    for (size_t i = 0; i < grant->runtime_count; i++)
+        if (i == jail->runtime_count || !equal(jail->runtime[i].path, grant->runtime[i].path))
+            return false;
+    return lists_equal(&jail->deny, &grant->deny) && lists_equal(&jail->protect, &grant->protect);
+}
+
+int grant_check_bounds(const struct grant *grant, struct fault *fault)
+{
+    const struct grant *bound = grant->within;
+
+    if (bound && check_within(grant, bound, fault) < 0)
+        return fail(fault, "this is wider than the grant that it may only narrow: %s", fault->text);
+    if (bound && (!inherits(grant, bound) || grant->fds_only < bound->fds_only))
+        return fail(fault, "this does not inherit from the grant that it may only narrow");
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if (entry->tool == TOOL_TERMINAL_RUN && check_within(entry->jail, grant, fault) < 0)
+            return fail(fault, "the \"grant\" of terminal.run is wider than the agent's: %s",
+                        fault->text);
+        if (entry->jail && (!inherits(entry->jail, grant) ||
+                            (entry->jail_is_default && !has_file_rules_of(entry->jail, grant))))
+            return fail(fault, "the \"grant\" of %s does not inherit from the agent's",
+                        entry->name);
+    }
+    return 0;
+}
+
+int grant_check_default(const struct grant *grant, const char *home, struct fault *fault)
+{
+    const char *cwd = grant->site.cwd;
+
+    if (!grant->builds_on_default || !path_below(home, cwd))
+        return 0;
+    return fail(fault,
+                "the default grant would expose all of %s, %s; change to a project's "
+                "folder, name one with -C DIR, or give a --grant",
+                cwd,
+                equal(cwd, "/")    ? "the root folder"
+                : equal(cwd, home) ? "your home folder"
+                                   : "which holds your home folder");
+}
+
+static bool is_tighter(const struct grant_entry *entry, const struct grant_entry *other)
+{
+    const struct grant *a = entry->jail, *b = other->jail;
+
+    if (entry->tool != TOOL_TERMINAL_RUN || other->tool != TOOL_TERMINAL_RUN || entry == other)
+        return false;
+    /* The usual case, which would otherwise compare every scope with every other. */
+    if (entry->jail_is_default && other->jail_is_default && lists_equal(&a->env, &b->env) &&
+        same_text(a->home_name, b->home_name) && !memcmp(&a->limits, &b->limits, sizeof(a->limits)))
+        return false;
+    return grant_is_within(a, b) && !grant_is_within(b, a);
+}
+
+void grant_rank_jails(struct grant *grant)
+{
+    struct grant_entry *jailed[GRANT_MAX_JAILS];
+    size_t count = 0;
+
+    for (size_t i = 0; i < grant->entry_count && count < COUNT(jailed); i++)
+        if (grant->entries[i].jail)
+            jailed[count++] = &grant->entries[i];
+    for (size_t i = 0; i < count; i++) {
+        jailed[i]->jail_bit = UINT64_C(1) << i;
+        jailed[i]->looser_jails = 0;
+        for (size_t j = 0; j < count; j++)
+            jailed[i]->looser_jails |= (uint64_t)is_tighter(jailed[i], jailed[j]) << j;
+    }
 }

@@ -1,64 +1,79 @@
 /* What a grant allows, as the agent may see it: in a grant's own form, with absolute paths, and
  * without servers' commands, mail servers or jails' grants. */
-#include "broker/policy/inner.h"
+#include "broker/launcher/grant/encode.h"
+#include "proto/json.h"
 
-static void set_list(json_t *object, const char *key, const struct list *list)
+static void add_list(struct buf *out, const char *key, const struct list *list)
 {
-    for (size_t i = 0; i < list->count; i++)
-        document_append(object, key, document_string(list->items[i]));
+    if (list->count)
+        json_add_texts(out, key, list->items, list->count);
 }
 
-static void set_flag(json_t *object, const char *key, bool flag)
+static void add_flag(struct buf *out, const char *key, bool flag)
 {
     if (flag)
-        document_set(object, key, json_true());
+        json_add_bool(out, key, true);
 }
 
-static json_t *describe_entry(const struct grant_entry *entry)
+static void describe_items(struct buf *out, const struct grant_entry *entry)
 {
-    json_t *object = document_made(json_object());
+    AUTO_LIST struct list scopes = {0};
 
-    document_set(object, "name", document_string(entry->name));
     for (size_t i = 0; i < entry->scope_count; i++)
         if (scope_root(&entry->scopes[i]))
-            document_append(object, "scope", document_string(scope_root(&entry->scopes[i])));
-    for (size_t i = 0; i < entry->endpoint_count; i++)
-        document_append(object, "allowlist", document_string(entry->endpoints[i].written));
-    for (size_t i = 0; i < entry->port_count; i++)
-        document_append(object, "ports", json_integer(entry->ports[i]));
-    for (size_t i = 0; i < entry->command_count; i++) {
-        AUTO_DOCUMENT json_t *holder = document_made(json_object());
-        set_list(holder, "argv", &entry->commands[i]);
-        document_append(object, "allowlist", json_incref(json_object_get(holder, "argv")));
+            list_add(&scopes, scope_root(&entry->scopes[i]));
+    add_list(out, "scope", &scopes);
+    if (entry->endpoint_count || entry->command_count || entry->port_count) {
+        json_begin_array(out, entry->port_count ? "ports" : "allowlist");
+        for (size_t i = 0; i < entry->endpoint_count; i++)
+            json_add_text(out, NULL, entry->endpoints[i].written);
+        for (size_t i = 0; i < entry->command_count; i++)
+            add_list(out, NULL, &entry->commands[i]);
+        for (size_t i = 0; i < entry->port_count; i++)
+            json_add_uint(out, NULL, entry->ports[i]);
+        json_end_array(out);
     }
-    if (entry->database_count)
-        document_set(object, "databases", json_object());
-    for (size_t i = 0; i < entry->database_count; i++)
-        document_set(json_object_get(object, "databases"), entry->databases[i].name,
-                     document_string(entry->databases[i].file.written));
-    set_list(object, "allowlist", &entry->offered);
-    set_list(object, "methods", &entry->methods);
-    set_list(object, "to", &entry->to);
-    set_flag(object, "private", entry->is_private);
-    set_flag(object, "trusted", entry->trusted);
-    document_set(object, "requiresHumanApproval", json_boolean(entry->needs_approval));
-    return object;
+    if (entry->database_count) {
+        json_begin_object(out, "databases");
+        for (size_t i = 0; i < entry->database_count; i++)
+            json_add_text(out, entry->databases[i].name, entry->databases[i].file.written);
+        json_end_object(out);
+    }
+    add_list(out, "allowlist", &entry->offered);
+}
+
+static void describe_entry(struct buf *out, const struct grant_entry *entry)
+{
+    json_begin_object(out, NULL);
+    json_add_text(out, "name", entry->name);
+    describe_items(out, entry);
+    add_list(out, "methods", &entry->methods);
+    add_list(out, "to", &entry->to);
+    add_flag(out, "private", entry->is_private);
+    add_flag(out, "trusted", entry->trusted);
+    json_add_bool(out, "requiresHumanApproval", entry->needs_approval);
+    json_end_object(out);
 }
 
 char *grant_describe_tools(const struct grant *grant)
 {
-    AUTO_DOCUMENT json_t *object = document_made(json_object());
+    AUTO_BUF struct buf out = BUF(256 * MIB);
 
-    document_set(object, "agent", document_string(grant->agent));
-    document_set(object, "cwd", document_string(grant->site.cwd));
-    document_set(object, "tools", json_array());
+    json_begin_object(&out, NULL);
+    json_add_text(&out, "agent", grant->agent);
+    json_add_text(&out, "cwd", grant->site.cwd);
+    json_begin_array(&out, "tools");
     for (size_t i = 0; i < grant->entry_count; i++)
         if (!tool_listed(&grant->never, grant->entries[i].name))
-            document_append(object, "tools", describe_entry(&grant->entries[i]));
-    set_list(object, "never", &grant->never);
-    set_list(object, "ask", &grant->ask);
-    set_list(object, "deny", &grant->deny);
-    set_list(object, "protect", &grant->protect);
-    set_flag(object, "fdsOnly", grant->fds_only);
-    return document_dump(object, false);
+            describe_entry(&out, &grant->entries[i]);
+    json_end_array(&out);
+    add_list(&out, "never", &grant->never);
+    add_list(&out, "ask", &grant->ask);
+    add_list(&out, "deny", &grant->deny);
+    add_list(&out, "protect", &grant->protect);
+    add_flag(&out, "fdsOnly", grant->fds_only);
+    json_end_object(&out);
+    if (out.failed)
+        die("out of memory");
+    return xstrdup(buf_text(&out));
 }

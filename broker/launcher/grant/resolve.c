@@ -1,9 +1,12 @@
 /* Ties a grant's paths to the file system. An earlier run may have planted links anywhere that it
  * could write, so where they lead is checked. */
+#include "broker/launcher/grant/resolve.h"
+
 #include <sys/stat.h>
 
-#include "broker/policy/inner.h"
+#include "broker/launcher/grant/bounds.h"
 #include "broker/policy/match.h"
+#include "broker/policy/private.h"
 #include "proto/path.h"
 
 enum scope_use {
@@ -47,8 +50,9 @@ static void collect(struct visits *visits, struct grant *grant)
     }
     for (size_t i = 0; i < grant->runtime_count; i++)
         add_visit(visits, (struct visit){grant, &grant->runtime[i], USE_FILES, "runtime"});
-    for (size_t i = 0; guards_base(grant->guards, i); i++)
-        add_visit(visits, (struct visit){grant, guards_base(grant->guards, i), USE_GUARD, ""});
+    for (size_t i = 0; i < grant->guards->based; i++)
+        add_visit(visits,
+                  (struct visit){grant, &grant->guards->rules[i].pattern.base, USE_GUARD, ""});
     if (grant->within)
         collect(visits, grant->within);
 }
@@ -206,52 +210,6 @@ static int check_server(const struct grant *grant, const struct grant_entry *ent
     return 0;
 }
 
-int grant_resolve(struct grant *grant, struct fault *fault)
-{
-    return grant_resolve_ahead(grant, NULL, fault);
-}
-
-int grant_resolve_ahead(struct grant *grant, struct list *missing, struct fault *fault)
-{
-    AUTO_FREE char *home = path_resolve(grant->site.home);
-    AUTO_FREE char *state = grant->site.state ? path_resolve(grant->site.state) : NULL;
-    struct resolver resolver = {grant->site.home, home, state, missing, fault};
-    struct visits visits = {0};
-
-    collect(&visits, grant);
-    AUTO_FREE struct visit *items = visits.items;
-    for (size_t i = 0; i < visits.count; i++)
-        if (resolve_scope(&resolver, &items[i]) < 0)
-            return -1;
-    grant_settle(grant);
-    for (size_t i = 0; i < grant->entry_count; i++)
-        if (check_server(grant, &grant->entries[i], fault) < 0)
-            return -1;
-    return grant_check_default(grant, home, fault) < 0 ? -1 : grant_check_bounds(grant, fault);
-}
-
-static void guard_database(struct grant *grant, const struct scope *file)
-{
-    static const char *const sidecars[] = {"", "-wal", "-shm", "-journal"};
-    AUTO_FREE char *rule = xformat("the database \"%s\" is only for the db tools", file->written);
-
-    for (size_t i = 0; i < COUNT(sidecars); i++) {
-        AUTO_FREE char *path = xformat("%s%s", scope_root(file), sidecars[i]);
-        guard_add(grant, path, GUARD_DENY, rule, false);
-    }
-}
-
-void grant_guard_databases(struct grant *grant)
-{
-    struct visits visits = {0};
-
-    collect(&visits, grant);
-    for (size_t i = 0; i < visits.count; i++)
-        if (visits.items[i].use == USE_DATABASE)
-            guard_database(grant, visits.items[i].scope);
-    free(visits.items);
-}
-
 static bool shows_through_runtime(const struct grant *inner, const char *path)
 {
     bool overlaps = false;
@@ -279,7 +237,8 @@ static void hide_unmounted(struct grant *inner, const struct grant *outer)
     }
 }
 
-void grant_settle(struct grant *grant)
+/* Adds the guards that depend on where paths lead. */
+static void settle(struct grant *grant)
 {
     struct visits visits = {0};
     const struct grant *indexed = NULL;
@@ -290,7 +249,7 @@ void grant_settle(struct grant *grant)
         visit->scope->absent = !visit->scope->real;
         if (visit->use == USE_DATABASE && visit->scope->real &&
             !equal(visit->scope->real, visit->scope->path))
-            guard_database(grant, visit->scope);
+            grant_guard_database(grant, visit->scope);
         if (visit->use == USE_GUARD && visit->grant != indexed)
             guards_index((indexed = visit->grant)->guards);
     }
@@ -300,4 +259,33 @@ void grant_settle(struct grant *grant)
     for (size_t i = 0; i < grant->entry_count; i++)
         if (grant->entries[i].jail)
             hide_unmounted(grant->entries[i].jail, grant);
+}
+
+int grant_resolve(struct grant *grant, struct fault *fault)
+{
+    return grant_resolve_ahead(grant, NULL, fault);
+}
+
+int grant_resolve_ahead(struct grant *grant, struct list *missing, struct fault *fault)
+{
+    AUTO_FREE char *home = path_resolve(grant->site.home);
+    AUTO_FREE char *state = grant->site.state ? path_resolve(grant->site.state) : NULL;
+    struct resolver resolver = {grant->site.home, home, state, missing, fault};
+    struct visits visits = {0};
+
+    collect(&visits, grant);
+    AUTO_FREE struct visit *items = visits.items;
+    for (size_t i = 0; i < visits.count; i++)
+        if (resolve_scope(&resolver, &items[i]) < 0)
+            return -1;
+    settle(grant);
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].tool == TOOL_MCP &&
+            (check_server(grant, &grant->entries[i], fault) < 0 ||
+             private_check_server(grant, &grant->entries[i], fault) < 0))
+            return -1;
+    if (grant_check_default(grant, home, fault) < 0 || grant_check_bounds(grant, fault) < 0)
+        return -1;
+    grant_rank_jails(grant);
+    return 0;
 }

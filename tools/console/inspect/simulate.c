@@ -7,6 +7,7 @@
 #include "broker/shared/document.h"
 #include "broker/workers/content/analysis.h"
 #include "tools/console/inspect/inspect.h"
+#include "tools/grant/load.h"
 
 enum {
     MAX_STEPS = 10000

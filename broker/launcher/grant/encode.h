@@ -1,0 +1,16 @@
+/* A grant as others are told it: as the message that grant_decode() reads, and as JSON. Pure. */
+#pragma once
+
+#include "broker/policy/grant.h"
+#include "proto/grant.pb-c.h"
+#include "proto/wire.h"
+
+/* For the launcher: with `within` and without guards. Fails past GRANT_MAX_MESSAGE. The caller
+ * frees this and the next with wire_free(). */
+Portero__Grant *grant_encode(const struct grant *grant, struct fault *fault);
+
+/* For the broker: with guards and descriptions, and without `within`. */
+Portero__Grant *grant_encode_resolved(const struct grant *grant);
+
+/* What the grant allows, as the JSON object of `portero tools`. The caller frees it. */
+char *grant_describe_tools(const struct grant *grant);

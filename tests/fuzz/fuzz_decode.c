@@ -1,0 +1,53 @@
+/* A Grant message, taken as the launcher and then the broker take it. What the launcher accepts,
+ * the broker must be able to decode and decide by. */
+#include "broker/launcher/grant/bounds.h"
+#include "broker/launcher/grant/build.h"
+#include "broker/launcher/grant/encode.h"
+#include "broker/policy/decide.h"
+#include "broker/policy/decode.h"
+#include "tests/fuzz/fuzz.h"
+
+static void try_requests(const struct grant *grant)
+{
+    static const char *const lines[][2] = {
+        {"fs.read", "d/.env"},
+        {"fs.write", "d/a"},
+        {"web.get", "https://a.example.com/x"},
+        {"web.request", "PUT https://example.com/"},
+        {"net.connect", "example.com:22"},
+        {"net.connect", "unix:s"},
+        {"mail.send", "a@example.com"},
+        {"terminal.run", "ls -l"},
+        {"db.query", "d select"},
+        {"mcp.m", "t"},
+    };
+
+    for (size_t i = 0; i < COUNT(lines); i++) {
+        struct decision decision;
+        struct request request;
+        request_parse_line(&request, lines[i][0], lines[i][1], "/p", "/h");
+        decide(grant, &(struct run_state){.private_read = true}, &request, &decision);
+        request_free(&request);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    AUTO_MESSAGE Portero__Grant *message = portero__grant__unpack(NULL, size, data);
+    struct fault fault;
+
+    AUTO_GRANT struct grant *grant = grant_decode(message, &fault);
+    if (!grant)
+        return 0;
+    try_requests(grant);
+    grant_build_guards(grant);
+    if (grant_check_bounds(grant, &fault) < 0)
+        return 0;
+    grant_rank_jails(grant);
+    AUTO_MESSAGE Portero__Grant *back = grant_encode_resolved(grant);
+    AUTO_GRANT struct grant *again = grant_decode(back, &fault);
+    if (!again)
+        abort();
+    try_requests(again);
+    return 0;
+}

@@ -1,0 +1,27 @@
+/* The loader: from JSON, profiles and flags to a checked grant. It reads profiles and no other
+ * file. */
+#pragma once
+
+#include "broker/launcher/grant/resolve.h"
+#include "proto/launch.pb-c.h"
+
+/* The grant of a user's own launch: its file, profile or the default, with `extends` and the flags
+ * merged in. */
+struct grant *grant_compose(const Portero__Launch *launch, const char *state, struct fault *fault);
+
+/* One self-contained grant. Pure. `origin` names it in faults. */
+struct grant *grant_parse(const void *text, size_t length, const char *origin,
+                          const struct grant_site *site, struct fault *fault);
+
+/* A system profile, which extends only others in `folder`. Who owns that folder is the daemon's to
+ * check. */
+struct grant *grant_load_profile(const char *name, const char *folder,
+                                 const struct grant_site *site, struct fault *fault);
+
+/* A caller's grant, with the system profile `name` as its `within`. It keeps the profile's tools if
+ * it lists none of its own, or if it extends the profile. Pure. */
+struct grant *grant_narrow(const struct grant *profile, const char *name, const void *text,
+                           size_t length, const char *origin, struct fault *fault);
+
+/* Refuses what the system broker cannot apply. `processes` is its quotas.processes. */
+int grant_check_for_system(const struct grant *grant, uint64_t processes, struct fault *fault);
