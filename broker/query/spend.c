@@ -1,10 +1,9 @@
 #include "broker/query/spend.h"
 
-#include <inttypes.h>
-
 #include "broker/secrets/stored.h"
+#include "broker/secrets/upkeep.h"
 #include "broker/shared/money.h"
-#include "proto/text.h"
+#include "proto/json.h"
 
 const char *provider_name(Portero__Secret__Provider provider)
 {
@@ -37,9 +36,11 @@ static int visit_one(int state, const char *name, spending_visitor *visit, void 
     if (budget && budget->most > spending.totals.spent)
         spending.remaining = budget->most - spending.totals.spent;
     spending.resets_ns = period_end_ns(spending.period, now);
+    int result = ledger_unsettled(ledger, spending.period, now, &spending.unsettled, fault);
     ledger_close(ledger);
-    visit(context, &spending);
-    return 0;
+    if (result == 0)
+        visit(context, &spending);
+    return result;
 }
 
 int spending_each(int state, spending_visitor *visit, void *context, struct fault *fault)
@@ -57,9 +58,14 @@ int spending_each(int state, spending_visitor *visit, void *context, struct faul
     return result;
 }
 
-static void add_money(struct buf *out, const char *key, uint64_t amount, bool present)
+static void add_money(struct buf *out, const char *name, uint64_t amount, bool present)
 {
-    buf_format(out, ",\"%s\":%s", key, present ? money_text(amount).text : "null");
+    struct money_text number = money_text(amount);
+
+    if (present)
+        json_add_raw(out, name, number.text, strlen(number.text));
+    else
+        json_add_null(out, name);
 }
 
 void spending_json(const struct spending *spending, struct buf *out)
@@ -67,50 +73,48 @@ void spending_json(const struct spending *spending, struct buf *out)
     const Portero__Secret *settings = spending->settings;
     const char *api = provider_name(settings->provider);
 
-    buf_format(out, "{\"secret\":\"%s\",\"api\":", spending->name);
+    json_begin_object(out, NULL);
+    json_add_text(out, "secret", spending->name);
     if (api)
-        text_json(out, api, strlen(api));
+        json_add_text(out, "api", api);
     else
-        buf_add_text(out, "null");
-    buf_format(out, ",\"period\":\"%s\"", period_name(spending->period));
+        json_add_null(out, "api");
+    json_add_text(out, "period", period_name(spending->period));
     add_money(out, "budget_usd", settings->budget ? settings->budget->most : 0, settings->budget);
     add_money(out, "spent_usd", spending->totals.spent, true);
     add_money(out, "reserved_usd", spending->totals.reserved, true);
+    add_money(out, "unsettled_usd", spending->unsettled, true);
     add_money(out, "remaining_usd", spending->remaining, settings->budget);
     add_money(out, "today_usd", spending->today, true);
     add_money(out, "month_usd", spending->month, true);
-    buf_format(out, ",\"requests\":%" PRIu64 ",\"request_cap\":", spending->requests);
+    json_add_uint(out, "requests", spending->requests);
     if (settings->requests)
-        buf_format(out, "%" PRIu64, settings->requests->most);
+        json_add_uint(out, "request_cap", settings->requests->most);
     else
-        buf_add_text(out, "null");
-    buf_format(out,
-               ",\"request_period\":\"%s\",\"input_tokens\":%" PRIu64 ",\"output_tokens\":%" PRIu64
-               ",\"resets\":\"",
-               period_name(spending->request_period), spending->totals.input,
-               spending->totals.output);
-    text_time(out, spending->resets_ns);
-    buf_add_text(out, "\"}");
+        json_add_null(out, "request_cap");
+    json_add_text(out, "request_period", period_name(spending->request_period));
+    json_add_uint(out, "input_tokens", spending->totals.input);
+    json_add_uint(out, "output_tokens", spending->totals.output);
+    json_add_time(out, "resets", spending->resets_ns);
+    json_end_object(out);
 }
 
-static void add_to_array(void *context, const struct spending *spending)
+static void add_to_array(void *out, const struct spending *spending)
 {
-    struct buf *out = context;
-
-    if (out->length)
-        buf_add_byte(out, ',');
     spending_json(spending, out);
 }
 
 char *spend_report(int state, struct fault *fault)
 {
-    AUTO_BUF struct buf objects = BUF(16 * MIB);
+    AUTO_BUF struct buf out = BUF(16 * MIB);
 
-    if (spending_each(state, add_to_array, &objects, fault) < 0)
+    json_begin_array(&out, NULL);
+    if (spending_each(state, add_to_array, &out, fault) < 0)
         return NULL;
-    if (objects.failed) {
+    json_end_array(&out);
+    if (out.failed) {
         fault_set(fault, 0, "there are too many secrets to report on");
         return NULL;
     }
-    return xformat("[%s]", buf_text(&objects));
+    return xstrdup(buf_text(&out));
 }

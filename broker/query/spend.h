@@ -9,6 +9,7 @@ struct spending {
     const Portero__Secret *settings;
     Period period, request_period; /* of the caps; the month where there is none */
     struct totals totals;          /* over `period` */
+    uint64_t unsettled;            /* the part of `totals.reserved` that is not in flight */
     uint64_t requests;             /* over `request_period` */
     uint64_t today, month, remaining;
     int64_t resets_ns;

@@ -1,55 +1,23 @@
-#include "broker/secrets/ledger.h"
-
+/* Reading and appending to a ledger. It trusts an entry that has its checksum, as only the owner of
+ * the state folder can write one. */
 #include <endian.h>
 #include <fcntl.h>
-#include <sodium.h>
-#include <stdio.h>
+#include <sys/stat.h>
 #include <time.h>
 
+#include "broker/secrets/ledger_file.h"
+#include "broker/secrets/stored.h"
 #include "broker/shared/money.h"
+#include "proto/io.h"
 #include "proto/places.h"
 
-#define FOLDER "spend"
 #define SECOND INT64_C(1000000000)
+#define OPEN_FLAGS (O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
 
 enum {
     LEDGER_FORMAT = 1,
     MAGIC = 0xa5,
-    WHOLE_MONTH = 0, /* among the totals, whose other indices are days */
-};
-
-enum kind {
-    KIND_RESERVE = 1,
-    KIND_SETTLE = 2,
-    KIND_RELEASE = 3,
-};
-
-/* As stored, with numbers little-endian. Bytes that fail the checksum are a torn write, which no
- * request was made on, and are skipped. */
-struct entry {
-    uint8_t magic, version, kind;
-    uint8_t day;                           /* of the reservation, also when it is settled later */
-    uint8_t budget_period, request_period; /* 0 without such a cap */
-    uint8_t unused[2];
-    uint64_t reserved;
-    union {
-        struct {
-            uint64_t budget, request_cap;
-        };
-        struct {
-            uint64_t cost, input, output;
-        };
-    };
-    uint8_t checksum[crypto_shorthash_BYTES];
-};
-_Static_assert(sizeof(struct entry) == 48, "the stored format");
-
-struct ledger {
-    char *file;
-    int fd;
-    off_t read_to;
-    enum ledger_verdict last; /* on the entry that ends at `read_to` */
-    struct totals totals[32];
+    ENTRY_SIZE = sizeof(struct ledger_entry),
 };
 
 /* gmtime() would read the time zone's file, which a confined process may not be able to. */
@@ -87,20 +55,23 @@ int64_t period_end_ns(Period period, int64_t time_ns)
     return end;
 }
 
-static char *file_name(const char *name, int64_t time_ns)
+static char *file_name(const char *folder, const char *name, int64_t time_ns)
 {
     struct tm date = date_of(time_ns);
-    return xformat(FOLDER "/%s.%04d-%02d", name, date.tm_year + 1900, date.tm_mon + 1);
+    return xformat("%s/%s.%04d-%02d", folder, name, date.tm_year + 1900, date.tm_mon + 1);
 }
 
-static void checksum(const struct entry *entry, uint8_t *sum)
+/* An entry and a summary each end in the checksum of what comes before. */
+static void set_checksum(void *record, size_t size)
 {
     static const uint8_t key[crypto_shorthash_KEYBYTES];
-    crypto_shorthash(sum, (const uint8_t *)entry, offsetof(struct entry, checksum), key);
+    size_t length = size - crypto_shorthash_BYTES;
+
+    crypto_shorthash((uint8_t *)record + length, record, length, key);
 }
 
 /* The conversion is its own inverse. */
-static void swap_numbers(struct entry *entry)
+static void swap_numbers(struct ledger_entry *entry)
 {
     entry->reserved = htole64(entry->reserved);
     entry->cost = htole64(entry->cost);
@@ -108,9 +79,18 @@ static void swap_numbers(struct entry *entry)
     entry->output = htole64(entry->output);
 }
 
-static enum ledger_verdict judge(const struct ledger *ledger, const struct entry *entry)
+struct ledger_entry ledger_seal(struct ledger_entry entry)
 {
-    const struct totals *day = &ledger->totals[entry->day], *month = &ledger->totals[WHOLE_MONTH];
+    entry.magic = MAGIC;
+    entry.version = LEDGER_FORMAT;
+    swap_numbers(&entry);
+    set_checksum(&entry, sizeof(entry));
+    return entry;
+}
+
+static enum ledger_verdict judge(const struct totals *totals, const struct ledger_entry *entry)
+{
+    const struct totals *day = &totals[entry->day], *month = &totals[WHOLE_MONTH];
     uint64_t spent = (entry->budget_period == PERIOD_DAY ? day : month)->spent;
     uint64_t requests = (entry->request_period == PERIOD_DAY ? day : month)->requests;
 
@@ -122,12 +102,7 @@ static enum ledger_verdict judge(const struct ledger *ledger, const struct entry
     return LEDGER_RESERVED;
 }
 
-static uint64_t less(uint64_t total, uint64_t part)
-{
-    return total > part ? total - part : 0;
-}
-
-static void count(struct totals *totals, const struct entry *entry)
+static void count(struct totals *totals, const struct ledger_entry *entry)
 {
     if (entry->kind == KIND_RESERVE) {
         totals->spent = money_add(totals->spent, entry->reserved);
@@ -135,91 +110,199 @@ static void count(struct totals *totals, const struct entry *entry)
         totals->requests++;
         return;
     }
-    totals->spent = money_add(less(totals->spent, entry->reserved), entry->cost);
-    totals->reserved = less(totals->reserved, entry->reserved);
-    totals->requests = less(totals->requests, entry->kind == KIND_RELEASE);
+    totals->spent = money_add(money_less(totals->spent, entry->reserved), entry->cost);
+    totals->reserved = money_less(totals->reserved, entry->reserved);
+    totals->requests = money_less(totals->requests, entry->kind == KIND_RELEASE);
     totals->input = money_add(totals->input, entry->input);
     totals->output = money_add(totals->output, entry->output);
 }
 
-/* Returns how many bytes it dealt with, or 0 for an entry of a later format. */
-static size_t replay(struct ledger *ledger, const uint8_t *bytes)
+bool ledger_replay(struct ledger *ledger, const uint8_t *bytes)
 {
-    struct entry entry;
-    uint8_t sum[sizeof(entry.checksum)];
+    struct totals *totals = ledger->read.totals;
+    struct ledger_entry entry;
+    uint64_t sum;
 
-    memcpy(&entry, bytes, sizeof(entry));
-    ledger->last = LEDGER_FAULT;
-    if (entry.magic != MAGIC)
-        return 1;
-    checksum(&entry, sum);
-    if (memcmp(sum, entry.checksum, sizeof(sum)) != 0)
-        return 1;
-    if (entry.version != LEDGER_FORMAT || entry.day < 1 || entry.day > 31)
-        return 0;
+    memcpy(&entry, bytes, ENTRY_SIZE);
+    if (entry.magic == MAGIC)
+        set_checksum(&entry, ENTRY_SIZE);
+    if (entry.magic != MAGIC || memcmp(&entry, bytes, ENTRY_SIZE) != 0) {
+        ledger->read.length++;
+        ledger->skipped++;
+        return true;
+    }
+    if (entry.version != LEDGER_FORMAT || entry.day < 1 || entry.day > LAST_DAY)
+        return false;
+    memcpy(&sum, entry.checksum, sizeof(sum));
+    ledger->read.digest = ledger->read.digest * 31 + sum;
+    ledger->read.length += ENTRY_SIZE;
+    ledger->skipped = 0;
+    ledger->last = entry;
 
     swap_numbers(&entry);
-    ledger->last = entry.kind == KIND_RESERVE ? judge(ledger, &entry) : LEDGER_RESERVED;
-    if (ledger->last == LEDGER_RESERVED) {
-        count(&ledger->totals[entry.day], &entry);
-        count(&ledger->totals[WHOLE_MONTH], &entry);
+    /* What the owner has released meanwhile must not be taken off a second time. */
+    if (entry.kind != KIND_RESERVE && entry.reserved > totals[entry.day].reserved)
+        entry.reserved = totals[entry.day].reserved;
+    ledger->verdict = entry.kind == KIND_RESERVE ? judge(totals, &entry) : LEDGER_RESERVED;
+    if (ledger->verdict == LEDGER_RESERVED) {
+        count(&totals[entry.day], &entry);
+        count(&totals[WHOLE_MONTH], &entry);
     }
-    return sizeof(entry);
+    return true;
+}
+
+static int fail_to_read(const char *file, struct fault *fault)
+{
+    return fail(fault, "cannot read %s in the state folder: %s; " REPAIR_ADVICE, file,
+                strerror(errno));
+}
+
+static int fail_damaged(const struct ledger *ledger, struct fault *fault)
+{
+    return fail(fault,
+                "the ledger %s in the state folder is damaged or missing, so no cap can be "
+                "kept; " REPAIR_ADVICE,
+                ledger->file);
+}
+
+int ledger_load_summary(struct ledger *ledger, struct fault *fault)
+{
+    AUTO_CLOSE int fd = openat(ledger->state, ledger->summary_file, O_RDONLY | OPEN_FLAGS);
+    struct ledger_summary stored = {0};
+
+    ledger->expected = stored;
+    if (fd < 0 || pread(fd, &stored, sizeof(stored), 0) < 0)
+        return errno == ENOENT ? 0 : fail_to_read(ledger->summary_file, fault);
+    struct ledger_summary summed = stored;
+    set_checksum(&summed, sizeof(summed));
+    if (stored.format == LEDGER_FORMAT && memcmp(&stored, &summed, sizeof(stored)) == 0)
+        ledger->expected = stored;
+    return 1;
+}
+
+/* In place and unsynced: a summary that is torn or old only checks less, until the next one. */
+int ledger_store_summary(struct ledger *ledger, struct fault *fault)
+{
+    AUTO_CLOSE int folder = place_open_folder(ledger->state, SUMMARY_FOLDER, fault);
+
+    if (folder < 0)
+        return -1;
+    AUTO_CLOSE int fd =
+        openat(ledger->state, ledger->summary_file, O_WRONLY | O_CREAT | OPEN_FLAGS, 0600);
+    ledger->read.format = LEDGER_FORMAT;
+    set_checksum(&ledger->read, sizeof(ledger->read));
+    if (fd < 0 || write_all(fd, &ledger->read, sizeof(ledger->read)) < 0)
+        return fail_errno(fault, "cannot write %s in the state folder", ledger->summary_file);
+    return 0;
+}
+
+static bool is_at_expected(const struct ledger *ledger)
+{
+    return ledger->read.length == ledger->expected.length &&
+           ledger->read.digest == ledger->expected.digest;
 }
 
 static int read_up_to(struct ledger *ledger, off_t end, struct fault *fault)
 {
-    uint8_t chunk[512 * sizeof(struct entry)];
+    uint8_t chunk[512 * ENTRY_SIZE];
 
     if (end < 0)
-        return fail_errno(fault, "cannot read %s in the state folder", ledger->file);
-    if (end < ledger->read_to)
-        return fail(fault, "%s in the state folder was cut short; start a new run", ledger->file);
-    while (end - ledger->read_to >= (off_t)sizeof(struct entry)) {
-        size_t wanted = (size_t)(end - ledger->read_to), at = 0;
-        ssize_t got = pread(ledger->fd, chunk, wanted < sizeof(chunk) ? wanted : sizeof(chunk),
-                            ledger->read_to);
-        if (got < (ssize_t)sizeof(struct entry))
-            return fail_errno(fault, "cannot read %s in the state folder", ledger->file);
-        while (at + sizeof(struct entry) <= (size_t)got) {
-            size_t used = replay(ledger, chunk + at);
-            if (!used)
+        return fail_to_read(ledger->file, fault);
+    while (ledger->read.length + ENTRY_SIZE <= (uint64_t)end) {
+        uint64_t start = ledger->read.length, wanted = (uint64_t)end - start;
+        ssize_t got =
+            pread(ledger->fd, chunk, wanted < sizeof(chunk) ? wanted : sizeof(chunk), (off_t)start);
+        if (got < ENTRY_SIZE)
+            return got < 0 ? fail_to_read(ledger->file, fault) : fail_damaged(ledger, fault);
+        while (ledger->read.length + ENTRY_SIZE <= start + (uint64_t)got) {
+            if (!ledger_replay(ledger, chunk + (ledger->read.length - start)))
                 return fail(fault, "%s in the state folder was written by a newer Portero",
                             ledger->file);
-            at += used;
-            ledger->read_to += (off_t)used;
+            if (ledger->skipped >= ENTRY_SIZE)
+                return fail_damaged(ledger, fault);
+            ledger->has_expected |= is_at_expected(ledger);
         }
     }
+    return ledger->skipped || !ledger->has_expected ? fail_damaged(ledger, fault) : 0;
+}
+
+static int open_file(struct ledger *ledger, struct fault *fault)
+{
+    ledger->read = (struct ledger_summary){0};
+    ledger->skipped = 0;
+    if (!ledger->writable) {
+        ledger->fd = openat(ledger->state, ledger->file, O_RDONLY | OPEN_FLAGS);
+        return ledger->fd < 0 && errno != ENOENT ? fail_to_read(ledger->file, fault) : 0;
+    }
+    AUTO_CLOSE int folder = place_open_folder(ledger->state, LEDGER_FOLDER, fault);
+    if (folder < 0)
+        return -1;
+    ledger->fd =
+        openat(ledger->state, ledger->file, O_RDWR | O_CREAT | O_APPEND | OPEN_FLAGS, 0600);
+    if (ledger->fd < 0 || fsync(folder) < 0 || fsync(ledger->state) < 0)
+        return fail_to_read(ledger->file, fault);
     return 0;
 }
 
+/* Whether the open file is still the one of that name, and still holds the entry last read. */
+static bool is_current(const struct ledger *ledger)
+{
+    struct stat held, named;
+    struct ledger_entry last;
+    off_t length = (off_t)ledger->read.length;
+
+    return fstat(ledger->fd, &held) == 0 && fstatat(ledger->state, ledger->file, &named, 0) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino &&
+           (!length || (pread(ledger->fd, &last, ENTRY_SIZE, length - ENTRY_SIZE) == ENTRY_SIZE &&
+                        memcmp(&last, &ledger->last, ENTRY_SIZE) == 0));
+}
+
+/* A file that has changed is read anew, so a repair reaches a live run too. */
 static int catch_up(struct ledger *ledger, struct fault *fault)
 {
-    return ledger->fd < 0 ? 0 : read_up_to(ledger, lseek(ledger->fd, 0, SEEK_END), fault);
+    int has_summary = ledger_load_summary(ledger, fault);
+
+    if (has_summary < 0)
+        return -1;
+    if (ledger->fd >= 0 && !is_current(ledger)) {
+        /* This process may be the last to know what the file held. */
+        if (!ledger->expected.format && ledger->read.length) {
+            if (ledger_store_summary(ledger, fault) < 0)
+                return -1;
+            ledger->expected = ledger->read;
+        }
+        close_fd(&ledger->fd);
+    }
+    if (ledger->fd < 0 && open_file(ledger, fault) < 0)
+        return -1;
+
+    off_t end = ledger->fd < 0 ? 0 : lseek(ledger->fd, 0, SEEK_END);
+    ledger->has_expected = ledger->read.length > ledger->expected.length || is_at_expected(ledger);
+    if (read_up_to(ledger, end, fault) < 0) {
+        close_fd(&ledger->fd);
+        return -1;
+    }
+    return has_summary && !ledger->read.length ? fail_damaged(ledger, fault) : 0;
 }
 
-static int open_file(struct ledger *ledger, int state, bool writable, struct fault *fault)
+struct ledger *ledger_new(int state, const char *name, int64_t time_ns)
 {
-    AUTO_CLOSE int folder = writable ? place_open_folder(state, FOLDER, fault) : -1;
-    int flags = writable ? O_RDWR | O_CREAT | O_APPEND : O_RDONLY;
+    struct ledger *ledger = xcalloc(1, sizeof(*ledger));
 
-    if (writable && folder < 0)
-        return -1;
-    ledger->fd = openat(state, ledger->file, flags | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (ledger->fd < 0 && errno == ENOENT && !writable)
-        return 0;
-    if (ledger->fd < 0 || (writable && (fsync(folder) < 0 || fsync(state) < 0)))
-        return fail_errno(fault, "cannot open %s in the state folder", ledger->file);
-    return 0;
+    ledger->state = state;
+    ledger->fd = -1;
+    ledger->file = file_name(LEDGER_FOLDER, name, time_ns);
+    ledger->summary_file = file_name(SUMMARY_FOLDER, name, time_ns);
+    return ledger;
 }
 
 struct ledger *ledger_open(int state, const char *name, int64_t time_ns, bool writable,
                            struct fault *fault)
 {
-    struct ledger *ledger = xcalloc(1, sizeof(*ledger));
+    struct ledger *ledger = ledger_new(state, name, time_ns);
 
-    *ledger = (struct ledger){.file = file_name(name, time_ns), .fd = -1};
-    if (open_file(ledger, state, writable, fault) == 0 && catch_up(ledger, fault) == 0)
+    ledger->writable = writable;
+    if (catch_up(ledger, fault) == 0)
         return ledger;
     ledger_close(ledger);
     return NULL;
@@ -231,29 +314,49 @@ void ledger_close(struct ledger *ledger)
         return;
     close_fd(&ledger->fd);
     free(ledger->file);
+    free(ledger->summary_file);
     free(ledger);
 }
 
 bool ledger_serves(const struct ledger *ledger, const char *name, int64_t time_ns)
 {
-    AUTO_FREE char *file = file_name(name, time_ns);
+    AUTO_FREE char *file = file_name(LEDGER_FOLDER, name, time_ns);
     return equal(file, ledger->file);
 }
 
 struct totals ledger_totals(const struct ledger *ledger, Period period, int64_t time_ns)
 {
-    return ledger->totals[period == PERIOD_DAY ? date_of(time_ns).tm_mday : WHOLE_MONTH];
+    return ledger->read.totals[period == PERIOD_DAY ? date_of(time_ns).tm_mday : WHOLE_MONTH];
 }
 
-/* One write, which the kernel keeps apart from those of other brokers. */
-static bool append(const struct ledger *ledger, struct entry entry)
+/* One write, which the kernel keeps apart from those of other brokers. Then it reads up to there,
+ * so that `verdict` is this entry's. */
+static int append(struct ledger *ledger, struct ledger_entry entry, struct fault *fault)
 {
-    entry.magic = MAGIC;
-    entry.version = LEDGER_FORMAT;
-    swap_numbers(&entry);
-    checksum(&entry, entry.checksum);
+    entry = ledger_seal(entry);
     errno = ENOSPC; /* what a short write means */
-    return write(ledger->fd, &entry, sizeof(entry)) == sizeof(entry);
+    if (write(ledger->fd, &entry, ENTRY_SIZE) != ENTRY_SIZE)
+        return fail_errno(fault, "cannot write %s in the state folder", ledger->file);
+    if (read_up_to(ledger, lseek(ledger->fd, 0, SEEK_CUR), fault) < 0)
+        return -1;
+    return memcmp(&entry, &ledger->last, ENTRY_SIZE) == 0 ? 0 : fail_damaged(ledger, fault);
+}
+
+/* The summary comes second, so that a power cut never leaves it ahead of the ledger. */
+static int commit(struct ledger *ledger, struct fault *fault)
+{
+    if (fdatasync(ledger->fd) < 0)
+        return fail_errno(fault, "cannot sync %s in the state folder", ledger->file);
+    return ledger_store_summary(ledger, fault);
+}
+
+/* Nobody waits for this lock. It tells `portero spend` that the request is in flight, and the
+ * kernel drops it if the broker dies. */
+static int set_lock(const struct reservation *reservation, short type)
+{
+    struct flock lock = {.l_type = type, .l_start = (off_t)reservation->offset, .l_len = 1};
+
+    return reservation->amount ? fcntl(reservation->ledger->fd, F_OFD_SETLK, &lock) : 0;
 }
 
 enum ledger_verdict ledger_reserve(struct ledger *ledger, const Portero__Secret *settings,
@@ -261,7 +364,7 @@ enum ledger_verdict ledger_reserve(struct ledger *ledger, const Portero__Secret 
                                    struct reservation *reservation, struct fault *fault)
 {
     const Portero__Secret__Cap *budget = settings->budget, *requests = settings->requests;
-    struct entry entry = {
+    struct ledger_entry entry = {
         .kind = KIND_RESERVE,
         .day = (uint8_t)date_of(time_ns).tm_mday,
         .budget_period = budget ? (uint8_t)budget->period : 0,
@@ -274,39 +377,42 @@ enum ledger_verdict ledger_reserve(struct ledger *ledger, const Portero__Secret 
     if (catch_up(ledger, fault) < 0)
         return LEDGER_FAULT;
     /* A caller that loops on refusals must not make the file grow. */
-    enum ledger_verdict early = judge(ledger, &entry);
+    enum ledger_verdict early = judge(ledger->read.totals, &entry);
     if (early != LEDGER_RESERVED)
         return early;
-
-    if (!append(ledger, entry))
-        return fail_errno(fault, "cannot write %s in the state folder", ledger->file);
-    off_t end = lseek(ledger->fd, 0, SEEK_CUR);
-    if (read_up_to(ledger, end, fault) < 0)
+    if (append(ledger, entry, fault) < 0)
         return LEDGER_FAULT;
-    if (ledger->read_to != end || ledger->last == LEDGER_FAULT)
-        return fail(fault, "%s in the state folder does not hold what was written", ledger->file);
-    if (ledger->last != LEDGER_RESERVED)
-        return ledger->last;
-    if ((budget || requests) && fdatasync(ledger->fd) < 0)
-        return fail_errno(fault, "cannot sync %s in the state folder", ledger->file);
-    *reservation = (struct reservation){ledger, amount, entry.day};
-    return LEDGER_RESERVED;
+    if (ledger->verdict != LEDGER_RESERVED)
+        return ledger->verdict;
+
+    *reservation = (struct reservation){ledger, amount, ledger->read.length - ENTRY_SIZE, entry.day,
+                                        .capped = budget || requests};
+    if (set_lock(reservation, F_RDLCK) < 0)
+        return fail_errno(fault, "cannot lock %s in the state folder", ledger->file);
+    return (reservation->capped || amount) && commit(ledger, fault) < 0 ? LEDGER_FAULT
+                                                                        : LEDGER_RESERVED;
 }
 
-void ledger_settle(const struct reservation *reservation, uint64_t cost, uint64_t input,
-                   uint64_t output)
+int ledger_settle(const struct reservation *reservation, const struct settlement *settlement,
+                  struct fault *fault)
 {
-    append(reservation->ledger, (struct entry){.kind = KIND_SETTLE,
-                                               .day = reservation->day,
-                                               .reserved = reservation->amount,
-                                               .cost = cost,
-                                               .input = input,
-                                               .output = output});
-}
+    struct ledger *ledger = reservation->ledger;
+    struct ledger_entry entry = {
+        .kind = KIND_RELEASE, .day = reservation->day, .reserved = reservation->amount};
 
-void ledger_release(const struct reservation *reservation)
-{
-    append(reservation->ledger, (struct entry){.kind = KIND_RELEASE,
-                                               .day = reservation->day,
-                                               .reserved = reservation->amount});
+    if (settlement) {
+        entry.kind = KIND_SETTLE;
+        entry.cost = settlement->cost;
+        entry.input = settlement->input;
+        entry.output = settlement->output;
+        if (settlement->partial && entry.cost < entry.reserved)
+            entry.reserved = entry.cost;
+    }
+    bool is_news = !settlement || entry.reserved || entry.cost || entry.input || entry.output;
+    bool failed = is_news && (catch_up(ledger, fault) < 0 || append(ledger, entry, fault) < 0);
+    set_lock(reservation, F_UNLCK); /* at worst it lasts until the run ends */
+    if (failed)
+        return -1;
+    return is_news && (reservation->capped || entry.reserved || entry.cost) ? commit(ledger, fault)
+                                                                            : 0;
 }

@@ -2,7 +2,10 @@
  *
  * Brokers share it without a lock, so one that is suspended or killed holds up nobody. Each appends
  * its reservation together with the caps that it is under, and reads the file up to there. Whether
- * a reservation fitted depends only on the entries before it, so every reader agrees on it. */
+ * a reservation fitted depends only on the entries before it, so every reader agrees on it.
+ *
+ * A file cannot show that its own end is missing. So totals/NAME.YYYY-MM holds a summary of the
+ * entries that were last synced, and a ledger that does not begin with them is refused. */
 #pragma once
 
 #include "proto/fault.h"
@@ -23,7 +26,14 @@ struct ledger;
 struct reservation {
     struct ledger *ledger; /* NULL if nothing is reserved */
     uint64_t amount;
+    uint64_t offset; /* of its entry, whose first byte is locked while the request is in flight */
     uint8_t day;
+    bool capped;
+};
+
+struct settlement {
+    uint64_t cost, input, output;
+    bool partial; /* the cost is a lower bound, so the rest of the reservation stays */
 };
 
 enum ledger_verdict {
@@ -33,8 +43,8 @@ enum ledger_verdict {
     LEDGER_OVER_REQUESTS,
 };
 
-/* The ledger of the month that holds `time_ns`, read to its end. Without `writable` nothing is
- * made. */
+/* The ledger of the month that holds `time_ns`, read to its end. It borrows `state`. Without
+ * `writable` nothing is made. */
 struct ledger *ledger_open(int state, const char *name, int64_t time_ns, bool writable,
                            struct fault *fault);
 void ledger_close(struct ledger *ledger);
@@ -42,15 +52,16 @@ bool ledger_serves(const struct ledger *ledger, const char *name, int64_t time_n
 
 struct totals ledger_totals(const struct ledger *ledger, Period period, int64_t time_ns);
 
-/* Counts one request and `amount`, if the secret's caps allow. Under a cap it is then on disk. */
+/* Counts one request and `amount`, if the secret's caps allow. Money, and any request under a cap,
+ * is then on disk. */
 enum ledger_verdict ledger_reserve(struct ledger *ledger, const Portero__Secret *settings,
                                    uint64_t amount, int64_t time_ns,
                                    struct reservation *reservation, struct fault *fault);
 
-/* Neither needs a sync, nor can it fail: if the entry is lost, the reservation stands. */
-void ledger_settle(const struct reservation *reservation, uint64_t cost, uint64_t input,
-                   uint64_t output);
-void ledger_release(const struct reservation *reservation); /* the request was never made */
+/* Ends a reservation. `settlement` is NULL if the request was never made. After a failure the
+ * reservation may still stand. */
+int ledger_settle(const struct reservation *reservation, const struct settlement *settlement,
+                  struct fault *fault);
 
 const char *period_name(Period period);
 int64_t period_end_ns(Period period, int64_t time_ns);

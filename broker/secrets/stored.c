@@ -1,3 +1,4 @@
+/* Reading stored secrets. A file that does not parse, or fails its checksum, is never used. */
 #include "broker/secrets/stored.h"
 
 #include <arpa/inet.h>
@@ -8,11 +9,9 @@
 #include <sys/file.h>
 
 #include "broker/shared/marks.h"
-#include "proto/io.h"
-#include "proto/places.h"
 #include "proto/wire.h"
 
-#define MAX_FILE_SIZE (256 * KIB)
+#define STORE_AGAIN "store it again, with its hosts and caps: `portero secret set %s --host HOST`"
 
 bool secret_name_valid(const char *name)
 {
@@ -34,6 +33,33 @@ const char *secret_value_problem(const uint8_t *value, size_t length)
     return NULL;
 }
 
+void secret_checksum(const uint8_t *settings, size_t size, const struct locked *value, uint8_t *sum)
+{
+    crypto_generichash_state hash;
+
+    crypto_generichash_init(&hash, NULL, 0, SECRET_SUM_SIZE);
+    crypto_generichash_update(&hash, settings, size - SECRET_SUM_SIZE);
+    if (value->length)
+        crypto_generichash_update(&hash, value->data, value->length);
+    crypto_generichash_final(&hash, sum, SECRET_SUM_SIZE);
+    sodium_memzero(&hash, sizeof(hash));
+}
+
+static bool is_cap(const Portero__Secret__Cap *cap)
+{
+    return !cap || cap->period == PORTERO__SECRET__PERIOD__DAY ||
+           cap->period == PORTERO__SECRET__PERIOD__MONTH;
+}
+
+/* A file from before there were checksums has only these checks. */
+static bool is_plausible(const Portero__Secret *settings, const struct locked *value)
+{
+    return settings && !settings->base.n_unknown_fields && settings->id.len == SECRET_ID_SIZE &&
+           is_cap(settings->budget) && is_cap(settings->requests) &&
+           (*settings->command ? !value->length
+                               : !secret_value_problem(value->data, value->length));
+}
+
 static bool parse(struct secret *secret, const struct locked *file)
 {
     uint32_t size;
@@ -48,9 +74,13 @@ static bool parse(struct secret *secret, const struct locked *file)
     const uint8_t *settings = file->data + sizeof(size);
     secret->settings = portero__secret__unpack(NULL, size, settings);
     secret->value = locked_copy(settings + size, file->length - sizeof(size) - size);
-    return secret->settings && secret->settings->id.len == SECRET_ID_SIZE &&
-           (*secret->settings->command ||
-            !secret_value_problem(secret->value.data, secret->value.length));
+    if (!is_plausible(secret->settings, &secret->value))
+        return false;
+
+    const ProtobufCBinaryData *stored = &secret->settings->checksum;
+    uint8_t sum[SECRET_SUM_SIZE];
+    secret_checksum(settings, size, &secret->value, sum);
+    return !stored->len || (stored->len == sizeof(sum) && !memcmp(stored->data, sum, sizeof(sum)));
 }
 
 int secret_load(int state, const char *name, struct secret *secret, struct fault *fault)
@@ -69,17 +99,18 @@ int secret_load(int state, const char *name, struct secret *secret, struct fault
 
     off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
     AUTO_LOCKED struct locked file =
-        locked_new(size < 0 || (size_t)size > MAX_FILE_SIZE ? 0 : (size_t)size + 1);
-    if (size < 0 || lseek(fd, 0, SEEK_SET) < 0 || locked_read(&file, fd) < 0)
-        return fail_errno(fault, "cannot read the secret \"%s\"", name);
+        locked_new(size < 0 || (size_t)size > SECRET_MAX_FILE ? 0 : (size_t)size + 1);
+    if ((size < 0 || lseek(fd, 0, SEEK_SET) < 0 || locked_read(&file, fd) < 0) && errno != EFBIG)
+        return fail(fault, "cannot read the secret \"%s\": %s; " STORE_AGAIN, name, strerror(errno),
+                    name);
 
     bool whole = parse(secret, &file);
     bool newer = secret->settings && secret->settings->v > SECRET_FORMAT;
     if (whole && !newer)
         return 0;
     secret_free(secret);
-    return fail(fault, "the secret \"%s\" %s; store it again with `portero secret set`", name,
-                newer ? "was stored by a newer Portero" : "is damaged");
+    return fail(fault, "the secret \"%s\" %s; " STORE_AGAIN, name,
+                newer ? "was stored by a newer Portero" : "is damaged", name);
 }
 
 void secret_free(struct secret *secret)
@@ -110,6 +141,23 @@ int secret_names(int state, struct list *names, struct fault *fault)
     return 0;
 }
 
+int secret_check_marks(int state, struct fault *fault)
+{
+    AUTO_CLOSE int folder = openat(state, SECRETS_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_LIST struct list names = {0};
+    struct marks marks = {0};
+
+    /* A command that holds the lock is writing them anew. */
+    if (folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) < 0)
+        return 0;
+    if (secret_names(state, &names, fault) < 0)
+        return -1;
+    AUTO_CLOSE int file = marks_open(state, false);
+    bool sound = !names.count || marks_refresh(&marks, file);
+    marks_free(&marks);
+    return sound ? 0 : fail(fault, MARKS_PROBLEM "; " REPAIR_ADVICE);
+}
+
 static bool names_host(const Portero__Secret__Host *host, const char *name)
 {
     if (!host->wildcard)
@@ -128,74 +176,4 @@ bool secret_covers(const Portero__Secret *settings, const struct url *url, bool 
             return true;
     }
     return false;
-}
-
-/* Only the commands that change secrets take this lock; a broker never waits for it. */
-static int open_for_change(int state, struct fault *fault)
-{
-    AUTO_CLOSE int folder = place_open_folder(state, SECRETS_FOLDER, fault);
-
-    if (folder < 0)
-        return -1;
-    if (flock(folder, LOCK_EX) < 0 || fsync(state) < 0)
-        return fail_errno(fault, "cannot lock the secrets");
-    return take_fd(&folder);
-}
-
-static int renew_marks(int state, struct fault *fault)
-{
-    AUTO_LIST struct list names = {0};
-    struct marks marks;
-
-    if (secret_names(state, &names, fault) < 0)
-        return -1;
-    marks_init(&marks);
-    for (size_t i = 0; i < names.count; i++) {
-        AUTO_SECRET struct secret secret = {0};
-        /* One damaged file must not keep the others from being changed, nor itself from going. */
-        if (secret_load(state, names.items[i], &secret, fault) == 0)
-            marks_add(&marks, names.items[i], secret.value.data, secret.value.length);
-    }
-    int result = marks_write(&marks, state, fault);
-    marks_free(&marks);
-    return result;
-}
-
-int secret_save(int state, const char *name, const Portero__Secret *settings,
-                const struct locked *value, struct fault *fault)
-{
-    AUTO_CLOSE int folder = open_for_change(state, fault);
-    AUTO_BUF struct buf frame = BUF(MAX_FILE_SIZE - VALUE_MAX_LENGTH);
-    Portero__Secret stamped = *settings;
-    uint8_t id[SECRET_ID_SIZE];
-
-    if (folder < 0)
-        return -1;
-    randombytes_buf(id, sizeof(id));
-    stamped.v = SECRET_FORMAT;
-    stamped.id = (ProtobufCBinaryData){sizeof(id), id};
-    stamped.time_ns = clock_wall_ns();
-    if (!wire_pack(&frame, &stamped.base))
-        return fail(fault, "the secret's settings are larger than 248 KiB");
-
-    AUTO_LOCKED struct locked file = locked_new(frame.length + value->length);
-    locked_add(&file, frame.data, frame.length);
-    locked_add(&file, value->data, value->length);
-    if (replace_file(folder, name, file.data, file.length, 0600) < 0)
-        return fail_errno(fault, "cannot store the secret \"%s\"", name);
-    return renew_marks(state, fault);
-}
-
-int secret_remove(int state, const char *name, struct fault *fault)
-{
-    AUTO_CLOSE int folder = open_for_change(state, fault);
-
-    if (folder < 0)
-        return -1;
-    errno = ENOENT;
-    if (secret_name_valid(name) && unlinkat(folder, name, 0) == 0 && fsync(folder) == 0)
-        return renew_marks(state, fault);
-    if (errno == ENOENT)
-        return fail(fault, "there is no secret \"%s\"; `portero secret list` shows them", name);
-    return fail_errno(fault, "cannot remove the secret \"%s\"", name);
 }

@@ -6,11 +6,17 @@
 #include "proto/secret.pb-c.h"
 
 #define SECRETS_FOLDER "secrets"
+#define REPAIR_ADVICE "run `portero secret repair` (for the system broker, with --system)"
+#define MARKS_PROBLEM                                                                           \
+    "secret-marks in the state folder is damaged or missing, so leak checks would miss stored " \
+    "keys"
 
 enum {
     SECRET_FORMAT = 1,
     SECRET_ID_SIZE = 16,
+    SECRET_SUM_SIZE = 16,
     SECRET_MAX_NAME = 64,
+    SECRET_MAX_FILE = 256 * 1024,
 };
 
 struct secret {
@@ -33,7 +39,9 @@ int secret_names(int state, struct list *names, struct fault *fault); /* sorted 
 /* Whether the secret may go to this host and port. */
 bool secret_covers(const Portero__Secret *settings, const struct url *url, bool for_mail);
 
-/* Both also renew the marks. secret_save() fills in `v`, `id` and `time_ns`. */
-int secret_save(int state, const char *name, const Portero__Secret *settings,
-                const struct locked *value, struct fault *fault);
-int secret_remove(int state, const char *name, struct fault *fault);
+/* Fails if secrets are stored and the marks, by which leak checks know them, cannot be read. */
+int secret_check_marks(int state, struct fault *fault);
+
+/* Over the value and the packed settings, less their last field, which holds the result. */
+void secret_checksum(const uint8_t *settings, size_t size, const struct locked *value,
+                     uint8_t *sum);

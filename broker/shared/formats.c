@@ -3,7 +3,9 @@
 #include <ctype.h>
 
 enum {
-    LONGEST_KEY = 8192
+    LONGEST_KEY = 8192,
+    SHORTEST_KEY_LINE = 40,
+    LONGEST_GAP = FORMAT_LOOKS_AHEAD - 256, /* before a private key's next line of base64 */
 };
 
 /* A prefix, then from `least` to `most` letters, digits and characters of `also`. */
@@ -145,6 +147,59 @@ static bool match_aws(struct place *place, struct leak *leak)
     return true;
 }
 
+/* Base64 of a key has many capitals and few slashes, unlike a name, a hash or a path. */
+static bool is_key_line(const uint8_t *from, const uint8_t *to)
+{
+    size_t length = (size_t)(to - from), capitals = 0, slashes = 0;
+
+    if (length < SHORTEST_KEY_LINE)
+        return false;
+    for (const uint8_t *at = from; at < to; at++) {
+        capitals += isupper(*at) != 0;
+        slashes += *at == '/';
+    }
+    return capitals * 4 >= length && slashes * 8 <= length && !is_blanked(from, to);
+}
+
+/* Moves past the next line of a key's base64, whatever stands before it: a file's name, a number,
+ * a diff's sign. The search ends at the next armour. */
+static bool take_key_line(struct place *place)
+{
+    struct place rest = *place;
+
+    while (rest.at < rest.end && rest.at - place->at < LONGEST_GAP && !take(&rest, "-----END") &&
+           !take(&rest, pem_prefix)) {
+        const uint8_t *start = rest.at;
+        /* JSON may escape a slash. */
+        while (take_run(&rest, "+/") < LONGEST_KEY && take(&rest, "\\/") &&
+               rest.at - start < LONGEST_KEY)
+            continue;
+        bool is_name = rest.at < rest.end && strchr(".:_(", *rest.at);
+        if (!is_name && is_key_line(start, rest.at)) {
+            place->at = rest.at;
+            return true;
+        }
+        rest.at += rest.at == start;
+    }
+    return false;
+}
+
+/* A body straight after the armour may be shorter, or open with a header. */
+static bool take_bare_body(struct place *place)
+{
+    struct place rest = *place;
+
+    for (int i = 0; i < 64; i++)
+        if (!take(&rest, "\n") && !take(&rest, "\r") && !take(&rest, " ") && !take(&rest, "\t") &&
+            !take(&rest, "\\n") && !take(&rest, "\\r"))
+            break;
+    if (!take(&rest, "Proc-Type:") && !take(&rest, "Version:") && !take(&rest, "Comment:") &&
+        (take_run(&rest, "+/") < 16 || (rest.at < rest.end && strchr(".:_", *rest.at))))
+        return false;
+    place->at = rest.at;
+    return true;
+}
+
 /* The armour alone is common in source code; it counts only with a body. */
 static bool match_private_key(struct place *place, struct leak *leak)
 {
@@ -156,16 +211,13 @@ static bool match_private_key(struct place *place, struct leak *leak)
         return false;
 
     size_t armour = (size_t)(rest.at - place->at);
-    for (int i = 0; i < 64; i++)
-        if (!take(&rest, "\n") && !take(&rest, "\r") && !take(&rest, " ") && !take(&rest, "\t") &&
-            !take(&rest, "\\n") && !take(&rest, "\\r"))
-            break;
-    if (!take(&rest, "Proc-Type:") && !take(&rest, "Version:") && !take(&rest, "Comment:") &&
-        take_run(&rest, "+/") < 16)
+    if (!take_bare_body(&rest) && !take_key_line(&rest))
         return false;
+    while (take_key_line(&rest))
+        continue;
 
-    size_t room = (size_t)(rest.end - rest.at);
-    const uint8_t *close = memmem(rest.at, room < LONGEST_KEY ? room : LONGEST_KEY, "-----END", 8);
+    size_t left = (size_t)(rest.end - rest.at);
+    const uint8_t *close = memmem(rest.at, left < LONGEST_KEY ? left : LONGEST_KEY, "-----END", 8);
     *leak = (struct leak){.what = "a private key", .shown = armour};
     place->at = close ? close : rest.at;
     return true;

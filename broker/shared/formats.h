@@ -5,8 +5,8 @@
 #include "broker/shared/leak.h"
 
 enum {
-    FORMAT_LOOKS_BACK = 32,  /* bytes before a key that bear on it */
-    FORMAT_LOOKS_AHEAD = 256 /* bytes from its start that are enough to tell */
+    FORMAT_LOOKS_BACK = 32,   /* bytes before a key that bear on it */
+    FORMAT_LOOKS_AHEAD = 2048 /* bytes from its start that are enough to tell */
 };
 
 /* Sets a bit for the first two bytes of each format, as `first | second << 8`. */

@@ -29,7 +29,8 @@ bool leak_find(const struct leak_rules *rules, const void *bytes, size_t length,
 /* Overwrites each leak with '*', but for its prefix. Returns how many there were. */
 size_t leak_mask(const struct leak_rules *rules, void *bytes, size_t length, bool formats);
 
-/* The same search over bytes that come in pieces. Zero it to start. */
+/* The same search over bytes that come in pieces. Zero it to start. Between pieces it holds
+ * at most 24 KiB, the longest spelling of a value. */
 struct leak_stream {
     struct buf window;
     uint64_t start; /* of the window, in the stream */

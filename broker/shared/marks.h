@@ -9,6 +9,11 @@
 #include "proto/fault.h"
 
 #define MARKS_FILE "secret-marks"
+#define MARKS_FORMAT "marks 1"
+
+enum {
+    MAX_MARKS = 65536
+};
 
 struct mark {
     uint32_t length;
@@ -30,16 +35,15 @@ struct marks {
     uint8_t anchors[65536 / 8]; /* a bit for each anchor in use */
 };
 
-void marks_init(struct marks *marks); /* none yet, under a new salt */
-void marks_add(struct marks *marks, const char *name, const uint8_t *value, size_t length);
-int marks_write(struct marks *marks, int state, struct fault *fault);
+void marks_checksum(const struct marks_head *head, const struct mark *items, uint8_t sum[16]);
 void marks_free(struct marks *marks);
 
 /* Opens the file for marks_refresh(), first making an empty one if `create`. */
 int marks_open(int state, bool create);
 
-/* Replaces the marks, which may be all zero, if the file holds others and is whole. */
-void marks_refresh(struct marks *marks, int fd);
+/* Replaces the marks, which may be all zero, if the file holds others and is whole.
+ * Returns whether it is whole. */
+bool marks_refresh(struct marks *marks, int fd);
 
 /* FORM_MIN_LENGTH bytes must be readable at `at`. */
 static inline uint32_t marks_anchor(const struct marks *marks, const uint8_t *at)

@@ -1,24 +1,7 @@
 #include "broker/shared/money.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
-
-const char *money_parse(const char *text, uint64_t *amount)
-{
-    const char *at = text + (*text == '$');
-    uint64_t total = 0;
-    size_t digits = 0;
-
-    for (; isdigit((unsigned char)*at) && total <= MONEY_MAX; at++, digits++)
-        total = total * 10 + (uint64_t)(*at - '0') * DOLLAR;
-    if (*at == '.')
-        for (uint64_t unit = DOLLAR / 10; isdigit((unsigned char)*++at) && unit;
-             unit /= 10, digits++)
-            total += (uint64_t)(*at - '0') * unit;
-    *amount = total;
-    return digits && total <= MONEY_MAX ? at : NULL;
-}
 
 struct money_text money_text(uint64_t amount)
 {
@@ -31,20 +14,29 @@ struct money_text money_text(uint64_t amount)
     return out;
 }
 
-const Portero__Secret__Price *money_price(const Portero__Secret *settings, const char *model)
+const Portero__Secret__Price *money_price(const Portero__Secret *settings, const char *modes,
+                                          const char *model)
 {
     const Portero__Secret__Price *best = NULL;
 
     for (size_t i = 0; *model && i < settings->n_prices; i++) {
         const Portero__Secret__Price *price = settings->prices[i];
-        size_t length = strlen(price->model);
-        if (equal(price->model, model))
+        if (!starts_with(price->model, modes))
+            continue;
+        const char *pattern = price->model + strlen(modes);
+        if (equal(pattern, model))
             return price;
-        if (ends_with(price->model, "*") && strncmp(price->model, model, length - 1) == 0 &&
-            (!best || length > strlen(best->model)))
+        if (ends_with(pattern, "*") && strncmp(pattern, model, strlen(pattern) - 1) == 0 &&
+            (!best || strlen(price->model) > strlen(best->model)))
             best = price;
     }
     return best;
+}
+
+/* OpenAI charges 2.5 times the input for twelve hours, and 1.25 times for a short write. */
+static uint64_t half_day_rate(const Portero__Secret__Price *price)
+{
+    return 2 * price->cache_write;
 }
 
 static uint64_t cost_of(uint64_t tokens, uint64_t per_million)
@@ -59,7 +51,8 @@ uint64_t money_cost(const Portero__Secret__Price *price, const Portero__Usage *u
     return cost_of(usage->input, price->input) + cost_of(usage->output, price->output) +
            cost_of(usage->cache_read, price->cache_read) +
            cost_of(usage->cache_write, price->cache_write) +
-           cost_of(usage->cache_write_hour, price->cache_write_hour);
+           cost_of(usage->cache_write_hour, price->cache_write_hour) +
+           cost_of(usage->cache_write_half_day, half_day_rate(price));
 }
 
 uint64_t money_worst_case(const Portero__Secret__Price *price, const Portero__Estimate *estimate)
@@ -70,5 +63,7 @@ uint64_t money_worst_case(const Portero__Secret__Price *price, const Portero__Es
         dearest = price->cache_write;
     if (estimate->cache_minutes > 5 && price->cache_write_hour > dearest)
         dearest = price->cache_write_hour;
+    if (estimate->cache_minutes > 60 && half_day_rate(price) > dearest)
+        dearest = half_day_rate(price);
     return cost_of(estimate->input, dearest) + cost_of(estimate->output, price->output);
 }

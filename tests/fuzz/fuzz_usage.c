@@ -4,6 +4,7 @@
 #include "broker/shared/leak.h"
 #include "broker/workers/proxy/estimate.h"
 #include "broker/workers/proxy/inbound.h"
+#include "broker/workers/proxy/origin.h"
 #include "proto/wire.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -58,6 +59,7 @@ static void read_request(const char *how, const uint8_t *data, size_t size)
     if (estimate->silent_stream && !*estimate->unbounded)
         estimate_ask_usage(&body);
     estimate_free(estimate);
+    free(origin_find(rules, data, size));
     leak_mask(rules, body.data, body.length, true);
 }
 

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <zlib.h>
 
+#include "broker/secrets/change.h"
 #include "broker/shared/marks.h"
 #include "broker/workers/proxy/inbound.h"
 #include "broker/workers/proxy/outbound.h"
@@ -25,13 +26,11 @@ static struct leak_rules *rules;
 
 static void store_value(const char *value)
 {
-    struct marks marks;
+    AUTO_LOCKED struct locked locked = locked_copy(value, strlen(value));
+    Portero__Secret settings = PORTERO__SECRET__INIT;
     struct fault fault;
 
-    marks_init(&marks);
-    marks_add(&marks, "demo", (const uint8_t *)value, strlen(value));
-    assert_int_equal(marks_write(&marks, folder, &fault), 0);
-    marks_free(&marks);
+    assert_int_equal(secret_save(folder, "demo", &settings, &locked, &fault), 0);
 }
 
 static int set_up(void **state UNUSED)
@@ -45,7 +44,9 @@ static int set_up(void **state UNUSED)
 static int tear_down(void **state UNUSED)
 {
     leak_rules_free(rules);
-    return unlinkat(folder, MARKS_FILE, 0) | rmdir(folder_path);
+    return unlinkat(folder, SECRETS_FOLDER "/demo", 0) |
+           unlinkat(folder, SECRETS_FOLDER, AT_REMOVEDIR) | unlinkat(folder, MARKS_FILE, 0) |
+           rmdir(folder_path);
 }
 
 static char *key(const char *prefix, int length)
@@ -91,6 +92,107 @@ static void examples_and_signed_links_are_no_leaks(void **state UNUSED)
     assert_false(leaks("-----BEGIN ", "RSA PRIVATE KEY-----", "\", text)"));
     assert_false(leaks("-----BEGIN ", "PUBLIC KEY-----", body));
     assert_true(leaks("-----BEGIN ", "OPENSSH PRIVATE KEY-----", body));
+}
+
+/* A made-up key of `lines` lines, each after `prefix` with its number put in, and before `end`. */
+static char *listing(const char *prefix, const char *end, const char *headers, int lines)
+{
+    AUTO_BUF struct buf out = BUF(MIB);
+    const char *mark = strchr(prefix, '#');
+    uint8_t noise[48], seed[randombytes_SEEDBYTES] = {0};
+
+    for (int line = 0; line <= lines; line++) {
+        char text[80] = "-----BEGIN RSA "
+                        "PRIVATE KEY-----";
+        seed[0] = (uint8_t)line;
+        randombytes_buf_deterministic(noise, sizeof(noise), seed);
+        if (line)
+            sodium_bin2base64(text, sizeof(text), noise, sizeof(noise),
+                              sodium_base64_VARIANT_ORIGINAL);
+        if (mark)
+            buf_format(&out, "%.*s%d%s", (int)(mark - prefix), prefix, line + 1, mark + 1);
+        else
+            buf_add_text(&out, prefix);
+        buf_format(&out, "%s%s", headers && (line == 1 || line == 2) ? headers : text, end);
+    }
+    return xstrdup(buf_text(&out));
+}
+
+static void a_private_key_is_found_and_masked_behind_any_prefix(void **state UNUSED)
+{
+    static const char *const prefixes[] = {"",
+                                           "keys/id_rsa:",
+                                           "./a/b.pem:#:",
+                                           "a.pem-#-",
+                                           "     #\t",
+                                           "#\\t",
+                                           "#\xe2\x86\x92",
+                                           "+",
+                                           "-",
+                                           "> ",
+                                           "L#: ",
+                                           "// ",
+                                           "# | ",
+                                           "  + \"",
+                                           "\x1b[35m\x1b[Kkey.pem\x1b[m\x1b[K:",
+                                           "2026-01-02T03:04:05Z web-1 app[7]: "};
+    static const char *const ends[] = {"\n", "\r\n", "\\n", "\\\\n", "$\n", "\\n\",\n"};
+
+    for (size_t i = 0; i < COUNT(prefixes) * COUNT(ends) * 2; i++) {
+        const char *prefix = prefixes[i % COUNT(prefixes)];
+        const char *end = ends[i / COUNT(prefixes) % COUNT(ends)];
+        bool encrypted = i >= COUNT(prefixes) * COUNT(ends);
+        AUTO_FREE char *text = listing(prefix, end, encrypted ? "DEK-Info: AES,00" : NULL, 50);
+        assert_int_equal(leak_mask(rules, text, strlen(text), true), 1);
+        assert_true(strlen(strrchr(text, '*')) <= strlen(end) + 1);
+    }
+}
+
+static void a_listing_of_armour_alone_is_no_leak(void **state UNUSED)
+{
+    static const char *const after[] = {
+        "\nsrc/main/java/com/example/security/keys/PemReader.java:40: x",
+        "\n2\tconst sum = 'e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855'",
+        "\n2\treturn readEncryptedPrivateKeyFromTheConfiguredProviderInstance;",
+        "\n2\tXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXXX\n",
+        "\n2\t...\n3\t-----END\n4\tQ7W2E3R4T5Y6U7I2O3P4A5S6D7F2G3H4J5K6L7Z2C3V4B5N6M7Q2\n"};
+
+    for (size_t i = 0; i < COUNT(after); i++)
+        assert_false(leaks("1\t-----BEGIN ", "PRIVATE KEY-----", after[i]));
+}
+
+static void a_conversation_names_where_its_key_came_from(void **state UNUSED)
+{
+#define RESULT(text) "{'type':'tool_result','tool_use_id':'b','content':[{'text':'" text "'}]}"
+#define CALL(input) "{'id':'a','input':{'file_path':'other'}},{'id':'b','input':" input "},"
+    static const char *const cases[][2] = {
+        {CALL("{'file_path':'/p/.env'}") RESULT("1\\tK=@"), "the file /p/.env"},
+        {CALL("{'path':'.'}") RESULT("a.txt:x\\nconf/.env:3:K=@"), "the file conf/.env"},
+        {CALL("{'command':'cat k'}") RESULT("token.value: x\\ntoken:@"), "the command cat k"},
+        {CALL("{'command':'echo @'}") RESULT(""), ""},
+        {RESULT("+++ b/new.env\\n@@\\n+K=@"), "the file new.env"},
+        {RESULT("==> a b <==\\n@"), "the file a b"},
+        {"{'call_id':'c','arguments':'{\\'cmd\\':\\'cat\\\\nk\\'}'},{'call_id':'c','output':'@'}",
+         "the command cat k"},
+        {"{'id':'c','function':{'arguments':'{\\'path\\':\\'k\\'}'}},"
+         "{'tool_call_id':'c','content':'@'}",
+         "the file k"},
+        {"{'content':'see https://example.com/?k=@'}", ""},
+    };
+    AUTO_FREE char *token = key("ghp_", 36);
+
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const char *at = strrchr(cases[i][0], '@');
+        AUTO_FREE char *body =
+            xformat("{'messages':[%.*s%s%s]}", (int)(at - cases[i][0]), cases[i][0], token, at + 1);
+        for (char *quote = body; (quote = strchr(quote, '\''));)
+            *quote = '"';
+        Portero__Findings *findings = findings_new(rules, "POST", "/v1/messages");
+        findings_add_body(findings, rules, body, strlen(body), true);
+        assert_int_equal(findings->n_leaks, 1);
+        assert_string_equal(findings->leaks[0]->origin, cases[i][1]);
+        findings_delete(findings);
+    }
 }
 
 static void random_base64_is_no_leak(void **state UNUSED)
@@ -269,6 +371,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(formats_are_found_as_whole_words),
         cmocka_unit_test(examples_and_signed_links_are_no_leaks),
+        cmocka_unit_test(a_private_key_is_found_and_masked_behind_any_prefix),
+        cmocka_unit_test(a_listing_of_armour_alone_is_no_leak),
+        cmocka_unit_test(a_conversation_names_where_its_key_came_from),
         cmocka_unit_test(random_base64_is_no_leak),
         cmocka_unit_test(a_stored_value_is_found_in_each_spelling),
         cmocka_unit_test(marks_follow_changes_and_hold_no_value),

@@ -1,11 +1,12 @@
-/* `portero secret`: list and rm, and the way to set. Nothing here prints a value. */
+/* `portero secret`: list, rm and repair, and the way to set. Nothing here prints a value. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "broker/query/spend.h"
-#include "broker/shared/header.h"
+#include "broker/secrets/change.h"
+#include "broker/secrets/upkeep.h"
 #include "broker/shared/money.h"
-#include "proto/places.h"
+#include "proto/json.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/secrets/set.h"
@@ -16,9 +17,11 @@ const char secret_usage[] =
     "       portero secret set NAME\n"
     "       portero secret list [--json]\n"
     "       portero secret rm NAME...\n"
+    "       portero secret repair\n"
     "Stores keys that a capsule uses and never sees. The value is read from stdin. The second "
     "form\n"
     "replaces a value and keeps its settings. Changes take effect in live runs.\n"
+    "`repair` rebuilds damaged ledgers, and the hashes by which leak checks know the values.\n"
     "\n"
     "  --host HOST[:PORT]      where it may be sent, over TLS; *.HOST for subdomains\n"
     "  --env VARIABLE          gets a placeholder in the capsule\n"
@@ -30,6 +33,7 @@ const char secret_usage[] =
     "  --price MODEL=IN,OUT[,CACHE_READ[,CACHE_WRITE]]\n"
     "                          dollars per million tokens; MODEL may end in *\n"
     "  --budget USD/day|month  refuse what could spend more\n"
+    "  --allow NAME            let a field or header that Portero does not know pass a budget\n"
     "  --requests N/day|month  refuse further requests\n"
     "  --system                set, list or remove the system broker's secrets, as root\n"
     "\n"
@@ -48,23 +52,12 @@ static char *host_text(const Portero__Secret__Host *host)
                    host->name, brackets ? "]" : "", port);
 }
 
-static void add_text_field(struct buf *out, const char *key, const char *text)
+static void add_text_field(struct buf *out, const char *name, const char *text)
 {
-    buf_format(out, ",\"%s\":", key);
     if (text && *text)
-        text_json(out, text, strlen(text));
+        json_add_text(out, name, text);
     else
-        buf_add_text(out, "null");
-}
-
-static void add_list_field(struct buf *out, const char *key, char *const *items, size_t count)
-{
-    buf_format(out, ",\"%s\":[", key);
-    for (size_t i = 0; i < count; i++) {
-        buf_add_text(out, i ? "," : "");
-        text_json(out, items[i], strlen(items[i]));
-    }
-    buf_add_byte(out, ']');
+        json_add_null(out, name);
 }
 
 /* The settings in the words that `secret set` takes. */
@@ -95,19 +88,22 @@ static void words_make(struct words *words, const Portero__Secret *settings)
 static void show_json(struct buf *out, const char *name, const Portero__Secret *settings,
                       const struct words *words)
 {
-    buf_format(out, "{\"name\":\"%s\"", name);
-    add_list_field(out, "hosts", words->hosts.items, words->hosts.count);
-    add_list_field(out, "env", settings->variables, settings->n_variables);
-    add_text_field(out, "header", header_name(settings));
+    json_begin_object(out, NULL);
+    json_add_text(out, "name", name);
+    json_add_texts(out, "hosts", words->hosts.items, words->hosts.count);
+    json_add_texts(out, "env", settings->variables, settings->n_variables);
+    add_text_field(out, "header", *settings->header ? settings->header : "Authorization");
     add_text_field(out, "user", settings->user);
     add_text_field(out, "source", *settings->command ? "command" : "stored");
     add_text_field(out, "api", provider_name(settings->provider));
     add_text_field(out, "budget", words->budget);
     add_text_field(out, "requests", words->requests);
-    add_list_field(out, "prices", words->prices.items, words->prices.count);
-    buf_add_text(out, ",\"set\":\"");
-    text_time(out, settings->time_ns);
-    buf_add_text(out, "\"}\n");
+    json_add_texts(out, "prices", words->prices.items, words->prices.count);
+    if (settings->n_allowed)
+        json_add_texts(out, "allow", settings->allowed, settings->n_allowed);
+    json_add_time(out, "set", settings->time_ns);
+    json_end_object(out);
+    buf_add_byte(out, '\n');
 }
 
 static void add_line(struct buf *out, const char *label, const char *text)
@@ -136,6 +132,8 @@ static void show_text(struct buf *out, const char *name, const Portero__Secret *
     add_line(out, "requests", words->requests);
     for (size_t i = 0; i < words->prices.count; i++)
         add_line(out, "price", words->prices.items[i]);
+    for (size_t i = 0; i < settings->n_allowed; i++)
+        add_line(out, "allow", settings->allowed[i]);
 }
 
 static int show(int state, const char *name, bool json)
@@ -196,6 +194,46 @@ static int remove_secrets(char **names)
     return status;
 }
 
+/* A damaged secret cannot be rebuilt, so it is only reported. */
+static int repair_one(int state, const char *name, struct fault *fault)
+{
+    AUTO_SECRET struct secret secret = {0};
+    enum ledger_repair done = ledger_repair(state, name, clock_wall_ns(), fault);
+
+    if (done == REPAIR_FROM_SUMMARY)
+        printf("Rebuilt the ledger of %s from its totals.\n", name);
+    else if (done == REPAIR_FROM_REMAINS)
+        printf("Rebuilt the ledger of %s from the entries that were whole. What the others held is "
+               "lost: compare `portero spend` with the provider's figures, and lower the caps by "
+               "the difference.\n",
+               name);
+    return done == REPAIR_FAILED ? -1 : secret_load(state, name, &secret, fault);
+}
+
+static int repair_secrets(void)
+{
+    AUTO_LIST struct list names = {0};
+    struct fault fault;
+    AUTO_CLOSE int state = state_open_existing(NULL, &fault);
+    AUTO_CLOSE int lock = state < 0 ? -1 : secret_lock(state, &fault);
+    int status = 0;
+
+    if (lock < 0 || secret_names(state, &names, &fault) < 0 ||
+        secret_renew_marks(state, &fault) < 0) {
+        complain("%s", fault.text);
+        return 1;
+    }
+    for (size_t i = 0; i < names.count; i++) {
+        if (repair_one(state, names.items[i], &fault) < 0) {
+            complain("%s", fault.text);
+            status = 1;
+        }
+    }
+    if (status == 0)
+        puts("The secrets and their ledgers are sound.");
+    return status;
+}
+
 int command_secret(int argc, char **argv)
 {
     const char *verb = argc > 1 ? argv[1] : "", *last = argv[argc - 1];
@@ -211,6 +249,8 @@ int command_secret(int argc, char **argv)
         return list_secrets(argc == 3);
     if ((equal(verb, "rm") || equal(verb, "remove")) && argc > 2)
         return remove_secrets(argv + 2);
+    if (equal(verb, "repair") && argc == 2)
+        return repair_secrets();
     fputs(secret_usage, stderr);
     return EXIT_USAGE;
 }

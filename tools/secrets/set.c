@@ -9,9 +9,9 @@
 #include <strings.h>
 #include <termios.h>
 
-#include "broker/secrets/stored.h"
+#include "broker/secrets/change.h"
 #include "broker/shared/leak.h"
-#include "broker/shared/money.h"
+#include "broker/shared/money_parse.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -168,6 +168,13 @@ static int read_option(int option, char *text, struct fault *fault)
         return set_budget(text, fault);
     case 'r':
         return set_requests(text, fault);
+    case 'A':
+        if (!made_of(text, LETTERS DIGITS "-_"))
+            return fail(fault, "--allow takes the name of one request field or header");
+        for (char *at = text; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        *APPEND(settings->allowed, settings->n_allowed) = text;
+        return 0;
     case 'p':
         return add_price(text, fault);
     default:
@@ -182,19 +189,13 @@ static int read_option(int option, char *text, struct fault *fault)
 static int read_arguments(int argc, char **argv, struct fault *fault)
 {
     static const struct option options[] = {
-        {"host", 1, NULL, 'H'},
-        {"env", 1, NULL, 'e'},
-        {"header", 1, NULL, 'n'},
-        {"bare", 0, NULL, 'B'},
-        {"user", 1, NULL, 'u'},
-        {"basic", 1, NULL, 'u'},
-        {"api", 1, NULL, 'a'},
-        {"budget", 1, NULL, 'b'},
-        {"requests", 1, NULL, 'r'},
-        {"price", 1, NULL, 'p'},
-        {"command", 1, NULL, 'c'},
-        {"help", 0, NULL, 'h'},
-        {0},
+        {"host", 1, NULL, 'H'},     {"env", 1, NULL, 'e'},
+        {"header", 1, NULL, 'n'},   {"bare", 0, NULL, 'B'},
+        {"user", 1, NULL, 'u'},     {"basic", 1, NULL, 'u'},
+        {"api", 1, NULL, 'a'},      {"budget", 1, NULL, 'b'},
+        {"requests", 1, NULL, 'r'}, {"price", 1, NULL, 'p'},
+        {"allow", 1, NULL, 'A'},    {"command", 1, NULL, 'c'},
+        {"help", 0, NULL, 'h'},     {0},
     };
 
     opterr = 0;
@@ -331,6 +332,9 @@ static int store(int state, struct fault *fault)
     Portero__Secret settings = draft.settings;
 
     bool exists = secret_load(state, draft.name, &before, fault) == 0;
+    bool was_damaged = !exists && fault->code != ENOENT;
+    if (was_damaged && !draft.has_settings)
+        return 1;
     if (exists && !draft.has_settings) {
         settings = *before.settings;
         settings.command = draft.settings.command;
@@ -346,6 +350,8 @@ static int store(int state, struct fault *fault)
     if (secret_save(state, draft.name, &settings, &value, fault) < 0)
         return 1;
     warn(&settings, before.settings, value.length);
+    if (was_damaged && !settings.budget && !settings.requests)
+        complain("%s was damaged; if it had a cap, it now has none", draft.name);
     if (exists)
         printf("Replaced %s.\n", draft.name);
     else

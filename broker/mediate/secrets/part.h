@@ -8,7 +8,7 @@
 
 struct secrets {
     struct leak_rules *rules;
-    bool has_marks;
+    bool has_marks, warned_of_mode;
     struct ledger **ledgers; /* kept to the end, as reservations point to them */
     size_t ledger_count;
     struct fetch **fetches;

@@ -1,8 +1,8 @@
 /* Refusing an attempt that would carry a key out, and keeping that key off the record. */
 #include <ctype.h>
+#include <strings.h>
 
 #include "broker/mediate/secrets/part.h"
-#include "broker/workers/proxy/outbound.h"
 
 enum {
     HOST_ENDS_BY = 512 /* in an argument, after a method and a scheme */
@@ -91,9 +91,11 @@ static char *find_in_findings(const Portero__Findings *findings,
 {
     for (size_t i = 0; findings && i < findings->n_leaks; i++) {
         const Portero__Findings__Leak *leak = findings->leaks[i];
+        if (*leak->origin)
+            return xformat("leak: %.96s in the body, from %.256s", leak->what, leak->origin);
         if (!*leak->header)
             return xformat("leak: %.96s in the body", leak->what);
-        if (!credential || !outbound_strips(credential, leak->header))
+        if (!credential || !(leak->stripped || strcasecmp(leak->header, credential->header) == 0))
             return xformat("leak: %.96s in the header %.64s", leak->what, leak->header);
     }
     return NULL;
@@ -115,7 +117,8 @@ bool screen_attempt(struct attempt *attempt, const Portero__Findings *findings,
         attempt_refuse(attempt, before.outcome, before.rule, before.advice);
     else
         attempt_refuse(attempt, OUTCOME_FORBIDDEN, rule,
-                       "Keys may not leave a capsule: take it out. To log in with one, store it "
+                       "Keys may not leave a capsule: take it out, or clear the conversation that "
+                       "holds it. To log in with one, store it "
                        "with `portero secret set` and name it as the entry's \"secret\".");
     mask_attempt(rules, attempt);
     return true;

@@ -1,5 +1,5 @@
-/* Stored secrets at the start of a run and of each capsule: the check that they exist, and their
- * placeholders. What happens to each request is in secrets/use.c. */
+/* Stored secrets at the start of a run and of each capsule: the check that they and their ledgers
+ * are sound, and their placeholders. What happens to each request is in use.c. */
 #include "broker/mediate/secrets/part.h"
 #include "broker/shared/marks.h"
 
@@ -62,13 +62,24 @@ static int load_for(struct run *run, const struct grant_entry *entry, struct sec
     return 0;
 }
 
+static int check_ledger(const struct run *run, const char *name, struct fault *fault)
+{
+    struct ledger *ledger = ledger_open(run->state_folder, name, clock_wall_ns(), false, fault);
+    int result = ledger ? 0 : -1;
+
+    ledger_close(ledger);
+    return result;
+}
+
 static int check_grant(struct run *run, const struct grant *grant, struct fault *fault)
 {
     for (size_t i = 0; i < grant->entry_count; i++) {
         const struct grant_entry *entry = &grant->entries[i];
         AUTO_SECRET struct secret secret = {0};
-        if ((entry->secret && load_for(run, entry, &secret, fault) < 0) ||
-            (entry->jail && check_grant(run, entry->jail, fault) < 0))
+        if (entry->secret && (load_for(run, entry, &secret, fault) < 0 ||
+                              check_ledger(run, entry->secret, fault) < 0))
+            return -1;
+        if (entry->jail && check_grant(run, entry->jail, fault) < 0)
             return -1;
     }
     return 0;
@@ -76,7 +87,8 @@ static int check_grant(struct run *run, const struct grant *grant, struct fault 
 
 static int start(struct run *run, struct fault *fault)
 {
-    return check_grant(run, run->grant, fault);
+    return check_grant(run, run->grant, fault) < 0 ? -1
+                                                   : secret_check_marks(run->state_folder, fault);
 }
 
 static void warn_of_values(struct capsule *capsule)

@@ -42,8 +42,8 @@ const char *secrets_user(const struct secret_use *use);
 
 /* Exactly once, after `on_settled`; the attempt may be gone by then. Frees the use, which may be
  * NULL. If no credential was taken, the reservation is released. Otherwise it is settled from
- * `usage`, and kept whole if that is NULL or incomplete. A request of which nothing was sent has a
- * complete usage of zero. */
+ * `usage`, and what is left of it stays if that is NULL or incomplete. A request of which nothing
+ * was sent has a complete usage of zero. */
 void secrets_end(struct secret_use *use, const Portero__Usage *usage);
 
 /* A descriptor for the proxy's leak_rules_new(), which the caller closes. It gives hashes of the

@@ -4,25 +4,22 @@
 #include <inttypes.h>
 
 #include "broker/mediate/secrets/part.h"
-#include "broker/shared/header.h"
 #include "broker/shared/money.h"
 #include "proto/text.h"
+#include "proto/wire.h"
 
 struct secret_use {
     struct attempt *attempt;
     secrets_admitted *admitted; /* if the attempt has its record already */
     struct run *run;
-    const char *name;
+    char *name;           /* of the entry's secret, if any */
     struct secret secret; /* the one whose host this is, if any */
     bool injects;         /* otherwise the capsule's credentials are only stripped */
     bool taken;
 
-    Portero__Estimate estimate; /* owns its two strings */
-    bool has_route;
+    Portero__Estimate *estimate; /* empty for a route that is not metered */
     const Portero__Secret__Price *price;
     struct reservation reservation;
-
-    struct locked header_value;
     Portero__Credential credential;
 };
 
@@ -57,11 +54,15 @@ static void find_guarded_host(struct secret_use *use, const struct url *url)
     const struct grant *grant = use->attempt->grant;
     struct fault fault;
 
-    for (size_t i = 0; i < grant->entry_count; i++) {
+    for (size_t i = 0; i < grant->entry_count && !is_refused(use); i++) {
         const char *name = grant->entries[i].secret;
-        if (!name || secret_load(use->run->state_folder, name, &use->secret, &fault) < 0)
+        if (!name)
             continue;
-        if (secret_covers(use->secret.settings, url, false))
+        int loaded = secret_load(use->run->state_folder, name, &use->secret, &fault);
+        if (loaded < 0 && fault.code != ENOENT)
+            refuse(use, OUTCOME_INVALID, xformat("secret \"%s\"", name),
+                   xformat("It is not known which hosts the key is for: %s.", fault.text));
+        if (loaded == 0 && secret_covers(use->secret.settings, url, false))
             return;
         secret_free(&use->secret);
     }
@@ -72,7 +73,7 @@ static void choose_secret(struct secret_use *use, const struct url *url, bool fo
     const struct grant_entry *entry = use->attempt->decision.entry;
     struct fault fault;
 
-    use->name = entry ? entry->secret : NULL;
+    use->name = entry && entry->secret ? xstrdup(entry->secret) : NULL;
     if (use->name && secret_load(use->run->state_folder, use->name, &use->secret, &fault) < 0) {
         refuse(use, fault.code == ENOENT ? OUTCOME_REVOKED : OUTCOME_INVALID,
                xformat("secret \"%s\"", use->name),
@@ -93,33 +94,50 @@ static void choose_secret(struct secret_use *use, const struct url *url, bool fo
         find_guarded_host(use, url);
     }
     if (use->secret.settings)
-        use->credential.header = (char *)header_name(use->secret.settings);
+        use->credential.header = use->secret.settings->header;
 }
 
 static bool is_metered(const struct secret_use *use)
 {
     Portero__Secret__Provider provider = use->secret.settings->provider;
 
-    if (use->estimate.api == PORTERO__API__ANTHROPIC_MESSAGES)
+    if (use->estimate->api == PORTERO__API__ANTHROPIC_MESSAGES)
         return provider == PORTERO__SECRET__PROVIDER__ANTHROPIC;
-    return use->estimate.api && provider == PORTERO__SECRET__PROVIDER__OPENAI;
+    return use->estimate->api && provider == PORTERO__SECRET__PROVIDER__OPENAI;
+}
+
+static const char *first_unknown(const struct secret_use *use)
+{
+    const Portero__Secret *settings = use->secret.settings;
+    const struct list allowed = {settings->allowed, settings->n_allowed};
+
+    for (size_t i = 0; i < use->estimate->n_unknown; i++)
+        if (!list_has(&allowed, use->estimate->unknown[i]))
+            return use->estimate->unknown[i];
+    return NULL;
 }
 
 /* Why a budget cannot hold this request, or NULL. */
 static char *why_unbounded(const struct secret_use *use)
 {
-    if (use->has_route && use->estimate.free)
-        return NULL;
-    if (!is_metered(use))
+    const Portero__Estimate *estimate = use->estimate;
+    const char *unknown = first_unknown(use);
+
+    if (!estimate->free && !is_metered(use))
         return xstrdup(
             "This route is not metered, so a secret with a budget cannot be used for it.");
-    if (*use->estimate.unbounded)
-        return xformat("The request's cost has no bound that a budget could hold it to: %.200s.",
-                       use->estimate.unbounded);
-    if (!use->price)
-        return xformat(
-            "The model %.128s has no price; store the secret with --price %.128s=IN,OUT.",
-            use->estimate.model, use->estimate.model);
+    if (*estimate->unbounded)
+        return xformat("The request's cost has no bound that a budget could hold it to: %.300s. "
+                       "Change that, or use a secret without a budget.",
+                       estimate->unbounded);
+    if (unknown)
+        return xformat("The request has \"%.128s\", which may add to its cost. Take it out or, if "
+                       "it costs nothing, store the secret with --allow %.128s.",
+                       unknown, unknown);
+    if (!estimate->free && !use->price)
+        return xformat("The model %.64s%.128s has no price; store the secret with --price "
+                       "%.64s%.128s=IN,OUT.",
+                       estimate->modes, estimate->model, estimate->modes, estimate->model);
     return NULL;
 }
 
@@ -162,15 +180,16 @@ static void refuse_over(struct secret_use *use, enum ledger_verdict verdict,
         refuse(use, OUTCOME_OVER_LIMIT, budget_rule(use),
                xformat("This request could cost $%s (%" PRIu64 " tokens in, %" PRIu64
                        " out), and $%s is spent, of which $%s only reserved. Lower its output "
-                       "limit, raise the budget, or wait until %.10s 00:00 UTC.",
-                       money_text(amount).text, use->estimate.input, use->estimate.output,
+                       "limit, raise the budget, or wait until %.10s 00:00 UTC. `portero spend` "
+                       "shows what can be released.",
+                       money_text(amount).text, use->estimate->input, use->estimate->output,
                        money_text(totals.spent).text, money_text(totals.reserved).text,
                        buf_text(&end)));
 }
 
 static void reserve(struct secret_use *use)
 {
-    uint64_t amount = use->price ? money_worst_case(use->price, &use->estimate) : 0;
+    uint64_t amount = use->price ? money_worst_case(use->price, use->estimate) : 0;
     int64_t now = clock_wall_ns();
     struct fault fault;
     struct ledger *ledger = ledger_for(use, now, &fault);
@@ -205,7 +224,7 @@ static void admit(struct secret_use *use)
     char *advice;
 
     if (is_metered(use))
-        use->price = money_price(use->secret.settings, use->estimate.model);
+        use->price = money_price(use->secret.settings, use->estimate->modes, use->estimate->model);
     if (use->secret.settings->budget && (advice = why_unbounded(use))) {
         refuse(use, OUTCOME_OVER_LIMIT, budget_rule(use), advice);
     } else if (*use->secret.settings->command) {
@@ -217,6 +236,19 @@ static void admit(struct secret_use *use)
     proceed(use);
 }
 
+static Portero__Estimate *copy_estimate(const Portero__Estimate *estimate)
+{
+    size_t size = estimate ? portero__estimate__get_packed_size(estimate) : 0;
+    AUTO_FREE uint8_t *packed = xcalloc(1, size + 1);
+
+    if (estimate)
+        portero__estimate__pack(estimate, packed);
+    Portero__Estimate *copy = portero__estimate__unpack(NULL, size, packed);
+    if (!copy)
+        die("out of memory");
+    return copy;
+}
+
 static struct secret_use *submit(struct attempt *attempt, const Portero__Findings *findings,
                                  const struct url *url, bool for_mail, secrets_admitted *admitted)
 {
@@ -225,14 +257,8 @@ static struct secret_use *submit(struct attempt *attempt, const Portero__Finding
     *use = (struct secret_use){.attempt = attempt,
                                .admitted = admitted,
                                .run = attempt->run,
-                               .estimate = PORTERO__ESTIMATE__INIT,
-                               .credential = PORTERO__CREDENTIAL__INIT,
-                               .has_route = findings && findings->estimate};
-    if (use->has_route)
-        use->estimate = *findings->estimate;
-    use->estimate.model = xstrdup(use->estimate.model);
-    use->estimate.unbounded = xstrdup(use->estimate.unbounded);
-
+                               .estimate = copy_estimate(findings ? findings->estimate : NULL),
+                               .credential = PORTERO__CREDENTIAL__INIT};
     if (attempt->decision.outcome == OUTCOME_NONE)
         attempt_decide(attempt);
     if (url && !is_refused(use))
@@ -293,7 +319,6 @@ int secrets_credential(struct secret_use *use, const Portero__Credential **crede
 {
     const Portero__Secret *settings = use->secret.settings;
     const struct locked *value = &use->secret.value;
-    const char *path = use->attempt->request.url.path;
 
     *credential = settings ? &use->credential : NULL;
     if (!settings || !use->injects || use->taken)
@@ -303,12 +328,12 @@ int secrets_credential(struct secret_use *use, const Portero__Credential **crede
         return -1;
     }
     use->taken = true;
-    use->header_value = header_value(settings, value, path ? path : "");
-    use->credential.header_value =
-        (ProtobufCBinaryData){use->header_value.length, use->header_value.data};
+    use->credential.user = settings->user;
+    use->credential.path = use->attempt->request.url.path;
+    use->credential.modes = use->estimate->modes;
     use->credential.value = (ProtobufCBinaryData){value->length, value->data};
-    use->credential.meter = is_metered(use) ? use->estimate.api : PORTERO__API__NO_API;
-    use->credential.ask_usage = use->price && use->estimate.silent_stream;
+    use->credential.meter = is_metered(use) ? use->estimate->api : PORTERO__API__NO_API;
+    use->credential.ask_usage = use->price && use->estimate->silent_stream;
     return 0;
 }
 
@@ -317,27 +342,58 @@ const char *secrets_user(const struct secret_use *use)
     return use->secret.settings && *use->secret.settings->user ? use->secret.settings->user : NULL;
 }
 
-static void settle(const struct secret_use *use, const Portero__Usage *usage)
+static void warn_of_mode(const struct secret_use *use, const char *modes)
 {
-    uint64_t cost = use->price ? money_cost(use->price, usage) : 0;
-    uint64_t input = money_add(money_add(usage->input, usage->cache_read),
-                               money_add(usage->cache_write, usage->cache_write_hour));
+    const char *model = use->estimate->model;
 
-    if (use->credential.meter && (usage->complete || cost > use->reservation.amount))
-        ledger_settle(&use->reservation, cost, input, usage->output);
+    if (!use->run->secrets->warned_of_mode)
+        run_notice(use->run,
+                   "the provider ran %.64s%.128s, which has no price, so its cost may be "
+                   "undercounted; store the secret \"%s\" with --price %.64s%.128s=IN,OUT",
+                   modes, model, use->name, modes, model);
+    use->run->secrets->warned_of_mode = true;
+}
+
+/* The price is that of the modes in which the model ran. If they have none, another price gives a
+ * lower bound, and the rest of the reservation stays. */
+static struct settlement settlement_for(const struct secret_use *use, const Portero__Usage *usage)
+{
+    const char *model = use->estimate->model;
+
+    if (!usage || !use->credential.meter)
+        return (struct settlement){.partial = true};
+
+    const Portero__Secret__Price *price = money_price(use->secret.settings, usage->modes, model);
+    bool unpriced = !price && *usage->modes;
+    if (!price)
+        price = use->price ? use->price : money_price(use->secret.settings, "", model);
+    if (price && unpriced && usage->output)
+        warn_of_mode(use, usage->modes);
+
+    uint64_t cost = price ? money_cost(price, usage) : 0;
+    uint64_t written = money_add(usage->cache_write_hour, usage->cache_write_half_day);
+    return (struct settlement){
+        .cost = usage->charged > cost ? usage->charged : cost,
+        .input = money_add(money_add(usage->input, usage->cache_read),
+                           money_add(usage->cache_write, written)),
+        .output = usage->output,
+        .partial = !usage->complete || unpriced,
+    };
 }
 
 void secrets_end(struct secret_use *use, const Portero__Usage *usage)
 {
+    struct fault fault;
+
     if (!use)
         return;
-    if (use->reservation.ledger && !use->taken)
-        ledger_release(&use->reservation);
-    else if (use->reservation.ledger && usage)
-        settle(use, usage);
+    if (use->reservation.ledger) {
+        struct settlement settlement = settlement_for(use, usage);
+        if (ledger_settle(&use->reservation, use->taken ? &settlement : NULL, &fault) < 0)
+            run_notice(use->run, "a request's cost was not settled: %s", fault.text);
+    }
     secret_free(&use->secret);
-    locked_free(&use->header_value);
-    free(use->estimate.model);
-    free(use->estimate.unbounded);
+    wire_free(&use->estimate);
+    free(use->name);
     free(use);
 }

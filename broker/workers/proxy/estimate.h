@@ -7,6 +7,7 @@
 /* NULL for a route that is not metered. Unless it is free, it is unbounded until its body is read.
  */
 Portero__Estimate *estimate_new(const char *method, const char *path);
+void estimate_add_header(Portero__Estimate *estimate, const char *name); /* in lower case */
 void estimate_read(Portero__Estimate *estimate, const void *body, size_t length);
 void estimate_free(Portero__Estimate *estimate);
 

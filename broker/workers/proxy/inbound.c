@@ -10,6 +10,7 @@
 #include "broker/workers/proxy/meter.h"
 
 #define KEY_PUNCTUATION "-_+/=.%:~\\"
+#define SCRUB_PIECE (64 * KIB)
 
 struct inbound {
     struct forms forms;
@@ -17,7 +18,7 @@ struct inbound {
     bool odd_characters; /* some form has more than letters, digits and KEY_PUNCTUATION */
     struct buf held;
     struct meter meter;
-    bool rejected;
+    int status;
 
     bool compressed, inflated_all;
     z_stream inflater;
@@ -40,8 +41,8 @@ struct inbound *inbound_new(const Portero__Credential *credential)
             inbound->longest = inbound->forms.items[i].length;
     for (size_t i = 0; i < credential->value.len; i++)
         inbound->odd_characters |= !is_key_character(credential->value.data[i]);
-    inbound->held = BUF(SIZE_MAX - 1);
-    meter_init(&inbound->meter, credential->meter, credential->ask_usage);
+    inbound->held = BUF(FORM_MAX_LENGTH + SCRUB_PIECE);
+    meter_init(&inbound->meter, credential);
     return inbound;
 }
 
@@ -74,9 +75,8 @@ void inbound_mask(const struct inbound *inbound, void *bytes, size_t length)
 
 /* Holds back the last word, whatever it is. Holding back only what matches the start of the value
  * would let a caller who can have text echoed guess the value byte by byte. */
-static void scrub(void *context, const void *bytes, size_t length)
+static void scrub_piece(struct inbound *inbound, const void *bytes, size_t length)
 {
-    struct inbound *inbound = context;
     struct buf *held = &inbound->held;
 
     if (!buf_add(held, bytes, length))
@@ -94,13 +94,19 @@ static void scrub(void *context, const void *bytes, size_t length)
     buf_consume(held, ready);
 }
 
+static void scrub(void *inbound, const void *bytes, size_t length)
+{
+    for (size_t at = 0; at < length; at += SCRUB_PIECE)
+        scrub_piece(inbound, (const uint8_t *)bytes + at,
+                    length - at < SCRUB_PIECE ? length - at : SCRUB_PIECE);
+}
+
 bool inbound_begin(struct inbound *inbound, int status, const char *content_type,
                    const char *content_encoding)
 {
     const char *encoding = content_encoding ? content_encoding : "";
 
-    /* The provider turned it down before any work; after a time-out, work may have been done. */
-    inbound->rejected = (status >= 400 && status < 499 && status != 408) || status == 529;
+    inbound->status = status;
     inbound->meter.is_stream = content_type && strcasestr(content_type, "text/event-stream");
     if (!*encoding || strcasecmp(encoding, "identity") == 0)
         return true;
@@ -161,6 +167,5 @@ bool inbound_finish(struct inbound *inbound, inbound_sink *sink, void *context)
 
 Portero__Usage *inbound_usage(struct inbound *inbound)
 {
-    inbound->meter.usage.complete |= inbound->rejected;
-    return &inbound->meter.usage;
+    return usage_result(&inbound->meter.reader, inbound->status);
 }

@@ -1,20 +1,20 @@
-/* Reads the usage out of a model API's reply, be it one JSON object or a stream of events. Pure. */
+/* Cuts a model API's reply into the pieces that report usage: one JSON object, or each event of a
+ * stream. It holds at most 32 MiB of one reply, and 128 MiB of all replies together. */
 #pragma once
 
 #include "broker/workers/proxy/inbound.h"
+#include "broker/workers/proxy/usage.h"
 
 struct meter {
-    Portero__Api api;
-    bool is_stream;
+    bool is_reading, is_stream;
     bool hides_usage; /* drop the Chat chunk that only the proxy asked for */
-    Portero__Usage usage;
+    struct usage_reader reader;
 
     struct buf held; /* the reply, or the event that is arriving */
     size_t line_start;
-    bool has_input, has_output;
 };
 
-void meter_init(struct meter *meter, Portero__Api api, bool hides_usage);
+void meter_init(struct meter *meter, const Portero__Credential *credential);
 void meter_free(struct meter *meter);
 
 /* Both pass the reply on to `sink`. */

@@ -5,16 +5,27 @@
 #include <strings.h>
 
 #include "broker/workers/proxy/estimate.h"
-#include "proto/text.h"
+#include "broker/workers/proxy/header.h"
+#include "broker/workers/proxy/origin.h"
+#include "proto/json.h"
 
 enum {
     MAX_LEAKS = 16
 };
 
 static const char *const credential_headers[] = {
-    "authorization",  "proxy-authorization", "cookie",        "x-api-key",    "api-key",
-    "apikey",         "x-goog-api-key",      "private-token", "x-auth-token", "x-access-token",
-    "openai-project", "openai-organization",
+    "authorization", "proxy-authorization", "cookie",        "x-api-key",    "api-key",
+    "apikey",        "x-goog-api-key",      "private-token", "x-auth-token", "x-access-token",
+};
+
+/* These choose whose account a request is made in. */
+static const char *const account_headers[] = {
+    "openai-project",
+    "openai-organization",
+    "anthropic-workspace-id",
+    "anthropic-organization-id",
+    "anthropic-user-profile-id",
+    "x-goog-user-project",
 };
 
 static int folded(char letter)
@@ -38,6 +49,14 @@ static bool carries_credentials(const char *name)
     return false;
 }
 
+static bool is_always_stripped(const char *name)
+{
+    for (size_t i = 0; i < COUNT(account_headers); i++)
+        if (is_same_header(name, account_headers[i]))
+            return true;
+    return carries_credentials(name) || is_same_header(name, "accept-encoding");
+}
+
 static bool is_home(const char *home, const char *host)
 {
     for (const char *domain = host; home && domain; domain = strchr(domain, '.')) {
@@ -49,7 +68,8 @@ static bool is_home(const char *home, const char *host)
     return false;
 }
 
-static void add_leak(Portero__Findings *findings, const char *what, const char *header)
+static Portero__Findings__Leak *add_leak(Portero__Findings *findings, const char *what,
+                                         const char *header)
 {
     Portero__Findings__Leak *leak = xcalloc(1, sizeof(*leak));
 
@@ -59,7 +79,8 @@ static void add_leak(Portero__Findings *findings, const char *what, const char *
     leak->header = xstrndup(findings->n_leaks < MAX_LEAKS ? header : "", 64);
     for (char *at = leak->header; *at; at++)
         *at = isgraph((unsigned char)*at) ? (char)tolower((unsigned char)*at) : '?';
-    *APPEND(findings->leaks, findings->n_leaks) = leak;
+    leak->stripped = is_always_stripped(leak->header);
+    return *APPEND(findings->leaks, findings->n_leaks) = leak;
 }
 
 Portero__Findings *findings_new(struct leak_rules *rules, const char *method, const char *path)
@@ -82,6 +103,16 @@ static bool find_in_header(const struct leak_rules *rules, const char *host, con
     return false;
 }
 
+static void estimate_header(Portero__Estimate *estimate, const char *name)
+{
+    AUTO_FREE char *lower = xstrdup(name);
+
+    for (char *at = lower; *at; at++)
+        *at = (char)folded(*at);
+    if (!is_always_stripped(name))
+        estimate_add_header(estimate, lower);
+}
+
 void findings_add_header(Portero__Findings *findings, const struct leak_rules *rules,
                          const char *host, const char *name, const char *value)
 {
@@ -89,6 +120,8 @@ void findings_add_header(Portero__Findings *findings, const struct leak_rules *r
     uint8_t login[1024];
     struct leak leak;
 
+    if (findings->estimate)
+        estimate_header(findings->estimate, name);
     if (findings->n_leaks > MAX_LEAKS)
         return;
     if (strncasecmp(value, "Basic ", 6) == 0 &&
@@ -111,10 +144,14 @@ void findings_add_body(Portero__Findings *findings, const struct leak_rules *rul
                        const void *body, size_t length, bool whole)
 {
     struct leak leak;
+    bool is_conversation = whole && length && findings->estimate;
 
-    if (leak_find(rules, body, length, 0, &leak))
-        add_leak(findings, leak.what, "");
-    if (whole && length && findings_want_body(findings))
+    if (leak_find(rules, body, length, 0, &leak)) {
+        Portero__Findings__Leak *found = add_leak(findings, leak.what, "");
+        if (is_conversation)
+            found->origin = origin_find(rules, body, length);
+    }
+    if (is_conversation && findings_want_body(findings))
         estimate_read(findings->estimate, body, length);
 }
 
@@ -125,6 +162,8 @@ void findings_delete(Portero__Findings *findings)
     for (size_t i = 0; i < findings->n_leaks; i++) {
         free(findings->leaks[i]->what);
         free(findings->leaks[i]->header);
+        if (findings->leaks[i]->origin != protobuf_c_empty_string)
+            free(findings->leaks[i]->origin);
         free(findings->leaks[i]);
     }
     free(findings->leaks);
@@ -134,15 +173,15 @@ void findings_delete(Portero__Findings *findings)
 
 bool outbound_strips(const Portero__Credential *credential, const char *name)
 {
-    return carries_credentials(name) || is_same_header(name, credential->header) ||
-           is_same_header(name, "accept-encoding");
+    return is_always_stripped(name) || is_same_header(name, credential->header);
 }
 
 void outbound_add_headers(const Portero__Credential *credential, struct buf *head)
 {
-    if (credential->header_value.len) {
-        buf_format(head, "%s: ", credential->header);
-        buf_add(head, credential->header_value.data, credential->header_value.len);
+    if (credential->value.len) {
+        AUTO_LOCKED struct locked value = header_value(credential);
+        buf_format(head, "%s: ", *credential->header ? credential->header : "Authorization");
+        buf_add(head, value.data, value.length);
         buf_add_text(head, "\r\n");
     }
     buf_add_text(head, "Accept-Encoding: identity\r\n");
@@ -156,9 +195,13 @@ void outbound_rewrite(const Portero__Credential *credential, struct buf *body)
 
 void outbound_refusal(struct buf *body, const char *outcome, const char *message)
 {
-    buf_add_text(body, "{\"type\":\"error\",\"error\":{\"type\":\"permission_error\",\"code\":");
-    text_json(body, outcome, strlen(outcome));
-    buf_add_text(body, ",\"message\":");
-    text_json(body, message, strlen(message));
-    buf_add_text(body, "}}\n");
+    json_begin_object(body, NULL);
+    json_add_text(body, "type", "error");
+    json_begin_object(body, "error");
+    json_add_text(body, "type", "permission_error");
+    json_add_text(body, "code", outcome);
+    json_add_text(body, "message", message);
+    json_end_object(body);
+    json_end_object(body);
+    buf_add_byte(body, '\n');
 }

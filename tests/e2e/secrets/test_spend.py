@@ -6,9 +6,13 @@ import threading
 import pytest
 
 from harness import BUILD, ok, wait_until
-from model_api import Caller, ModelApi, entries, spending, store
+from model_api import (RESPONSES_USAGE, Caller, ModelApi, entries, files_holding, made_up, spending,
+                       store)
+from servers import WebServer
 
 MESSAGES = "https://api.anthropic.com/v1/messages"
+CHAT = "https://api.openai.com/v1/chat/completions"
+RESPONSES = "https://api.openai.com/v1/responses"
 GRANT = entries("api.anthropic.com", "claude") + entries("api.openai.com", "gpt")
 
 
@@ -122,12 +126,152 @@ def test_the_reservation_is_kept_without_a_usage(box, api):
         exchange.hang_up()
 
     caller = Caller(box, GRANT, api.run_flags)
-    for route in ("{}", (500, {}, "{}"), broken_off, (429, {}, "{}")):
+    for route in ("{}", (504, {}, "<html>"), broken_off, (429, {}, "{}")):
         api.routes["/v1/messages"] = route
         caller.ask(MESSAGES, body=message())
     caller.finish()
     totals = spending(box, "claude")
     assert (totals["spent_usd"], totals["reserved_usd"], totals["requests"]) == (3, 3, 4)
+
+
+def test_an_outage_costs_nothing(box, api):
+    store_both(box, "--budget", "1.50/day", "--price", "m=0,100000")
+    error = json.dumps({"type": "error", "error": {"type": "api_error"}})
+    stream = (200, {"Content-Type": "text/event-stream"}, f"event: error\ndata: {error}\n\n")
+    caller = Caller(box, GRANT, api.run_flags)
+    for route in [(status, {}, error) for status in (500, 502, 503, 529)] + [stream]:
+        api.routes["/v1/messages"] = route
+        assert caller.ask(MESSAGES, body=message()).status == route[0]
+    caller.finish()
+
+    with WebServer(tls=True, names=["other.example.com"]) as misnamed:
+        caller = Caller(box, GRANT, misnamed.flags("api.anthropic.com"))
+        assert caller.ask(MESSAGES, body=message()).status == 502 and not misnamed.requests
+        caller.finish()
+    assert spending(box, "claude")["spent_usd"] == 0
+
+
+def test_the_owner_releases_what_is_unsettled_and_nothing_in_flight(box, api):
+    store_both(box, "--budget", "2.10/day", "--price", "m=0,100000")
+
+    def broken_off(exchange):
+        exchange.begin(200, {"Content-Type": "text/event-stream"})
+        exchange.chunk('data: {"type":"message_delta","usage":{"output_tokens":2}}\n\n')
+        exchange.hang_up()
+
+    def amounts():
+        totals = spending(box, "claude")
+        return totals["spent_usd"], totals["reserved_usd"], totals["unsettled_usd"]
+
+    api.routes["/broken/v1/messages"] = broken_off
+    finish = threading.Event()
+    api.script = lambda request: str("user" not in request or finish.wait())
+    waiting, caller = Caller(box, GRANT, api.run_flags), Caller(box, GRANT, api.run_flags)
+    try:
+        caller.ask("https://api.anthropic.com/broken/v1/messages", body=message())
+        waiting.send(MESSAGES, body=message(user="slow"))
+        wait_until(lambda: len(api.requests) == 2 and amounts() == (2, 1.8, 0.8))
+        assert caller.ask(MESSAGES, body=message(max_tokens=9)).status == 403
+        assert "`portero spend --release claude`" in ok(box.portero("spend"))
+        assert "$0.80" in ok(box.portero("spend", "--release", "claude"))
+        assert amounts() == (1.2, 1, 0)
+        assert "Nothing" in ok(box.portero("spend", "--release", "claude"))
+        assert caller.ask(MESSAGES, body=message(max_tokens=9)).status == 200
+    finally:
+        finish.set()
+    assert waiting.receive().status == 200
+    waiting.finish()
+    caller.finish()
+    assert amounts() == (1.2, 0, 0)
+    assert box.portero("spend", "--release").returncode == 2
+    assert box.portero("spend", "--release", "absent").returncode == 1
+
+
+def test_a_budget_passes_only_known_fields_and_headers(box, api):
+    options = ["--budget", "5/day", "--price", "*=1,1"]
+    store_both(box, *options)
+    caller = Caller(box, GRANT, api.run_flags)
+    gateway = {"X-Portkey-Config": "fallbacks"}
+    for url, body, headers, cause in [
+            (RESPONSES, '{"model":"m","multi_agent":{"enabled":true}}', {}, '"multi_agent"'),
+            (CHAT, message(models=["dear"]), {}, '"models"'),
+            (CHAT, message(plugins=[{"id": "web"}]), {}, '"plugins"'),
+            (CHAT, message(model="m:online"), {}, '"m:online"'),
+            (MESSAGES, message(speed="fast"), {}, "--price fast:m="),
+            (MESSAGES, message(novelty=1), {}, "--allow novelty"),
+            (MESSAGES, message(), gateway, "--allow x-portkey-config")]:
+        reply = caller.ask(url, body=body, headers=headers)
+        assert reply.status == 403 and cause in reply.message
+    assert api.requests == []
+
+    store_both(box, *options, "--allow", "novelty", "--allow", "X-Portkey-Config",
+               "--allow", "models")
+    assert caller.ask(MESSAGES, body=message(novelty=1), headers=gateway).status == 200
+    assert caller.ask(CHAT, body=message(models=["dear"])).status == 403
+
+
+def test_a_budget_passes_harmless_requests(box, api):
+    store_both(box, "--budget", "5/day", "--price", "m=1,1", "--price", "ultrafast:m=2,2")
+    api.default = "{}"
+    api.routes["/v1/responses/compact"] = json.dumps({"usage": RESPONSES_USAGE})
+    caller = Caller(box, GRANT, api.run_flags)
+    for url, body in [("https://api.anthropic.com/api/web/domain_info?domain=example.com", None),
+                      ("https://api.anthropic.com/api/directory/server-urls", None),
+                      ("https://api.anthropic.com/v1/models/m", None),
+                      (MESSAGES, message(max_tokens=0)),
+                      (RESPONSES + "/resp_1", None),
+                      (RESPONSES + "/compact", '{"model":"m"}'),
+                      (RESPONSES, '{"model":"m","service_tier":"ultrafast"}')]:
+        reply = caller.ask(url, body=body, headers={"Anthropic-Workspace-Id": "theirs"})
+        assert reply.status == 200, reply.message
+    caller.finish()
+    assert not any("Anthropic-Workspace-Id" in request.headers for request in api.requests)
+    totals = spending(box, "gpt")
+    assert (totals["spent_usd"], totals["reserved_usd"]) == (0.000105, 0)
+
+
+HALF_DAY = {"input_tokens": 4, "output_tokens": 0, "input_tokens_details": {
+    "cache_write_tokens": 4, "cache_write_tokens_details": {"ttl_12h_tokens": 4}}}
+
+
+@pytest.mark.parametrize("asked, reply, spent, unsettled", [
+    (None, {"service_tier": "priority"}, 0.3, 0),
+    ("priority", {"service_tier": "default"}, 0.1, 0),
+    ("priority", {}, 0.3, 0),
+    (None, {"service_tier": "scale"}, 1.6, 1.5),
+    (None, {"usage": HALF_DAY}, 0.000008, 0),
+])
+def test_the_reply_chooses_the_price(box, api, asked, reply, spent, unsettled):
+    cache = "0,1" if "usage" in reply else "0,0"
+    store(box, "gpt", "--host", "api.openai.com", "--api", "openai", "--budget", "9/day",
+          "--price", f"*=0,100000,{cache}", "--price", "priority:*=0,300000")
+    api.routes["/v1/responses"] = json.dumps(
+        {"usage": {"input_tokens": 1, "output_tokens": 1}, **reply})
+    caller = Caller(box, entries("api.openai.com", "gpt"), api.run_flags)
+    body = json.dumps({"model": "m", "max_output_tokens": 16, "service_tier": asked})
+    assert caller.ask(RESPONSES, body=body).status == 200
+    assert ("--price scale:m=" in caller.finish()) == bool(unsettled)
+    totals = spending(box, "gpt")
+    assert (totals["spent_usd"], totals["unsettled_usd"]) == (spent, unsettled)
+
+
+def test_a_stopped_conversation_names_the_file(box, api):
+    store_both(box)
+    lines = ["-----BEGIN OPENSSH " + "PRIVATE KEY-----", made_up("", 70), made_up("", 70)]
+
+    def conversation(count):
+        listing = "".join(f"{number}\t{line}\n" for number, line in enumerate(lines[:count], 1))
+        return message(messages=[
+            {"content": [{"type": "tool_use", "id": "a", "input": {"file_path": "deploy/id"}}]},
+            {"content": [{"type": "tool_result", "tool_use_id": "a", "content": listing}]}])
+
+    caller = Caller(box, GRANT, api.run_flags)
+    reply = caller.ask(MESSAGES, body=conversation(3))
+    assert reply.status == 403 and "from the file deploy/id" in reply.message
+    assert api.requests == []
+    assert caller.ask(MESSAGES, body=conversation(1)).status == 200
+    assert "from the file deploy/id" in caller.finish()
+    assert files_holding(box.state, lines[1]) == []
 
 
 def test_a_cap_outlasts_a_crash_and_a_new_value(box, api):
@@ -149,9 +293,9 @@ def test_a_cap_outlasts_a_crash_and_a_new_value(box, api):
 def test_a_suspended_run_holds_its_reservation_and_nothing_else(box, api):
     store_both(box, "--budget", "2.10/day", "--price", "m=0,100000")
     release = threading.Event()
-    api.script = lambda request: str("slow" not in request or release.wait())
+    api.script = lambda request: str("user" not in request or release.wait())
     suspended, other = Caller(box, GRANT, api.run_flags), Caller(box, GRANT, api.run_flags)
-    suspended.send(MESSAGES, body=message(slow=True))
+    suspended.send(MESSAGES, body=message(user="slow"))
     wait_until(lambda: api.requests)
     suspended.signal_broker(signal.SIGSTOP)
     try:
