@@ -148,15 +148,18 @@ static void report_layout(const struct launcher_state *state, Portero__Ready *re
     ready->jail_search_path = state->layouts[0]->programs.jail_search_path;
 }
 
-static int take_grant(struct survey *survey, const Portero__Grant *message, struct fault *fault)
+static int take_grant(struct launcher_state *state, struct fault *fault)
 {
-    struct grant *grant = survey->grant = grant_decode(message, fault);
+    struct grant *grant = state->survey.grant = grant_decode(state->setup->grant, fault);
 
     if (!grant)
         return -1;
     grant_build_guards(grant);
     if (grant_resolve(grant, fault) < 0)
         return -1;
+    /* Before any repository's settings, which could subvert the worker that parses both. */
+    git_user_read(&state->survey.git_user, grant->site.home, variable(state, "XDG_CONFIG_HOME"),
+                  grant->site.cwd);
     AUTO_FREE char *repository =
         grant->builds_on_default ? git_outside_folder(grant->site.cwd) : NULL;
     if (repository) {
@@ -171,7 +174,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     const Portero__Setup *setup = state->setup;
     struct survey *survey = &state->survey;
 
-    if (take_grant(survey, setup->grant, fault) < 0)
+    if (take_grant(state, fault) < 0)
         return -1;
     struct grant *grant = survey->grant;
 
