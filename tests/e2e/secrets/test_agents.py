@@ -1,6 +1,7 @@
 """The real Claude Code and Codex under their profiles, scripted by a stand-in API: `make
 test-agents`."""
 import json
+import shlex
 
 import pytest
 
@@ -95,3 +96,45 @@ def test_codex(box, private_key, configured):
                      for number, (name, argument) in enumerate(calls)), lambda request: True)
     run_and_check(box, "codex", "openai", key, script, private_key,
                   "codex", "exec", "--dangerously-bypass-approvals-and-sandbox", "Greet the world")
+
+
+def documented(start):
+    """The arguments of the manual's first command that starts so."""
+    manual = (SOURCE / "docs/agents.md").read_text().replace("\\\n", "")
+    return shlex.split(next(line for line in manual.splitlines() if line.startswith(start)))
+
+
+@pytest.mark.parametrize("options, tier", [
+    (["-m", "gpt-5.5"], None), (["-m", "gpt-6-sol", "-c", "service_tier=priority"], "priority")])
+def test_the_codex_recipe(box, private_key, options, tier):
+    store(box, *documented("portero secret set openai")[3:])
+    command = documented("portero run --profile codex -- codex exec")[5:]
+    with ModelApi() as api:
+        result = box.run(*command, *options, flags=["--profile", "codex", *api.run_flags])
+    assert "Hello there" in ok(result)
+    assert json.loads(api.requests[-1].body).get("service_tier") == tier
+    assert spending(box, "openai")["spent_usd"] > 0
+
+
+def test_claude_code_under_a_budget(box, private_key):
+    store(box, *documented("portero secret set anthropic")[3:])
+    lines = ["-----BEGIN OPENSSH " + "PRIVATE KEY-----", made_up("", 70), made_up("", 70)]
+    file = box.write("notes.txt", "\n".join(lines))
+    calls = [("WebFetch", {"url": "https://api.example.com/page", "prompt": "Sum it up"}),
+             ("Read", {"file_path": str(file)})]
+    script = Script(({"type": "tool_use", "id": f"toolu_{number}", "name": name, "input": fields}
+                     for number, (name, fields) in enumerate(calls)),
+                    lambda request: request.get("tools"))
+    outage = [(500, {}, '{"type":"error","error":{"type":"api_error"}}')] * 2
+    with ModelApi(script) as api:
+        api.routes["/v1/messages"] = lambda call: outage.pop() if outage else api.messages(call)
+        api.routes["/api/web/domain_info"] = '{"can_fetch":true}'
+        api.routes["/page"] = "A page"
+        result = box.run("claude", "-p", "Look around", "--tools", "Read,WebFetch",
+                         "--allowedTools", "Read,WebFetch",
+                         flags=["--profile", "claude", "--web", "api.example.com", *api.run_flags])
+    assert f"from the file {file}" in result.stdout
+    assert "/page" in [request.path for request in api.requests]
+    assert not any(lines[1].encode() in request.body for request in api.requests)
+    assert not outage and spending(box, "anthropic")["reserved_usd"] == 0
+    assert box.attempts("--outcome", "over_limit") == []

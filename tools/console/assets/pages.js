@@ -71,6 +71,8 @@ function spendCard(secret) {
       ['Requests', cap === null ? secret.requests : [
         `${secret.requests} of ${cap} a ${secret.request_period}`, meter(secret.requests, cap, 'Requests used')]],
       ['Reserved', secret.reserved_usd > 0 && dollars(secret.reserved_usd)],
+      ['Unsettled', secret.unsettled_usd > 0 && [
+        dollars(secret.unsettled_usd), '; release it with ', el('code', `portero spend --release ${secret.secret}`)]],
       ['Tokens', secret.api && `${secret.input_tokens.toLocaleString()} in, ${secret.output_tokens.toLocaleString()} out`],
       ['Resets', moment(secret.resets)],
     ]));
