@@ -1,9 +1,9 @@
 /* The `portero` command: finds the subcommand and hands over. */
-#include <fcntl.h>
 #include <stdio.h>
 
 #include "proto/base.h"
 #include "tools/commands.h"
+#include "tools/output.h"
 #include "tools/system.h"
 
 static const struct {
@@ -79,18 +79,10 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    /* A closed standard stream must not become the store or a socket. */
-    for (int fd = 0; fd < 3; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            return EXIT_PORTERO;
+    output_init();
     if (argc < 2) {
         usage(stderr);
         return EXIT_USAGE;
     }
-    int status = dispatch(argc - 1, argv + 1);
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0) {
-        complain("cannot write the output: %s", strerror(errno));
-        return 1;
-    }
-    return status;
+    return dispatch(argc - 1, argv + 1);
 }

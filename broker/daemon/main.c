@@ -212,7 +212,7 @@ static void serve(struct daemon *daemon)
     }
 }
 
-/* Each run ends in order, with its last record. */
+/* Each run ends in order, with its last record. A child inherited through exec is not awaited. */
 static void shut_down(const struct daemon *daemon)
 {
     for (size_t i = 0; i < SESSION_KINDS; i++) {
@@ -220,8 +220,8 @@ static void shut_down(const struct daemon *daemon)
         hang_up(&daemon->watched[i].fd);
     }
     close(daemon->lifeline[1]);
-    while (wait(NULL) > 0)
-        continue;
+    for (size_t i = 0; i < daemon->taken; i++)
+        waitpid(daemon->seats[i].session, NULL, 0);
 }
 
 int main(int argc, char **argv)
@@ -241,9 +241,13 @@ int main(int argc, char **argv)
     if (set_up(&daemon, argv[1], &fault) < 0)
         die("%s", fault.text);
     lockdown_capabilities(needed, COUNT(needed));
-    printf("Listening on %s\n", daemon.config.socket);
-    fflush(stdout);
-    serve(&daemon);
+    /* A service may be started with its output closed. */
+    bool announced =
+        dprintf(STDOUT_FILENO, "Listening on %s\n", daemon.config.socket) >= 0 || errno == EBADF;
+    if (announced)
+        serve(&daemon);
+    else
+        complain("cannot write the output: %s", strerror(errno));
     shut_down(&daemon);
-    return 0;
+    return announced ? 0 : EXIT_PORTERO;
 }

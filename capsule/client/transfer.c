@@ -112,7 +112,10 @@ int client_write_file(portero_call *call)
     int cause = errno;
     if (drop && client_close_drop(call, fd) < 0)
         return PORTERO_FAILED;
-    return failed ? client_fail(call, cause, "cannot write") : 0;
+    if (failed)
+        return client_fail(call, cause, "cannot write");
+    /* A network file system reports a full disk only now. */
+    return close(wire_fds_take(&call->fds, 0)) < 0 ? client_fail(call, errno, "cannot write") : 0;
 }
 
 /* The half of a relay that goes to the socket. It never blocks, or both ends could wait on a full
@@ -121,6 +124,7 @@ struct upload {
     int from; /* -1 once it has ended */
     const uint8_t *next;
     size_t left;
+    int error; /* why input was left unsent */
     uint8_t chunk[CLIENT_CHUNK];
 };
 
@@ -132,6 +136,7 @@ static void upload_send(struct upload *upload, int socket)
         upload->next += sent;
         upload->left -= (size_t)sent;
     } else if (errno != EAGAIN && errno != EINTR) { /* the far end reads no more, yet may speak */
+        upload->error = errno;
         upload->left = 0;
         upload->from = -1;
     }
@@ -148,6 +153,21 @@ static int upload_fill(portero_call *call, struct upload *upload)
     upload->next = upload->chunk;
     upload->left = (size_t)got;
     return 0;
+}
+
+/* The far end has said its last, and may still be reading. Input that is at hand goes to it, but
+ * none is waited for: a terminal's may never end. */
+static int upload_finish(portero_call *call, struct upload *upload, int socket)
+{
+    while (!upload->error) {
+        if (client_send_all(socket, upload->next, upload->left) < 0)
+            upload->error = errno;
+        else if (upload->from < 0 || poll(&(struct pollfd){upload->from, POLLIN, 0}, 1, 0) <= 0)
+            return 0;
+        else if (upload_fill(call, upload) < 0)
+            return PORTERO_FAILED;
+    }
+    return client_fail(call, upload->error, "the far end did not take all of the input");
 }
 
 int client_relay_stream(portero_call *call)
@@ -172,7 +192,7 @@ int client_relay_stream(portero_call *call)
         if (watched[0].revents & ~POLLOUT)
             result = pass_chunk(call, socket, &call->output);
     }
-    return result;
+    return result < 0 ? result : upload_finish(call, &upload, socket);
 }
 
 int client_relay_output(portero_call *call)

@@ -30,7 +30,8 @@ void answer_send(int socket, enum status status, struct buf *json)
                               json->limit / MIB);
     answer.status = status;
     answer.json = (ProtobufCBinaryData){json->length, json->data};
-    wire_send(socket, &answer.base, NULL, 0);
+    if (wire_send(socket, &answer.base, NULL, 0) < 0)
+        die("cannot send the answer: %s", strerror(errno));
 }
 
 void answer_comma(struct buf *json)

@@ -64,7 +64,9 @@ static void announce(const struct site *site, const char *url, const struct buf 
     printf("Serving on %s\nThe token is in %s/" TOKEN_FILE "\n", url, site->state_path);
     if (isatty(STDOUT_FILENO))
         printf("\nOpen %s#token=%s\n", url, buf_text(token));
-    fflush(stdout);
+    /* A service may be started with its output closed. */
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EBADF)
+        die("cannot write the output: %s", strerror(errno));
 }
 
 static void on_signal(int number UNUSED, short what UNUSED, void *base)

@@ -1,5 +1,6 @@
 /* `portero with`: runs a command with one granted descriptor as fd 3. */
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/wait.h>
 
@@ -36,9 +37,10 @@ static int become(char **words, int fd)
 /* A drop box only says at the end whether it kept the bytes, so someone must stay to hear it. */
 static int supervise_drop(portero_call *call, char **words, int socket)
 {
-    pid_t child = fork();
     int status;
 
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
     if (child == 0)
         _exit(become(words, socket));
     if (child < 0 || waitpid(child, &status, 0) < 0)

@@ -25,7 +25,7 @@ enum choice {
     CHOICE_GONE,
 };
 
-struct desk {
+struct prompt {
     const struct operator_client *client;
     struct list skipped, known_silent;
     bool swapped; /* the last question went away while the person was reading it */
@@ -42,7 +42,9 @@ static enum choice read_choice(void)
     };
     char line[4097] = "";
 
-    fflush(stdout);
+    /* Nobody may answer a request that could not be shown. */
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return CHOICE_QUIT;
     if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, POLL_MS) <= 0)
         return CHOICE_NONE;
     if (read(STDIN_FILENO, line, sizeof(line) - 1) <= 0)
@@ -55,35 +57,37 @@ static enum choice read_choice(void)
     return CHOICE_UNCLEAR;
 }
 
-static bool still_waits(const struct desk *desk, const Portero__Question *question)
+static bool still_waits(const struct prompt *prompt, const Portero__Question *question)
 {
     AUTO_QUESTIONS struct questions found = {0};
 
-    operator_list(desk->client, question->id, true, &found);
+    operator_list(prompt->client, question->id, true, &found);
     return found.count > 0;
 }
 
 /* What was typed before the prompt appeared does not count. */
-static enum choice ask(const struct desk *desk, const Portero__Question *question)
+static enum choice ask(const struct prompt *prompt, const Portero__Question *question)
 {
     AUTO_BUF struct buf summary = BUF(64 * KIB);
     enum choice choice = CHOICE_UNCLEAR;
 
     show_summary(&summary, question);
     while (choice == CHOICE_UNCLEAR) {
-        fflush(stdout);
+        if (fflush(stdout) != 0)
+            return CHOICE_QUIT;
         tcdrain(STDOUT_FILENO);
         tcflush(STDIN_FILENO, TCIFLUSH);
         printf("%s\n[a]pprove, [r]eject, [s]kip or [q]uit? ", buf_text(&summary));
         while ((choice = read_choice()) == CHOICE_NONE)
-            if (!still_waits(desk, question))
+            if (!still_waits(prompt, question))
                 return CHOICE_GONE;
     }
     return choice;
 }
 
 /* The answer names the hash of what was on the screen, not the one that came with it. */
-static void send_answer(const struct desk *desk, const Portero__Question *question, bool approve)
+static void send_answer(const struct prompt *prompt, const Portero__Question *question,
+                        bool approve)
 {
     uint8_t hash[crypto_hash_sha256_BYTES];
     AUTO_BUF struct buf hex = BUF(KIB);
@@ -91,18 +95,18 @@ static void send_answer(const struct desk *desk, const Portero__Question *questi
 
     crypto_hash_sha256(hash, (const uint8_t *)question->request, strlen(question->request));
     text_hex(&hex, hash, sizeof(hash));
-    if (operator_answer(desk->client, question->id, buf_text(&hex), approve, &fault) < 0)
+    if (operator_answer(prompt->client, question->id, buf_text(&hex), approve, &fault) < 0)
         complain("%s", fault.text);
     else
         puts(approve ? "Approved." : "Rejected.");
 }
 
-static enum choice handle(struct desk *desk, const char *id)
+static enum choice handle(struct prompt *prompt, const char *id)
 {
     AUTO_QUESTIONS struct questions found = {0};
     AUTO_BUF struct buf page = BUF(1024 * MIB);
 
-    operator_list(desk->client, id, false, &found);
+    operator_list(prompt->client, id, false, &found);
     if (!found.count)
         return CHOICE_GONE;
     const Portero__Question *question = found.items[0];
@@ -113,52 +117,52 @@ static enum choice handle(struct desk *desk, const char *id)
     }
     printf("\n%s", buf_text(&page));
 
-    enum choice choice = ask(desk, question);
-    if (choice == CHOICE_APPROVE && desk->swapped) {
+    enum choice choice = ask(prompt, question);
+    if (choice == CHOICE_APPROVE && prompt->swapped) {
         puts("This is not the request that was here before. Read it, and answer again.");
-        choice = ask(desk, question);
+        choice = ask(prompt, question);
     }
-    desk->swapped = choice == CHOICE_GONE;
+    prompt->swapped = choice == CHOICE_GONE;
     if (choice == CHOICE_GONE)
         puts("\nIt no longer waits: it expired, was withdrawn, or was answered elsewhere.");
     if (choice == CHOICE_APPROVE || choice == CHOICE_REJECT)
-        send_answer(desk, question, choice == CHOICE_APPROVE);
+        send_answer(prompt, question, choice == CHOICE_APPROVE);
     return choice;
 }
 
 /* The oldest question that was not skipped, or NULL. */
-static char *next_id(struct desk *desk)
+static char *next_id(struct prompt *prompt)
 {
     AUTO_QUESTIONS struct questions all = {0};
 
-    operator_list(desk->client, NULL, true, &all);
+    operator_list(prompt->client, NULL, true, &all);
     for (size_t i = 0; i < all.silent.count; i++) {
-        if (list_has(&desk->known_silent, all.silent.items[i]))
+        if (list_has(&prompt->known_silent, all.silent.items[i]))
             continue;
-        list_add(&desk->known_silent, all.silent.items[i]);
+        list_add(&prompt->known_silent, all.silent.items[i]);
         complain("run %s does not answer; if it is suspended, resume it", all.silent.items[i]);
     }
     for (size_t i = 0; i < all.count; i++)
-        if (!list_has(&desk->skipped, all.items[i]->id))
+        if (!list_has(&prompt->skipped, all.items[i]->id))
             return xstrdup(all.items[i]->id);
     return NULL;
 }
 
 int prompt_for_answers(const struct operator_client *client)
 {
-    struct desk desk = {.client = client};
+    struct prompt prompt = {.client = client};
     bool said_idle = false;
 
     for (enum choice choice = CHOICE_NONE; choice != CHOICE_QUIT;) {
-        AUTO_FREE char *id = next_id(&desk);
+        AUTO_FREE char *id = next_id(&prompt);
         if (!id && !said_idle)
             puts("Waiting for requests; q and Enter quits.");
         said_idle = !id;
-        choice = id ? handle(&desk, id) : read_choice();
+        choice = id ? handle(&prompt, id) : read_choice();
         if (id && choice == CHOICE_SKIP)
-            list_add(&desk.skipped, id);
+            list_add(&prompt.skipped, id);
     }
-    list_free(&desk.skipped);
-    list_free(&desk.known_silent);
+    list_free(&prompt.skipped);
+    list_free(&prompt.known_silent);
     return 0;
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "proto/io.h"
+#include "tools/output.h"
 
 enum {
     BLOCK = 64 * 1024,
@@ -42,7 +43,8 @@ void relay_plan(struct relay *relay)
     }
     relay->streams.is_terminal = relay->is_terminal;
     relay->streams.n_is_terminal = 3;
-    relay->streams.merged = !relay->is_terminal[1] && same_file(1, 2);
+    relay->streams.merged = !relay->is_terminal[1] && same_file(1, 2) &&
+                            (fcntl(1, F_GETFL) & O_ACCMODE) != O_RDONLY; /* as a closed one is */
     if (relay->terminal < 0)
         return;
 
@@ -74,8 +76,8 @@ void relay_resize(struct relay *relay)
 static void relay_take_terminal(struct relay *relay)
 {
     pthread_mutex_lock(&relay->modes_lock);
-    if (relay->interactive && relay->master >= 0 && !relay->is_raw && in_foreground(relay) &&
-        tcgetattr(relay->terminal, &relay->modes) == 0) {
+    if (relay->interactive && relay->master >= 0 && !relay->is_raw && !relay->finished &&
+        in_foreground(relay) && tcgetattr(relay->terminal, &relay->modes) == 0) {
         struct termios raw = relay->modes;
         cfmakeraw(&raw);
         relay->is_raw = tcsetattr(relay->terminal, TCSADRAIN, &raw) == 0;
@@ -117,24 +119,40 @@ static ssize_t read_some(int fd, void *block, size_t size)
     return got;
 }
 
-static void copy(const struct flow *flow)
+enum copied {
+    COPY_DONE,
+    COPY_READ_FAILED,
+    COPY_WRITE_FAILED,
+};
+
+static enum copied copy(const struct flow *flow)
 {
     uint8_t block[BLOCK];
     ssize_t got;
 
-    while ((got = read_some(flow->from, block, sizeof(block))) > 0 &&
-           write_all(flow->to, block, (size_t)got) == 0)
-        continue;
+    while ((got = read_some(flow->from, block, sizeof(block))) > 0) {
+        if (write_all(flow->to, block, (size_t)got) < 0)
+            return COPY_WRITE_FAILED;
+    }
+    return got < 0 ? COPY_READ_FAILED : COPY_DONE;
 }
 
-/* Closing its end tells the command, by SIGPIPE, that nobody reads any more. */
+/* Closing a pipe tells the command, by SIGPIPE, that nobody reads any more. A terminal has no such
+ * signal, and is drained so that the command does not block on it. Its end is a failed read. */
 static void *carry_output(void *argument)
 {
-    const struct flow *flow = argument;
+    struct flow *flow = argument;
+    bool is_terminal = flow->from == flow->relay->master;
+    enum copied copied = copy(flow);
+    uint8_t unwanted[PAGE];
 
-    copy(flow);
-    if (flow->from != flow->relay->master)
+    if (copied == COPY_DONE ? output_check_close(flow->to) < 0
+                            : copied == COPY_WRITE_FAILED || !is_terminal)
+        flow->error = relay_reader_left(errno) ? 0 : errno;
+    if (!is_terminal)
         close(flow->from);
+    while (is_terminal && read_some(flow->from, unwanted, sizeof(unwanted)) > 0)
+        continue;
     return NULL;
 }
 
@@ -172,7 +190,7 @@ static bool offer_first(const struct flow *flow)
 
 static void *carry_input(void *argument)
 {
-    const struct flow *flow = argument;
+    struct flow *flow = argument;
     bool wants_more = true;
 
     /* A pipe of one page is writable only when it is empty. */
@@ -183,8 +201,9 @@ static void *carry_input(void *argument)
         pthread_mutex_unlock(&flow->relay->offer_lock);
         fcntl(flow->to, F_SETPIPE_SZ, BLOCK);
     }
-    if (wants_more)
-        copy(flow);
+    /* nohup leaves an input that cannot be read, in place of an empty one. */
+    if (wants_more && copy(flow) == COPY_READ_FAILED && errno != EBADF && errno != ECONNRESET)
+        flow->error = errno;
     close(flow->to);
     return NULL;
 }
@@ -242,10 +261,28 @@ void relay_start(struct relay *relay, struct wire_fds *fds)
               carry_output);
 }
 
-void relay_finish(struct relay *relay)
+int relay_finish(struct relay *relay, struct fault *fault)
 {
+    static const char *const names[] = {"to the terminal", "standard output", "standard error"};
+
     for (size_t i = 0; i < relay->output_count; i++)
         pthread_join(relay->outputs[i].thread, NULL);
     pthread_mutex_lock(&relay->offer_lock);
     restore_and_hold(relay);
+    relay->finished = true;
+    pthread_mutex_unlock(&relay->modes_lock);
+
+    for (size_t i = 0; i < relay->output_count; i++)
+        if ((errno = relay->outputs[i].error))
+            return fail_errno(fault, "cannot write %s", names[relay->outputs[i].to]);
+    return (errno = relay->input.error) ? fail_errno(fault, "cannot read standard input") : 0;
+}
+
+/* It takes no lock, as a thread that holds one may be waiting for the terminal. */
+void relay_abandon(struct relay *relay)
+{
+    if (relay->is_raw && in_foreground(relay)) {
+        tcsetattr(relay->terminal, TCSANOW, &relay->modes);
+        tcflush(relay->terminal, TCIFLUSH);
+    }
 }

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include "proto/fault.h"
 #include "proto/launch.pb-c.h"
 #include "proto/wire.h"
 
 struct flow {
     int from, to;
+    atomic_int error; /* why the caller's stream could not be read or written */
     pthread_t thread;
     struct relay *relay;
 };
@@ -17,11 +20,13 @@ struct flow {
 struct relay {
     Portero__Streams streams;
     protobuf_c_boolean is_terminal[3];
-    int terminal; /* the caller's, or -1 */
-    int master;   /* the capsule's, or -1 */
+    int terminal;      /* the caller's, or -1 */
+    atomic_int master; /* the capsule's, or -1 */
     /* Keys go through untouched, for the capsule's terminal to make sense of. Not in a pipeline,
      * where another program may want the keyboard as it is. */
-    bool interactive, is_raw;
+    bool interactive;
+    atomic_bool is_raw;
+    bool finished;
     pthread_mutex_t modes_lock;
     pthread_mutex_t offer_lock; /* held while input is in both pipes at once */
     struct termios modes, inner_modes;
@@ -41,5 +46,15 @@ void relay_resize(struct relay *relay);
 /* Restores the terminal and stops `whom`, as kill() counts, until the job is resumed. */
 void relay_suspend(struct relay *relay, pid_t whom);
 
-/* Waits for the last output, once the capsule is gone, and restores the terminal. */
-void relay_finish(struct relay *relay);
+/* Waits for the last output, once the capsule is gone, and restores the terminal. Fails if any
+ * input or output was lost. */
+int relay_finish(struct relay *relay, struct fault *fault);
+
+/* Restores the terminal without waiting for anything, for a process that is about to exit. */
+void relay_abandon(struct relay *relay);
+
+/* Whether an errno only says that the other end wants no more, as `head` does. That is no loss. */
+static inline bool relay_reader_left(int error)
+{
+    return error == EPIPE || error == ECONNRESET;
+}

@@ -154,8 +154,9 @@ static void visitor_take(struct visitor *visitor, const char *bytes, size_t leng
     visit_feed(visit, bytes, length);
     if (visit->complete || visit->problem)
         visitor_route(visitor);
-    else if (visit->head_done && !had_head && visit->headers[VISIT_EXPECT])
-        wire_write(visitor->socket, go_on, strlen(go_on), NULL, 0);
+    else if (visit->head_done && !had_head && visit->headers[VISIT_EXPECT] &&
+             wire_write(visitor->socket, go_on, strlen(go_on), NULL, 0) != sizeof(go_on) - 1)
+        visitor_free(visitor); /* a connection's first bytes always fit, so it is gone */
 }
 
 static void visitor_write(struct visitor *visitor)

@@ -35,7 +35,7 @@ class Exchange:
         try:
             self._broker.settimeout(None)  # whatever the program's default: a person may be slow
             self._connect()
-            self._broker.sendall(frame)
+            self._broker.sendall(frame, socket.MSG_NOSIGNAL)
             self.reply = self.wait()
         except BaseException:
             self.close()

@@ -78,7 +78,9 @@ def start(command: Sequence[Word], *, grant: Word | Mapping[str, Any] | None = N
         if isinstance(grant, Mapping):
             text = json.dumps(dict(grant)).encode()
             passed.append(os.memfd_create("grant"))
-            os.pwrite(passed[-1], text, 0)
+            with open(passed[-1], "wb", closefd=False) as file:
+                file.write(text)
+                file.seek(0)
             grant = f"/dev/fd/{passed[-1]}"
         chosen: list[Word] = [] if grant is None else ["--grant", grant]
         argv = [_program(), "run", "--status-fd", str(theirs), *chosen, *options, "--", *command]
