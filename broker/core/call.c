@@ -236,6 +236,7 @@ static const char *parse(struct call *call, const Portero__Call *asked)
     bool has_cwd = asked->cwd.len && asked->cwd.len < PATH_MAX && asked->cwd.data[0] == '/';
     call->cwd = has_cwd ? text_of(asked->cwd, &has_nul) : xstrdup(site->cwd);
     call->append = asked->append;
+    call->progress = asked->progress;
     request_parse(&call->attempt.request, tool, args.items, args.count, call->cwd, site->home);
     if (!buf_add(&call->body, asked->body.data, asked->body.len))
         die("out of memory");

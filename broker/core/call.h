@@ -9,7 +9,7 @@ struct call {
     struct attempt attempt;
     struct buf body;
     char *cwd;
-    bool append;
+    bool append, progress;
 
     void *state; /* the tool's own */
     /* Optional, while the tool acts. The caller has left: stop, and still end the call. */

@@ -34,6 +34,7 @@ struct portero_call {
     struct buf gathered; /* all of `input_fd`, where it is needed in one piece */
     void (*notify)(portero_call *call, void *context);
     void *context;
+    void (*on_progress)(ProtobufCBinaryData json); /* or NULL; for mcp.NAME */
 
     struct sink output, errors;
     Outcome outcome;

@@ -75,6 +75,8 @@ static int take_reply(portero_call *call, const Portero__Reply *reply)
     if (reply->outcome != OUTCOME_NONE && !outcome_permits(reply->outcome))
         return client_refuse(call, reply->outcome, reply->rule, reply->message);
 
+    if (reply->progress.len && call->on_progress)
+        call->on_progress(reply->progress);
     call->outcome = reply->outcome;
     call->status = reply->status;
     snprintf(call->rule, sizeof(call->rule), "%s", reply->rule);
@@ -128,6 +130,7 @@ int client_ask(portero_call *call, const char *tool, ProtobufCBinaryData *args, 
         asked.n_args = count;
         asked.body = body;
         asked.append = call->append;
+        asked.progress = call->on_progress != NULL;
         asked.cwd = wire_bytes(getcwd(cwd, sizeof(cwd)));
         request.body_case = PORTERO__REQUEST__BODY_CALL;
         request.call = &asked;

@@ -39,9 +39,26 @@ static void check_lines(const struct buf *sent)
 {
     for (const char *line = buf_text(sent); *line; line += strcspn(line, "\n") + 1) {
         json_error_t error;
-        AUTO_JSON json_t *message = json_loadb(line, strcspn(line, "\n"), JSON_ALLOW_NUL, &error);
+        AUTO_JSON json_t *message = rpc_parse_strictly(line, strcspn(line, "\n"), &error);
         require(message || json_error_code(&error) == json_error_stack_overflow);
     }
+}
+
+/* Wrapping numbers changes neither what is JSON, nor what Jansson makes of it. */
+static void check_numbers(const char *line, size_t length)
+{
+    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_REJECT_DUPLICATES;
+    json_error_t error;
+    AUTO_JSON json_t *plain = json_loadb(line, length, flags, &error);
+    AUTO_JSON json_t *exact = rpc_parse_strictly(line, length, NULL);
+
+    if (memchr(line, 0, length) ||
+        (!plain && json_error_code(&error) == json_error_numeric_overflow))
+        return;
+    require(!plain == !exact);
+    AUTO_FREE char *text = exact ? rpc_dump(exact, JSON_COMPACT) : NULL;
+    AUTO_JSON json_t *again = text ? json_loads(text, flags, NULL) : NULL;
+    require(!plain || json_equal(plain, again));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -55,8 +72,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     buf_add(&bridge.lines.unread, data, size);
     while (lines_next(&bridge.lines, &line, &length) == LINE_READY) {
         AUTO_JSON json_t *message = rpc_parse(line, length);
-        AUTO_JSON json_t *answer = message ? mcp_answer(message, NULL) : NULL;
+        AUTO_JSON json_t *answer = message ? mcp_answer(message, &(struct mcp_hooks){0}) : NULL;
 
+        check_numbers(line, length);
         if (answer)
             rpc_add_line(&bridge.unsent, answer);
         take_line(&bridge, line, length);

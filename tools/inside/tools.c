@@ -31,7 +31,7 @@ int command_tools(int argc, char **argv)
     AUTO_JSON json_t *run = mcp_describe_run(with_servers, &fault);
     if (!run)
         die("%s", fault.text);
-    json_dumpf(run, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-    putchar('\n');
+    AUTO_FREE char *text = rpc_dump(run, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+    puts(text);
     return 0;
 }

@@ -13,6 +13,7 @@ enum {
     LIST_SECONDS = 90,
     MAX_LISTED = 4 * 1024 * 1024, /* of one server's definitions */
     MAX_RECORDED = 4096,          /* of a call's arguments */
+    MAX_PROGRESS = 8192,
 };
 
 struct server_call {
@@ -72,6 +73,17 @@ static void on_result(struct errand *errand, ProtobufCBinaryData result, int err
     call_finish(call, &reply, NULL, 0);
 }
 
+/* The next report or the result supersedes it, so none is held for a caller that is not reading. */
+static void on_progress(struct errand *errand, ProtobufCBinaryData report)
+{
+    struct call *call = ((struct server_call *)errand)->call;
+    Portero__Reply reply = PORTERO__REPLY__INIT;
+
+    reply.progress = report;
+    if (report.len <= MAX_PROGRESS && !call_is_congested(call))
+        call_reply(call, &reply, NULL, 0);
+}
+
 static void on_abandon(struct call *call)
 {
     errand_cancel(call->state, ECANCELED, "the caller left");
@@ -90,6 +102,8 @@ static void act(struct call *call)
         call};
     asked->errand.request.tool = wire_bytes(tool_of(call));
     asked->errand.request.arguments = (ProtobufCBinaryData){call->body.length, call->body.data};
+    asked->errand.request.progress = call->progress;
+    asked->errand.on_progress = on_progress;
     call->state = &asked->errand;
     call->on_abandon = on_abandon;
     errand_start(call->attempt.run, call->attempt.decision.entry, &asked->errand);

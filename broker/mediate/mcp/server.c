@@ -108,10 +108,14 @@ static void on_reply(void *owner, const void *message, struct wire_fds *fds UNUS
             break;
     if (!errand) /* it was cancelled */
         return;
-    if (errand->on_tool && *reply->tool)
+    if (reply->progress) {
+        if (errand->request.progress)
+            errand->on_progress(errand, reply->json);
+    } else if (errand->on_tool && *reply->tool) {
         errand->on_tool(errand, reply->tool, reply->json);
-    else
+    } else {
         errand_end(errand, reply->json, *reply->error ? EIO : 0, reply->error);
+    }
 }
 
 static void on_close(void *owner, const char *problem)

@@ -4,12 +4,14 @@
 #include "broker/core/capsule.h"
 #include "proto/bridge.pb-c.h"
 
-/* A request to a server. Its owner fills in the first four, and keeps it until `on_end`. */
+/* A request to a server. Its owner fills in the first five, and keeps it until `on_end`. */
 struct errand {
     Portero__BridgeRequest request;
     int seconds;
     /* For a list: one of the server's tools. */
     void (*on_tool)(struct errand *errand, const char *name, ProtobufCBinaryData definition);
+    /* For a call that asked for progress: one report. */
+    void (*on_progress)(struct errand *errand, ProtobufCBinaryData report);
     /* Exactly once, perhaps at once. `error` is 0, or an errno that `why` explains in safe text. */
     void (*on_end)(struct errand *errand, ProtobufCBinaryData result, int error, const char *why);
 

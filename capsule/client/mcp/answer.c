@@ -13,7 +13,7 @@ static const char instructions[] =
 struct exchange {
     json_t *id, *params;
     bool stateless;
-    mcp_on_pending *on_pending;
+    const struct mcp_hooks *hooks;
 };
 
 static bool is_version(const char *version)
@@ -94,7 +94,7 @@ static json_t *on_call(struct exchange *exchange)
     if (!*name || !json_is_object(arguments))
         return rpc_error(exchange->id, RPC_INVALID_PARAMS,
                          "tools/call takes a string \"name\" and an object \"arguments\"");
-    return succeed(exchange, mcp_call_tool(name, arguments, exchange->on_pending));
+    return succeed(exchange, mcp_call_tool(name, arguments, exchange->hooks));
 }
 
 static const struct {
@@ -127,13 +127,13 @@ static json_t *read_version(struct exchange *exchange)
     return NULL;
 }
 
-static json_t *answer_one(json_t *message, mcp_on_pending *on_pending)
+json_t *mcp_answer(json_t *message, const struct mcp_hooks *hooks)
 {
     struct exchange exchange = {.id = json_object_get(message, "id"),
                                 .params = json_object_get(message, "params"),
-                                .on_pending = on_pending};
+                                .hooks = hooks};
     const char *method = rpc_member(message, "method");
-    bool has_id = json_is_string(exchange.id) || json_is_number(exchange.id);
+    bool has_id = rpc_is_string(exchange.id) || rpc_is_number(exchange.id);
     bool is_response = json_object_get(message, "result") || json_object_get(message, "error");
 
     if (*method ? !exchange.id : is_response)
@@ -149,19 +149,4 @@ static json_t *answer_one(json_t *message, mcp_on_pending *on_pending)
         if (equal(method, methods[i].name))
             return methods[i].answer(&exchange);
     return rpc_error(exchange.id, RPC_NO_SUCH_METHOD, "Method not found");
-}
-
-json_t *mcp_answer(json_t *message, mcp_on_pending *on_pending)
-{
-    if (!json_array_size(message))
-        return answer_one(message, on_pending);
-
-    /* Only 2025-03-26 has batches. */
-    AUTO_JSON json_t *answers = json_array();
-    json_t *item;
-    size_t index;
-
-    json_array_foreach (message, index, item)
-        json_array_append_new(answers, answer_one(item, on_pending));
-    return json_array_size(answers) ? json_incref(answers) : NULL;
 }

@@ -14,7 +14,9 @@ enum {
     BROKER_FD = STDIN_FILENO,
     START_WITHIN_MS = 60000,
     MAX_BACKLOG = 8 * 1024 * 1024,
+    LAST_ANSWERS_MS = 1000, /* for a server that has closed its input */
     STDERR_TAIL = 600,
+    MAX_PROGRESS_TEXT = 1024,
     /* A JSON-RPC id is the broker's id times this, plus 0 for a call or N for a list's Nth page. */
     PAGES = 128,
     INITIALIZE_ID = 1,
@@ -26,19 +28,27 @@ struct bridge {
     struct buf unsent, last_errors;
     struct lines lines;
     bool ready, stateless;
+    int64_t deadline_ms; /* for the server to start, or to end; else 0 */
 };
+
+/* The broker fails the open calls of a bridge that has ended. */
+static void send_reply(Portero__BridgeReply *reply, const json_t *value)
+{
+    AUTO_FREE char *json = value ? rpc_dump(value, JSON_COMPACT) : NULL;
+
+    reply->json = wire_bytes(json);
+    if (wire_send(BROKER_FD, &reply->base, NULL, 0) < 0)
+        _exit(1);
+}
 
 static void tell(uint64_t id, const char *tool, const json_t *value, const char *error)
 {
     Portero__BridgeReply reply = PORTERO__BRIDGE_REPLY__INIT;
-    AUTO_FREE char *json = value ? json_dumps(value, JSON_COMPACT) : NULL;
 
     reply.id = id;
     reply.tool = (char *)tool;
-    reply.json = wire_bytes(json);
     reply.error = (char *)error;
-    if (wire_send(BROKER_FD, &reply.base, NULL, 0) < 0)
-        _exit(1);
+    send_reply(&reply, value);
 }
 
 static void read_errors(struct bridge *bridge)
@@ -58,7 +68,7 @@ static _Noreturn void give_up(struct bridge *bridge, const char *why)
     if (poll(&(struct pollfd){bridge->server_errors, POLLIN, 0}, 1, 0) > 0)
         read_errors(bridge);
     tell(0, "", NULL,
-         xformat("%s%s%s", why, bridge->last_errors.length ? "; its last words: " : "",
+         xformat("%s%s%s", why, bridge->last_errors.length ? "; its standard error ends: " : "",
                  buf_text(&bridge->last_errors)));
     _exit(1);
 }
@@ -95,45 +105,41 @@ static void queue_message(struct bridge *bridge, json_t *taken)
     json_decref(taken);
 }
 
-/* `arguments`, if any, is a valid JSON object. It is sent as it was written and approved. */
+/* Takes `params`. With `progress`, the request's id is also its progress token. */
 static void queue_request(struct bridge *bridge, uint64_t id, const char *method, json_t *params,
-                          ProtobufCBinaryData arguments)
+                          bool progress)
 {
-    struct buf *out = &bridge->unsent;
+    AUTO_JSON json_t *meta =
+        bridge->stateless
+            ? json_pack("{ss s{} so}", MCP_META "protocolVersion", MCP_STATELESS,
+                        MCP_META "clientCapabilities", MCP_META "clientInfo", rpc_implementation())
+            : json_object();
 
-    if (bridge->stateless)
-        json_object_set_new(params, "_meta",
-                            json_pack("{ss s{} so}", MCP_META "protocolVersion", MCP_STATELESS,
-                                      MCP_META "clientCapabilities", MCP_META "clientInfo",
-                                      rpc_implementation()));
+    if (progress)
+        json_object_set_new(meta, "progressToken", json_integer((json_int_t)id));
+    if (json_object_size(meta))
+        json_object_set(params, "_meta", meta);
     queue_message(bridge, json_pack("{ss sI ss so}", "jsonrpc", "2.0", "id", (json_int_t)id,
                                     "method", method, "params", params));
-    if (!arguments.len)
-        return;
-    buf_truncate(out, out->length - strlen("}}\n"));
-    buf_add_text(out, ",\"arguments\":");
-    for (size_t i = 0; i < arguments.len; i++)
-        buf_add_byte(out, strchr("\r\n", arguments.data[i]) ? ' ' : arguments.data[i]);
-    buf_add_text(out, "}}\n");
 }
 
+/* Strictly, so that the server gets the very values that were approved. */
 static void queue_call(struct bridge *bridge, const Portero__BridgeRequest *request)
 {
-    ProtobufCBinaryData arguments = request->arguments.len ? request->arguments : wire_bytes("{}");
-    json_error_t error = {.text = "it is an array"};
-    AUTO_JSON json_t *checked =
-        json_loadb((const char *)arguments.data, arguments.len,
-                   JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &error);
+    ProtobufCBinaryData text = request->arguments.len ? request->arguments : wire_bytes("{}");
+    json_error_t error;
+    AUTO_JSON json_t *arguments = rpc_parse_strictly((const char *)text.data, text.len, &error);
 
-    if (!json_is_object(checked)) {
+    if (!json_is_object(arguments)) {
         AUTO_FREE char *why = xformat("the arguments must be one JSON object%s%s",
-                                      checked ? "" : ": ", checked ? "" : error.text);
+                                      arguments ? "" : ": ", arguments ? "" : error.text);
         tell(request->id, "", NULL, why);
         return;
     }
     queue_request(bridge, request->id * PAGES, "tools/call",
-                  json_pack("{so}", "name", rpc_text(request->tool.data, request->tool.len)),
-                  arguments);
+                  json_pack("{so sO}", "name", rpc_text(request->tool.data, request->tool.len),
+                            "arguments", arguments),
+                  request->progress);
 }
 
 /* False once the broker has left. */
@@ -147,8 +153,7 @@ static bool read_broker(struct bridge *bridge)
     if (request->kind == PORTERO__BRIDGE_REQUEST__KIND__CALL)
         queue_call(bridge, request);
     else if (request->kind == PORTERO__BRIDGE_REQUEST__KIND__LIST)
-        queue_request(bridge, request->id * PAGES + 1, "tools/list", json_object(),
-                      wire_bytes(NULL));
+        queue_request(bridge, request->id * PAGES + 1, "tools/list", json_object(), false);
     else
         queue_message(bridge, json_pack("{ss ss s{sI}}", "jsonrpc", "2.0", "method",
                                         "notifications/cancelled", "params", "requestId",
@@ -164,9 +169,8 @@ static void take_page(struct bridge *bridge, uint64_t id, json_t *result)
     json_array_foreach (json_object_get(result, "tools"), index, tool)
         if (*rpc_member(tool, "name"))
             tell(id / PAGES, rpc_member(tool, "name"), tool, "");
-    if (json_is_string(cursor) && (id + 1) % PAGES)
-        queue_request(bridge, id + 1, "tools/list", json_pack("{sO}", "cursor", cursor),
-                      wire_bytes(NULL));
+    if (rpc_is_string(cursor) && (id + 1) % PAGES)
+        queue_request(bridge, id + 1, "tools/list", json_pack("{sO}", "cursor", cursor), false);
     else
         tell(id / PAGES, "", NULL, "");
 }
@@ -176,6 +180,8 @@ static void take_page(struct bridge *bridge, uint64_t id, json_t *result)
 static void take_greeting(struct bridge *bridge, const json_t *result)
 {
     bridge->ready = true;
+    if (bridge->to_server >= 0)
+        bridge->deadline_ms = 0;
     bridge->stateless = !result;
     if (result)
         queue_message(
@@ -203,6 +209,29 @@ static void take_response(struct bridge *bridge, uint64_t id, json_t *message)
     }
 }
 
+/* An id or a token of the bridge's own, however the server spells it; else 0. */
+static uint64_t own_id(const json_t *value)
+{
+    double number = rpc_number(value);
+    return number >= 1 && number < 1e15 ? (uint64_t)number : 0;
+}
+
+static void take_progress(json_t *params)
+{
+    Portero__BridgeReply reply = PORTERO__BRIDGE_REPLY__INIT;
+    json_t *total = json_object_get(params, "total");
+    const char *message = rpc_string(json_object_get(params, "message"));
+    AUTO_JSON json_t *report =
+        json_pack("{sO sO* so*}", "progress", json_object_get(params, "progress"), "total",
+                  rpc_is_number(total) ? total : NULL, "message",
+                  message ? rpc_text(message, strnlen(message, MAX_PROGRESS_TEXT)) : NULL);
+
+    reply.id = own_id(json_object_get(params, "progressToken")) / PAGES;
+    reply.progress = true;
+    if (reply.id && rpc_is_number(json_object_get(report, "progress")))
+        send_reply(&reply, report);
+}
+
 /* A server gets no sampling, roots or elicitation. What is not a message is passed over, since many
  * servers print banners. */
 static void take_line(struct bridge *bridge, const char *line, size_t length)
@@ -211,8 +240,10 @@ static void take_line(struct bridge *bridge, const char *line, size_t length)
     json_t *id = json_object_get(message, "id");
     const char *method = rpc_member(message, "method");
 
-    if (!*method && json_is_number(id) && json_number_value(id) > 0 && json_number_value(id) < 1e15)
-        take_response(bridge, (uint64_t)json_number_value(id), message);
+    if (!*method && own_id(id))
+        take_response(bridge, own_id(id), message);
+    else if (equal(method, "notifications/progress") && !id)
+        take_progress(json_object_get(message, "params"));
     else if (*method && id)
         queue_message(bridge, equal(method, "ping")
                                   ? rpc_result(id, json_object())
@@ -238,12 +269,16 @@ static void write_server(struct bridge *bridge)
 {
     ssize_t sent = write(bridge->to_server, bridge->unsent.data, bridge->unsent.length);
 
-    if (sent >= 0 || (errno != EAGAIN && errno != EINTR)) /* its output will tell what happened */
-        buf_consume(&bridge->unsent, sent >= 0 ? (size_t)sent : bridge->unsent.length);
+    if (sent >= 0) {
+        buf_consume(&bridge->unsent, (size_t)sent);
+    } else if (errno != EAGAIN && errno != EINTR) {
+        close_fd(&bridge->to_server);
+        bridge->deadline_ms = clock_steady_ms() + LAST_ANSWERS_MS;
+    }
 }
 
 /* False once the broker has left. */
-static bool turn(struct bridge *bridge, int64_t start_by)
+static bool turn(struct bridge *bridge)
 {
     bool takes_requests = bridge->ready && bridge->unsent.length < MAX_BACKLOG;
     struct pollfd watched[] = {
@@ -252,13 +287,15 @@ static bool turn(struct bridge *bridge, int64_t start_by)
         {bridge->server_errors, POLLIN, 0},
         {bridge->from_server, POLLIN, 0},
     };
-    int64_t left = start_by - clock_steady_ms();
+    int64_t left = bridge->deadline_ms - clock_steady_ms();
 
-    if (!bridge->ready && left <= 0)
-        give_up(bridge, "the server did not answer within 60 seconds of its start");
+    if (bridge->deadline_ms && left <= 0)
+        give_up(bridge, bridge->to_server < 0
+                            ? "the server has closed its input"
+                            : "the server did not answer within 60 seconds of its start");
     if (bridge->unsent.failed)
         give_up(bridge, "the server does not read its input");
-    if (poll(watched, COUNT(watched), bridge->ready ? -1 : (int)left) < 0 && errno != EINTR)
+    if (poll(watched, COUNT(watched), bridge->deadline_ms ? (int)left : -1) < 0 && errno != EINTR)
         give_up(bridge, strerror(errno));
     if (watched[1].revents)
         write_server(bridge);
@@ -274,8 +311,8 @@ int mcp_bridge(const char *folder, char *const *command)
     struct bridge bridge = {.server_errors = -1,
                             .unsent = BUF(4 * (size_t)MAX_BACKLOG),
                             .last_errors = BUF(STDERR_TAIL + CLIENT_CHUNK),
-                            .lines = LINES};
-    int64_t start_by = clock_steady_ms() + START_WITHIN_MS;
+                            .lines = LINES,
+                            .deadline_ms = clock_steady_ms() + START_WITHIN_MS};
 
     if (chdir(folder) < 0)
         give_up(&bridge, strerror(errno));
@@ -283,12 +320,12 @@ int mcp_bridge(const char *folder, char *const *command)
     queue_request(&bridge, INITIALIZE_ID, "initialize",
                   json_pack("{ss s{} so}", "protocolVersion", MCP_LATEST_HANDSHAKE, "capabilities",
                             "clientInfo", rpc_implementation()),
-                  wire_bytes(NULL));
-    while (turn(&bridge, start_by))
+                  false);
+    while (turn(&bridge))
         continue;
 
     /* The server may save its state. The broker kills the jail if that takes long. */
-    close(bridge.to_server);
+    close_fd(&bridge.to_server);
     waitpid(bridge.pid, NULL, 0);
     buf_free(&bridge.unsent);
     buf_free(&bridge.last_errors);

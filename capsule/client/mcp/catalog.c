@@ -142,8 +142,8 @@ static json_t *describe_parameter(const struct mcp_parameter *parameter)
 /* The model is told the grant's terms, so that it need not find them by being refused. */
 static json_t *describe_tool(const struct mcp_tool *tool, const json_t *entries)
 {
-    AUTO_FREE char *name = underscored(tool->name), *terms = json_dumps(entries, 0);
-    AUTO_FREE char *description = xformat("%s Granted: %s", tool->description, terms ? terms : "");
+    AUTO_FREE char *name = underscored(tool->name), *terms = rpc_dump(entries, 0);
+    AUTO_FREE char *description = xformat("%s Granted: %s", tool->description, terms);
     json_t *properties = json_object(), *required = json_array();
     bool read_only = tool->traits & ONLY_READS;
 

@@ -10,17 +10,17 @@ enum {
     MAX_UNKNOWN_ARG = 4096,
 };
 
-struct order {
+struct call_input {
     struct list args, headers;
     const json_t *input;
     bool append;
     off_t offset;
 };
 
-static void order_free(struct order *order)
+static void call_input_free(struct call_input *given)
 {
-    list_free(&order->args);
-    list_free(&order->headers);
+    list_free(&given->args);
+    list_free(&given->headers);
 }
 
 static bool take_word(struct list *list, const json_t *value)
@@ -30,7 +30,7 @@ static bool take_word(struct list *list, const json_t *value)
     return rpc_string(value) != NULL;
 }
 
-static bool take_value(struct order *order, enum mcp_use use, json_t *value)
+static bool take_value(struct call_input *given, enum mcp_use use, json_t *value)
 {
     const char *key;
     json_t *item;
@@ -38,40 +38,40 @@ static bool take_value(struct order *order, enum mcp_use use, json_t *value)
 
     switch (use) {
     case USE_ARGUMENT:
-        return take_word(&order->args, value);
+        return take_word(&given->args, value);
     case USE_ARGV:
         json_array_foreach (value, index, item)
-            if (!take_word(&order->args, item))
+            if (!take_word(&given->args, item))
                 return false;
         return json_array_size(value) > 0;
     case USE_BODY:
     case USE_INPUT:
-        order->input = value;
-        return json_is_string(value);
+        given->input = value;
+        return rpc_is_string(value);
     case USE_SQL_PARAMS:
         if (!json_is_array(value) && !json_is_object(value))
             return false;
-        list_take(&order->args, json_dumps(value, JSON_COMPACT));
+        list_take(&given->args, rpc_dump(value, JSON_COMPACT));
         return true;
     case USE_HEADERS:
         json_object_foreach (value, key, item) {
             if (!rpc_string(item))
                 return false;
-            list_take(&order->headers, xformat("%s: %s", key, rpc_string(item)));
+            list_take(&given->headers, xformat("%s: %s", key, rpc_string(item)));
         }
         return json_is_object(value);
     case USE_APPEND:
-        order->append = json_is_true(value);
+        given->append = json_is_true(value);
         return json_is_boolean(value);
     case USE_OFFSET:
-        order->offset = json_integer_value(value);
-        return json_is_integer(value) && order->offset >= 0;
+        given->offset = json_integer_value(value);
+        return json_is_integer(value) && given->offset >= 0;
     }
     return false;
 }
 
 /* An unknown argument is an error: one that was ignored could be "cc" or "dry_run". */
-static int read_order(struct order *order, const struct mcp_tool *tool, json_t *arguments,
+static int read_input(struct call_input *given, const struct mcp_tool *tool, json_t *arguments,
                       struct fault *fault)
 {
     AUTO_JSON json_t *unknown = json_copy(arguments);
@@ -79,7 +79,7 @@ static int read_order(struct order *order, const struct mcp_tool *tool, json_t *
     for (const struct mcp_parameter *each = tool->parameters; each->name; each++) {
         json_t *value = json_object_get(arguments, each->name);
         bool absent = !value || json_is_null(value);
-        if (absent ? mcp_is_required(each) : !take_value(order, each->use, value))
+        if (absent ? mcp_is_required(each) : !take_value(given, each->use, value))
             return fail(fault, "the argument \"%s\" is %s", each->name,
                         absent ? "missing" : "not as its schema says");
         json_object_del(unknown, each->name);
@@ -94,9 +94,9 @@ static int read_order(struct order *order, const struct mcp_tool *tool, json_t *
 static void add_unknown_arguments(struct list *args, json_t *arguments)
 {
     const char *only = rpc_string(json_object_iter_value(json_object_iter(arguments)));
-    AUTO_FREE char *all = json_dumps(arguments, JSON_COMPACT);
+    AUTO_FREE char *all = rpc_dump(arguments, JSON_COMPACT);
 
-    if (all && json_object_size(arguments))
+    if (json_object_size(arguments))
         list_take(args,
                   xstrndup(only && json_object_size(arguments) == 1 ? only : all, MAX_UNKNOWN_ARG));
 }
@@ -215,42 +215,44 @@ static json_t *success(portero_call *call, bool is_cut)
     return tool_result(content, is_command ? call->status || is_cut : call->status >= 400);
 }
 
-static portero_call *new_call(const char *tool, char *const *args, mcp_on_pending *on_pending)
+static portero_call *new_call(const char *tool, char *const *args, const struct mcp_hooks *hooks)
 {
     portero_call *call = portero_call_new(tool, (const char *const *)args);
 
     if (!call)
         die("out of memory");
-    portero_call_on_pending(call, on_pending, NULL);
+    portero_call_on_pending(call, hooks->on_pending, NULL);
+    call->on_progress = hooks->on_progress;
     return call;
 }
 
 /* What cannot be carried out still goes to the broker, which records and refuses it. */
 static json_t *have_refused(const char *tool, char *const *args, const char *hint)
 {
-    AUTO_CALL portero_call *call = new_call(tool, args, NULL);
+    AUTO_CALL portero_call *call = new_call(tool, args, &(struct mcp_hooks){0});
     int result = portero_call_perform(call);
 
     return failure(call, result, hint);
 }
 
-static json_t *call_own(const struct mcp_tool *tool, json_t *arguments, mcp_on_pending *on_pending)
+static json_t *call_own(const struct mcp_tool *tool, json_t *arguments,
+                        const struct mcp_hooks *hooks)
 {
-    __attribute__((cleanup(order_free))) struct order order = {0};
+    __attribute__((cleanup(call_input_free))) struct call_input given = {0};
     struct fault fault;
 
-    if (read_order(&order, tool, arguments, &fault) < 0) {
+    if (read_input(&given, tool, arguments, &fault) < 0) {
         AUTO_FREE char *hint = xformat("It was sent with no arguments, because %s.", fault.text);
         return have_refused(tool->name, NULL, hint);
     }
-    AUTO_CALL portero_call *call = new_call(tool->name, order.args.items, on_pending);
-    for (size_t i = 0; i < order.headers.count; i++)
-        if (portero_call_add_header(call, order.headers.items[i]) < 0)
+    AUTO_CALL portero_call *call = new_call(tool->name, given.args.items, hooks);
+    for (size_t i = 0; i < given.headers.count; i++)
+        if (portero_call_add_header(call, given.headers.items[i]) < 0)
             return failure(call, PORTERO_FAILED, "");
-    portero_call_set_input(call, json_string_value(order.input), json_string_length(order.input));
-    portero_call_set_append(call, order.append);
+    portero_call_set_input(call, json_string_value(given.input), json_string_length(given.input));
+    portero_call_set_append(call, given.append);
     portero_call_set_output_limit(call, MAX_OUTPUT);
-    call->offset = order.offset;
+    call->offset = given.offset;
 
     int result = portero_call_perform(call);
     bool is_cut = result == PORTERO_FAILED && errno == EMSGSIZE &&
@@ -259,12 +261,12 @@ static json_t *call_own(const struct mcp_tool *tool, json_t *arguments, mcp_on_p
 }
 
 static json_t *call_server(const char *server, const char *tool, json_t *arguments,
-                           mcp_on_pending *on_pending)
+                           const struct mcp_hooks *hooks)
 {
-    AUTO_CALL portero_call *call = new_call(server, (char *[]){(char *)tool, NULL}, on_pending);
-    AUTO_FREE char *body = json_dumps(arguments, JSON_COMPACT);
+    AUTO_CALL portero_call *call = new_call(server, (char *[]){(char *)tool, NULL}, hooks);
+    AUTO_FREE char *body = rpc_dump(arguments, JSON_COMPACT);
 
-    portero_call_set_input(call, body, body ? strlen(body) : 0);
+    portero_call_set_input(call, body, strlen(body));
     int result = portero_call_perform(call);
     if (result < 0)
         return failure(call, result, "");
@@ -280,7 +282,7 @@ static json_t *call_server(const char *server, const char *tool, json_t *argumen
     return json_incref(answer);
 }
 
-json_t *mcp_call_tool(const char *name, json_t *arguments, mcp_on_pending *on_pending)
+json_t *mcp_call_tool(const char *name, json_t *arguments, const struct mcp_hooks *hooks)
 {
     const char *inner;
     AUTO_FREE char *resolved = mcp_resolve(name, &inner);
@@ -288,9 +290,9 @@ json_t *mcp_call_tool(const char *name, json_t *arguments, mcp_on_pending *on_pe
     AUTO_LIST struct list args = {0};
 
     if (inner)
-        return call_server(resolved, inner, arguments, on_pending);
+        return call_server(resolved, inner, arguments, hooks);
     if (tool)
-        return call_own(tool, arguments, on_pending);
+        return call_own(tool, arguments, hooks);
     if (!starts_with(resolved, "mcp.")) /* there, an argument would name a tool to run */
         add_unknown_arguments(&args, arguments);
     return have_refused(resolved, args.items, "");

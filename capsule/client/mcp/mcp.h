@@ -8,11 +8,14 @@
 int mcp_serve(void);
 int mcp_bridge(const char *folder, char *const *command);
 
-/* Called when a tool call starts to wait for a person. */
-typedef void mcp_on_pending(portero_call *call, void *context);
+/* What is called while a tool call is under way. Either may be NULL. */
+struct mcp_hooks {
+    void (*on_pending)(portero_call *call, void *context); /* it starts to wait for a person */
+    void (*on_progress)(ProtobufCBinaryData json);         /* as an mcp.NAME server reports it */
+};
 
-/* The response to one message or batch, or NULL if it gets none. It waits for the broker. */
-json_t *mcp_answer(json_t *message, mcp_on_pending *on_pending);
+/* The response to one message, or NULL if it gets none. It waits for the broker. */
+json_t *mcp_answer(json_t *message, const struct mcp_hooks *hooks);
 
 enum {
     ONLY_READS = 1,
@@ -56,4 +59,4 @@ json_t *mcp_list_tools(struct fault *fault);
 char *mcp_resolve(const char *name, const char **inner);
 
 /* The result of a tools/call, be it a refusal. */
-json_t *mcp_call_tool(const char *name, json_t *arguments, mcp_on_pending *on_pending);
+json_t *mcp_call_tool(const char *name, json_t *arguments, const struct mcp_hooks *hooks);

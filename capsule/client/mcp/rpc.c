@@ -73,12 +73,21 @@ static void replace_lone_surrogates(char *text)
     }
 }
 
+json_t *rpc_parse_strictly(const char *text, size_t length, json_error_t *error)
+{
+    AUTO_BUF struct buf wrapped = BUF(SIZE_MAX);
+
+    numbers_wrap(&wrapped, length ? text : "", length);
+    if (wrapped.failed)
+        die("out of memory");
+    return json_loadb(buf_text(&wrapped), wrapped.length,
+                      JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, error);
+}
+
 json_t *rpc_parse(const char *text, size_t length)
 {
-    const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY | JSON_REJECT_DUPLICATES;
     AUTO_BUF struct buf mended = BUF(4 * (size_t)RPC_MAX_LINE);
-    json_t *value = json_loadb(text, length, flags, NULL);
-    json_error_t error;
+    json_t *value = rpc_parse_strictly(text, length, NULL);
 
     if (value || length == 0)
         return value;
@@ -87,18 +96,23 @@ json_t *rpc_parse(const char *text, size_t length)
     if (mended.failed || !mended.length)
         return NULL;
     replace_lone_surrogates((char *)mended.data);
-    value = json_loadb(buf_text(&mended), mended.length, flags, &error);
-    if (!value && json_error_code(&error) == json_error_numeric_overflow)
-        value = json_loadb(buf_text(&mended), mended.length, flags | JSON_DECODE_INT_AS_REAL, NULL);
-    return value;
+    return rpc_parse_strictly(buf_text(&mended), mended.length, NULL);
+}
+
+char *rpc_dump(const json_t *value, size_t flags)
+{
+    char *text = json_dumps(value, flags | JSON_ENCODE_ANY);
+
+    if (!text)
+        die("out of memory");
+    numbers_unwrap(text);
+    return text;
 }
 
 void rpc_add_line(struct buf *out, const json_t *message)
 {
-    AUTO_FREE char *text = json_dumps(message, JSON_COMPACT);
+    AUTO_FREE char *text = rpc_dump(message, JSON_COMPACT);
 
-    if (!text)
-        die("out of memory");
     buf_add_text(out, text);
     buf_add_byte(out, '\n');
 }

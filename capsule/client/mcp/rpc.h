@@ -2,9 +2,7 @@
  * inside a capsule and enforces nothing. */
 #pragma once
 
-#include <jansson.h>
-
-#include "proto/buf.h"
+#include "capsule/client/mcp/number.h"
 
 #define MCP_STATELESS "2026-07-28"
 #define MCP_LATEST_HANDSHAKE "2025-11-25"
@@ -42,9 +40,13 @@ bool lines_fill(struct lines *lines, int fd);
 /* The line has no line feed, and stays valid until the next lines_fill(). */
 enum line lines_next(struct lines *lines, const char **line, size_t *length);
 
-/* Takes what JavaScript may write and Jansson would refuse: half a surrogate pair, a huge integer,
- * a byte order mark. NULL if it is not JSON. */
+/* NULL if it is not JSON. Numbers keep their spelling, as number.h describes. */
+json_t *rpc_parse_strictly(const char *text, size_t length, json_error_t *error);
+/* Also takes what JavaScript may write and Jansson would refuse: half a surrogate pair, a byte
+ * order mark. */
 json_t *rpc_parse(const char *text, size_t length);
+/* json_dumps(), for what those two made. */
+char *rpc_dump(const json_t *value, size_t flags) NEVER_NULL;
 void rpc_add_line(struct buf *out, const json_t *message);
 
 json_t *rpc_text(const void *bytes, size_t length); /* what is not UTF-8 becomes U+FFFD */

@@ -1,212 +1,296 @@
-/* The loop of `portero mcp`. Each request that needs the broker is a job in a process of its own,
- * so none holds up another, and killing one withdraws its call. Only this loop writes to stdout. */
-#include <fcntl.h>
+/* The loop of `portero mcp`. It waits for neither the broker nor the client, so a cancellation or a
+ * ping is read whatever else is going on. Only this loop writes to standard output. */
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
+#include <sys/queue.h>
 
-#include "capsule/client/mcp/mcp.h"
+#include "capsule/client/mcp/job.h"
 #include "proto/io.h"
+#include "proto/json.h"
 
 enum {
     MAX_JOBS = 256,
     MAX_BUSY_JOBS = 16, /* those that are not waiting for a person */
-    PROGRESS_EVERY_MS = 10000,
-    MAX_RESPONSE = 128 * 1024 * 1024,
+    MAX_QUEUED = 16384,
+    MAX_QUEUED_BYTES = 64 * 1024 * 1024,
+    /* Of output that the client has yet to read. Past the first, jobs are held back. */
+    PAUSE_AT_BYTES = 1024 * 1024,
+    MAX_UNSENT = 2 * MAX_RESPONSE,
 };
 
-/* A job's stdout is a pipe: an empty line if it starts to wait for a person, then its response. */
-struct job {
-    pid_t pid;
-    int pipe;
-    struct buf response;
-    json_t *id, *progress_token;
-    bool waiting;
-    int progress;
-    int64_t next_progress_ms;
+/* Only 2025-03-26 has batches. Their requests run in order, and are answered together. */
+struct batch {
+    struct buf answers;
+    size_t open; /* its unanswered requests, and one more while it is being read */
+    bool running;
+};
+
+struct request {
+    TAILQ_ENTRY(request) link; /* while it is queued */
+    char *text;
+    json_t *id;
+    struct batch *batch; /* or NULL */
+    struct job job;
 };
 
 struct server {
     struct lines input;
     bool input_ended;
-    struct job jobs[MAX_JOBS];
-    size_t job_count;
+    struct buf output;
+    size_t sent; /* of `output` */
+
+    TAILQ_HEAD(, request) queue;
+    size_t queued, queued_bytes;
+    struct request *running[MAX_JOBS];
+    size_t running_count;
 };
 
-/* A client that is gone wants nothing more. The jobs die with this process. */
-static void send_bytes(const struct buf *line)
+/* `line` is one response, with its line feed. */
+static void answer_with_line(struct server *server, struct batch *batch, const struct buf *line)
 {
-    if (line->failed || write_all(STDOUT_FILENO, line->data, line->length) < 0)
-        _exit(1);
+    if (batch && line->length)
+        json_add_raw(&batch->answers, NULL, line->data, line->length - 1);
+    else
+        buf_add(&server->output, line->data, line->length);
 }
 
-static void send_message(json_t *taken)
+static void answer(struct server *server, struct batch *batch, json_t *taken)
 {
     AUTO_BUF struct buf line = BUF(MAX_RESPONSE);
 
     if (taken)
         rpc_add_line(&line, taken);
     json_decref(taken);
-    send_bytes(&line);
+    answer_with_line(server, batch, &line);
 }
 
-static void announce_waiting(portero_call *call, void *context UNUSED)
+static void batch_release(struct server *server, struct batch *batch)
 {
-    complain("%s is waiting for a person's approval (%s)", call->tool, call->rule);
-    write_all(STDOUT_FILENO, "\n", 1);
+    if (!batch || --batch->open)
+        return;
+    json_end_array(&batch->answers);
+    if (!buf_add_byte(&batch->answers, '\n'))
+        answer(server, NULL, rpc_error(NULL, RPC_INTERNAL_ERROR, "the answers are over 128 MiB"));
+    else if (!equal(buf_text(&batch->answers), "[]\n"))
+        answer_with_line(server, NULL, &batch->answers);
+    buf_free(&batch->answers);
+    free(batch);
 }
 
-static void start_job(struct server *server, json_t *message)
+static void request_free(struct server *server, struct request *request)
+{
+    batch_release(server, request->batch);
+    buf_free(&request->job.unread);
+    json_decref(request->job.progress_token);
+    json_decref(request->id);
+    free(request->text);
+    free(request);
+}
+
+static void enqueue(struct server *server, struct batch *batch, json_t *message)
 {
     json_t *id = json_object_get(message, "id");
     json_t *meta = json_object_get(json_object_get(message, "params"), "_meta");
-    pid_t parent = getpid(), child = -1;
-    int ends[2] = {-1, -1};
+    AUTO_FREE char *text = rpc_dump(message, JSON_COMPACT);
 
-    if (pipe2(ends, O_CLOEXEC) == 0 && (child = fork()) == 0) {
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
-            dup2(ends[1], STDOUT_FILENO) < 0)
-            _exit(1);
-        close_range(3, ~0U, 0);
-        send_message(mcp_answer(message, announce_waiting));
-        _exit(0);
-    }
-    close_fd(&ends[1]);
-    if (child < 0) {
-        close_fd(&ends[0]);
-        send_message(rpc_error(id, RPC_INTERNAL_ERROR, strerror(errno)));
+    if (server->queued == MAX_QUEUED || server->queued_bytes + strlen(text) > MAX_QUEUED_BYTES) {
+        answer(server, batch,
+               rpc_error(id, RPC_INTERNAL_ERROR,
+                         "too many requests wait already: at most 16,384, and 64 MiB in all; send "
+                         "this one again once some are answered"));
         return;
     }
-    server->jobs[server->job_count++] = (struct job){
-        .pid = child,
-        .pipe = ends[0],
-        .response = BUF(MAX_RESPONSE),
+    struct request *request = xcalloc(1, sizeof(*request));
+    *request = (struct request){
+        .text = take_pointer(&text),
         .id = json_incref(id),
-        .progress_token = json_incref(json_object_get(meta, "progressToken")),
+        .batch = batch,
+        .job.progress_token = json_incref(json_object_get(meta, "progressToken")),
     };
+    TAILQ_INSERT_TAIL(&server->queue, request, link);
+    server->queued++;
+    server->queued_bytes += strlen(request->text);
+    if (batch)
+        batch->open++;
 }
 
-static void end_job(struct server *server, struct job *job, bool wanted)
+static void dequeue(struct server *server, struct request *request)
 {
-    int status = -1;
-
-    if (!wanted)
-        kill(job->pid, SIGKILL);
-    close(job->pipe);
-    waitpid(job->pid, &status, 0);
-    if (wanted && status == 0 && !job->response.failed)
-        send_bytes(&job->response);
-    else if (wanted)
-        send_message(rpc_error(job->id, RPC_INTERNAL_ERROR, "the call ended without a result"));
-    buf_free(&job->response);
-    json_decref(job->id);
-    json_decref(job->progress_token);
-    *job = server->jobs[--server->job_count];
+    TAILQ_REMOVE(&server->queue, request, link);
+    server->queued--;
+    server->queued_bytes -= strlen(request->text);
 }
 
-static void read_job(struct server *server, struct job *job)
+static void end_running(struct server *server, size_t index, bool cancelled)
 {
-    uint8_t chunk[CLIENT_CHUNK];
-    ssize_t got = client_read(job->pipe, chunk, sizeof(chunk)), blank = 0;
+    struct request *request = server->running[index];
+    bool whole = job_end(&request->job, cancelled);
 
-    while (blank < got && !job->response.length && chunk[blank] == '\n')
-        blank++;
-    job->waiting |= blank > 0;
-    if (got > 0)
-        buf_add(&job->response, chunk + blank, (size_t)(got - blank));
-    else
-        end_job(server, job, true);
+    if (!cancelled && whole)
+        answer_with_line(server, request->batch, &request->job.unread);
+    else if (!cancelled)
+        answer(server, request->batch,
+               rpc_error(request->id, RPC_INTERNAL_ERROR, "the call ended without a result"));
+    if (request->batch)
+        request->batch->running = false;
+    server->running[index] = server->running[--server->running_count];
+    request_free(server, request);
 }
 
-/* Tells the client why a call is slow, which also keeps it from timing out. */
-static void report_waiting(struct job *job)
+static void cancel(struct server *server, const json_t *id)
 {
-    if (!job->waiting || !job->progress_token || clock_steady_ms() < job->next_progress_ms)
-        return;
-    job->next_progress_ms = clock_steady_ms() + PROGRESS_EVERY_MS;
-    send_message(json_pack("{ss ss s{sO si ss}}", "jsonrpc", "2.0", "method",
-                           "notifications/progress", "params", "progressToken", job->progress_token,
-                           "progress", ++job->progress, "message",
-                           "Waiting for a person's approval"));
-}
-
-static void take_line(struct server *server, const char *line, size_t length)
-{
-    AUTO_JSON json_t *message = rpc_parse(line, length);
-    const char *method = rpc_member(message, "method");
-
-    if (!message) {
-        if (strspn(line, " \t\r") < length)
-            send_message(rpc_error(NULL, RPC_PARSE_ERROR, "the line is not valid JSON"));
-    } else if (equal(method, "notifications/cancelled")) {
-        json_t *id = json_object_get(json_object_get(message, "params"), "requestId");
-        for (size_t i = server->job_count; i-- > 0;)
-            if (json_equal(id, server->jobs[i].id))
-                end_job(server, &server->jobs[i], false);
-    } else if (starts_with(method, "tools/") || json_is_array(message)) {
-        start_job(server, message);
-    } else {
-        send_message(mcp_answer(message, NULL));
+    for (size_t i = server->running_count; i-- > 0;)
+        if (json_equal(id, server->running[i]->id))
+            end_running(server, i, true);
+    for (struct request *request = TAILQ_FIRST(&server->queue), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (json_equal(id, request->id)) {
+            dequeue(server, request);
+            request_free(server, request);
+        }
     }
+}
+
+static bool is_congested(const struct server *server)
+{
+    return server->output.length - server->sent > PAUSE_AT_BYTES;
 }
 
 static bool has_room(const struct server *server)
 {
     size_t busy = 0;
 
-    for (size_t i = 0; i < server->job_count; i++)
-        busy += !server->jobs[i].waiting;
-    return busy < MAX_BUSY_JOBS && server->job_count < MAX_JOBS;
+    for (size_t i = 0; i < server->running_count; i++)
+        busy += !server->running[i]->job.waiting;
+    return busy < MAX_BUSY_JOBS && server->running_count < MAX_JOBS && !is_congested(server);
 }
 
-static void take_lines(struct server *server)
+static void start_queued(struct server *server)
+{
+    struct request *next = TAILQ_FIRST(&server->queue);
+
+    for (struct request *request; (request = next) && has_room(server);) {
+        next = TAILQ_NEXT(request, link);
+        if (request->batch && request->batch->running)
+            continue;
+        dequeue(server, request);
+        if (job_start(&request->job, request->text) < 0) {
+            answer(server, request->batch,
+                   rpc_error(request->id, RPC_INTERNAL_ERROR, strerror(errno)));
+            request_free(server, request);
+            continue;
+        }
+        free(take_pointer(&request->text));
+        if (request->batch)
+            request->batch->running = true;
+        server->running[server->running_count++] = request;
+    }
+}
+
+static void take_message(struct server *server, struct batch *batch, json_t *message)
+{
+    const char *method = rpc_member(message, "method");
+
+    if (equal(method, "notifications/cancelled"))
+        cancel(server, json_object_get(json_object_get(message, "params"), "requestId"));
+    else if (starts_with(method, "tools/") && json_object_get(message, "id"))
+        enqueue(server, batch, message);
+    else
+        answer(server, batch, mcp_answer(message, &(struct mcp_hooks){0}));
+}
+
+static void take_line(struct server *server, const char *line, size_t length)
+{
+    AUTO_JSON json_t *message = rpc_parse(line, length);
+
+    if (json_array_size(message)) {
+        struct batch *batch = xcalloc(1, sizeof(*batch));
+        *batch = (struct batch){.answers = BUF(MAX_RESPONSE), .open = 1};
+        json_begin_array(&batch->answers, NULL);
+        for (size_t i = 0; i < json_array_size(message); i++)
+            take_message(server, batch, json_array_get(message, i));
+        batch_release(server, batch);
+    } else if (message) {
+        take_message(server, NULL, message);
+    } else if (strspn(line, " \t\r") < length) {
+        answer(server, NULL, rpc_error(NULL, RPC_PARSE_ERROR, "the line is not valid JSON"));
+    }
+}
+
+static void read_client(struct server *server)
 {
     const char *line;
     size_t length;
-    enum line got;
 
-    while (has_room(server) && (got = lines_next(&server->input, &line, &length)) != LINE_NONE) {
+    server->input_ended = !lines_fill(&server->input, STDIN_FILENO);
+    for (enum line got; (got = lines_next(&server->input, &line, &length)) != LINE_NONE;) {
         if (got == LINE_READY)
             take_line(server, line, length);
         else
-            send_message(rpc_error(NULL, RPC_INVALID_REQUEST, "a message may be 16 MiB at most"));
+            answer(server, NULL,
+                   rpc_error(NULL, RPC_INVALID_REQUEST, "a message may be 16 MiB at most"));
+    }
+}
+
+/* No more than a writable pipe takes at once: other processes may share this descriptor, so it is
+ * not made non-blocking. The jobs die with this process. */
+static void write_client(struct server *server)
+{
+    size_t left = server->output.length - server->sent, count = left < PIPE_BUF ? left : PIPE_BUF;
+
+    if (write_all(STDOUT_FILENO, server->output.data + server->sent, count) < 0) {
+        complain("cannot write the output: %s", strerror(errno));
+        _exit(1);
+    }
+    server->sent += count;
+    if (server->sent >= server->output.length / 2) {
+        buf_consume(&server->output, server->sent);
+        server->sent = 0;
     }
 }
 
 static void turn(struct server *server)
 {
-    bool wants_input = !server->input_ended && has_room(server);
-    struct pollfd watched[MAX_JOBS + 2] = {{wants_input ? STDIN_FILENO : -1, POLLIN, 0},
-                                           {STDOUT_FILENO, 0, 0}};
+    struct pollfd watched[MAX_JOBS + 2];
     int timeout = -1;
 
-    for (size_t i = 0; i < server->job_count; i++) {
-        watched[i + 2] = (struct pollfd){server->jobs[i].pipe, POLLIN, 0};
-        report_waiting(&server->jobs[i]);
-        if (server->jobs[i].waiting)
-            timeout = PROGRESS_EVERY_MS;
+    start_queued(server);
+    for (size_t i = 0; i < server->running_count; i++) {
+        struct job *job = &server->running[i]->job;
+        job_remind(job, &server->output);
+        watched[i + 2] = (struct pollfd){is_congested(server) ? -1 : job->pipe, POLLIN, 0};
+        timeout = job->waiting ? PROGRESS_EVERY_MS : timeout;
     }
-    if (poll(watched, server->job_count + 2, timeout) < 0 && errno != EINTR)
+    watched[0] = (struct pollfd){server->input_ended ? -1 : STDIN_FILENO, POLLIN, 0};
+    watched[1] = (struct pollfd){STDOUT_FILENO, server->output.length ? POLLOUT : 0, 0};
+    if (poll(watched, server->running_count + 2, timeout) < 0 && errno != EINTR)
         die("cannot wait for the client: %s", strerror(errno));
-    if (watched[1].revents)
-        _exit(0);
-    for (size_t i = server->job_count; i-- > 0;)
-        if (watched[i + 2].revents)
-            read_job(server, &server->jobs[i]);
+
+    for (size_t i = server->running_count; i-- > 0;)
+        if (watched[i + 2].revents && !is_congested(server) &&
+            !job_read(&server->running[i]->job, &server->output))
+            end_running(server, i, false);
     if (watched[0].revents)
-        server->input_ended = !lines_fill(&server->input, STDIN_FILENO);
-    take_lines(server);
+        read_client(server);
+    if (server->output.failed)
+        die("the client has left 256 MiB of answers unread");
+    if (watched[1].revents && !server->output.length)
+        _exit(0); /* a client that is gone wants nothing more */
+    if (watched[1].revents)
+        write_client(server);
 }
 
 int mcp_serve(void)
 {
-    struct server server = {.input = LINES};
+    struct server server = {.input = LINES, .output = BUF(MAX_UNSENT)};
 
+    TAILQ_INIT(&server.queue);
     signal(SIGCHLD, SIG_DFL);
     /* What was asked before the input ended is still answered, so that a pipeline works. */
-    while (!server.input_ended || server.job_count)
+    while (!server.input_ended || server.queued || server.running_count || server.output.length)
         turn(&server);
     buf_free(&server.input.unread);
+    buf_free(&server.output);
     return 0;
 }

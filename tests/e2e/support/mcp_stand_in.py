@@ -20,7 +20,22 @@ def text(value):
     return {"result": {"content": [{"type": "text", "text": value}]}}
 
 
-def call(name, arguments):
+def call(name, arguments, meta):
+    if name == "numbers":  # spelt as they came
+        fields = line[line.index('"arguments":') + len('"arguments":'):].rstrip()[:-2]
+        print(f'{{"jsonrpc": "2.0", "id": {request["id"]}.0, "result": {{"content": [], '
+              f'"isError": true, "structuredContent": {fields}}}}}', flush=True)
+        return None
+    if name == "steps":
+        for progress in 0.5, 0.5, "far", 2:
+            send(method="notifications/progress", params={
+                "progressToken": meta.get("progressToken", request["id"]), "progress": progress,
+                "total": 2, "message": "é" * 5000 if progress == 2 else "half"})
+        return text(str("progressToken" in meta))
+    if name == "deaf":
+        os.close(0)
+        send(id=request["id"], **text("bye"))
+        signal.pause()
     if name == "read":
         try:
             with open(arguments["path"]) as file:
@@ -55,14 +70,15 @@ def answer(method, params):
     if method == "initialize":
         return {"result": {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}}
     if method == "tools/call":
-        return call(params["name"], params["arguments"])
+        return call(params["name"], params["arguments"], params.get("_meta", {}))
     names, cursor = PAGES[params.get("cursor")]
     tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
     return {"result": {"tools": tools, **({"nextCursor": cursor} if cursor else {})}}
 
 
 print("A banner, as many servers print", flush=True)
-for request in map(json.loads, sys.stdin):
+for line in sys.stdin:
+    request = json.loads(line)
     seen.append(request.get("params", {}).get("name", request["method"]))
     if "id" in request and (response := answer(request["method"], request["params"])):
         send(id=request["id"], **response)

@@ -2,6 +2,7 @@
 import base64
 import json
 import os
+import select
 import shutil
 import signal
 import sqlite3
@@ -252,6 +253,117 @@ def test_a_server_offers_only_the_listed_tools(box, generation):
         ("tools/list", "tools/list", "allowed"),
         ("echo", 'echo {"text":"hi"}', "allowed"), ("unlisted", "unlisted {}", "out_of_scope"),
         ("seen", "seen {}", "allowed")]
+
+
+NUMBERS = ["18446744073709551616", "9223372036854775807", "-9223372036854775809", "7", "0.1",
+           "1.0", "-0", "1E+400", "1e-400", "3.141592653589793238462643383279", "9" * 400]
+
+
+def test_numbers_and_ids_pass_through_exactly(box):
+    client = Client(box, [*files(box), stand_in(box, allowlist=["numbers"])])
+    fields = f'{{"n":[{",".join(NUMBERS)}],"text":"1.5 \\" 2.5"}}'
+    for number in NUMBERS:
+        client.send_line(f'{{"jsonrpc": "2.0", "id": {number}, "method": "ping"}}')
+        assert f'"id":{number},' in client.run.stdout.readline()
+    client.send_line(f'{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": '
+                     f'{{"name": "mcp_demo_numbers", "arguments": {fields}}}}}')
+    response = client.run.stdout.readline()
+    assert '"id":1,' in response and f'"structuredContent":{fields}' in response
+    for arguments in {"path": 1.5, "content": ""}, {"path": "out/x", "content": 1.5}:
+        assert "schema" in text(client.call("fs_write", **arguments), is_error=True)
+    client.send_line('{"jsonrpc": "2.0", "id": 1, "method": "ping", 1.5: 2}')
+    assert client.receive()["error"]["code"] == -32700
+    client.close()
+    assert box.attempts("--tool", "mcp.demo")[0]["target"] == f"numbers {fields}"
+
+    called = box.run("portero", "call", "mcp.demo", "numbers", fields,
+                     grant=[stand_in(box, allowlist=["numbers"])])
+    assert called.returncode == 1 and fields in called.stdout  # its isError was understood
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_servers_progress_is_relayed_to_the_client_that_asked(box, waits):
+    client = Client(box, [stand_in(box, allowlist=["steps"], requiresHumanApproval=waits)])
+    client.send("tools/call", {"name": "mcp_demo_steps", "_meta": {"progressToken": 2**64}}, id=1)
+    reports = []
+    if waits:
+        reports.append(client.receive()["params"])
+        ok(box.portero("approve", question(box)["id"]))
+    while "id" not in (message := client.receive()):
+        reports.append(message["params"])
+    assert text(message["result"]) == "True"
+
+    before = len(reports) - 2
+    assert [report["progress"] for report in reports] == [
+        *range(1, before + 1), before + 0.5, before + 2]
+    assert {report["progressToken"] for report in reports} == {2**64} and bool(before) == waits
+    assert [(report["total"], report["message"]) for report in reports[-2:]] == [
+        (before + 2, "half"), (before + 2, "é" * 512)]
+    if not waits:
+        assert text(client.call("mcp_demo_steps")) == "False"
+    client.close()
+
+
+def request(number, name, **arguments):
+    return {"jsonrpc": "2.0", "id": number, "method": "tools/call",
+            "params": {"name": name, "arguments": arguments}}
+
+
+def cancellation(number):
+    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}}
+
+
+def test_a_busy_server_reads_pings_and_cancellations_and_bounds_its_queue(box):
+    client = Client(box, [*files(box), stand_in(box)])
+    for number in range(16):
+        client.send_line(json.dumps(request(number, "mcp_demo_hang")))
+    client.send_line(json.dumps(request("unwanted", "fs_write", path="out/x", content="x")))
+    client.send_line(json.dumps(request("wanted", "fs_read", path="in/a.txt")))
+    assert client.ask("ping") == {}
+
+    client.send_line("\n".join([json.dumps(request("many", "mcp_demo_hang"))] * (16384 - 1)))
+    refusal = client.receive()
+    assert refusal["id"] == "many" and "16,384" in refusal["error"]["message"]
+    client.send_line(json.dumps([cancellation("many"), cancellation("unwanted")]))
+    assert client.ask("ping") == {}
+    client.send_line(json.dumps(cancellation(0)))
+    assert text(client.receive()["result"]) == "hello"
+    client.send_line(json.dumps([cancellation(number) for number in range(16)]))
+    client.close()
+    assert not (box.project / "out/x").exists()
+
+
+def test_a_batch_runs_in_order_and_each_of_its_calls_can_be_cancelled(box):
+    client = Client(box, [*files(box), {"name": "mail.send"}])
+    client.send_line(json.dumps([request(1, "mail_send", **MAIL),
+                                 request(2, "fs_write", path="out/x", content="new"),
+                                 request(3, "fs_read", path="out/x")]))
+    question(box)
+    client.send_line(json.dumps(cancellation(1)))
+    assert [(each["id"], text(each["result"])) for each in client.receive()] == [
+        (2, "Done."), (3, "new")]
+    client.close()
+
+
+def test_a_client_that_reads_nothing_can_still_cancel(box):
+    box.write("in/big", "x" * 1_000_000)
+    client = Client(box, [*files(box), {"name": "mail.send"}])
+    client.send_line(json.dumps(request(1, "mail_send", **MAIL)))
+    question(box)
+    client.send_line(json.dumps(request(2, "fs_read", path="in/big")))
+    select.select([client.run.stdout], [], [], TIMEOUT)
+    client.send_line(json.dumps(cancellation(1)))
+    wait_until(lambda: not questions(box), "the question to go")
+    assert len(text(client.receive()["result"])) == 1_000_000
+    client.close()
+
+
+def test_a_call_to_a_server_that_closed_its_input_fails(box):
+    client = Client(box, [stand_in(box, allowlist=["deaf", "echo"])])
+    assert text(client.call("mcp_demo_deaf")) == "bye"
+    assert "closed its input" in text(client.call("mcp_demo_echo"), is_error=True)
+    assert text(client.call("mcp_demo_echo", text="back")).startswith("back")
+    client.close()
 
 
 def test_a_server_has_its_own_grant_and_not_the_agents(box):
