@@ -12,6 +12,7 @@
 
 static struct {
     bool in_use;
+    bool survives_loss, lost;
     int socket;
     Portero__DeskReply *greeting;
 } desk;
@@ -41,11 +42,18 @@ const char *link_socket_path(void)
     return named && *named ? named : DAEMON_SOCKET;
 }
 
+static void require_root(int fd, const char *path)
+{
+    struct ucred peer;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 || peer.uid)
+        die("%s is not the system broker: it is not root that listens there", path);
+}
+
 int link_connect(const char *suffix)
 {
     AUTO_FREE char *path = xformat("%s%s", link_socket_path(), suffix);
     int fd = link_dial(path), cause = errno;
-    struct ucred peer;
 
     if (fd < 0 && place_is_capsule())
         die("the system broker cannot be reached from a capsule");
@@ -53,8 +61,7 @@ int link_connect(const char *suffix)
         die("cannot reach the system broker at %s: %s. Start it with `systemctl start "
             "portero-daemon`, or name its socket in " DAEMON_SOCKET_VARIABLE,
             path, strerror(cause));
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 || peer.uid)
-        die("%s is not the system broker: it is not root that listens there", path);
+    require_root(fd, path);
     return fd;
 }
 
@@ -71,10 +78,16 @@ bool desk_in_use(void)
 static Portero__DeskReply *hear(struct fault *fault)
 {
     AUTO_MESSAGE Portero__DeskReply *reply =
-        wire_receive(desk.socket, &portero__desk_reply__descriptor, 1024 * MIB, NULL);
+        desk.lost ? NULL
+                  : wire_receive(desk.socket, &portero__desk_reply__descriptor, 1024 * MIB, NULL);
 
-    if (!reply)
-        die("the system broker has closed the connection");
+    if (!reply) {
+        fault_set(fault, 0, "the system broker has closed the connection");
+        if (!desk.survives_loss)
+            die("%s", fault->text);
+        desk.lost = true;
+        return NULL;
+    }
     if (!*reply->error)
         return take_pointer(&reply);
     fault_set(fault, 0, "%s", reply->error);
@@ -97,6 +110,32 @@ const Portero__DeskReply *desk_greeting(void)
 void desk_leave(void)
 {
     close_fd(&desk.socket);
+}
+
+void desk_survive_loss(void)
+{
+    desk.survives_loss = true;
+}
+
+bool desk_is_lost(void)
+{
+    return desk.lost;
+}
+
+bool desk_reconnect(void)
+{
+    AUTO_FREE char *path = xformat("%s" DESK_SUFFIX, link_socket_path());
+    struct fault fault;
+
+    close_fd(&desk.socket);
+    if ((desk.socket = link_dial(path)) < 0)
+        return false;
+    require_root(desk.socket, path);
+    desk.lost = false;
+    AUTO_MESSAGE Portero__DeskReply *greeting = hear(&fault);
+    if (!greeting && !desk.lost)
+        die("%s", fault.text);
+    return !desk.lost;
 }
 
 static Portero__DeskReply *ask(Portero__DeskRequest *request, struct fault *fault)
@@ -122,6 +161,16 @@ int desk_status(struct store_status *status, struct fault *fault)
     if (reply)
         take_status(status, reply);
     return reply ? 0 : -1;
+}
+
+int desk_has_tree(struct checkpoint tree, struct fault *fault)
+{
+    Portero__DeskRequest request = REQUEST(HAS_TREE);
+
+    request.seq = tree.size;
+    request.sha256 = (ProtobufCBinaryData){SHA256_SIZE, tree.root.bytes};
+    AUTO_MESSAGE Portero__DeskReply *reply = ask(&request, fault);
+    return reply ? reply->has_tree : -1;
 }
 
 /* Makes a list of one, or of none if the text is NULL. */

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include "broker/query/bundle.h"
+#include "broker/query/history.h"
 #include "broker/query/live.h"
 #include "broker/query/verify.h"
 #include "proto/daemon.pb-c.h"
@@ -30,6 +31,13 @@ bool desk_in_use(void);
 const Portero__DeskReply *desk_greeting(void);
 void desk_leave(void); /* for good */
 
+/* From now on a request fails, and so does each later one, when the daemon closes the connection.
+ */
+void desk_survive_loss(void);
+bool desk_is_lost(void);
+bool desk_reconnect(void); /* false while the daemon is away */
+
+int desk_has_tree(struct checkpoint tree, struct fault *fault);
 int desk_status(struct store_status *status, struct fault *fault);
 int desk_query(const struct query *query, record_visitor *visit, void *context,
                struct fault *fault);

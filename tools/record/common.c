@@ -1,7 +1,6 @@
 #include "tools/record/common.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <time.h>
@@ -11,8 +10,7 @@
 #include "proto/places.h"
 
 enum {
-    FIRST_FLAG = 256,
-    FOLLOW_PAUSE_MS = 100,
+    FIRST_FLAG = 256
 };
 
 void misused(const struct arguments *arguments, const char *format, ...)
@@ -79,6 +77,12 @@ uint64_t flag_number(const struct arguments *arguments, const char *name)
     if (text && (!text_to_number(text, INT64_MAX, &number) || !number))
         misused(arguments, "--%s takes a number from 1, not \"%s\"", name, text);
     return number;
+}
+
+const char *flag_output(const struct arguments *arguments)
+{
+    const char *path = flag(arguments, "output");
+    return path && !equal(path, "-") ? path : NULL;
 }
 
 enum format flag_format(const struct arguments *arguments)
@@ -176,12 +180,6 @@ bool emit(struct buf *out)
     bool whole = fwrite(buf_text(out), 1, out->length, stdout) == out->length;
     buf_truncate(out, 0);
     return whole;
-}
-
-bool pause_following(void)
-{
-    return fflush(stdout) == 0 &&
-           poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, FOLLOW_PAUSE_MS) <= 0;
 }
 
 void add_escaped(struct buf *out, ProtobufCBinaryData text)

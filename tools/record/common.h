@@ -30,6 +30,7 @@ void arguments_parse(struct arguments *arguments, int argc, char **argv, const c
 const char *flag(const struct arguments *arguments, const char *name); /* NULL if not given */
 _Noreturn void misused(const struct arguments *arguments, const char *format, ...) PRINTF(2, 3);
 uint64_t flag_number(const struct arguments *arguments, const char *name); /* 0 if not given */
+const char *flag_output(const struct arguments *arguments); /* NULL for standard output */
 
 enum format {
     FORMAT_TABLE,
@@ -49,8 +50,6 @@ int failed(const struct fault *fault); /* says it, and yields the exit status */
 
 /* Writes to stdout and empties the buffer. False if that failed. */
 bool emit(struct buf *out);
-/* Between two looks at a store that is followed. False if nobody reads the output any more. */
-bool pause_following(void);
 
 /* A table's cell: escaped, then padded to `width` and two spaces. */
 void cell(struct buf *out, ProtobufCBinaryData text, size_t width);

@@ -3,6 +3,8 @@
 #include <search.h>
 
 #include "broker/query/filter.h"
+#include "proto/json.h"
+#include "tools/record/follow.h"
 #include "tools/record/hints.h"
 #include "tools/record/rows.h"
 
@@ -30,6 +32,7 @@ static const char *const filters[] = {"run",     "agent",  "tool",  "via",   "ki
 
 struct listing {
     struct reader *reader;
+    struct query query; /* `after` moves on with each record */
     enum format format;
     struct buf out;
     uint64_t shown;
@@ -48,6 +51,7 @@ static bool show(void *context, const Record *record)
     struct listing *listing = context;
 
     listing->shown++;
+    listing->query.after = record->seq;
     row_add(&listing->out, record, listing->format, listing->reader);
     return emit(&listing->out);
 }
@@ -71,24 +75,32 @@ static int skip_to_tail(struct reader *reader, struct query *query, uint64_t cou
     return result;
 }
 
-static int list(struct listing *listing, struct query query, bool follow, struct fault *fault)
+static int list_news(struct follower *follower, void *context, struct fault *fault)
 {
-    uint64_t limit = query.limit;
-    struct store_status status;
+    struct listing *listing = context;
+    struct query query = listing->query;
+    uint64_t limit = query.limit, size = follower->status.size;
+
+    listing->reader = follower->reader;
+    query.before = size + 1;
+    query.limit = limit ? limit - listing->shown : 0;
+    if (size > query.after && reader_query(listing->reader, &query, show, listing, fault) < 0)
+        return -1;
+    hint_once(listing, &query, listing->shown);
+    if (size > query.after)
+        listing->query.after = size;
+    return fflush(stdout) == 0 && !ferror(stdout) && !(limit && listing->shown == limit);
+}
+
+/* Takes the reader. */
+static int list(struct listing *listing, struct reader *reader, const struct arguments *arguments,
+                struct fault *fault)
+{
+    struct follower follower = {.arguments = arguments, .reader = reader};
 
     row_heading(&listing->out, listing->format);
     emit(&listing->out);
-    do {
-        if (reader_status(listing->reader, &status, fault) < 0)
-            return -1;
-        query.before = status.size + 1;
-        query.limit = limit ? limit - listing->shown : 0;
-        if (reader_query(listing->reader, &query, show, listing, fault) < 0)
-            return -1;
-        hint_once(listing, &query, listing->shown);
-        query.after = status.size > query.after ? status.size : query.after;
-    } while (follow && !(limit && listing->shown == limit) && pause_following());
-    return 0;
+    return follow(&follower, STDOUT_FILENO, list_news, listing, fault);
 }
 
 struct group {
@@ -153,9 +165,11 @@ static void show_group(struct buf *out, enum format format, const char *field,
                        const struct group *group)
 {
     if (format == FORMAT_JSON) {
-        buf_format(out, "{\"%s\":", field);
-        text_json(out, group->value.data, group->value.length);
-        buf_format(out, ",\"count\":%" PRIu64 "}\n", group->count);
+        json_begin_object(out, NULL);
+        json_add_bytes(out, field, group->value.data, group->value.length);
+        json_add_uint(out, "count", group->count);
+        json_end_object(out);
+        buf_add_byte(out, '\n');
     } else if (format == FORMAT_CSV) {
         csv_field(out, bytes_of(&group->value), false);
         buf_format(out, "%" PRIu64 "\r\n", group->count);
@@ -235,8 +249,9 @@ int command_log(int argc, char **argv)
     if (!reader || (query.run && !(query.run = run)) ||
         (tail && skip_to_tail(reader, &query, tail, &fault) < 0))
         return failed(&fault);
+    listing.query = query;
     int result = field ? count_by(&listing, query, field, &fault)
-                       : list(&listing, query, flag(&arguments, "follow"), &fault);
+                       : list(&listing, take_pointer(&reader), &arguments, &fault);
     buf_free(&listing.out);
     return result < 0 ? failed(&fault) : 0;
 }

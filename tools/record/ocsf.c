@@ -1,20 +1,27 @@
-/* OCSF 1.3. An agent must not be able to hide an event by making it too long or too odd for a log
+/* OCSF 1.4. An agent must not be able to hide an event by making it too long or too odd for a log
  * platform, so every text is escaped to plain UTF-8 and cut, and a line stays below 8 KiB. */
 #include "tools/record/ocsf.h"
 
 #include <inttypes.h>
 
-#include "broker/record/tree.h"
+#include "proto/json.h"
 #include "tools/record/rows.h"
+
+#define OCSF_VERSION "1.4.0"
 
 enum {
     SHORT_TEXT = 120,
     LONG_TEXT = 600,
     MAX_EVENT = 7600,
+    UID_HASH_SIZE = 16,
 
     BASE_EVENT = 0,
     APPLICATION_LIFECYCLE = 6002,
     API_ACTIVITY = 6003,
+
+    ALLOWED = 1, /* as an action and as a disposition; as a status, success */
+    DENIED = 2,  /* as a disposition, blocked; as a status, failure */
+    DELAYED = 14,
     OTHER = 99,
 };
 
@@ -23,56 +30,98 @@ struct event {
     const char *activity_name, *code;
     int64_t time_ns;
     uint64_t seq;
+    struct hash hash; /* a record's leaf hash, or a checkpoint's root */
 };
 
-/* At most `most` bytes between the quotes, and three dots if it was cut. */
-static void add_text(struct buf *out, ProtobufCBinaryData text, size_t most)
+/* About `most` bytes between the quotes, and three dots if it was cut. */
+static void add_text(struct buf *out, const char *name, ProtobufCBinaryData text, size_t most)
 {
     AUTO_BUF struct buf shown = BUF(64 * KIB);
-    size_t at = 0, end = out->length + most;
+    size_t kept = 0;
 
     text_escape(&shown, text.data, text.len < most + 4 ? text.len : most + 4);
-    buf_add_byte(out, '"');
-    for (; at < shown.length && (out->length < end || (shown.data[at] & 0xc0) == 0x80); at++) {
-        if (shown.data[at] == '"' || shown.data[at] == '\\')
-            buf_add_byte(out, '\\');
-        buf_add_byte(out, shown.data[at]);
+    for (size_t used = 0; kept < shown.length && (used < most || (shown.data[kept] & 0xc0) == 0x80);
+         kept++)
+        used += shown.data[kept] == '"' || shown.data[kept] == '\\' ? 2 : 1;
+    if (kept < shown.length) {
+        buf_truncate(&shown, kept);
+        buf_add_text(&shown, "...");
     }
-    buf_add_text(out, at < shown.length ? "...\"" : "\"");
+    json_add_bytes(out, name, shown.data, shown.length);
+    out->failed |= shown.failed;
 }
 
-static void add_member(struct buf *out, const char *opening, ProtobufCBinaryData text, size_t most)
+static void add_short(struct buf *out, const char *name, const char *text)
 {
-    buf_add_text(out, opening);
-    add_text(out, text, most);
+    add_text(out, name, wire_bytes(text), SHORT_TEXT);
 }
 
-static void open_event(struct buf *out, const struct ocsf *ocsf, struct event event)
+static void add_base64(struct buf *out, const char *name, const void *bytes, size_t length)
 {
-    buf_format(out,
-               "{\"class_uid\":%d,\"category_uid\":%d,\"activity_id\":%d,\"type_uid\":%d,"
-               "\"activity_name\":\"%s\",\"severity_id\":%d,\"time\":%" PRId64 ","
-               "\"metadata\":{\"version\":\"1.3.0\",\"profiles\":[\"host\"%s],"
-               "\"product\":{\"name\":\"Portero\",\"vendor_name\":\"Portero\",\"version\":\"%s\"},"
-               "\"event_code\":\"%s\",\"sequence\":%" PRIu64,
-               event.class, event.class / 1000, event.activity, event.class * 100 + event.activity,
-               event.activity_name, event.severity, event.time_ns / 1000000,
-               event.class == API_ACTIVITY ? ",\"security_control\"" : "", PORTERO_VERSION,
-               event.code, event.seq);
+    size_t size = sodium_base64_encoded_len(length, sodium_base64_VARIANT_ORIGINAL);
+    AUTO_FREE char *text = xcalloc(size, 1);
+
+    json_add_text(out, name,
+                  sodium_bin2base64(text, size, bytes, length, sodium_base64_VARIANT_ORIGINAL));
+}
+
+/* A restored store uses numbers again, so the hash is part of the uid. */
+static void add_uid(struct buf *out, const struct ocsf *ocsf, const struct event *event)
+{
+    char hash[2 * UID_HASH_SIZE + 1];
     AUTO_FREE char *uid =
-        xformat("%s/%s/%" PRIu64, ocsf->log_name,
-                equal(event.code, "checkpoint") ? event.code : "record", event.seq);
-    add_member(out, ",\"uid\":", wire_bytes(uid), SHORT_TEXT);
-    add_member(out, ",\"log_name\":", wire_bytes(ocsf->log_name), SHORT_TEXT);
-    add_member(out, "},\"device\":{\"type_id\":0,\"hostname\":", wire_bytes(ocsf->host),
-               SHORT_TEXT);
-    buf_add_byte(out, '}');
+        xformat("%s/%s/%s/%" PRIu64, ocsf->log_name,
+                sodium_bin2hex(hash, sizeof(hash), event->hash.bytes, UID_HASH_SIZE),
+                equal(event->code, "checkpoint") ? event->code : "record", event->seq);
+
+    add_short(out, "uid", uid);
 }
 
-static struct event classify(const Record *record)
+static void add_metadata(struct buf *out, const struct ocsf *ocsf, const struct event *event)
+{
+    json_begin_object(out, "metadata");
+    json_add_text(out, "version", OCSF_VERSION);
+    json_add_texts(out, "profiles", (char *[]){"host", "security_control"},
+                   event->class == API_ACTIVITY ? 2 : 1);
+    json_begin_object(out, "product");
+    json_add_text(out, "name", "Portero");
+    json_add_text(out, "vendor_name", "Portero");
+    json_add_text(out, "version", PORTERO_VERSION);
+    json_end_object(out);
+    json_add_text(out, "event_code", event->code);
+    json_add_uint(out, "sequence", event->seq);
+    add_uid(out, ocsf, event);
+    add_short(out, "log_name", ocsf->log_name);
+    json_end_object(out);
+}
+
+static void begin_event(struct buf *out, const struct ocsf *ocsf, const struct event *event)
+{
+    json_begin_object(out, NULL);
+    json_add_int(out, "class_uid", event->class);
+    json_add_int(out, "category_uid", event->class / 1000);
+    json_add_int(out, "activity_id", event->activity);
+    json_add_int(out, "type_uid", event->class * 100 + event->activity);
+    json_add_text(out, "activity_name", event->activity_name);
+    json_add_int(out, "severity_id", event->severity);
+    json_add_int(out, "time", event->time_ns / 1000000);
+    add_metadata(out, ocsf, event);
+    json_begin_object(out, "device");
+    json_add_int(out, "type_id", 0);
+    add_short(out, "hostname", ocsf->host);
+    json_end_object(out);
+}
+
+static void end_event(struct buf *out)
+{
+    json_end_object(out);
+    buf_add_byte(out, '\n');
+}
+
+static struct event classify(const Record *record, struct hash hash)
 {
     const char *kind = record_kind_name(record->kind);
-    struct event event = {BASE_EVENT, OTHER, 1, kind, kind, record->time_ns, record->seq};
+    struct event event = {BASE_EVENT, OTHER, 1, kind, kind, record->time_ns, record->seq, hash};
     const Portero__Trigger *trigger = record->trigger;
 
     if (record->kind == KIND(START) || record->kind == KIND(END)) {
@@ -89,88 +138,119 @@ static struct event classify(const Record *record)
     return event;
 }
 
-static void add_decision(struct buf *out, const struct ocsf *ocsf, const Record *record)
+/* The schema wants a name beside each id that is "other". */
+static void add_outcome(struct buf *out, Outcome outcome)
 {
-    if (outcome_permits(record->outcome))
-        buf_add_text(out, ",\"action_id\":1,\"disposition_id\":1,\"status_id\":1");
-    else if (outcome_refuses(record->outcome))
-        buf_add_text(out, ",\"action_id\":2,\"disposition_id\":2,\"status_id\":2");
-    else
-        buf_add_text(out, ",\"action_id\":99,\"disposition_id\":14,\"status_id\":99"); /* delayed */
-    member_text(out, "status_code", outcome_name(record->outcome));
+    int id = outcome_permits(outcome) ? ALLOWED : outcome_refuses(outcome) ? DENIED : OTHER;
+
+    json_add_int(out, "action_id", id);
+    json_add_int(out, "disposition_id", id == OTHER ? DELAYED : id);
+    json_add_int(out, "status_id", id);
+    if (id == OTHER) {
+        json_add_text(out, "action", outcome_name(outcome));
+        json_add_text(out, "status", outcome_name(outcome));
+    }
+    json_add_text(out, "status_code", outcome_name(outcome));
+}
+
+static void add_api_activity(struct buf *out, const struct ocsf *ocsf, const Record *record)
+{
+    add_outcome(out, record->outcome);
     if (record->count)
-        member_number(out, "count", (int64_t)record->count);
-    add_member(out, ",\"actor\":{\"app_name\":", wire_bytes(record->agent), SHORT_TEXT);
-    add_member(out, ",\"session\":{\"uid\":", wire_bytes(record->run), SHORT_TEXT);
-    add_member(out, "}},\"api\":{\"operation\":", record->tool, SHORT_TEXT);
-    add_member(out, "},\"src_endpoint\":{\"hostname\":", wire_bytes(ocsf->host), SHORT_TEXT);
-    add_member(out,
-               "},\"resources\":[{\"name\":", record->target.len ? record->target : record->arg,
-               LONG_TEXT);
-    buf_add_text(out, "}]");
+        json_add_uint(out, "count", record->count);
+
+    json_begin_object(out, "actor");
+    add_short(out, "app_name", record->agent);
+    json_begin_object(out, "session");
+    add_short(out, "uid", record->run);
+    json_end_object(out);
+    json_end_object(out);
+
+    json_begin_object(out, "api");
+    add_text(out, "operation", record->tool, SHORT_TEXT);
+    json_end_object(out);
+
+    json_begin_object(out, "src_endpoint");
+    add_short(out, "hostname", ocsf->host);
+    json_end_object(out);
+
+    json_begin_array(out, "resources");
+    json_begin_object(out, NULL);
+    add_text(out, "name", record->target.len ? record->target : record->arg, LONG_TEXT);
+    json_end_object(out);
+    json_end_array(out);
+}
+
+static void add_application(struct buf *out, const Record *record)
+{
+    json_begin_object(out, "app");
+    json_add_text(out, "vendor_name", "unknown");
+    add_short(out, "name", record->agent);
+    add_short(out, "uid", record->run);
+    json_end_object(out);
 }
 
 static void add_unmapped(struct buf *out, const struct ocsf *ocsf, const Record *record,
-                         const struct buf *leaf)
+                         struct hash hash)
 {
     static const char *const fields[] = {"run",      "agent", "kind", "tool", "arg",    "rule",
                                          "approver", "via",   "exe",  "jail", "source", "basis"};
     AUTO_BUF struct buf text = BUF(SIZE_MAX);
 
-    buf_add_text(out, ",\"unmapped\":{\"leaf_hash\":");
-    base64_json(out, tree_leaf(buf_text(leaf), leaf->length).bytes, SHA256_SIZE);
+    json_begin_object(out, "unmapped");
+    add_base64(out, "leaf_hash", hash.bytes, SHA256_SIZE);
     if (record->ref)
-        member_number(out, "ref", (int64_t)record->ref);
+        json_add_uint(out, "ref", record->ref);
     for (size_t i = 0; i < COUNT(fields); i++) {
         bool path = equal(fields[i], "arg") || equal(fields[i], "source");
         row_field(&text, record, row_field_find(fields[i]));
-        if (text.length) {
-            buf_format(out, ",\"%s\":", fields[i]);
-            add_text(out, bytes_of(&text), path ? LONG_TEXT : SHORT_TEXT);
-        }
+        if (text.length)
+            add_text(out, fields[i], bytes_of(&text), path ? LONG_TEXT : SHORT_TEXT);
         buf_truncate(&text, 0);
     }
     if (record->trigger && reader_blob(ocsf->reader, record->trigger->excerpt_sha256, &text))
-        add_member(out, ",\"excerpt\":", bytes_of(&text), LONG_TEXT);
-    buf_add_byte(out, '}');
+        add_text(out, "excerpt", bytes_of(&text), LONG_TEXT);
+    json_end_object(out);
 }
 
 int ocsf_record(struct buf *out, const struct ocsf *ocsf, const Record *record, struct fault *fault)
 {
     AUTO_BUF struct buf leaf = BUF(SIZE_MAX), message = BUF(SIZE_MAX);
-    struct event event = classify(record);
     size_t from = out->length;
 
     if (reader_leaf(ocsf->reader, record->seq, &leaf, fault) < 0)
         return -1;
-    open_event(out, ocsf, event);
+    struct event event = classify(record, tree_leaf(buf_text(&leaf), leaf.length));
+
+    begin_event(out, ocsf, &event);
     row_detail(&message, record);
-    add_member(out, ",\"message\":", bytes_of(&message), LONG_TEXT);
+    add_text(out, "message", bytes_of(&message), LONG_TEXT);
     if (event.class == API_ACTIVITY)
-        add_decision(out, ocsf, record);
-    if (event.class == APPLICATION_LIFECYCLE) {
-        add_member(out,
-                   ",\"app\":{\"vendor_name\":\"unknown\",\"name\":", wire_bytes(record->agent),
-                   SHORT_TEXT);
-        add_member(out, ",\"uid\":", wire_bytes(record->run), SHORT_TEXT);
-        buf_add_byte(out, '}');
-    }
-    add_unmapped(out, ocsf, record, &leaf);
-    if (out->length - from + leaf.length * 4 / 3 < MAX_EVENT) {
-        buf_add_text(out, ",\"raw_data\":");
-        base64_json(out, leaf.data, leaf.length);
-    }
-    buf_add_text(out, "}\n");
+        add_api_activity(out, ocsf, record);
+    if (event.class == APPLICATION_LIFECYCLE)
+        add_application(out, record);
+    add_unmapped(out, ocsf, record, event.hash);
+    if (out->length - from + leaf.length * 4 / 3 < MAX_EVENT)
+        add_base64(out, "raw_data", leaf.data, leaf.length);
+    end_event(out);
     return 0;
 }
 
-void ocsf_checkpoint(struct buf *out, const struct ocsf *ocsf, const struct store_status *status)
+/* It has the time of its last record, so that it is the same event whenever it is exported. A user
+ * of the daemon may not be shown that record. */
+void ocsf_checkpoint(struct buf *out, const struct ocsf *ocsf, const struct store_status *status,
+                     struct checkpoint tree)
 {
-    open_event(out, ocsf,
-               (struct event){BASE_EVENT, OTHER, 1, "checkpoint", "checkpoint", clock_wall_ns(),
-                              status->size});
-    buf_add_text(out, ",\"message\":\"signed checkpoint\",\"unmapped\":{\"kind\":\"checkpoint\"");
-    member_text(out, "checkpoint", status->checkpoint);
-    member_text(out, "key", status->key);
-    buf_add_text(out, "}}\n");
+    AUTO_MESSAGE Record *last = reader_get(ocsf->reader, tree.size, &(struct fault){0});
+
+    begin_event(out, ocsf,
+                &(struct event){BASE_EVENT, OTHER, 1, "checkpoint", "checkpoint",
+                                last ? last->time_ns : clock_wall_ns(), tree.size, tree.root});
+    json_add_text(out, "message", "signed checkpoint");
+    json_begin_object(out, "unmapped");
+    json_add_text(out, "kind", "checkpoint");
+    json_add_text(out, "checkpoint", status->checkpoint);
+    json_add_text(out, "key", status->key);
+    json_end_object(out);
+    end_event(out);
 }

@@ -1,14 +1,18 @@
 /* Records and checkpoints as OCSF events, a line each. */
 #pragma once
 
+#include "broker/record/checkpoint.h"
 #include "tools/record/common.h"
 
 struct ocsf {
     struct reader *reader;
-    char log_name[128]; /* the store's origin */
+    const char *log_name; /* the store's origin */
     char host[256];
 };
 
 int ocsf_record(struct buf *out, const struct ocsf *ocsf, const Record *record,
                 struct fault *fault);
-void ocsf_checkpoint(struct buf *out, const struct ocsf *ocsf, const struct store_status *status);
+
+/* `tree` is what the status's checkpoint says. */
+void ocsf_checkpoint(struct buf *out, const struct ocsf *ocsf, const struct store_status *status,
+                     struct checkpoint tree);

@@ -2,6 +2,8 @@
 #include <inttypes.h>
 
 #include "broker/shared/document.h"
+#include "proto/json.h"
+#include "tools/record/reads.h"
 #include "tools/record/rows.h"
 
 static const char help[] =
@@ -23,9 +25,9 @@ struct trace {
     struct buf out;
     struct fault fault;
 
-    uint8_t content[SHA256_SIZE]; /* its trigger's snapshot, or else what it read */
-    bool has_content;
-    uint64_t count, read_at;
+    bool permitted;           /* at once, or by a later answer */
+    struct snapshots content; /* its trigger's, or else of what it read */
+    uint64_t count;           /* of the other attempts that this content led to */
 };
 
 static void line(struct trace *trace, const char *label, ProtobufCBinaryData text)
@@ -64,12 +66,13 @@ static void quote(struct trace *trace, const uint8_t *bytes, size_t length)
     }
 }
 
-static void take_content(struct trace *trace, ProtobufCBinaryData sha256)
+static void add_record(struct trace *trace, const char *name, const Record *record)
 {
-    if (!trace->has_content && sha256.len == SHA256_SIZE) {
-        memcpy(trace->content, sha256.data, SHA256_SIZE);
-        trace->has_content = true;
-    }
+    AUTO_BUF struct buf json = BUF(SIZE_MAX);
+
+    record_json(&json, record, trace->reader);
+    json_add_raw(&trace->out, name, json.data, json.length);
+    trace->out.failed |= json.failed;
 }
 
 static bool show_follow_up(void *context, const Record *record)
@@ -78,11 +81,11 @@ static bool show_follow_up(void *context, const Record *record)
     AUTO_BUF struct buf text = BUF(SIZE_MAX);
     Record brief = *record;
 
-    if (record->result)
-        take_content(trace, record->result->sha256);
+    trace->permitted |= outcome_permits(record->outcome);
+    if (record->result && !trace->content.count)
+        snapshots_add(&trace->content, record->result->sha256);
     if (trace->json) {
-        buf_add_text(&trace->out, trace->count++ ? "," : "");
-        record_json(&trace->out, record, trace->reader);
+        add_record(trace, NULL, record);
         return true;
     }
     brief.arg = brief.target = wire_bytes(NULL);
@@ -122,22 +125,6 @@ static void show_attempt(struct trace *trace)
                             : ""));
     line(trace, "program", attempt->exe);
     line(trace, "jail", wire_bytes(attempt->jail));
-}
-
-static bool find_read(void *context, const Record *record)
-{
-    struct trace *trace = context;
-    const Portero__Trigger *trigger = trace->attempt->trigger;
-
-    if (record->result && record->result->sha256.len == SHA256_SIZE &&
-        memcmp(record->result->sha256.data, trace->content, SHA256_SIZE) == 0)
-        trace->read_at = record->ref;
-    else if (record->kind == KIND(ATTEMPT) && outcome_permits(record->outcome) &&
-             record->time_ns <= trace->attempt->time_ns &&
-             (name_ends_in(record->arg, trigger->source) ||
-              name_ends_in(record->target, trigger->source)))
-        trace->read_at = record->ref ? record->ref : record->seq;
-    return !trace->read_at;
 }
 
 static void show_passage(struct trace *trace, const Portero__Trigger *trigger)
@@ -214,7 +201,9 @@ static int show_no_source(struct trace *trace)
     bool sees_all = false;
 
     if (outcome_permits(trace->attempt->outcome)) {
-        buf_add_text(&trace->out, "\nOnly refused and pending attempts get a source.\n");
+        if (!trace->content.count)
+            buf_add_text(&trace->out, "\nOnly refused and pending attempts get a source, and none "
+                                      "in this run was traced to this one.\n");
         return 0;
     }
     if (reader_query(trace->reader, &start, note_witness, &sees_all, &trace->fault) < 0)
@@ -229,22 +218,23 @@ static int show_no_source(struct trace *trace)
 static int show_sources(struct trace *trace)
 {
     const Record *attempt = trace->attempt;
-    struct query reads = {.run = attempt->run, .before = attempt->seq, .newest_first = true};
+    uint64_t read_at;
 
     if (trace->json) {
-        buf_add_text(&trace->out, "],\"candidates\":[");
+        json_begin_array(&trace->out, "candidates");
         for (size_t i = 0; i < attempt->n_candidates; i++) {
-            buf_add_text(&trace->out, i ? "," : "");
-            trigger_json(&trace->out, attempt->candidates[i], trace->reader);
+            AUTO_BUF struct buf json = BUF(SIZE_MAX);
+            trigger_json(&json, attempt->candidates[i], trace->reader);
+            json_add_raw(&trace->out, NULL, json.data, json.length);
         }
-        buf_add_text(&trace->out, "],\"also_led_to\":[");
+        json_end_array(&trace->out);
         return 0;
     }
     if (!attempt->trigger)
         return show_no_source(trace);
-    if (reader_query(trace->reader, &reads, find_read, trace, &trace->fault) < 0)
+    if (reads_find_last(trace->reader, attempt, &read_at, &trace->fault) < 0)
         return -1;
-    show_trigger(trace, "Source", attempt->trigger, trace->read_at);
+    show_trigger(trace, "Source", attempt->trigger, read_at);
     for (size_t i = 0; i < attempt->n_candidates; i++)
         show_trigger(trace, "Other candidate", attempt->candidates[i], 0);
     return 0;
@@ -258,9 +248,8 @@ static bool show_other(void *context, const Record *record)
     if (record->seq == trace->attempt->seq || record->ref)
         return true;
     if (trace->json) {
-        buf_add_text(&trace->out, trace->count++ ? "," : "");
-        record_json(&trace->out, record, trace->reader);
-        return emit(&trace->out);
+        add_record(trace, NULL, record);
+        return true;
     }
     if (trace->count++ == 0)
         buf_add_text(&trace->out, trace->attempt->trigger ? "\nThe same content also led to:\n"
@@ -272,33 +261,61 @@ static bool show_other(void *context, const Record *record)
     return true;
 }
 
+static int show_others(struct trace *trace)
+{
+    const struct snapshots *content = &trace->content;
+
+    if (trace->json)
+        json_begin_array(&trace->out, "also_led_to");
+    for (size_t i = 0; i < content->count; i++) {
+        struct query others = {.kind = KIND(ATTEMPT), .source_sha256 = content->hashes[i].bytes};
+        if (reader_query(trace->reader, &others, show_other, trace, &trace->fault) < 0)
+            return -1;
+    }
+    if (trace->json) {
+        json_end_array(&trace->out);
+        if (content->read_again)
+            json_add_uint(&trace->out, "read_again", content->read_again);
+        return 0;
+    }
+    if (trace->count > SHOWN_OTHERS)
+        buf_format(&trace->out, "  and %" PRIu64 " more, which --json lists\n",
+                   trace->count - SHOWN_OTHERS);
+    if (content->read_again)
+        buf_format(&trace->out,
+                   "Attempt %" PRIu64 " read it again before that, and it may have changed.\n",
+                   content->read_again);
+    return 0;
+}
+
 static int show_trace(struct trace *trace)
 {
     const Record *attempt = trace->attempt;
-    struct query others = {.kind = KIND(ATTEMPT), .source_sha256 = trace->content};
 
+    trace->permitted = outcome_permits(attempt->outcome);
     if (attempt->trigger)
-        take_content(trace, attempt->trigger->sha256);
+        snapshots_add(&trace->content, attempt->trigger->sha256);
     if (trace->json) {
-        buf_add_text(&trace->out, "{\"attempt\":");
-        record_json(&trace->out, attempt, trace->reader);
-        buf_add_text(&trace->out, ",\"follow_ups\":[");
+        json_begin_object(&trace->out, NULL);
+        add_record(trace, "attempt", attempt);
+        json_begin_array(&trace->out, "follow_ups");
     } else {
         show_attempt(trace);
     }
     if (reader_query(trace->reader, &(struct query){.ref = attempt->seq, .after = attempt->seq},
-                     show_follow_up, trace, &trace->fault) < 0 ||
-        show_sources(trace) < 0)
-        return -1;
-    trace->count = 0;
-    if (trace->has_content &&
-        reader_query(trace->reader, &others, show_other, trace, &trace->fault) < 0)
+                     show_follow_up, trace, &trace->fault) < 0)
         return -1;
     if (trace->json)
-        buf_add_text(&trace->out, "]}\n");
-    else if (trace->count > SHOWN_OTHERS)
-        buf_format(&trace->out, "  and %" PRIu64 " more, which --json lists\n",
-                   trace->count - SHOWN_OTHERS);
+        json_end_array(&trace->out);
+    if (trace->permitted && !trace->content.count &&
+        reads_find_snapshots(trace->reader, attempt, &trace->content, &trace->fault) < 0)
+        return -1;
+    if (show_sources(trace) < 0 || show_others(trace) < 0)
+        return -1;
+    if (trace->json) {
+        json_end_object(&trace->out);
+        buf_add_byte(&trace->out, '\n');
+    }
     emit(&trace->out);
     return 0;
 }
@@ -344,6 +361,7 @@ int command_trace(int argc, char **argv)
     AUTO_READER struct reader *reader = trace.reader = open_reader(&arguments, &trace.fault);
     bool shown = reader && find_attempt(&trace, seq, last) == 0 && show_trace(&trace) == 0;
     wire_free(&trace.attempt);
+    free(trace.content.hashes);
     buf_free(&trace.out);
     return shown ? 0 : failed(&trace.fault);
 }

@@ -20,7 +20,7 @@ typedef int desk_handler(struct desk *desk, const Portero__DeskRequest *request,
                          struct fault *fault);
 
 desk_handler serve_status, serve_query, serve_leaf, serve_blob, serve_bundle, serve_verify;
-desk_handler serve_live_runs, serve_questions, serve_order;
+desk_handler serve_has_tree, serve_live_runs, serve_questions, serve_order;
 
 int desk_reply(const Portero__DeskReply *reply); /* 0; the process ends if the visitor has left */
 

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "broker/daemon/desk/desk.h"
+#include "broker/record/db.h"
 #include "broker/shared/terms.h"
 #include "proto/lockdown.h"
 
@@ -31,7 +32,7 @@ static desk_handler *const handlers[] = {
     [VERB(LEAF)] = serve_leaf,           [VERB(BLOB)] = serve_blob,
     [VERB(BUNDLE)] = serve_bundle,       [VERB(VERIFY)] = serve_verify,
     [VERB(LIVE_RUNS)] = serve_live_runs, [VERB(QUESTIONS)] = serve_questions,
-    [VERB(ORDER)] = serve_order,
+    [VERB(ORDER)] = serve_order,         [VERB(HAS_TREE)] = serve_has_tree,
 };
 
 int desk_reply(const Portero__DeskReply *reply)
@@ -67,6 +68,15 @@ static int open_store(struct desk *desk, struct fault *fault)
     return reader_status(desk->reader, &status, fault);
 }
 
+/* The store's file as its name leads to it now; all zero if there is none. */
+static struct stat find_store(const struct desk *desk)
+{
+    AUTO_FREE char *path = xformat("%s/" STORE_FOLDER "/data.mdb", desk->terms->state);
+    struct stat status;
+
+    return stat(path, &status) == 0 ? status : (struct stat){0};
+}
+
 int main(void)
 {
     Portero__DeskReply greeting = PORTERO__DESK_REPLY__INIT;
@@ -81,6 +91,7 @@ int main(void)
         reply_fault(&fault);
         return EXIT_PORTERO;
     }
+    struct stat opened = find_store(&desk);
     greeting.state = desk.terms->state;
     greeting.uid = geteuid();
     greeting.gid = getegid();
@@ -90,6 +101,11 @@ int main(void)
         AUTO_MESSAGE Portero__DeskRequest *request =
             wire_receive(VISITOR_FD, &portero__desk_request__descriptor, MAX_REQUEST, NULL);
         if (!request || (size_t)request->verb >= COUNT(handlers) || !handlers[request->verb])
+            _exit(0);
+        /* A client that follows the store connects again, and so gets the one that replaced it. */
+        struct stat now = find_store(&desk);
+        if (request->verb == VERB(STATUS) &&
+            (now.st_dev != opened.st_dev || now.st_ino != opened.st_ino))
             _exit(0);
         if (handlers[request->verb](&desk, request, &fault) < 0)
             reply_fault(&fault);

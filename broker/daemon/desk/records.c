@@ -106,6 +106,19 @@ int serve_status(struct desk *desk, const Portero__DeskRequest *request UNUSED, 
     return reader_status(desk->reader, &found.status, fault) < 0 ? -1 : send_findings(&found);
 }
 
+/* It only confirms a root, which tells nothing of others' records. */
+int serve_has_tree(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+{
+    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+
+    if (request->sha256.len != SHA256_SIZE)
+        return fail(fault, "that is not a tree");
+    int found = reader_has_tree(
+        desk->reader, (struct checkpoint){request->seq, hash_at(request->sha256.data)}, fault);
+    reply.has_tree = found > 0;
+    return found < 0 ? -1 : desk_reply(&reply);
+}
+
 int serve_verify(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
 {
     struct verification found = {.key = OPTIONAL(request, key),
@@ -226,6 +239,7 @@ int serve_bundle(struct desk *desk, const Portero__DeskRequest *request, struct 
         die("out of memory");
     int result = bundle_write(desk->reader, request->run, OPTIONAL(request, checkpoint),
                               request->content, out, fault);
-    fclose(out);
+    if (fclose(out) != 0 && result == 0)
+        return fail_errno(fault, "cannot send the bundle");
     return result < 0 ? -1 : desk_reply(&(Portero__DeskReply)PORTERO__DESK_REPLY__INIT);
 }
