@@ -2,7 +2,7 @@
 
 #include <grp.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 
 /* These ask the desk, which knows who may see and do what. */
 static const char *const through_desk[] = {

@@ -12,7 +12,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "broker/daemon/session.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"

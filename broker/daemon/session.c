@@ -278,7 +278,7 @@ static pid_t start_roles(struct session *session, struct fault *fault)
          ((launcher = start_peer("launcher", become_caller, &session->terms, &(pid_t){0})) < 0 ||
           (loader = start_peer("loader", keep_choice_of_ids, NULL, &session->loader)) < 0)))
         return fail_errno(fault, "the system broker cannot start a process");
-    pid_t service = start_role(is_run ? "broker" : "desk",
+    pid_t service = start_role(is_run ? "broker" : "query",
                                (struct spawn){.fds = {-1, -1, 2, session->visitor->socket, launcher,
                                                       terms[1], tether[0], loader},
                                               .fd_count = (is_run ? LOADER_FD : TETHER_FD) + 1,

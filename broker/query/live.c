@@ -7,7 +7,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "broker/shared/operator_address.h"
 #include "proto/path.h"
 #include "proto/wire.h"

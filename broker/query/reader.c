@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "broker/query/search.h"
 #include "proto/path.h"
 

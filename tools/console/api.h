@@ -3,7 +3,7 @@
 
 #include "broker/query/live.h"
 #include "broker/query/reader.h"
-#include "tools/console/keeper.h"
+#include "tools/console/server.h"
 
 struct api {
     const struct site *site;

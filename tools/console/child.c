@@ -7,7 +7,7 @@
 
 #include "proto/places.h"
 #include "proto/spawn.h"
-#include "tools/console/keeper.h"
+#include "tools/console/server.h"
 
 static bool detach(void *context UNUSED)
 {

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "proto/channel.h"
-#include "tools/console/keeper.h"
+#include "tools/console/server.h"
 
 enum {
     MAX_JOBS = 16, /* further queries wait their turn */

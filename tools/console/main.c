@@ -14,7 +14,7 @@
 #include "broker/query/reader.h"
 #include "proto/lockdown.h"
 #include "proto/places.h"
-#include "tools/console/keeper.h"
+#include "tools/console/server.h"
 
 /* live/console-PORT, while it is locked, tells brokers that no capsule may reach that port. */
 struct note {

@@ -4,7 +4,7 @@
 
 #include "proto/io.h"
 #include "proto/text.h"
-#include "tools/console/keeper.h"
+#include "tools/console/server.h"
 
 enum {
     TOKEN_MIN_LENGTH = 16,

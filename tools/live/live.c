@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "proto/places.h"
 
 char *live_client(struct operator_client *client)

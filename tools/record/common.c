@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <time.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "proto/io.h"
 #include "proto/places.h"
 

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "broker/query/bundle.h"
 #include "tools/record/feed.h"
 #include "tools/record/reads.h"

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 
 enum {
     PAUSE_MS = 100

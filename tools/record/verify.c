@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <sched.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "broker/query/bundle.h"
 #include "tools/record/common.h"
 

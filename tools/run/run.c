@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 #include "proto/io.h"
 #include "proto/json.h"
 #include "proto/places.h"

@@ -88,7 +88,7 @@ def run_and_kill(host, work, victim, rng):
     pytest.param(batch, 50, marks=pytest.mark.slow) for batch in range(1, 21)])
 def test_whatever_is_killed_nothing_happens_unrecorded_twice_or_past_a_cap(host, batch, kills):
     rng, settings = seeded("daemon", batch), {"cacert": str(authority().path)}
-    others = [*VICTIMS, "portero-desk"]
+    others = [*VICTIMS, "portero-query"]
     host.start(**settings)
     with ModelApiByAddress() as api, Server(names=["127.0.0.1"]) as smtp:
         work = SystemWorkload(host, api, smtp, requests=kills // 2)

@@ -2,7 +2,7 @@
  * service account. Who the visitor is comes from the daemon, and no request names a path. */
 #pragma once
 
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 
 enum {
     VISITOR_FD = 3

@@ -1,6 +1,6 @@
 /* Live runs. Approvers answer, revoke and stop any; others revoke and stop their own. That nobody
  * answers for their own run is each broker's rule. */
-#include "broker/daemon/desk/desk.h"
+#include "broker/daemon/query/server.h"
 #include "proto/text.h"
 
 static int send_runs(struct desk *desk, Portero__DeskReply *reply, const struct list *runs)

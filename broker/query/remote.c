@@ -1,4 +1,4 @@
-#include "broker/daemon/link.h"
+#include "broker/query/remote.h"
 
 #include <sys/socket.h>
 

@@ -1,7 +1,7 @@
 /* portero-desk: serves the visitor on descriptor 3, with no capability and few system calls. */
 #include <sys/stat.h>
 
-#include "broker/daemon/desk/desk.h"
+#include "broker/daemon/query/server.h"
 #include "broker/record/db.h"
 #include "broker/shared/terms.h"
 #include "proto/lockdown.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <search.h>
 
-#include "broker/daemon/desk/desk.h"
+#include "broker/daemon/query/server.h"
 
 enum {
     PAGE_RECORDS = 256,
