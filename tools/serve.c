@@ -103,7 +103,7 @@ int command_serve(int argc, char **argv)
         {0},
     };
     const char *where = "127.0.0.1:8808", *store = "";
-    AUTO_LIST struct list hosts = {0}, keeper = {0};
+    AUTO_LIST struct list hosts = {0}, program = {0};
 
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
         if (option == 'h')
@@ -127,11 +127,11 @@ int command_serve(int argc, char **argv)
                            where);
 
     take_port(address, where);
-    list_take(&keeper, place_role("serve"));
-    list_add(&keeper, store);
-    add_names(&keeper, address);
+    list_take(&program, place_role("serve"));
+    list_add(&program, store);
+    add_names(&program, address);
     for (size_t i = 0; i < hosts.count; i++)
-        list_add(&keeper, hosts.items[i]);
-    execv(keeper.items[0], keeper.items);
-    die("cannot start %s: %s", keeper.items[0], strerror(errno));
+        list_add(&program, hosts.items[i]);
+    execv(program.items[0], program.items);
+    die("cannot start %s: %s", program.items[0], strerror(errno));
 }

@@ -4,8 +4,8 @@
 
 #include "broker/query/remote.h"
 
-/* These ask the desk, which knows who may see and do what. */
-static const char *const through_desk[] = {
+/* These ask portero-query, which knows who may see and do what. */
+static const char *const through_daemon[] = {
     "approvals", "approve", "reject", "revoke",     "stop",   "log",    "runs",
     "acta",      "trace",   "key",    "checkpoint", "verify", "export", "suggest",
 };
@@ -26,8 +26,8 @@ static void become_service(const char *command)
 {
     if (geteuid() != 0)
         die("only root can run `portero %s --system`", command);
-    const Portero__DeskReply *service = desk_greeting();
-    desk_leave();
+    const Portero__QueryReply *service = remote_greeting();
+    remote_leave();
     if (setgroups(0, NULL) < 0 || setresgid(service->gid, service->gid, service->gid) < 0 ||
         setresuid(service->uid, service->uid, service->uid) < 0 ||
         setenv("PORTERO_HOME", service->state, 1) < 0)
@@ -42,18 +42,18 @@ bool system_in_state_folder(void)
 
 int system_take_flag(int argc, char **argv)
 {
-    bool asks_desk = is_among(argv[0], through_desk, COUNT(through_desk));
+    bool asks_daemon = is_among(argv[0], through_daemon, COUNT(through_daemon));
     int at = 1;
 
-    if (!asks_desk && !is_among(argv[0], in_state_folder, COUNT(in_state_folder)))
+    if (!asks_daemon && !is_among(argv[0], in_state_folder, COUNT(in_state_folder)))
         return argc;
     while (at < argc && !equal(argv[at], "--system") && !equal(argv[at], "--"))
         at++;
     if (at == argc || equal(argv[at], "--"))
         return argc;
     memmove(argv + at, argv + at + 1, (size_t)(argc - at) * sizeof(*argv));
-    if (asks_desk)
-        desk_use();
+    if (asks_daemon)
+        remote_use();
     else if (argc != 3 || !(equal(argv[1], "--help") || equal(argv[1], "-h")))
         become_service(argv[0]);
     return argc - 1;

@@ -7,7 +7,7 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
-#include "broker/query/remote.h"
+#include "broker/shared/daemon_socket.h"
 #include "broker/shared/spot.h"
 #include "proto/io.h"
 #include "proto/path.h"

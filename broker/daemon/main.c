@@ -12,8 +12,8 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#include "broker/query/remote.h"
 #include "broker/daemon/session.h"
+#include "broker/shared/daemon_socket.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -31,12 +31,12 @@ struct daemon {
     struct config config;
     char *paths[SESSION_KINDS];
     struct pollfd watched[SESSION_KINDS + 1]; /* the listeners, then signals */
-    struct seat {
-        pid_t session;
+    struct open_session {
+        pid_t pid;
         uid_t uid;
         enum session_kind kind;
-    } * seats;
-    size_t taken;
+    } * sessions;
+    size_t session_count;
     int lifeline[2]; /* sessions end when its writing end is closed */
 };
 
@@ -79,7 +79,7 @@ static int listen_at(const char *path, struct fault *fault)
 {
     AUTO_FREE char *parent = path_parent(path);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    AUTO_CLOSE int other = link_dial(path);
+    AUTO_CLOSE int other = daemon_dial(path);
     struct sockaddr_un address;
     struct stat status;
 
@@ -91,7 +91,7 @@ static int listen_at(const char *path, struct fault *fault)
     if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode))
         unlink(path);
     setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &(int){0}, sizeof(int)); /* see hang_up() */
-    if (fd < 0 || link_address(&address, path) < 0 ||
+    if (fd < 0 || daemon_address(&address, path) < 0 ||
         bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || chmod(path, 0666) < 0 ||
         listen(fd, SOMAXCONN) < 0)
         return fail_errno(fault, "cannot listen on %s", path);
@@ -120,9 +120,9 @@ static int set_up(struct daemon *daemon, const char *config_path, struct fault *
         return -1;
     if (pipe2(daemon->lifeline, O_CLOEXEC) < 0)
         return fail_errno(fault, "cannot make a pipe");
-    daemon->seats = xcalloc(config->connections, sizeof(*daemon->seats));
+    daemon->sessions = xcalloc(config->connections, sizeof(*daemon->sessions));
     daemon->paths[SESSION_RUN] = config->socket;
-    daemon->paths[SESSION_DESK] = xformat("%s" DESK_SUFFIX, config->socket);
+    daemon->paths[SESSION_QUERY] = xformat("%s" QUERY_SUFFIX, config->socket);
     for (size_t i = 0; i < COUNT(daemon->watched); i++) {
         int fd = i < SESSION_KINDS ? listen_at(daemon->paths[i], fault) : watch_signals();
         if (fd < 0)
@@ -132,17 +132,18 @@ static int set_up(struct daemon *daemon, const char *config_path, struct fault *
     return 0;
 }
 
-static int check_quota(const struct daemon *daemon, const struct visitor *visitor,
+static int check_quota(const struct daemon *daemon, const struct client *client,
                        struct fault *fault)
 {
     const struct config *config = &daemon->config;
-    bool is_run = visitor->kind == SESSION_RUN;
+    bool is_run = client->kind == SESSION_RUN;
     const char *what = is_run ? "runs" : "queries";
     uint64_t held = 0, of_kind = 0;
 
-    for (const struct seat *seat = daemon->seats; seat < daemon->seats + daemon->taken; seat++) {
-        of_kind += seat->kind == visitor->kind;
-        held += seat->kind == visitor->kind && seat->uid == visitor->peer.uid;
+    for (const struct open_session *open = daemon->sessions;
+         open < daemon->sessions + daemon->session_count; open++) {
+        of_kind += open->kind == client->kind;
+        held += open->kind == client->kind && open->uid == client->peer.uid;
     }
     if (held >= (is_run ? config->quotas.runs : config->quotas.queries))
         return fail(fault,
@@ -150,7 +151,7 @@ static int check_quota(const struct daemon *daemon, const struct visitor *visito
                     "(%" PRIu64 "); wait for one to end",
                     what, what, held);
     /* Runs leave room for those who would answer or stop them. */
-    if (daemon->taken >= config->connections ||
+    if (daemon->session_count >= config->connections ||
         (is_run && of_kind >= config->connections - config->connections / 4))
         return fail(fault, "the system broker is serving all the connections that it may; wait "
                            "for a run to end");
@@ -161,16 +162,16 @@ static void admit(struct daemon *daemon, enum session_kind kind)
 {
     __attribute__((cleanup(hang_up))) int socket =
         accept4(daemon->watched[kind].fd, NULL, NULL, SOCK_CLOEXEC);
-    struct visitor visitor = {.socket = socket, .kind = kind};
-    socklen_t size = sizeof(visitor.peer);
+    struct client client = {.socket = socket, .kind = kind};
+    socklen_t size = sizeof(client.peer);
     struct fault fault;
 
     if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED)
         poll(NULL, 0, PAUSE_AFTER_ERROR_MS);
-    if (socket < 0 || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &visitor.peer, &size) < 0)
+    if (socket < 0 || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &client.peer, &size) < 0)
         return;
-    if (check_quota(daemon, &visitor, &fault) < 0) {
-        session_refuse(&visitor, fault.text);
+    if (check_quota(daemon, &client, &fault) < 0) {
+        session_refuse(&client, fault.text);
         return;
     }
     pid_t session = fork();
@@ -178,20 +179,21 @@ static void admit(struct daemon *daemon, enum session_kind kind)
         for (size_t i = 0; i < COUNT(daemon->watched); i++)
             close(daemon->watched[i].fd);
         close(daemon->lifeline[1]);
-        session_serve(&daemon->config, &visitor, daemon->lifeline[0]);
+        session_serve(&daemon->config, &client, daemon->lifeline[0]);
     }
     if (session < 0)
-        session_refuse(&visitor, "the system broker cannot start a process; try again");
+        session_refuse(&client, "the system broker cannot start a process; try again");
     else
-        daemon->seats[daemon->taken++] = (struct seat){session, visitor.peer.uid, kind};
+        daemon->sessions[daemon->session_count++] =
+            (struct open_session){session, client.peer.uid, kind};
 }
 
-static void free_seats(struct daemon *daemon)
+static void reap_sessions(struct daemon *daemon)
 {
     for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) > 0;)
-        for (size_t i = 0; i < daemon->taken; i++)
-            if (daemon->seats[i].session == ended)
-                daemon->seats[i] = daemon->seats[--daemon->taken];
+        for (size_t i = 0; i < daemon->session_count; i++)
+            if (daemon->sessions[i].pid == ended)
+                daemon->sessions[i] = daemon->sessions[--daemon->session_count];
 }
 
 static void serve(struct daemon *daemon)
@@ -205,7 +207,7 @@ static void serve(struct daemon *daemon)
         if (signals->revents && read(signals->fd, &signalled, sizeof(signalled)) > 0 &&
             signalled.ssi_signo != SIGCHLD)
             return;
-        free_seats(daemon);
+        reap_sessions(daemon);
         for (enum session_kind kind = 0; kind < SESSION_KINDS; kind++)
             if (daemon->watched[kind].revents)
                 admit(daemon, kind);
@@ -220,8 +222,8 @@ static void shut_down(const struct daemon *daemon)
         hang_up(&daemon->watched[i].fd);
     }
     close(daemon->lifeline[1]);
-    for (size_t i = 0; i < daemon->taken; i++)
-        waitpid(daemon->seats[i].session, NULL, 0);
+    for (size_t i = 0; i < daemon->session_count; i++)
+        waitpid(daemon->sessions[i].pid, NULL, 0);
 }
 
 int main(int argc, char **argv)

@@ -31,7 +31,7 @@ enum {
 
 struct session {
     const struct config *config;
-    const struct visitor *visitor;
+    const struct client *client;
     Portero__Terms terms;
     gid_t groups[MAX_GROUPS + 1]; /* the last is the caller's main one */
     size_t group_count;
@@ -39,19 +39,18 @@ struct session {
     pid_t loader; /* 0 if there is none, or it has ended */
 };
 
-void session_refuse(const struct visitor *visitor, const char *why)
+void session_refuse(const struct client *client, const char *why)
 {
     Portero__ToCaller to_run = PORTERO__TO_CALLER__INIT;
     Portero__Ended ended = PORTERO__ENDED__INIT;
-    Portero__DeskReply to_query = PORTERO__DESK_REPLY__INIT;
+    Portero__QueryReply to_query = PORTERO__QUERY_REPLY__INIT;
 
     ended.status = EXIT_PORTERO;
     ended.error = to_query.error = (char *)why;
     to_run.body_case = PORTERO__TO_CALLER__BODY_ENDED;
     to_run.ended = &ended;
     /* The first words on a socket always fit. */
-    wire_send(visitor->socket, visitor->kind == SESSION_RUN ? &to_run.base : &to_query.base, NULL,
-              0);
+    wire_send(client->socket, client->kind == SESSION_RUN ? &to_run.base : &to_query.base, NULL, 0);
 }
 
 /* A user with subordinate uids can be any of them at will, and so could approve their own run or
@@ -74,11 +73,11 @@ static bool is_subordinate(uid_t uid)
 static int identify(struct session *session, struct fault *fault)
 {
     const struct config *config = session->config;
-    const struct ucred *peer = &session->visitor->peer;
+    const struct ucred *peer = &session->client->peer;
     Portero__Terms *terms = &session->terms;
     socklen_t size = MAX_GROUPS * sizeof(gid_t);
 
-    if (getsockopt(session->visitor->socket, SOL_SOCKET, SO_PEERGROUPS, session->groups, &size) < 0)
+    if (getsockopt(session->client->socket, SOL_SOCKET, SO_PEERGROUPS, session->groups, &size) < 0)
         return fail_errno(fault, "cannot tell your groups");
     session->group_count = size / sizeof(gid_t);
     session->groups[session->group_count++] = peer->gid;
@@ -125,7 +124,7 @@ static _Noreturn void map_parent(const struct session *session, pid_t parent, in
 {
     const struct config *config = session->config;
     const Portero__Terms *terms = &session->terms;
-    bool is_run = session->visitor->kind == SESSION_RUN;
+    bool is_run = session->client->kind == SESSION_RUN;
     AUTO_FREE char *path = xformat("/proc/%d/setgroups", parent);
 
     if (read(ready, &(char){0}, 1) != 1)
@@ -160,7 +159,7 @@ static int act_as_owner(uid_t spare, struct fault *fault)
 static int leave_root(const struct session *session, struct fault *fault)
 {
     const struct config *config = session->config;
-    size_t groups = session->visitor->kind == SESSION_RUN ? session->group_count - 1 : 0;
+    size_t groups = session->client->kind == SESSION_RUN ? session->group_count - 1 : 0;
     pid_t self = getpid(), mapper;
     int ready[2], status = -1;
 
@@ -196,14 +195,14 @@ static int lower_limit(int resource, uint64_t most, struct fault *fault)
 static int prepare(struct session *session, struct fault *fault)
 {
     const struct config *config = session->config;
-    uid_t caller = session->visitor->peer.uid;
+    uid_t caller = session->client->peer.uid;
 
     if (is_subordinate(caller))
         return fail(
             fault,
             "uid %u is a subordinate one, from /etc/subuid; call the system broker as yourself",
             caller);
-    if (session->visitor->kind == SESSION_RUN) {
+    if (session->client->kind == SESSION_RUN) {
         if (caller == 0 || caller == config->uid)
             return fail(fault, "the system broker runs nothing for root or for its own account, "
                                "who could change the record; start it as an ordinary user");
@@ -265,10 +264,10 @@ static int start_peer(const char *role, bool (*prepare_child)(void *), void *con
     return *pid < 0 ? -1 : take_fd(&ours);
 }
 
-/* Returns the pid of the broker or the desk. */
+/* Returns the pid of the broker or portero-query. */
 static pid_t start_roles(struct session *session, struct fault *fault)
 {
-    bool is_run = session->visitor->kind == SESSION_RUN;
+    bool is_run = session->client->kind == SESSION_RUN;
     AUTO_CLOSE int launcher = -1, loader = -1;
     int terms[2], tether[2];
 
@@ -279,7 +278,7 @@ static pid_t start_roles(struct session *session, struct fault *fault)
           (loader = start_peer("loader", keep_choice_of_ids, NULL, &session->loader)) < 0)))
         return fail_errno(fault, "the system broker cannot start a process");
     pid_t service = start_role(is_run ? "broker" : "query",
-                               (struct spawn){.fds = {-1, -1, 2, session->visitor->socket, launcher,
+                               (struct spawn){.fds = {-1, -1, 2, session->client->socket, launcher,
                                                       terms[1], tether[0], loader},
                                               .fd_count = (is_run ? LOADER_FD : TETHER_FD) + 1,
                                               .before_exec = keep_choice_of_ids});
@@ -327,20 +326,20 @@ static _Noreturn void supervise(struct session *session, pid_t service, int life
     _exit(0);
 }
 
-void session_serve(const struct config *config, const struct visitor *visitor, int lifeline)
+void session_serve(const struct config *config, const struct client *client, int lifeline)
 {
     static struct session session = {.terms = PORTERO__TERMS__INIT};
     struct fault fault;
     pid_t service;
 
     session.config = config;
-    session.visitor = visitor;
+    session.client = client;
     if (prepare(&session, &fault) < 0 || (service = start_roles(&session, &fault)) < 0) {
-        complain("refused uid %u: %s", visitor->peer.uid, fault.text);
-        session_refuse(visitor, fault.text);
+        complain("refused uid %u: %s", client->peer.uid, fault.text);
+        session_refuse(client, fault.text);
         _exit(EXIT_PORTERO);
     }
-    close(visitor->socket);
+    close(client->socket);
     lockdown_capabilities((const int[]){CAP_KILL}, 1);
     supervise(&session, service, lifeline);
 }

@@ -55,8 +55,8 @@ static void list_sockets(int live, struct list *runs)
 
 void operator_live_runs(const char *state_path, struct list *runs)
 {
-    if (desk_in_use()) {
-        desk_live_runs(runs);
+    if (remote_in_use()) {
+        remote_live_runs(runs);
         return;
     }
     AUTO_CLOSE int live = open_live(state_path);
@@ -155,8 +155,8 @@ void operator_list(const struct operator_client *client, const char *id, bool br
     list.brief = brief;
     request.body_case = PORTERO__OPERATOR_REQUEST__BODY_LIST;
     request.list = &list;
-    if (desk_in_use()) {
-        desk_questions(&request, questions);
+    if (remote_in_use()) {
+        remote_questions(&request, questions);
         return;
     }
 
@@ -200,8 +200,8 @@ static int fail_to_reach(const char *run, int cause, struct fault *fault)
 static int exchange(const struct operator_client *client, const char *run,
                     Portero__OperatorRequest *request, uid_t *caller, struct fault *fault)
 {
-    if (desk_in_use())
-        return desk_order(run, request, caller, fault);
+    if (remote_in_use())
+        return remote_order(run, request, caller, fault);
 
     AUTO_CLOSE int live = open_live(client->state_path);
     AUTO_CLOSE int fd = live < 0 ? -1 : send_request(client, live, run, request);

@@ -9,7 +9,7 @@
 
 struct reader {
     struct db db;
-    bool remote; /* the system's store, through the daemon's desk */
+    bool remote; /* the system's store, through the daemon */
 };
 
 static bool is_file(const char *path)
@@ -48,9 +48,9 @@ struct reader *reader_open(const char *state_path, bool copy, struct fault *faul
 {
     AUTO_READER struct reader *reader = xcalloc(1, sizeof(*reader));
 
-    if (!copy && desk_in_use()) {
+    if (!copy && remote_in_use()) {
         reader->db = DB_CLOSED;
-        reader->db.path = xstrdup(desk_greeting()->state);
+        reader->db.path = xstrdup(remote_greeting()->state);
         reader->remote = true;
         return take_pointer(&reader);
     }
@@ -100,7 +100,7 @@ int status_load(struct txn *txn, void *context, struct fault *fault UNUSED)
 int reader_status(struct reader *reader, struct store_status *status, struct fault *fault)
 {
     *status = (struct store_status){0};
-    return reader->remote ? desk_status(status, fault)
+    return reader->remote ? remote_status(status, fault)
                           : reader_read(reader, status_load, status, fault);
 }
 
@@ -169,7 +169,7 @@ int reader_query(struct reader *reader, const struct query *query, record_visito
     int result = 0;
 
     if (reader->remote)
-        return desk_query(query, visit, context, fault);
+        return remote_query(query, visit, context, fault);
     for (bool going = true; going && search.more && result == 0;) {
         search.more = false;
         search.count = 0;
@@ -207,7 +207,7 @@ int reader_leaf(struct reader *reader, uint64_t seq, struct buf *out, struct fau
     struct fetch fetch = {.seq = seq, .out = out};
 
     if (reader->remote)
-        return desk_leaf(seq, out, fault);
+        return remote_leaf(seq, out, fault);
     if (reader_read(reader, fetch_leaf, &fetch, fault) < 0)
         return -1;
     if (fetch.found)
@@ -258,7 +258,7 @@ bool reader_blob(struct reader *reader, ProtobufCBinaryData sha256, struct buf *
     struct blob_fetch fetch = {.sha256 = sha256, .out = out};
 
     if (reader->remote)
-        return desk_blob(sha256, out);
+        return remote_blob(sha256, out);
     return sha256.len == SHA256_SIZE &&
            reader_read(reader, fetch_blob, &fetch, &(struct fault){0}) == 0 && fetch.found;
 }

@@ -1,91 +1,43 @@
+/* The client of portero-query. It trusts the daemon, and parses only its replies. */
 #include "broker/query/remote.h"
 
 #include <sys/socket.h>
 
-#include "proto/places.h"
-
-#define REQUEST(name)                                                        \
-    {                                                                        \
-        .base = PROTOBUF_C_MESSAGE_INIT(&portero__desk_request__descriptor), \
-        .verb = PORTERO__DESK_REQUEST__VERB__##name                          \
+#define REQUEST(name)                                                         \
+    {                                                                         \
+        .base = PROTOBUF_C_MESSAGE_INIT(&portero__query_request__descriptor), \
+        .verb = PORTERO__QUERY_REQUEST__VERB__##name                          \
     }
 
 static struct {
     bool in_use;
     bool survives_loss, lost;
     int socket;
-    Portero__DeskReply *greeting;
-} desk;
+    Portero__QueryReply *greeting;
+} remote;
 
-int link_address(struct sockaddr_un *address, const char *path)
+void remote_use(void)
 {
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    int length = snprintf(address->sun_path, sizeof(address->sun_path), "%s", path);
-    errno = ENAMETOOLONG;
-    return (size_t)length < sizeof(address->sun_path) ? 0 : -1;
+    remote.in_use = true;
 }
 
-int link_dial(const char *path)
+bool remote_in_use(void)
 {
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct sockaddr_un address;
-
-    if (fd < 0 || link_address(&address, path) < 0 ||
-        connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
-        return -1;
-    return take_fd(&fd);
+    return remote.in_use;
 }
 
-const char *link_socket_path(void)
+static Portero__QueryReply *hear(struct fault *fault)
 {
-    const char *named = getenv(DAEMON_SOCKET_VARIABLE);
-    return named && *named ? named : DAEMON_SOCKET;
-}
-
-static void require_root(int fd, const char *path)
-{
-    struct ucred peer;
-
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 || peer.uid)
-        die("%s is not the system broker: it is not root that listens there", path);
-}
-
-int link_connect(const char *suffix)
-{
-    AUTO_FREE char *path = xformat("%s%s", link_socket_path(), suffix);
-    int fd = link_dial(path), cause = errno;
-
-    if (fd < 0 && place_is_capsule())
-        die("the system broker cannot be reached from a capsule");
-    if (fd < 0)
-        die("cannot reach the system broker at %s: %s. Start it with `systemctl start "
-            "portero-daemon`, or name its socket in " DAEMON_SOCKET_VARIABLE,
-            path, strerror(cause));
-    require_root(fd, path);
-    return fd;
-}
-
-void desk_use(void)
-{
-    desk.in_use = true;
-}
-
-bool desk_in_use(void)
-{
-    return desk.in_use;
-}
-
-static Portero__DeskReply *hear(struct fault *fault)
-{
-    AUTO_MESSAGE Portero__DeskReply *reply =
-        desk.lost ? NULL
-                  : wire_receive(desk.socket, &portero__desk_reply__descriptor, 1024 * MIB, NULL);
+    AUTO_MESSAGE Portero__QueryReply *reply =
+        remote.lost
+            ? NULL
+            : wire_receive(remote.socket, &portero__query_reply__descriptor, 1024 * MIB, NULL);
 
     if (!reply) {
         fault_set(fault, 0, "the system broker has closed the connection");
-        if (!desk.survives_loss)
+        if (!remote.survives_loss)
             die("%s", fault->text);
-        desk.lost = true;
+        remote.lost = true;
         return NULL;
     }
     if (!*reply->error)
@@ -95,58 +47,58 @@ static Portero__DeskReply *hear(struct fault *fault)
     return NULL;
 }
 
-const Portero__DeskReply *desk_greeting(void)
+const Portero__QueryReply *remote_greeting(void)
 {
     struct fault fault;
 
-    if (!desk.greeting) {
-        desk.socket = link_connect(DESK_SUFFIX);
-        if (!(desk.greeting = hear(&fault)))
+    if (!remote.greeting) {
+        remote.socket = daemon_connect(QUERY_SUFFIX);
+        if (!(remote.greeting = hear(&fault)))
             die("%s", fault.text);
     }
-    return desk.greeting;
+    return remote.greeting;
 }
 
-void desk_leave(void)
+void remote_leave(void)
 {
-    close_fd(&desk.socket);
+    close_fd(&remote.socket);
 }
 
-void desk_survive_loss(void)
+void remote_survive_loss(void)
 {
-    desk.survives_loss = true;
+    remote.survives_loss = true;
 }
 
-bool desk_is_lost(void)
+bool remote_is_lost(void)
 {
-    return desk.lost;
+    return remote.lost;
 }
 
-bool desk_reconnect(void)
+bool remote_reconnect(void)
 {
-    AUTO_FREE char *path = xformat("%s" DESK_SUFFIX, link_socket_path());
+    AUTO_FREE char *path = xformat("%s" QUERY_SUFFIX, daemon_socket_path());
     struct fault fault;
 
-    close_fd(&desk.socket);
-    if ((desk.socket = link_dial(path)) < 0)
+    close_fd(&remote.socket);
+    if ((remote.socket = daemon_dial(path)) < 0)
         return false;
-    require_root(desk.socket, path);
-    desk.lost = false;
-    AUTO_MESSAGE Portero__DeskReply *greeting = hear(&fault);
-    if (!greeting && !desk.lost)
+    daemon_require_root(remote.socket, path);
+    remote.lost = false;
+    AUTO_MESSAGE Portero__QueryReply *greeting = hear(&fault);
+    if (!greeting && !remote.lost)
         die("%s", fault.text);
-    return !desk.lost;
+    return !remote.lost;
 }
 
-static Portero__DeskReply *ask(Portero__DeskRequest *request, struct fault *fault)
+static Portero__QueryReply *ask(Portero__QueryRequest *request, struct fault *fault)
 {
-    desk_greeting();
-    if (wire_send(desk.socket, &request->base, NULL, 0) < 0)
-        shutdown(desk.socket, SHUT_WR); /* so that the answer is its last word, or its end */
+    remote_greeting();
+    if (wire_send(remote.socket, &request->base, NULL, 0) < 0)
+        shutdown(remote.socket, SHUT_WR); /* so that the answer is its last word, or its end */
     return hear(fault);
 }
 
-static void take_status(struct store_status *status, const Portero__DeskReply *reply)
+static void take_status(struct store_status *status, const Portero__QueryReply *reply)
 {
     *status =
         (struct store_status){.size = reply->size, .erased = reply->erased, .bytes = reply->bytes};
@@ -154,22 +106,22 @@ static void take_status(struct store_status *status, const Portero__DeskReply *r
     snprintf(status->checkpoint, sizeof(status->checkpoint), "%s", reply->checkpoint);
 }
 
-int desk_status(struct store_status *status, struct fault *fault)
+int remote_status(struct store_status *status, struct fault *fault)
 {
-    AUTO_MESSAGE Portero__DeskReply *reply = ask(&(Portero__DeskRequest)REQUEST(STATUS), fault);
+    AUTO_MESSAGE Portero__QueryReply *reply = ask(&(Portero__QueryRequest)REQUEST(STATUS), fault);
 
     if (reply)
         take_status(status, reply);
     return reply ? 0 : -1;
 }
 
-int desk_has_tree(struct checkpoint tree, struct fault *fault)
+int remote_has_tree(struct checkpoint tree, struct fault *fault)
 {
-    Portero__DeskRequest request = REQUEST(HAS_TREE);
+    Portero__QueryRequest request = REQUEST(HAS_TREE);
 
     request.seq = tree.size;
     request.sha256 = (ProtobufCBinaryData){SHA256_SIZE, tree.root.bytes};
-    AUTO_MESSAGE Portero__DeskReply *reply = ask(&request, fault);
+    AUTO_MESSAGE Portero__QueryReply *reply = ask(&request, fault);
     return reply ? reply->has_tree : -1;
 }
 
@@ -177,9 +129,9 @@ int desk_has_tree(struct checkpoint tree, struct fault *fault)
 #define SET_OPTIONAL(message, field, text) \
     ((message).field = (char **)&(text), (message).n_##field = (text) != NULL)
 
-static Portero__DeskQuery query_message(const struct query *query)
+static Portero__RecordQuery query_message(const struct query *query)
 {
-    Portero__DeskQuery message = PORTERO__DESK_QUERY__INIT;
+    Portero__RecordQuery message = PORTERO__RECORD_QUERY__INIT;
 
     SET_OPTIONAL(message, run, query->run);
     SET_OPTIONAL(message, agent, query->agent);
@@ -202,15 +154,16 @@ static Portero__DeskQuery query_message(const struct query *query)
     return message;
 }
 
-/* A page at a time, so that a visitor may ask the desk something else meanwhile. */
-int desk_query(const struct query *query, record_visitor *visit, void *context, struct fault *fault)
+/* A page at a time, so that `visit` may ask something else meanwhile. */
+int remote_query(const struct query *query, record_visitor *visit, void *context,
+                 struct fault *fault)
 {
-    Portero__DeskRequest request = REQUEST(QUERY);
-    Portero__DeskQuery rest = query_message(query);
+    Portero__QueryRequest request = REQUEST(QUERY);
+    Portero__RecordQuery rest = query_message(query);
 
     request.query = &rest;
     for (bool more = true; more;) {
-        AUTO_MESSAGE Portero__DeskReply *page = ask(&request, fault);
+        AUTO_MESSAGE Portero__QueryReply *page = ask(&request, fault);
         if (!page)
             return -1;
         more = page->more;
@@ -227,9 +180,9 @@ int desk_query(const struct query *query, record_visitor *visit, void *context, 
     return 0;
 }
 
-static int fetch(Portero__DeskRequest *request, struct buf *out, struct fault *fault)
+static int fetch(Portero__QueryRequest *request, struct buf *out, struct fault *fault)
 {
-    AUTO_MESSAGE Portero__DeskReply *reply = ask(request, fault);
+    AUTO_MESSAGE Portero__QueryReply *reply = ask(request, fault);
 
     if (!reply)
         return -1;
@@ -238,32 +191,32 @@ static int fetch(Portero__DeskRequest *request, struct buf *out, struct fault *f
     return 0;
 }
 
-int desk_leaf(uint64_t seq, struct buf *out, struct fault *fault)
+int remote_leaf(uint64_t seq, struct buf *out, struct fault *fault)
 {
-    Portero__DeskRequest request = REQUEST(LEAF);
+    Portero__QueryRequest request = REQUEST(LEAF);
 
     request.seq = seq;
     return fetch(&request, out, fault);
 }
 
-bool desk_blob(ProtobufCBinaryData sha256, struct buf *out)
+bool remote_blob(ProtobufCBinaryData sha256, struct buf *out)
 {
-    Portero__DeskRequest request = REQUEST(BLOB);
+    Portero__QueryRequest request = REQUEST(BLOB);
 
     request.sha256 = sha256;
     return fetch(&request, out, &(struct fault){0}) == 0;
 }
 
-int desk_bundle(const char *run, const char *checkpoint, enum bundle_content content, FILE *out,
-                struct fault *fault)
+int remote_bundle(const char *run, const char *checkpoint, enum bundle_content content, FILE *out,
+                  struct fault *fault)
 {
-    Portero__DeskRequest request = REQUEST(BUNDLE);
+    Portero__QueryRequest request = REQUEST(BUNDLE);
 
     request.run = (char *)run;
     request.content = content;
     SET_OPTIONAL(request, checkpoint, checkpoint);
     for (bool first = true, more = true; more; first = false) {
-        AUTO_MESSAGE Portero__DeskReply *piece = first ? ask(&request, fault) : hear(fault);
+        AUTO_MESSAGE Portero__QueryReply *piece = first ? ask(&request, fault) : hear(fault);
         if (!piece)
             return -1;
         more = piece->more;
@@ -273,13 +226,13 @@ int desk_bundle(const char *run, const char *checkpoint, enum bundle_content con
     return 0;
 }
 
-int desk_verify(struct verification *verification, struct fault *fault)
+int remote_verify(struct verification *verification, struct fault *fault)
 {
-    Portero__DeskRequest request = REQUEST(VERIFY);
+    Portero__QueryRequest request = REQUEST(VERIFY);
 
     SET_OPTIONAL(request, key, verification->key);
     SET_OPTIONAL(request, checkpoint, verification->checkpoint);
-    AUTO_MESSAGE Portero__DeskReply *reply = ask(&request, fault);
+    AUTO_MESSAGE Portero__QueryReply *reply = ask(&request, fault);
     if (!reply)
         return -1;
     take_status(&verification->status, reply);
@@ -289,10 +242,10 @@ int desk_verify(struct verification *verification, struct fault *fault)
     return 0;
 }
 
-static Portero__DeskReply *ask_for_runs(Portero__DeskRequest *request, struct list *runs)
+static Portero__QueryReply *ask_for_runs(Portero__QueryRequest *request, struct list *runs)
 {
     struct fault fault;
-    Portero__DeskReply *reply = ask(request, &fault);
+    Portero__QueryReply *reply = ask(request, &fault);
 
     if (!reply)
         die("%s", fault.text);
@@ -301,31 +254,32 @@ static Portero__DeskReply *ask_for_runs(Portero__DeskRequest *request, struct li
     return reply;
 }
 
-void desk_live_runs(struct list *runs)
+void remote_live_runs(struct list *runs)
 {
-    AUTO_MESSAGE UNUSED void *reply = ask_for_runs(&(Portero__DeskRequest)REQUEST(LIVE_RUNS), runs);
+    AUTO_MESSAGE UNUSED void *reply =
+        ask_for_runs(&(Portero__QueryRequest)REQUEST(LIVE_RUNS), runs);
 }
 
-void desk_questions(Portero__OperatorRequest *request, struct questions *questions)
+void remote_questions(Portero__OperatorRequest *request, struct questions *questions)
 {
-    Portero__DeskRequest wrapped = REQUEST(QUESTIONS);
+    Portero__QueryRequest wrapped = REQUEST(QUESTIONS);
 
     wrapped.order = request;
-    Portero__DeskReply *reply = ask_for_runs(&wrapped, &questions->silent);
+    Portero__QueryReply *reply = ask_for_runs(&wrapped, &questions->silent);
     for (size_t i = 0; i < reply->n_questions; i++)
         *APPEND(questions->items, questions->count) = reply->questions[i];
     /* It is only kept there to be freed, which works on any message. */
     *APPEND(questions->replies, questions->reply_count) = (void *)reply;
 }
 
-int desk_order(const char *run, Portero__OperatorRequest *request, uid_t *caller,
-               struct fault *fault)
+int remote_order(const char *run, Portero__OperatorRequest *request, uid_t *caller,
+                 struct fault *fault)
 {
-    Portero__DeskRequest wrapped = REQUEST(ORDER);
+    Portero__QueryRequest wrapped = REQUEST(ORDER);
 
     wrapped.run = (char *)run;
     wrapped.order = request;
-    AUTO_MESSAGE Portero__DeskReply *reply = ask(&wrapped, fault);
+    AUTO_MESSAGE Portero__QueryReply *reply = ask(&wrapped, fault);
     if (reply && caller)
         *caller = reply->caller;
     return reply ? 0 : -1;

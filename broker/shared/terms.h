@@ -1,4 +1,4 @@
-/* How a broker or a desk that the daemon started learns whom it serves. */
+/* How a broker or portero-query that the daemon started learns whom it serves. */
 #pragma once
 
 #include "proto/daemon.pb-c.h"

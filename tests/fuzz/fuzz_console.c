@@ -8,21 +8,21 @@
 static int verdict(const uint8_t *data, size_t size, size_t step)
 {
     static char *const hosts[] = {"localhost", NULL};
-    struct visit visit;
+    struct http_request request;
     int found = 0;
 
-    visit_init(&visit);
-    for (size_t at = 0; at < size && !visit.complete && !visit.problem; at += step)
-        visit_feed(&visit, (const char *)data + at, size - at < step ? size - at : step);
-    if (visit.complete || visit.problem) {
+    request_init(&request);
+    for (size_t at = 0; at < size && !request.complete && !request.problem; at += step)
+        request_feed(&request, (const char *)data + at, size - at < step ? size - at : step);
+    if (request.complete || request.problem) {
         struct routed routed;
-        route_visit(&visit, hosts, &routed);
-        if (routed.query.kind && strcasecmp(visit.headers[VISIT_HOST], hosts[0]) != 0)
+        route_request(&request, hosts, &routed);
+        if (routed.query.kind && strcasecmp(request.headers[HEADER_HOST], hosts[0]) != 0)
             abort();
         found = routed.query.kind ? (int)routed.query.kind : (int)routed.status;
         routed_free(&routed);
     }
-    visit_free(&visit);
+    request_free(&request);
     return found;
 }
 

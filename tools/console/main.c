@@ -17,12 +17,12 @@
 #include "tools/console/server.h"
 
 /* live/console-PORT, while it is locked, tells brokers that no capsule may reach that port. */
-struct note {
+struct port_lock {
     int live, fd;
     char name[32];
 };
 
-static int note_make(struct note *note, int state, struct fault *fault)
+static int lock_port(struct port_lock *lock, int state, struct fault *fault)
 {
     struct sockaddr_storage address;
     socklen_t size = sizeof(address);
@@ -31,14 +31,14 @@ static int note_make(struct note *note, int state, struct fault *fault)
     if (getsockname(SERVE_LISTENER_FD, (struct sockaddr *)&address, &size) < 0 ||
         getnameinfo((struct sockaddr *)&address, size, NULL, 0, port, sizeof(port), NI_NUMERICSERV))
         return fail(fault, "`portero serve` starts this program");
-    if ((note->live = place_open_folder(state, OPERATOR_FOLDER, fault)) < 0)
+    if ((lock->live = place_open_folder(state, OPERATOR_FOLDER, fault)) < 0)
         return -1;
-    snprintf(note->name, sizeof(note->name), "console-%s", port);
-    note->fd = openat(note->live, note->name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (note->fd < 0)
+    snprintf(lock->name, sizeof(lock->name), "console-%s", port);
+    lock->fd = openat(lock->live, lock->name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (lock->fd < 0)
         return fail_errno(fault, "cannot note the console's port in the state folder");
     /* A broker that looks at the lock holds it for a moment. */
-    for (int tries = 0; flock(note->fd, LOCK_EX | LOCK_NB) < 0; tries++) {
+    for (int tries = 0; flock(lock->fd, LOCK_EX | LOCK_NB) < 0; tries++) {
         if (tries == 200)
             return fail(fault, "another `portero serve` has port %s; choose one with --listen",
                         port);
@@ -98,7 +98,7 @@ int main(int argc, char **argv)
     static const int reading[] = {CAP_DAC_READ_SEARCH}; /* for root to read someone's copy */
     AUTO_BUF struct buf token = BUF(0);
     struct site site;
-    struct note note;
+    struct port_lock lock;
     struct child console;
     struct fault fault;
 
@@ -108,13 +108,13 @@ int main(int argc, char **argv)
     signal(SIGCHLD, SIG_DFL);
     lockdown_capabilities(reading, capng_have_capability(CAPNG_PERMITTED, reading[0]) == 1);
     if (site_open(&site, argv[1], &fault) < 0 || token_ensure(site.state, &token, &fault) < 0 ||
-        note_make(&note, site.state, &fault) < 0 ||
+        lock_port(&lock, site.state, &fault) < 0 ||
         child_start(&console, "console", argv + 3, SERVE_LISTENER_FD, &fault) < 0)
         die("%s", fault.text);
     close(SERVE_LISTENER_FD);
 
     bool asked_to_end = serve(&site, take_fd(&console.socket), argv[2], &token);
-    unlinkat(note.live, note.name, 0); /* before the port is free for a successor */
+    unlinkat(lock.live, lock.name, 0); /* before the port is free for a successor */
     child_finish(&console, &fault);
     if (!asked_to_end)
         die("%s", fault.text);

@@ -29,7 +29,7 @@ int live_usage(const char *usage, bool asked_for)
 
 void live_hint_system(void)
 {
-    if (!desk_in_use() && access(link_socket_path(), F_OK) == 0)
+    if (!remote_in_use() && access(daemon_socket_path(), F_OK) == 0)
         complain("hint: this leaves out the system broker's runs; for those, add --system");
 }
 

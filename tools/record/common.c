@@ -1,7 +1,6 @@
 #include "tools/record/common.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <time.h>
 
@@ -102,15 +101,6 @@ enum format flag_format(const struct arguments *arguments)
     return FORMAT_TABLE;
 }
 
-/* LMDB follows the page numbers that it finds, so a file that was cut or scrambled is a signal. */
-static void on_damage(int signal_number UNUSED)
-{
-    static const char message[] = "portero: the store's file is damaged: it was cut short, or "
-                                  "its pages do not hold together\n";
-    UNUSED ssize_t written = write(STDERR_FILENO, message, sizeof(message) - 1);
-    _exit(1);
-}
-
 /* A capsule's home has no store, unless its programs made one of their own. */
 static bool lacks_store_in_capsule(struct reader *reader)
 {
@@ -123,14 +113,10 @@ static bool lacks_store_in_capsule(struct reader *reader)
 struct reader *open_reader(const struct arguments *arguments, struct fault *fault)
 {
     const char *copy = flag(arguments, "store");
-    AUTO_FREE char *own = copy ? NULL : desk_in_use() ? xstrdup("") : place_state(fault);
+    AUTO_FREE char *own = copy ? NULL : remote_in_use() ? xstrdup("") : place_state(fault);
 
-    if (copy && desk_in_use())
+    if (copy && remote_in_use())
         misused(arguments, "give --store or --system, not both");
-    signal(SIGBUS, on_damage);
-    signal(SIGSEGV, on_damage);
-    signal(SIGABRT, on_damage);
-    signal(SIGFPE, on_damage);
     AUTO_READER struct reader *reader =
         copy || own ? reader_open(copy ? copy : own, copy != NULL, fault) : NULL;
     if (!copy && lacks_store_in_capsule(reader)) {

@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
-#include "broker/query/remote.h"
 #include "broker/query/bundle.h"
+#include "broker/query/remote.h"
 #include "tools/record/feed.h"
 #include "tools/record/reads.h"
 
@@ -33,8 +33,8 @@ static enum bundle_content flag_content(const struct arguments *arguments)
 static int write_bundle(struct reader *reader, const char *run, const char *checkpoint,
                         enum bundle_content content, FILE *out, struct fault *fault)
 {
-    return desk_in_use() ? desk_bundle(run, checkpoint, content, out, fault)
-                         : bundle_write(reader, run, checkpoint, content, out, fault);
+    return remote_in_use() ? remote_bundle(run, checkpoint, content, out, fault)
+                           : bundle_write(reader, run, checkpoint, content, out, fault);
 }
 
 static int save_bundle(struct reader *reader, const char *run, const char *checkpoint,

@@ -37,8 +37,8 @@ static int advance(struct follower *follower, struct fault *fault)
         fault_set(fault, 0, "the records so far came from another store, %s", follower->origin);
         return stale(fault);
     }
-    int extends = desk_in_use() ? desk_has_tree(follower->tree, fault)
-                                : reader_has_tree(follower->reader, follower->tree, fault);
+    int extends = remote_in_use() ? remote_has_tree(follower->tree, fault)
+                                  : reader_has_tree(follower->reader, follower->tree, fault);
     if (extends == 0) {
         fault_set(fault, 0,
                   "the store was cut or restored from a backup: it no longer holds the %" PRIu64
@@ -56,16 +56,16 @@ static int advance(struct follower *follower, struct fault *fault)
 /* Returns as a step does. The loss of the daemon only puts the work off. */
 static int look(struct follower *follower, follow_step *step, void *context, struct fault *fault)
 {
-    if (desk_is_lost()) {
+    if (remote_is_lost()) {
         follower->status = (struct store_status){0};
-        if (!desk_reconnect())
+        if (!remote_reconnect())
             return step(follower, context, fault);
         complain("the system broker is back");
     }
     if (!follower->reader && !(follower->reader = open_reader(follower->arguments, fault)))
         return -1;
     int result = advance(follower, fault) < 0 ? -1 : step(follower, context, fault);
-    if (!desk_is_lost())
+    if (!remote_is_lost())
         return result;
     complain("the system broker has closed the connection; waiting for it");
     return 1;
@@ -77,7 +77,7 @@ int follow(struct follower *follower, int output, follow_step *step, void *conte
     bool follows = flag(follower->arguments, "follow");
 
     if (follows)
-        desk_survive_loss();
+        remote_survive_loss();
     for (;;) {
         int result = look(follower, step, context, fault);
 

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <sched.h>
 
-#include "broker/query/remote.h"
 #include "broker/query/bundle.h"
+#include "broker/query/remote.h"
 #include "tools/record/common.h"
 
 static const char key_help[] =
@@ -135,9 +135,9 @@ static int verify_store(const struct arguments *arguments, const char *key, cons
     if (sched_getaffinity(0, sizeof(cores), &cores) == 0)
         found.threads = (unsigned)CPU_COUNT(&cores);
     if (!reader ||
-        (desk_in_use() ? desk_verify(&found, fault) < 0
-                       : store_verify(reader, &found, fault) < 0 ||
-                             (!key && store_check_own_key(reader, status->key, fault) < 0)))
+        (remote_in_use() ? remote_verify(&found, fault) < 0
+                         : store_verify(reader, &found, fault) < 0 ||
+                               (!key && store_check_own_key(reader, status->key, fault) < 0)))
         return -1;
     printf("OK: %" PRIu64 " records, their indexes and %" PRIu64 " blobs match the checkpoint\n",
            status->size - status->erased, found.blobs);

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "broker/query/remote.h"
+#include "broker/shared/daemon_socket.h"
 #include "proto/io.h"
 #include "proto/json.h"
 #include "proto/places.h"
@@ -194,7 +194,7 @@ int command_run(int argc, char **argv)
 
     /* Until signals are watched they end this process, and the broker with it. */
     signal(SIGCHLD, SIG_DFL);
-    front.broker = front.options.system ? link_connect("") : start_broker(&front);
+    front.broker = front.options.system ? daemon_connect("") : start_broker(&front);
     if (run_options_load_grant(&front.options, &fault) < 0) /* while the broker starts up */
         _exit(finish(&front, EXIT_PORTERO, fault.text, ""));
     /* A broker that has left may have said why. */

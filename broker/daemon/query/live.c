@@ -3,31 +3,32 @@
 #include "broker/daemon/query/server.h"
 #include "proto/text.h"
 
-static int send_runs(struct desk *desk, Portero__DeskReply *reply, const struct list *runs)
+static int send_runs(struct server *server, Portero__QueryReply *reply, const struct list *runs)
 {
     AUTO_LIST struct list shown = {0};
 
     for (size_t i = 0; i < runs->count; i++)
-        if (desk->terms->approver || desk_shows_run(desk, runs->items[i]))
+        if (server->terms->approver || server_shows_run(server, runs->items[i]))
             list_add(&shown, runs->items[i]);
     reply->runs = shown.items;
     reply->n_runs = shown.count;
-    return desk_reply(reply);
+    return server_reply(reply);
 }
 
-int serve_live_runs(struct desk *desk, const Portero__DeskRequest *request UNUSED,
+int serve_live_runs(struct server *server, const Portero__QueryRequest *request UNUSED,
                     struct fault *fault UNUSED)
 {
     AUTO_LIST struct list live = {0};
 
-    operator_live_runs(desk->terms->state, &live);
-    return send_runs(desk, &(Portero__DeskReply)PORTERO__DESK_REPLY__INIT, &live);
+    operator_live_runs(server->terms->state, &live);
+    return send_runs(server, &(Portero__QueryReply)PORTERO__QUERY_REPLY__INIT, &live);
 }
 
-int serve_questions(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_questions(struct server *server, const Portero__QueryRequest *request,
+                    struct fault *fault)
 {
-    const Portero__Terms *terms = desk->terms;
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    const Portero__Terms *terms = server->terms;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
     AUTO_QUESTIONS struct questions found = {0};
 
     if (!request->order || request->order->body_case != PORTERO__OPERATOR_REQUEST__BODY_LIST)
@@ -39,29 +40,29 @@ int serve_questions(struct desk *desk, const Portero__DeskRequest *request, stru
     for (size_t i = 0; i < found.count; i++)
         if (terms->approver || terms->auditor || found.items[i]->caller == terms->uid)
             reply.questions[reply.n_questions++] = found.items[i];
-    return send_runs(desk, &reply, &found.silent);
+    return send_runs(server, &reply, &found.silent);
 }
 
-static int answer(const struct desk *desk, const struct operator_client *client,
+static int answer(const struct server *server, const struct operator_client *client,
                   const Portero__OperatorRequest__Answer *given, struct fault *fault)
 {
     AUTO_BUF struct buf sha256 = BUF(KIB);
 
-    if (!desk->terms->approver)
+    if (!server->terms->approver)
         return fail(fault, "only the system broker's approvers answer requests, and nobody answers "
                            "for their own run");
     text_hex(&sha256, given->sha256.data, given->sha256.len);
     return operator_answer(client, given->id, buf_text(&sha256), given->approve, fault);
 }
 
-static int control(struct desk *desk, const struct operator_client *client,
-                   const Portero__DeskRequest *request, uid_t *caller, struct fault *fault)
+static int control(struct server *server, const struct operator_client *client,
+                   const Portero__QueryRequest *request, uid_t *caller, struct fault *fault)
 {
     const Portero__OperatorRequest *order = request->order;
 
     if (operator_caller(client, request->run, caller, fault) < 0)
         return -1;
-    if (*caller != desk->terms->uid && !desk->terms->approver)
+    if (*caller != server->terms->uid && !server->terms->approver)
         return fail(fault, "only its caller and the system broker's approvers may act on that run");
     if (order->body_case == PORTERO__OPERATOR_REQUEST__BODY_STOP)
         return operator_stop(client, request->run, fault);
@@ -71,20 +72,20 @@ static int control(struct desk *desk, const struct operator_client *client,
     return 0;
 }
 
-/* The order is made anew from its parts, so the name on it is never the visitor's claim. */
-int serve_order(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+/* The order is made anew from its parts, so the name on it is never the client's claim. */
+int serve_order(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
     Portero__Person person = PORTERO__PERSON__INIT;
-    struct operator_client client = {.state_path = desk->terms->state, .on_behalf_of = &person};
+    struct operator_client client = {.state_path = server->terms->state, .on_behalf_of = &person};
 
-    person.uid = desk->terms->uid;
-    person.name = desk->terms->name;
+    person.uid = server->terms->uid;
+    person.name = server->terms->name;
     if (!request->order)
         return fail(fault, "that is not an order");
     if ((request->order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ANSWER
-             ? answer(desk, &client, request->order->answer, fault)
-             : control(desk, &client, request, &reply.caller, fault)) < 0)
+             ? answer(server, &client, request->order->answer, fault)
+             : control(server, &client, request, &reply.caller, fault)) < 0)
         return -1;
-    return desk_reply(&reply);
+    return server_reply(&reply);
 }

@@ -1,4 +1,4 @@
-/* portero-desk: serves the visitor on descriptor 3, with no capability and few system calls. */
+/* portero-query: serves the client on descriptor 3, with no capability and few system calls. */
 #include <sys/stat.h>
 
 #include "broker/daemon/query/server.h"
@@ -25,9 +25,9 @@ static const int allowed_calls[] = {
     SCMP_SYS(connect),
 };
 
-#define VERB(name) PORTERO__DESK_REQUEST__VERB__##name
+#define VERB(name) PORTERO__QUERY_REQUEST__VERB__##name
 
-static desk_handler *const handlers[] = {
+static query_handler *const handlers[] = {
     [VERB(STATUS)] = serve_status,       [VERB(QUERY)] = serve_query,
     [VERB(LEAF)] = serve_leaf,           [VERB(BLOB)] = serve_blob,
     [VERB(BUNDLE)] = serve_bundle,       [VERB(VERIFY)] = serve_verify,
@@ -35,43 +35,43 @@ static desk_handler *const handlers[] = {
     [VERB(ORDER)] = serve_order,         [VERB(HAS_TREE)] = serve_has_tree,
 };
 
-int desk_reply(const Portero__DeskReply *reply)
+int server_reply(const Portero__QueryReply *reply)
 {
-    if (wire_send(VISITOR_FD, &reply->base, NULL, 0) < 0)
+    if (wire_send(CLIENT_FD, &reply->base, NULL, 0) < 0)
         _exit(0);
     return 0;
 }
 
 static void reply_fault(struct fault *fault)
 {
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
 
     reply.error = fault->text;
     reply.code = fault->code;
-    desk_reply(&reply);
+    server_reply(&reply);
 }
 
 /* Before the first run it is made here, so that its key can be taken away from the beginning. */
-static int open_store(struct desk *desk, struct fault *fault)
+static int open_store(struct server *server, struct fault *fault)
 {
     struct store_status status;
 
-    if (!(desk->reader = reader_open(desk->terms->state, false, fault)) ||
-        reader_status(desk->reader, &status, fault) < 0)
+    if (!(server->reader = reader_open(server->terms->state, false, fault)) ||
+        reader_status(server->reader, &status, fault) < 0)
         return -1;
     if (*status.key)
         return 0;
-    struct store *store = store_open(desk->terms->state, fault);
+    struct store *store = store_open(server->terms->state, fault);
     if (!store)
         return -1;
     store_close(store);
-    return reader_status(desk->reader, &status, fault);
+    return reader_status(server->reader, &status, fault);
 }
 
 /* The store's file as its name leads to it now; all zero if there is none. */
-static struct stat find_store(const struct desk *desk)
+static struct stat find_store(const struct server *server)
 {
-    AUTO_FREE char *path = xformat("%s/" STORE_FOLDER "/data.mdb", desk->terms->state);
+    AUTO_FREE char *path = xformat("%s/" STORE_FOLDER "/data.mdb", server->terms->state);
     struct stat status;
 
     return stat(path, &status) == 0 ? status : (struct stat){0};
@@ -79,35 +79,35 @@ static struct stat find_store(const struct desk *desk)
 
 int main(void)
 {
-    Portero__DeskReply greeting = PORTERO__DESK_REPLY__INIT;
-    static struct desk desk;
+    Portero__QueryReply greeting = PORTERO__QUERY_REPLY__INIT;
+    static struct server server;
     struct fault fault;
 
     lockdown_memory();
     umask(077);
-    desk.terms = terms_accept();
+    server.terms = terms_accept();
     lockdown_capabilities(NULL, 0);
-    if (open_store(&desk, &fault) < 0) {
+    if (open_store(&server, &fault) < 0) {
         reply_fault(&fault);
         return EXIT_PORTERO;
     }
-    struct stat opened = find_store(&desk);
-    greeting.state = desk.terms->state;
+    struct stat opened = find_store(&server);
+    greeting.state = server.terms->state;
     greeting.uid = geteuid();
     greeting.gid = getegid();
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
-    desk_reply(&greeting);
+    server_reply(&greeting);
     for (;;) {
-        AUTO_MESSAGE Portero__DeskRequest *request =
-            wire_receive(VISITOR_FD, &portero__desk_request__descriptor, MAX_REQUEST, NULL);
+        AUTO_MESSAGE Portero__QueryRequest *request =
+            wire_receive(CLIENT_FD, &portero__query_request__descriptor, MAX_REQUEST, NULL);
         if (!request || (size_t)request->verb >= COUNT(handlers) || !handlers[request->verb])
             _exit(0);
         /* A client that follows the store connects again, and so gets the one that replaced it. */
-        struct stat now = find_store(&desk);
+        struct stat now = find_store(&server);
         if (request->verb == VERB(STATUS) &&
             (now.st_dev != opened.st_dev || now.st_ino != opened.st_ino))
             _exit(0);
-        if (handlers[request->verb](&desk, request, &fault) < 0)
+        if (handlers[request->verb](&server, request, &fault) < 0)
             reply_fault(&fault);
     }
 }

@@ -1,4 +1,4 @@
-/* The store, as far as the visitor may read it. What they may not is answered as if it were not
+/* The store, as far as the client may read it. What they may not is answered as if it were not
  * there. */
 #include <inttypes.h>
 #include <search.h>
@@ -35,59 +35,59 @@ static bool note_owner(void *known, const Record *record)
     return false;
 }
 
-bool desk_shows_run(struct desk *desk, const char *run)
+bool server_shows_run(struct server *server, const char *run)
 {
     struct known_run found = {run, -1};
 
-    if (desk->terms->auditor || !*run)
-        return desk->terms->auditor;
-    struct known_run **known = tfind(&found, &desk->runs, compare_runs);
+    if (server->terms->auditor || !*run)
+        return server->terms->auditor;
+    struct known_run **known = tfind(&found, &server->runs, compare_runs);
     if (known)
-        return (*known)->owner == desk->terms->uid;
-    reader_query(desk->reader, &(struct query){.run = run, .kind = KIND(START), .limit = 1},
+        return (*known)->owner == server->terms->uid;
+    reader_query(server->reader, &(struct query){.run = run, .kind = KIND(START), .limit = 1},
                  note_owner, &found, &(struct fault){0});
     if (found.owner >= 0) {
         struct known_run *kept = xcalloc(1, sizeof(*kept));
         *kept = (struct known_run){xstrdup(run), found.owner};
-        if (!tsearch(kept, &desk->runs, compare_runs))
+        if (!tsearch(kept, &server->runs, compare_runs))
             die("out of memory");
     }
-    return found.owner == desk->terms->uid;
+    return found.owner == server->terms->uid;
 }
 
 static void allow_blob(void *context, const uint8_t *sha256)
 {
-    struct desk *desk = context;
+    struct server *server = context;
 
-    if (!tfind(sha256, &desk->blobs, compare_hashes) &&
-        !tsearch(memcpy(xcalloc(SHA256_SIZE, 1), sha256, SHA256_SIZE), &desk->blobs,
+    if (!tfind(sha256, &server->blobs, compare_hashes) &&
+        !tsearch(memcpy(xcalloc(SHA256_SIZE, 1), sha256, SHA256_SIZE), &server->blobs,
                  compare_hashes))
         die("out of memory");
 }
 
 /* Content goes with the record that names it; to know its hash is not enough. */
-static bool shows_record(struct desk *desk, const Record *record)
+static bool shows_record(struct server *server, const Record *record)
 {
-    if (!desk_shows_run(desk, record->run))
+    if (!server_shows_run(server, record->run))
         return false;
-    if (!desk->terms->auditor)
-        record_each_blob(record, allow_blob, desk);
+    if (!server->terms->auditor)
+        record_each_blob(record, allow_blob, server);
     return true;
 }
 
 static int send_item(const void *bytes, size_t length, bool more)
 {
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
 
     reply.items = &(ProtobufCBinaryData){length, (uint8_t *)bytes};
     reply.n_items = 1;
     reply.more = more;
-    return desk_reply(&reply);
+    return server_reply(&reply);
 }
 
 static int send_findings(struct verification *found)
 {
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
 
     reply.size = found->status.size;
     reply.erased = found->status.erased;
@@ -97,44 +97,45 @@ static int send_findings(struct verification *found)
     reply.blobs = found->blobs;
     reply.anchored = found->anchored;
     reply.stripped = found->stripped;
-    return desk_reply(&reply);
+    return server_reply(&reply);
 }
 
-int serve_status(struct desk *desk, const Portero__DeskRequest *request UNUSED, struct fault *fault)
+int serve_status(struct server *server, const Portero__QueryRequest *request UNUSED,
+                 struct fault *fault)
 {
     struct verification found = {0};
-    return reader_status(desk->reader, &found.status, fault) < 0 ? -1 : send_findings(&found);
+    return reader_status(server->reader, &found.status, fault) < 0 ? -1 : send_findings(&found);
 }
 
 /* It only confirms a root, which tells nothing of others' records. */
-int serve_has_tree(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_has_tree(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
 
     if (request->sha256.len != SHA256_SIZE)
         return fail(fault, "that is not a tree");
     int found = reader_has_tree(
-        desk->reader, (struct checkpoint){request->seq, hash_at(request->sha256.data)}, fault);
+        server->reader, (struct checkpoint){request->seq, hash_at(request->sha256.data)}, fault);
     reply.has_tree = found > 0;
-    return found < 0 ? -1 : desk_reply(&reply);
+    return found < 0 ? -1 : server_reply(&reply);
 }
 
-int serve_verify(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_verify(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     struct verification found = {.key = OPTIONAL(request, key),
                                  .checkpoint = OPTIONAL(request, checkpoint)};
 
-    if (!desk->terms->auditor)
+    if (!server->terms->auditor)
         return fail(fault, "only auditors check the whole store. To check a run of your own: "
                            "portero export --system RUN | portero verify -");
-    if (store_verify(desk->reader, &found, fault) < 0 ||
-        (!found.key && store_check_own_key(desk->reader, found.status.key, fault) < 0))
+    if (store_verify(server->reader, &found, fault) < 0 ||
+        (!found.key && store_check_own_key(server->reader, found.status.key, fault) < 0))
         return -1;
     return send_findings(&found);
 }
 
 struct page {
-    struct desk *desk;
+    struct server *server;
     ProtobufCBinaryData records[PAGE_RECORDS];
     size_t count, most, bytes;
     bool full;
@@ -144,7 +145,7 @@ static bool add_to_page(void *context, const Record *record)
 {
     struct page *page = context;
 
-    if (!shows_record(page->desk, record))
+    if (!shows_record(page->server, record))
         return true;
     uint8_t *bytes = xcalloc(portero__record__get_packed_size(record), 1);
     size_t length = portero__record__pack(record, bytes);
@@ -154,14 +155,14 @@ static bool add_to_page(void *context, const Record *record)
     return !page->full;
 }
 
-int serve_query(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_query(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
-    const Portero__DeskQuery *asked = request->query;
-    Portero__DeskReply reply = PORTERO__DESK_REPLY__INIT;
+    const Portero__RecordQuery *asked = request->query;
+    Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
 
     if (!asked || (asked->source_sha256.len && asked->source_sha256.len != SHA256_SIZE))
         return fail(fault, "that is not a query");
-    struct page page = {.desk = desk,
+    struct page page = {.server = server,
                         .most = asked->limit && asked->limit < PAGE_RECORDS ? asked->limit
                                                                             : PAGE_RECORDS};
     struct query query = {
@@ -182,26 +183,26 @@ int serve_query(struct desk *desk, const Portero__DeskRequest *request, struct f
         .before = asked->before,
         .newest_first = asked->newest_first,
     };
-    int result = reader_query(desk->reader, &query, add_to_page, &page, fault);
+    int result = reader_query(server->reader, &query, add_to_page, &page, fault);
 
     reply.items = page.records;
     reply.n_items = page.count;
     reply.more = page.full;
     if (result == 0)
-        desk_reply(&reply);
+        server_reply(&reply);
     for (size_t i = 0; i < page.count; i++)
         free(page.records[i].data);
     return result;
 }
 
-int serve_leaf(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_leaf(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     AUTO_BUF struct buf leaf = BUF(SIZE_MAX);
 
-    if (reader_leaf(desk->reader, request->seq, &leaf, fault) < 0)
+    if (reader_leaf(server->reader, request->seq, &leaf, fault) < 0)
         return -1;
     AUTO_MESSAGE Record *record = portero__record__unpack(NULL, leaf.length, leaf.data);
-    if (record && shows_record(desk, record))
+    if (record && shows_record(server, record))
         return send_item(leaf.data, leaf.length, false);
     fault_set(fault, 0, "record %" PRIu64 " is not of a run of yours; only auditors read those",
               request->seq);
@@ -209,13 +210,13 @@ int serve_leaf(struct desk *desk, const Portero__DeskRequest *request, struct fa
     return -1;
 }
 
-int serve_blob(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_blob(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     AUTO_BUF struct buf blob = BUF(SIZE_MAX);
 
     if (request->sha256.len != SHA256_SIZE ||
-        !(desk->terms->auditor || tfind(request->sha256.data, &desk->blobs, compare_hashes)) ||
-        !reader_blob(desk->reader, request->sha256, &blob))
+        !(server->terms->auditor || tfind(request->sha256.data, &server->blobs, compare_hashes)) ||
+        !reader_blob(server->reader, request->sha256, &blob))
         return fail(fault, "there is no such content");
     return send_item(blob.data, blob.length, false);
 }
@@ -227,19 +228,19 @@ static ssize_t send_piece(void *context UNUSED, const char *bytes, size_t length
     return (ssize_t)length;
 }
 
-int serve_bundle(struct desk *desk, const Portero__DeskRequest *request, struct fault *fault)
+int serve_bundle(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     static char piece[BUNDLE_PIECE];
 
-    if (!*request->run || !desk_shows_run(desk, request->run) ||
+    if (!*request->run || !server_shows_run(server, request->run) ||
         request->content > BUNDLE_ALL_CONTENT)
         return fail(fault, "there is no such run; `portero runs --system` lists them");
     FILE *out = fopencookie(NULL, "w", (cookie_io_functions_t){.write = send_piece});
     if (!out || setvbuf(out, piece, _IOFBF, sizeof(piece)) != 0)
         die("out of memory");
-    int result = bundle_write(desk->reader, request->run, OPTIONAL(request, checkpoint),
+    int result = bundle_write(server->reader, request->run, OPTIONAL(request, checkpoint),
                               request->content, out, fault);
     if (fclose(out) != 0 && result == 0)
         return fail_errno(fault, "cannot send the bundle");
-    return result < 0 ? -1 : desk_reply(&(Portero__DeskReply)PORTERO__DESK_REPLY__INIT);
+    return result < 0 ? -1 : server_reply(&(Portero__QueryReply)PORTERO__QUERY_REPLY__INIT);
 }

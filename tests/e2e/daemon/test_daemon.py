@@ -164,19 +164,19 @@ def test_callers_read_their_own_records_and_auditors_all(host):
     assert f"OK: {len(everything)} records" in ok(auditor.portero("verify", "--key", key))
 
 
-ASK_DESK = """
+ASK_QUERY = """
 import socket, struct, sys
-desk = socket.socket(socket.AF_UNIX)
-desk.connect(sys.argv[1] + ".desk")
-replies = desk.makefile("rb")
+server = socket.socket(socket.AF_UNIX)
+server.connect(sys.argv[1] + ".desk")
+replies = server.makefile("rb")
 for request in ["", *sys.argv[2:]]:
     if request:
-        desk.sendall(struct.pack(">I", len(request) // 2) + bytes.fromhex(request))
+        server.sendall(struct.pack(">I", len(request) // 2) + bytes.fromhex(request))
     print(replies.read(struct.unpack(">I", replies.read(4))[0]))
 """
 
 
-def test_the_desk_itself_keeps_content_and_bundles_from_others(host):
+def test_the_query_server_itself_keeps_content_and_bundles_from_others(host):
     ana = host.start().ana
     ana.write("ticket.txt", INJECTED)
     ana.sh("portero call fs.read ticket.txt; portero call fs.read /etc/shadow")
@@ -184,13 +184,13 @@ def test_the_desk_itself_keeps_content_and_bundles_from_others(host):
     leaf, blob = f"080318{attempt['seq']:02x}", "08042220" + attempt["trigger"]["sha256"]
     bundle = "08052a10" + attempt["run"].encode().hex()
     for user in (ana, host.ben):
-        said = ok(user.host("/usr/bin/python3", "-c", ASK_DESK, host.socket, leaf, blob, bundle))
+        said = ok(user.host("/usr/bin/python3", "-c", ASK_QUERY, host.socket, leaf, blob, bundle))
         shown = [words in line for words, line in
                  zip(("shadow", INJECTED, attempt["run"]), said.splitlines()[1:])]
         assert shown == [user is ana] * 3
 
 
-def test_the_desk_answers_senseless_requests_and_goes_on(host):
+def test_the_query_server_answers_senseless_requests_and_goes_on(host):
     ana, dice = host.start().ana, random.Random(1)
     ok(ana.sh(": >file"))
 
@@ -212,7 +212,7 @@ def test_the_desk_answers_senseless_requests_and_goes_on(host):
 
     for user in (ana, host.admin):
         requests = [request() for _ in range(300)]
-        said = ok(user.host("/usr/bin/python3", "-c", ASK_DESK, host.socket, *requests))
+        said = ok(user.host("/usr/bin/python3", "-c", ASK_QUERY, host.socket, *requests))
         assert len(said.splitlines()) == 1 + len(requests)
 
 

@@ -5,7 +5,7 @@
 #include "tools/console/console/console.h"
 
 enum {
-    MAX_VISITORS = 64,
+    MAX_CONNECTIONS = 64,
     READ_SECONDS = 10,
     WRITE_SECONDS = 30,
     DRAIN_SECONDS = 5,
@@ -19,14 +19,14 @@ enum stage {
     STAGE_DRAIN, /* closing with unread bytes would reset the connection, and lose the answer */
 };
 
-struct visitor {
-    TAILQ_ENTRY(visitor) link;
+struct connection {
+    TAILQ_ENTRY(connection) link;
     uint64_t id;
     int64_t since_ms;
     int socket;
     enum stage stage;
     struct event *ready, *deadline;
-    struct visit visit;
+    struct http_request request;
     struct buf out;
     size_t sent;
 };
@@ -34,9 +34,9 @@ struct visitor {
 static struct {
     struct event_base *base;
     struct event *listener, *retry;
-    struct channel *keeper;
+    struct channel *serve;
     char *const *hosts;
-    TAILQ_HEAD(, visitor) visitors; /* oldest first */
+    TAILQ_HEAD(, connection) connections; /* oldest first */
     size_t count;
     uint64_t last_id;
 } server;
@@ -81,39 +81,40 @@ static const char *status_name(enum status status)
     }
 }
 
-static void visitor_free(struct visitor *visitor)
+static void connection_free(struct connection *connection)
 {
-    TAILQ_REMOVE(&server.visitors, visitor, link);
+    TAILQ_REMOVE(&server.connections, connection, link);
     server.count--;
-    event_free(visitor->ready);
-    event_free(visitor->deadline);
-    close(visitor->socket);
-    visit_free(&visitor->visit);
-    buf_free(&visitor->out);
-    free(visitor);
+    event_free(connection->ready);
+    event_free(connection->deadline);
+    close(connection->socket);
+    request_free(&connection->request);
+    buf_free(&connection->out);
+    free(connection);
     event_add(server.listener, NULL);
 }
 
 static void on_ready(int socket, short what, void *argument);
 
-static void visitor_enter(struct visitor *visitor, enum stage stage, int seconds)
+static void connection_enter(struct connection *connection, enum stage stage, int seconds)
 {
     short what = (short)(EV_PERSIST | (stage == STAGE_WRITE ? EV_WRITE : EV_READ));
 
-    visitor->stage = stage;
-    event_del(visitor->ready);
-    event_del(visitor->deadline);
+    connection->stage = stage;
+    event_del(connection->ready);
+    event_del(connection->deadline);
     if (stage == STAGE_WAIT)
         return;
-    if (event_assign(visitor->ready, server.base, visitor->socket, what, on_ready, visitor) < 0 ||
-        event_add(visitor->ready, NULL) < 0 ||
-        event_add(visitor->deadline, &(struct timeval){.tv_sec = seconds}) < 0)
+    if (event_assign(connection->ready, server.base, connection->socket, what, on_ready,
+                     connection) < 0 ||
+        event_add(connection->ready, NULL) < 0 ||
+        event_add(connection->deadline, &(struct timeval){.tv_sec = seconds}) < 0)
         die("cannot watch a connection");
 }
 
-static void visitor_answer(struct visitor *visitor, const struct routed *answer)
+static void connection_answer(struct connection *connection, const struct routed *answer)
 {
-    struct buf *out = &visitor->out;
+    struct buf *out = &connection->out;
 
     buf_format(out, "HTTP/1.1 %d %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\n%s",
                answer->status, status_name(answer->status),
@@ -124,98 +125,99 @@ static void visitor_answer(struct visitor *visitor, const struct routed *answer)
     if (answer->status == STATUS_NO_TOKEN)
         buf_add_text(out, "WWW-Authenticate: Bearer realm=\"portero\"\r\n");
     buf_add_text(out, "\r\n");
-    if (!equal(visitor->visit.method, "HEAD"))
+    if (!equal(connection->request.method, "HEAD"))
         buf_add(out, answer->body.data, answer->body.length);
-    visitor_enter(visitor, STAGE_WRITE, WRITE_SECONDS);
+    connection_enter(connection, STAGE_WRITE, WRITE_SECONDS);
 }
 
-static void visitor_route(struct visitor *visitor)
+static void connection_route(struct connection *connection)
 {
     struct routed routed;
 
-    route_visit(&visitor->visit, server.hosts, &routed);
+    route_request(&connection->request, server.hosts, &routed);
     if (routed.query.kind) {
-        routed.query.id = visitor->id;
-        channel_send(server.keeper, &routed.query.base, NULL, 0);
-        visitor_enter(visitor, STAGE_WAIT, 0);
+        routed.query.id = connection->id;
+        channel_send(server.serve, &routed.query.base, NULL, 0);
+        connection_enter(connection, STAGE_WAIT, 0);
     } else {
-        visitor_answer(visitor, &routed);
+        connection_answer(connection, &routed);
     }
     routed_free(&routed);
-    visit_free(&visitor->visit); /* the token is kept no longer than needed */
+    request_free(&connection->request); /* the token is kept no longer than needed */
 }
 
-static void visitor_take(struct visitor *visitor, const char *bytes, size_t length)
+static void connection_take(struct connection *connection, const char *bytes, size_t length)
 {
-    static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
-    struct visit *visit = &visitor->visit;
-    bool had_head = visit->head_done;
+    static const char interim[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    struct http_request *request = &connection->request;
+    bool had_head = request->head_done;
 
-    visit_feed(visit, bytes, length);
-    if (visit->complete || visit->problem)
-        visitor_route(visitor);
-    else if (visit->head_done && !had_head && visit->headers[VISIT_EXPECT] &&
-             wire_write(visitor->socket, go_on, strlen(go_on), NULL, 0) != sizeof(go_on) - 1)
-        visitor_free(visitor); /* a connection's first bytes always fit, so it is gone */
+    request_feed(request, bytes, length);
+    if (request->complete || request->problem)
+        connection_route(connection);
+    else if (request->head_done && !had_head && request->headers[HEADER_EXPECT] &&
+             wire_write(connection->socket, interim, strlen(interim), NULL, 0) !=
+                 sizeof(interim) - 1)
+        connection_free(connection); /* a connection's first bytes always fit, so it is gone */
 }
 
-static void visitor_write(struct visitor *visitor)
+static void connection_write(struct connection *connection)
 {
-    struct buf *out = &visitor->out;
-    ssize_t sent = wire_write(visitor->socket, out->data + visitor->sent,
-                              out->length - visitor->sent, NULL, 0);
+    struct buf *out = &connection->out;
+    ssize_t sent = wire_write(connection->socket, out->data + connection->sent,
+                              out->length - connection->sent, NULL, 0);
 
     if (sent < 0 && errno != EAGAIN) {
-        visitor_free(visitor);
-    } else if (sent >= 0 && (visitor->sent += (size_t)sent) == out->length) {
+        connection_free(connection);
+    } else if (sent >= 0 && (connection->sent += (size_t)sent) == out->length) {
         buf_free(out);
-        shutdown(visitor->socket, SHUT_WR);
-        visitor_enter(visitor, STAGE_DRAIN, DRAIN_SECONDS);
+        shutdown(connection->socket, SHUT_WR);
+        connection_enter(connection, STAGE_DRAIN, DRAIN_SECONDS);
     }
 }
 
 static void on_ready(int socket, short what, void *argument)
 {
-    struct visitor *visitor = argument;
+    struct connection *connection = argument;
     char bytes[64 * 1024];
 
     if (what & EV_WRITE) {
-        visitor_write(visitor);
+        connection_write(connection);
         return;
     }
     ssize_t got = read(socket, bytes, sizeof(bytes));
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        visitor_free(visitor);
-    else if (got > 0 && visitor->stage == STAGE_READ)
-        visitor_take(visitor, bytes, (size_t)got);
+        connection_free(connection);
+    else if (got > 0 && connection->stage == STAGE_READ)
+        connection_take(connection, bytes, (size_t)got);
     explicit_bzero(bytes, got > 0 ? (size_t)got : 0);
 }
 
 static void on_deadline(int socket UNUSED, short what UNUSED, void *argument)
 {
-    struct visitor *visitor = argument;
+    struct connection *connection = argument;
 
-    if (visitor->stage != STAGE_READ || !visitor->visit.head_size) {
-        visitor_free(visitor);
+    if (connection->stage != STAGE_READ || !connection->request.head_size) {
+        connection_free(connection);
         return;
     }
-    visitor->visit.problem = STATUS_TOO_SLOW;
-    visitor->visit.why = "the request did not arrive within 10 seconds";
-    visitor_route(visitor);
+    connection->request.problem = STATUS_TOO_SLOW;
+    connection->request.why = "the request did not arrive within 10 seconds";
+    connection_route(connection);
 }
 
 /* With every place taken, the oldest connection that has had a second to ask gives way, so idle
  * ones cannot lock the operator out. Until there is one, newcomers wait in the kernel's queue. */
-static bool make_room(void)
+static bool free_a_slot(void)
 {
-    struct visitor *visitor;
+    struct connection *connection;
 
-    if (server.count < MAX_VISITORS)
+    if (server.count < MAX_CONNECTIONS)
         return true;
-    TAILQ_FOREACH (visitor, &server.visitors, link) {
-        if ((visitor->stage == STAGE_READ || visitor->stage == STAGE_DRAIN) &&
-            clock_steady_ms() - visitor->since_ms >= PATIENCE_MS) {
-            visitor_free(visitor);
+    TAILQ_FOREACH (connection, &server.connections, link) {
+        if ((connection->stage == STAGE_READ || connection->stage == STAGE_DRAIN) &&
+            clock_steady_ms() - connection->since_ms >= PATIENCE_MS) {
+            connection_free(connection);
             return true;
         }
     }
@@ -229,28 +231,28 @@ static void on_retry(int socket UNUSED, short what UNUSED, void *argument UNUSED
 
 static void on_listener(int listener, short what UNUSED, void *argument UNUSED)
 {
-    int socket = make_room() ? accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+    int socket = free_a_slot() ? accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
 
     if (socket < 0) {
         event_del(server.listener);
         event_add(server.retry, &(struct timeval){.tv_usec = 50000});
         return;
     }
-    struct visitor *visitor = xcalloc(1, sizeof(*visitor));
-    *visitor = (struct visitor){
+    struct connection *connection = xcalloc(1, sizeof(*connection));
+    *connection = (struct connection){
         .id = ++server.last_id,
         .since_ms = clock_steady_ms(),
         .socket = socket,
-        .ready = event_new(server.base, socket, EV_READ, on_ready, visitor),
-        .deadline = evtimer_new(server.base, on_deadline, visitor),
+        .ready = event_new(server.base, socket, EV_READ, on_ready, connection),
+        .deadline = evtimer_new(server.base, on_deadline, connection),
         .out = BUF(SERVE_MAX_ANSWER + SERVE_MAX_HEAD),
     };
-    if (!visitor->ready || !visitor->deadline)
+    if (!connection->ready || !connection->deadline)
         die("out of memory");
-    visit_init(&visitor->visit);
-    TAILQ_INSERT_TAIL(&server.visitors, visitor, link);
+    request_init(&connection->request);
+    TAILQ_INSERT_TAIL(&server.connections, connection, link);
     server.count++;
-    visitor_enter(visitor, STAGE_READ, READ_SECONDS);
+    connection_enter(connection, STAGE_READ, READ_SECONDS);
 }
 
 static void on_answer(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
@@ -260,31 +262,31 @@ static void on_answer(void *owner UNUSED, const void *message, struct wire_fds *
         .status = (enum status)answer->status,
         .body = {.data = answer->json.data, .length = answer->json.len},
     };
-    struct visitor *visitor;
+    struct connection *connection;
 
-    TAILQ_FOREACH (visitor, &server.visitors, link)
-        if (visitor->id == answer->id && visitor->stage == STAGE_WAIT)
-            visitor_answer(visitor, &routed);
+    TAILQ_FOREACH (connection, &server.connections, link)
+        if (connection->id == answer->id && connection->stage == STAGE_WAIT)
+            connection_answer(connection, &routed);
 }
 
-static void on_keeper_gone(void *owner UNUSED, const char *problem UNUSED)
+static void on_serve_gone(void *owner UNUSED, const char *problem UNUSED)
 {
     _exit(0);
 }
 
-void visitors_start(struct event_base *base, char *const *hosts)
+void connections_start(struct event_base *base, char *const *hosts)
 {
-    static const struct channel_type keeper = {
+    static const struct channel_type serve = {
         .incoming = &portero__console_answer__descriptor,
         .max_size = SERVE_MAX_ANSWER + KIB,
         .on_message = on_answer,
-        .on_close = on_keeper_gone,
+        .on_close = on_serve_gone,
     };
 
     server.base = base;
     server.hosts = hosts;
-    TAILQ_INIT(&server.visitors);
-    server.keeper = channel_new(base, SERVE_PEER_FD, &keeper, NULL);
+    TAILQ_INIT(&server.connections);
+    server.serve = channel_new(base, SERVE_PEER_FD, &serve, NULL);
     server.retry = evtimer_new(base, on_retry, NULL);
     server.listener = event_new(base, SERVE_LISTENER_FD, EV_READ | EV_PERSIST, on_listener, NULL);
     if (!server.retry || !server.listener || event_add(server.listener, NULL) < 0)

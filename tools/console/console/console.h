@@ -7,41 +7,41 @@
 #include "proto/channel.h"
 #include "tools/console/serve.h"
 
-enum visit_header {
-    VISIT_HOST,
-    VISIT_ORIGIN,
-    VISIT_AUTHORIZATION,
-    VISIT_EXPECT,
-    VISIT_HEADER_COUNT,
+enum request_header {
+    HEADER_HOST,
+    HEADER_ORIGIN,
+    HEADER_AUTHORIZATION,
+    HEADER_EXPECT,
+    HEADER_COUNT,
 };
 
 /* A request, as far as it has been read. */
-struct visit {
+struct http_request {
     llhttp_t parser;
     const char *method;
     struct buf target, body;
-    char *headers[VISIT_HEADER_COUNT]; /* NULL if absent */
-    struct buf name, value;            /* the header being read */
+    char *headers[HEADER_COUNT]; /* NULL if absent */
+    struct buf name, value;      /* the header being read */
     size_t head_size;
     bool line_ended, head_done, complete;
     enum status problem; /* 0, or why it cannot be served; `why` has the words */
     const char *why;
 };
 
-void visit_init(struct visit *visit);
-void visit_feed(struct visit *visit, const char *bytes, size_t length);
-void visit_free(struct visit *visit);
+void request_init(struct http_request *request);
+void request_feed(struct http_request *request, const char *bytes, size_t length);
+void request_free(struct http_request *request);
 
 /* What to do about a whole request: send `query` if its kind is set, else answer at once. */
 struct routed {
     enum status status;
     const char *media_type, *allow;
     struct buf body;
-    Portero__ConsoleQuery query; /* its token and body are the visit's */
+    Portero__ConsoleQuery query; /* its token and body are the request's */
 };
 
 /* `hosts` are the values of Host that name this server; NULL ends them. Pure. */
-void route_visit(const struct visit *visit, char *const *hosts, struct routed *routed);
+void route_request(const struct http_request *request, char *const *hosts, struct routed *routed);
 void routed_free(struct routed *routed);
 
 struct asset {
@@ -51,4 +51,4 @@ struct asset {
 const struct asset *asset_find(const char *path);
 
 /* Serves SERVE_LISTENER_FD on the loop, until portero-serve leaves. */
-void visitors_start(struct event_base *base, char *const *hosts);
+void connections_start(struct event_base *base, char *const *hosts);

@@ -20,7 +20,7 @@ int main(int argc, char **argv)
     lockdown_capabilities(NULL, 0);
     lockdown_syscalls(calls, COUNT(calls));
 
-    visitors_start(base, argv + 1);
+    connections_start(base, argv + 1);
     event_base_dispatch(base);
     return EXIT_PORTERO;
 }

@@ -43,9 +43,10 @@ static bool origin_is(const char *origin, const char *host)
            strcasecmp(strchr(origin, '/') + 2, host) == 0;
 }
 
-static enum status check_sender(const struct visit *visit, char *const *hosts, struct buf *json)
+static enum status check_sender(const struct http_request *request, char *const *hosts,
+                                struct buf *json)
 {
-    const char *host = visit->headers[VISIT_HOST], *origin = visit->headers[VISIT_ORIGIN];
+    const char *host = request->headers[HEADER_HOST], *origin = request->headers[HEADER_ORIGIN];
 
     if (!host)
         return answer_error(json, STATUS_BAD_REQUEST, "the request has no Host header");
@@ -130,31 +131,31 @@ static const struct route *find_route(const char *path, char **subject)
     return NULL;
 }
 
-static enum status check_method(const struct visit *visit, const char *method,
+static enum status check_method(const struct http_request *request, const char *method,
                                 struct routed *routed)
 {
     bool reads = equal(method, "GET");
 
-    if (equal(visit->method, method) || (reads && equal(visit->method, "HEAD")))
+    if (equal(request->method, method) || (reads && equal(request->method, "HEAD")))
         return STATUS_OK;
     routed->allow = reads ? "GET, HEAD" : method;
     return answer_error(&routed->body, STATUS_WRONG_METHOD, "this path takes %s", method);
 }
 
-static enum status route_api(const struct visit *visit, const char *path, char *parameters,
+static enum status route_api(const struct http_request *request, const char *path, char *parameters,
                              struct routed *routed)
 {
     Portero__ConsoleQuery *query = &routed->query;
     const struct route *route = find_route(path, &query->subject);
-    const char *token = visit->headers[VISIT_AUTHORIZATION];
+    const char *token = request->headers[HEADER_AUTHORIZATION];
 
     if (!route)
         return answer_error(&routed->body, STATUS_NOT_FOUND, "there is nothing at %.200s", path);
-    enum status status = check_method(visit, route->method, routed);
+    enum status status = check_method(request, route->method, routed);
     if (status == STATUS_OK)
         status = read_parameters(parameters, query, &routed->body);
     if (status == STATUS_OK && route->kind == ASKS(APPROVE))
-        status = read_hash(&visit->body, query, &routed->body);
+        status = read_hash(&request->body, query, &routed->body);
     if (status != STATUS_OK)
         return status;
 
@@ -162,20 +163,20 @@ static enum status route_api(const struct visit *visit, const char *path, char *
     if (token && strncasecmp(token, "Bearer ", 7) == 0)
         query->token = wire_bytes(token + 7 + strspn(token + 7, " "));
     if (route->kind == ASKS(SIMULATE))
-        query->body = (ProtobufCBinaryData){visit->body.length, visit->body.data};
+        query->body = (ProtobufCBinaryData){request->body.length, request->body.data};
     return STATUS_OK;
 }
 
-static enum status route_path(const struct visit *visit, struct routed *routed)
+static enum status route_path(const struct http_request *request, struct routed *routed)
 {
-    AUTO_FREE char *path = xstrdup(buf_text(&visit->target));
+    AUTO_FREE char *path = xstrdup(buf_text(&request->target));
     char *parameters = path;
 
     strsep(&parameters, "?");
     const struct asset *asset = asset_find(path);
     if (!asset && !equal(path, "/health"))
-        return route_api(visit, path, parameters, routed);
-    if (check_method(visit, "GET", routed) != STATUS_OK)
+        return route_api(request, path, parameters, routed);
+    if (check_method(request, "GET", routed) != STATUS_OK)
         return STATUS_WRONG_METHOD;
     if (asset) {
         routed->media_type = asset->media_type;
@@ -186,15 +187,15 @@ static enum status route_path(const struct visit *visit, struct routed *routed)
     return STATUS_OK;
 }
 
-void route_visit(const struct visit *visit, char *const *hosts, struct routed *routed)
+void route_request(const struct http_request *request, char *const *hosts, struct routed *routed)
 {
     *routed = (struct routed){.body = BUF(MIB), .query = PORTERO__CONSOLE_QUERY__INIT};
     routed->query.subject = routed->query.sha256 = NULL;
 
-    if (visit->problem)
-        routed->status = answer_error(&routed->body, visit->problem, "%s", visit->why);
-    else if ((routed->status = check_sender(visit, hosts, &routed->body)) == STATUS_OK)
-        routed->status = route_path(visit, routed);
+    if (request->problem)
+        routed->status = answer_error(&routed->body, request->problem, "%s", request->why);
+    else if ((routed->status = check_sender(request, hosts, &routed->body)) == STATUS_OK)
+        routed->status = route_path(request, routed);
 }
 
 void routed_free(struct routed *routed)
