@@ -70,6 +70,11 @@ static void set_checksum(void *record, size_t size)
     crypto_shorthash((uint8_t *)record + length, record, length, key);
 }
 
+static bool is_same_entry(const void *a, const void *b)
+{
+    return memcmp(a, b, ENTRY_SIZE) == 0;
+}
+
 /* The conversion is its own inverse. */
 static void swap_numbers(struct ledger_entry *entry)
 {
@@ -126,7 +131,7 @@ bool ledger_replay(struct ledger *ledger, const uint8_t *bytes)
     memcpy(&entry, bytes, ENTRY_SIZE);
     if (entry.magic == MAGIC)
         set_checksum(&entry, ENTRY_SIZE);
-    if (entry.magic != MAGIC || memcmp(&entry, bytes, ENTRY_SIZE) != 0) {
+    if (entry.magic != MAGIC || !is_same_entry(&entry, bytes)) {
         ledger->read.length++;
         ledger->skipped++;
         return true;
@@ -196,6 +201,14 @@ int ledger_store_summary(struct ledger *ledger, struct fault *fault)
     return 0;
 }
 
+/* The summary comes second, so that a power cut never leaves it ahead of the ledger. */
+static int commit(struct ledger *ledger, struct fault *fault)
+{
+    if (fdatasync(ledger->fd) < 0)
+        return fail_errno(fault, "cannot sync %s in the state folder", ledger->file);
+    return ledger_store_summary(ledger, fault);
+}
+
 static bool is_at_expected(const struct ledger *ledger)
 {
     return ledger->read.length == ledger->expected.length &&
@@ -254,7 +267,7 @@ static bool is_current(const struct ledger *ledger)
     return fstat(ledger->fd, &held) == 0 && fstatat(ledger->state, ledger->file, &named, 0) == 0 &&
            held.st_dev == named.st_dev && held.st_ino == named.st_ino &&
            (!length || (pread(ledger->fd, &last, ENTRY_SIZE, length - ENTRY_SIZE) == ENTRY_SIZE &&
-                        memcmp(&last, &ledger->last, ENTRY_SIZE) == 0));
+                        is_same_entry(&last, &ledger->last)));
 }
 
 /* A file that has changed is read anew, so a repair reaches a live run too. */
@@ -282,7 +295,10 @@ static int catch_up(struct ledger *ledger, struct fault *fault)
         close_fd(&ledger->fd);
         return -1;
     }
-    return has_summary && !ledger->read.length ? fail_damaged(ledger, fault) : 0;
+    if (!ledger->read.length)
+        return has_summary ? fail_damaged(ledger, fault) : 0;
+    /* A ledger at its cap gets no further entry, and must not stay without a summary. */
+    return ledger->writable && !ledger->expected.format ? commit(ledger, fault) : 0;
 }
 
 struct ledger *ledger_new(int state, const char *name, int64_t time_ns)
@@ -339,15 +355,7 @@ static int append(struct ledger *ledger, struct ledger_entry entry, struct fault
         return fail_errno(fault, "cannot write %s in the state folder", ledger->file);
     if (read_up_to(ledger, lseek(ledger->fd, 0, SEEK_CUR), fault) < 0)
         return -1;
-    return memcmp(&entry, &ledger->last, ENTRY_SIZE) == 0 ? 0 : fail_damaged(ledger, fault);
-}
-
-/* The summary comes second, so that a power cut never leaves it ahead of the ledger. */
-static int commit(struct ledger *ledger, struct fault *fault)
-{
-    if (fdatasync(ledger->fd) < 0)
-        return fail_errno(fault, "cannot sync %s in the state folder", ledger->file);
-    return ledger_store_summary(ledger, fault);
+    return is_same_entry(&entry, &ledger->last) ? 0 : fail_damaged(ledger, fault);
 }
 
 /* Nobody waits for this lock. It tells `portero spend` that the request is in flight, and the

@@ -71,8 +71,8 @@ int ledger_release_unsettled(struct ledger *ledger, uint64_t *amount, struct fau
 
     if (without_in_flight(ledger, &idle, fault) < 0)
         return -1;
-    for (uint8_t day = 1; day <= LAST_DAY; day++) {
-        struct reservation all = {ledger, idle.read.totals[day].reserved, .day = day};
+    for (int day = 1; day <= LAST_DAY; day++) {
+        struct reservation all = {ledger, idle.read.totals[day].reserved, .day = (uint8_t)day};
         if (all.amount && ledger_settle(&all, &(struct settlement){0}, fault) < 0)
             return -1;
     }
@@ -165,8 +165,8 @@ static enum ledger_repair rebuild(struct ledger *ledger, struct fault *fault)
     const struct totals *totals = (has_summary ? &ledger->expected : &ledger->read)->totals;
     /* A ledger that has a summary is never empty. */
     add_entry(&file, (struct ledger_entry){.kind = KIND_SETTLE, .day = 1});
-    for (uint8_t day = 1; day <= LAST_DAY; day++)
-        add_day(&file, day, &totals[day]);
+    for (int day = 1; day <= LAST_DAY; day++)
+        add_day(&file, (uint8_t)day, &totals[day]);
     if (replace_ledger(ledger, &old, &file, fault) < 0)
         return REPAIR_FAILED;
     return has_summary ? REPAIR_FROM_SUMMARY : REPAIR_FROM_REMAINS;

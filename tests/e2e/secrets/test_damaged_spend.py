@@ -83,6 +83,15 @@ def test_a_live_run_remembers_what_both_files_lost(box, api):
     assert spending(box, "claude")["spent_usd"] == 1
 
 
+def test_even_a_refused_request_renews_the_totals(box, api):
+    caller, ledger = spend_a_dollar(box, api)
+    shutil.rmtree(box.state / "totals")
+    assert "budget" in ask(caller).message
+    caller.finish()
+    ledger.unlink()
+    assert REPAIR in box.run("true", grant=GRANT).stderr
+
+
 def test_a_ledger_without_totals_opens_whole_and_shows_its_damage(box, api):
     caller, ledger = spend_a_dollar(box, api)
     caller.finish()
