@@ -12,7 +12,7 @@ const char *provider_name(Portero__Secret__Provider provider)
     return provider == PORTERO__SECRET__PROVIDER__OPENAI ? "openai" : NULL;
 }
 
-static int visit_one(int state, const char *name, spending_visitor *visit, void *context,
+static int visit_one(int state, const char *name, spending_callback *visit, void *context,
                      struct fault *fault)
 {
     AUTO_SECRET struct secret secret = {0};
@@ -43,7 +43,7 @@ static int visit_one(int state, const char *name, spending_visitor *visit, void 
     return result;
 }
 
-int spending_each(int state, spending_visitor *visit, void *context, struct fault *fault)
+int spending_each(int state, spending_callback *visit, void *context, struct fault *fault)
 {
     AUTO_LIST struct list names = {0};
     int result = secret_names(state, &names, fault);

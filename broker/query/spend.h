@@ -15,11 +15,11 @@ struct spending {
     int64_t resets_ns;
 };
 
-typedef void spending_visitor(void *context, const struct spending *spending);
+typedef void spending_callback(void *context, const struct spending *spending);
 
 /* Visits each stored secret, by name. `state` is the open state folder. One that cannot be read is
  * passed over, and makes it fail in the end. */
-int spending_each(int state, spending_visitor *visit, void *context, struct fault *fault);
+int spending_each(int state, spending_callback *visit, void *context, struct fault *fault);
 
 void spending_json(const struct spending *spending, struct buf *out);
 const char *provider_name(Portero__Secret__Provider provider); /* NULL for none */

@@ -7,7 +7,9 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "broker/secrets/stored.h"
 #include "broker/shared/marks.h"
+#include "proto/json.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/secrets/state.h"
@@ -48,13 +50,14 @@ static void report(struct scan *scan, const struct hit *hit, const struct leak *
 
     leak_mask(scan->rules, path, strlen(path), true);
     if (scan->json) {
-        buf_add_text(&out, "{\"path\":");
-        text_json(&out, path, strlen(path));
+        json_begin_object(&out, NULL);
+        json_add_text(&out, "path", path);
         if (hit->commit)
-            buf_format(&out, ",\"commit\":\"%s\"", hit->commit);
-        buf_format(&out, ",\"line\":%" PRIu64 ",\"what\":", hit->line);
-        text_json(&out, leak->what, strlen(leak->what));
-        buf_format(&out, ",\"redacted\":\"%s\"}", redacted);
+            json_add_text(&out, "commit", hit->commit);
+        json_add_uint(&out, "line", hit->line);
+        json_add_text(&out, "what", leak->what);
+        json_add_text(&out, "redacted", redacted);
+        json_end_object(&out);
     } else {
         if (hit->commit)
             buf_format(&out, "%.12s:", hit->commit);
@@ -219,8 +222,12 @@ int command_scan(int argc, char **argv)
 
     AUTO_CLOSE int state = state_open_existing(NULL, &fault);
     int marks = state < 0 ? -1 : marks_open(state, false);
-    if (marks < 0 && (state < 0 ? fault.code : errno) != ENOENT)
+    if (marks < 0 && (state < 0 ? fault.code : errno) != ENOENT) {
         cannot_read(&scan, "the stored secrets", state < 0 ? fault.code : errno);
+    } else if (state >= 0 && secret_check_marks(state, &fault) < 0) {
+        complain("%s", fault.text);
+        scan.incomplete = true;
+    }
     scan.rules = leak_rules_new(marks);
     if (push)
         scan_push(&scan, argv[optind]);

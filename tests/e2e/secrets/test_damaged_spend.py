@@ -133,6 +133,8 @@ def test_no_run_starts_while_leak_checks_would_miss_a_stored_key(box, damage):
     DAMAGE[damage](box.state / "secret-marks")
     result = box.run("true")
     assert result.returncode == 125 and REPAIR in result.stderr
+    result = box.portero("scan", "-", input=value)
+    assert result.returncode == 2 and REPAIR in result.stderr
     ok(box.portero("secret", "repair"))
     ok(box.run("true"))
     assert "claude" in box.portero("scan", "-", input=value).stdout
