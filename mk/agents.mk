@@ -13,7 +13,8 @@ $(AGENTS)/.ready: tests/agents/package.json
 	@touch $@
 
 .PHONY: test-agents
-test-agents: all $(AGENTS)/.ready ## run the real Claude Code and Codex in capsules
+test-agents: all $(AGENTS)/.ready ## run the real Claude Code and Codex in capsules, and check `import`
 	@set -e; trap 'rm -rf $(BUILD)/agents' EXIT; mkdir -p $(BUILD)/agents; \
 		cp -alf $(AGENTS)/node_modules $(BUILD)/agents; \
-		JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/secrets/test_agents.py
+		JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow \
+			tests/e2e/secrets/test_agents.py tests/e2e/grant/test_import_oracle.py

@@ -8,6 +8,7 @@
 #include "broker/policy/advice.h"
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
+#include "broker/policy/match.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -53,6 +54,8 @@ static char *command_words(const struct list *argv)
 {
     AUTO_LIST struct list words = {0};
 
+    if (command_line_glob(argv))
+        return xformat("any command line that matches \"%s\"", command_line_glob(argv));
     for (size_t i = 0; i < argv->count; i++)
         list_take(&words, equal(argv->items[i], "*") ? xstrdup("*") : advice_quote(argv->items[i]));
     return words_join(&words, " ");

@@ -1,5 +1,8 @@
 #include "broker/policy/match.h"
 
+#include <fnmatch.h>
+
+#include "proto/path.h"
 #include "proto/text.h"
 
 bool entry_has_method(const struct grant_entry *entry, const char *method)
@@ -101,13 +104,19 @@ bool entry_has_recipient(const struct grant_entry *entry, const char *address)
     return entry->to.count == 0;
 }
 
-static bool command_matches(const struct list *pattern, const struct list *argv)
+/* `program` points into the first argument, at where the comparison starts. */
+static bool command_matches(const struct list *pattern, const char *program,
+                            const struct list *argv)
 {
+    if (command_line_glob(pattern)) {
+        AUTO_FREE char *line = words_join(argv, " ");
+        return fnmatch(pattern->items[1], line + (program - argv->items[0]), 0) == 0;
+    }
     for (size_t i = 0; i < pattern->count; i++) {
         if (equal(pattern->items[i], "..."))
             return true;
-        if (i == argv->count ||
-            !(equal(pattern->items[i], "*") || equal(pattern->items[i], argv->items[i])))
+        if (i == argv->count || !(equal(pattern->items[i], "*") ||
+                                  equal(pattern->items[i], i ? argv->items[i] : program)))
             return false;
     }
     return pattern->count == argv->count;
@@ -127,7 +136,7 @@ static bool covers_listed(const struct grant_entry *entry, const struct request 
         return true;
     case TARGET_COMMAND:
         for (size_t i = 0; i < entry->command_count && !cover->command; i++)
-            if (command_matches(&entry->commands[i], &request->args))
+            if (command_matches(&entry->commands[i], request->args.items[0], &request->args))
                 cover->command = &entry->commands[i];
         return cover->command;
     case TARGET_DATABASE:
@@ -172,8 +181,12 @@ char *entry_excepts(const struct grant_entry *entry, const struct request *reque
             (!endpoint->prefix || !url->path || url_path_may_reach(url->path, endpoint->prefix)))
             return xstrdup(endpoint->written);
     }
-    for (size_t i = 0; except && i < except->command_count; i++)
-        if (command_matches(&except->commands[i], &request->args))
-            return words_join(&except->commands[i], " ");
+    for (size_t i = 0; except && i < except->command_count; i++) {
+        const struct list *pattern = &except->commands[i], *argv = &request->args;
+        const char *glob = command_line_glob(pattern);
+        if (command_matches(pattern, argv->items[0], argv) ||
+            command_matches(pattern, path_name(argv->items[0]), argv))
+            return glob ? xstrdup(glob) : words_join(pattern, " ");
+    }
     return NULL;
 }

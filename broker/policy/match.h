@@ -27,6 +27,13 @@ struct cover entry_cover(const struct grant_entry *entry, const struct request *
  * or NULL. */
 char *entry_excepts(const struct grant_entry *entry, const struct request *request);
 
+/* The exception {"line": GLOB} is held as ["...", GLOB], which no list of arguments can be. Returns
+ * GLOB, or NULL for a list. */
+static inline const char *command_line_glob(const struct list *pattern)
+{
+    return pattern->count == 2 && equal(pattern->items[0], "...") ? pattern->items[1] : NULL;
+}
+
 bool entry_has_method(const struct grant_entry *entry, const char *method);
 bool entry_has_recipient(const struct grant_entry *entry, const char *address);
 const struct scope *entry_find_scope(const struct grant_entry *entry, const char *path);

@@ -1,6 +1,8 @@
 /* Each of these can be right, so the loader takes it and only `portero check` speaks up. */
 #include "tools/grant/doubts.h"
 
+#include "broker/policy/match.h"
+
 /* Takes the text. A jail repeats the patterns that it inherits. */
 static void add_doubt(struct list *doubts, char *text)
 {
@@ -24,7 +26,7 @@ static void doubt_patterns(const char *key, const struct list *patterns, struct 
 static void doubt_words(const struct grant_entry *entry, const struct list *argv,
                         struct list *doubts)
 {
-    for (size_t i = 0; i < argv->count; i++) {
+    for (size_t i = 0; i < argv->count && !command_line_glob(argv); i++) {
         const char *word = argv->items[i];
         bool is_glob = entry->tool == TOOL_TERMINAL_RUN && strchr(word, '*') && !equal(word, "*");
         if (is_glob || starts_with(word, "~/") || starts_with(word, "$HOME/") ||

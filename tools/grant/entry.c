@@ -253,11 +253,24 @@ static int read_command(const struct spot *spot, void *result)
     return 0;
 }
 
+static int read_excepted_line(const struct spot *object, struct grant_entry *entry)
+{
+    struct spot line = spot_key(object, "line");
+    struct list *pattern = APPEND(entry->commands, entry->command_count);
+
+    if (spot_check_keys(object, "line") < 0)
+        return -1;
+    list_add(pattern, "..."); /* see command_line_glob() */
+    return read_word(&line, pattern);
+}
+
 /* Taken literally, "--force*" would forbid nothing that was meant. */
 static int read_excepted_command(const struct spot *spot, void *result)
 {
-    const struct grant_entry *entry = ((struct reading *)result)->entry;
+    struct grant_entry *entry = ((struct reading *)result)->entry;
 
+    if (json_is_object(spot->value))
+        return read_excepted_line(spot, entry);
     if (read_command(spot, result) < 0)
         return -1;
     const struct list *argv = &entry->commands[entry->command_count - 1];
@@ -265,8 +278,8 @@ static int read_excepted_command(const struct spot *spot, void *result)
         if (strchr(argv->items[i], '*') && !equal(argv->items[i], "*"))
             return spot_fail(spot,
                              "\"%.200s\": a wildcard cannot be part of an argument; list each "
-                             "spelling, or write \"*\" for any one argument and a last \"...\" for "
-                             "any further ones",
+                             "spelling, write \"*\" for any one argument and a last \"...\" for "
+                             "any further ones, or match the text with {\"line\": \"git push*\"}",
                              argv->items[i]);
     return 0;
 }

@@ -1,6 +1,7 @@
 /* The grant that an import builds up, and its report. */
 #include <stdarg.h>
 
+#include "broker/policy/request.h"
 #include "tools/explain.h"
 #include "tools/import/import.h"
 
@@ -14,12 +15,24 @@ void report(struct import *import, enum fate fate, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(reason, sizeof(reason), format, arguments);
     va_end(arguments);
+    if (fate == FATE_UNSUPPORTED)
+        list_free(&import->differences);
+    if (import->differences.count)
+        fate = FATE_CHANGED;
     import->fates[fate]++;
+    AUTO_FREE char *differences = words_join(&import->differences, "; ");
+    list_free(&import->differences);
     /* Only a list's items are shown: a setting's value may be a key. */
     const char *rule = spot->key ? NULL : json_string_value(spot->value);
     AUTO_FREE char *way = spot_way(spot);
-    explain_line(stderr, 0, "%-11s %s%s%.300s: %s", fates[fate], way, rule ? " " : "",
-                 rule ? rule : "", reason);
+    explain_line(stderr, 0, "%-11s %s%s%.300s: %s%s%s", fates[fate], way, rule ? " " : "",
+                 rule ? rule : "", reason, *differences ? "; " : "", differences);
+}
+
+void report_difference(struct import *import, const char *text)
+{
+    if (!list_has(&import->differences, text))
+        list_add(&import->differences, text);
 }
 
 static void add_once(struct import *import, json_t *object, const char *key, json_t *item)

@@ -1,5 +1,4 @@
-/* Rules on paths. What restricts may come out wider than it was written, and what allows only
- * narrower. */
+/* Paths as a grant writes them, and the scopes and patterns that they become. */
 #include "broker/policy/advice.h"
 #include "broker/policy/guard.h"
 #include "broker/policy/pattern.h"
@@ -44,7 +43,7 @@ char *paths_literal(const struct import *import, const char *path)
     return path_clean(path_absolute(plain, import->site->cwd, import->site->home));
 }
 
-static void add_pattern(struct import *import, const char *path, bool writes, const char *change)
+static void add_pattern(struct import *import, const char *path, bool writes)
 {
     const char *key = writes ? "protect" : "deny", *problem = pattern_problem(path);
 
@@ -53,8 +52,18 @@ static void add_pattern(struct import *import, const char *path, bool writes, co
         return;
     }
     draft_list(import, key, path);
-    report(import, change ? FATE_CHANGED : FATE_KEPT, "%s \"%s\"%s", key, path,
-           change ? change : "");
+    report(import, FATE_KEPT, "%s \"%s\"", key, path);
+}
+
+/* A scope that may be written may be read too, so either switch blocks it. */
+static bool is_blocked(const struct import *import, const char *literal, bool writes)
+{
+    const struct merged *merged = &import->merged;
+    bool inside = path_below(literal, import->site->cwd);
+
+    for (size_t i = 0; i < merged->folders.count; i++)
+        inside |= path_below(literal, merged->folders.items[i]) != NULL;
+    return !inside && (merged->blocks_reads || (writes && merged->blocks_writes));
 }
 
 static const char *objection_to(const struct import *import, const char *literal, bool writes)
@@ -67,6 +76,8 @@ static const char *objection_to(const struct import *import, const char *literal
         if (denied && path_below(literal, denied))
             return "it lies in a denied path, and here deny always wins";
     }
+    if (is_blocked(import, literal, writes))
+        return "these settings block access outside the working directories";
     if (guard == GUARD_DENY || (writes && guard == GUARD_PROTECT))
         return "a built-in rule guards this path, and an import lifts none; name it in a scope "
                "yourself if you mean it";
@@ -76,8 +87,15 @@ static const char *objection_to(const struct import *import, const char *literal
     return NULL;
 }
 
-static void add_scope(struct import *import, const char *literal, bool writes)
+bool paths_can_ask(const struct import *import, const char *path, bool writes)
 {
+    AUTO_FREE char *literal = paths_literal(import, path);
+    return literal && !objection_to(import, literal, writes) && access(literal, F_OK) == 0;
+}
+
+void paths_add_scope(struct import *import, const char *path, bool writes)
+{
+    AUTO_FREE char *literal = paths_literal(import, path);
     AUTO_FREE char *scope = advice_path(import->site, literal);
     bool asks = import->stance == STANCE_ASK;
     bool read_waits = (asks && !writes) || import->ask_all[TOOL_FS_READ];
@@ -105,23 +123,18 @@ void paths_import(struct import *import, const char *path, bool writes)
     const char *objection = pattern_misreading(path) ? pattern_misreading(path)
                             : literal                ? objection_to(import, literal, writes)
                                                      : NULL;
-    const char *slash = strchr(path, '/');
     bool outside = starts_with(path, "//") || starts_with(path, "~/");
 
     if (path[0] == '!')
         report(import, FATE_UNSUPPORTED, "an exception is not carried over");
     else if (import->stance == STANCE_DENY)
-        add_pattern(import, path, writes, NULL);
-    else if (import->stance == STANCE_ASK &&
-             (!literal || objection || !slash || !slash[1] || access(literal, F_OK) < 0))
-        add_pattern(import, path, writes,
-                    "; only a plain path that exists can wait for approval, so it is refused");
+        add_pattern(import, path, writes);
     else if (objection)
         report(import, FATE_UNSUPPORTED, "%s", objection);
     else if (literal && equal(literal, "/tmp"))
         report(import, FATE_CHANGED, "the capsule has a private /tmp, and not the host's");
     else if (literal)
-        add_scope(import, literal, writes);
+        paths_add_scope(import, path, writes);
     else if (!outside && !strstr(path, "..") && (!writes || import->project_writable))
         report(import, FATE_KEPT, "it is part of the project");
     else

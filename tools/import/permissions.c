@@ -1,27 +1,9 @@
 /* Claude Code's `permissions`: rules of the form Tool or Tool(specifier). */
+#include <fnmatch.h>
+
 #include "broker/policy/pattern.h"
 #include "proto/path.h"
 #include "tools/import/import.h"
-
-static const char command_caveat[] =
-    "it holds for terminal.run only: inside the capsule a program can start any other";
-
-static void import_path(struct import *import, const char *text, bool writes)
-{
-    bool own = text[0] == '/' && text[1] != '/';
-    AUTO_FREE char *path = own ? paths_from(import, import->root, text)
-                           : starts_with(text, "..") && text[2] == '/'
-                               ? paths_from(import, import->site->cwd, text)
-                               : xstrdup(text);
-
-    /* The file lies where it does not say which project is meant, so both are restricted. */
-    if (own && import->root_is_guess && import->stance != STANCE_ALLOW) {
-        AUTO_FREE char *also = paths_from(import, import->site->cwd, text);
-        if (!equal(also, path))
-            paths_import(import, also, writes);
-    }
-    paths_import(import, path, writes);
-}
 
 /* A rule without a specifier. */
 static void import_whole(struct import *import, enum tool_id tool)
@@ -30,9 +12,14 @@ static void import_whole(struct import *import, enum tool_id tool)
 
     if (import->stance == STANCE_DENY) {
         draft_list(import, "never", name);
-        report(import, tool == TOOL_TERMINAL_RUN ? FATE_CHANGED : FATE_KEPT, "never %s%s%s", name,
-               tool == TOOL_TERMINAL_RUN ? "; " : "",
-               tool == TOOL_TERMINAL_RUN ? command_caveat : "");
+        /* Claude Code writes no file that it may not read. */
+        if (tool == TOOL_FS_READ)
+            draft_list(import, "never", "fs.write");
+        if (tool == TOOL_FS_WRITE)
+            report_difference(import, "Claude Code turns off only that one of its writing tools");
+        if (tool == TOOL_TERMINAL_RUN)
+            report_difference(import, command_caveat);
+        report(import, FATE_KEPT, "never %s%s", name, tool == TOOL_FS_READ ? " and fs.write" : "");
     } else if (import->stance == STANCE_ASK) {
         import->ask_all[tool] = true;
         if (tool_is_fs(tool))
@@ -48,179 +35,119 @@ static void import_whole(struct import *import, enum tool_id tool)
     }
 }
 
-/* Splits as a shell would, up to the first word with a wildcard. Returns where it stopped, or NULL
- * if the command needs a shell. */
-static const char *split_words(const char *text, json_t *holder)
+static const struct claude_tool {
+    const char *name;
+    enum tool_id tool;
+    bool stands_for_all; /* Claude Code applies its specifiers to every tool of the kind */
+} claude_tools[] = {
+    {"Read", TOOL_FS_READ, true},        {"Edit", TOOL_FS_WRITE, true},
+    {"Bash", TOOL_TERMINAL_RUN, true},   {"WebFetch", TOOL_WEB_GET, true},
+    {"Write", TOOL_FS_WRITE, false},     {"Grep", TOOL_FS_READ, false},
+    {"Glob", TOOL_FS_READ, false},       {"LS", TOOL_FS_READ, false},
+    {"MultiEdit", TOOL_FS_WRITE, false}, {"NotebookEdit", TOOL_FS_WRITE, false},
+};
+
+static void import_tool(struct import *import, const struct claude_tool *row, const char *specifier)
 {
-    for (; *(text += strspn(text, " \t"));) {
-        AUTO_BUF struct buf word = BUF(MIB);
-        const char *start = text;
-        char quote = '\0';
-        for (; *text && (quote || !strchr(" \t", *text)); text++) {
-            if (*text == '*')
-                return start;
-            if (quote != '\'' && strchr(quote ? "$`\\" : "$`\\|&;<>()\n", *text))
-                return NULL;
-            if (quote ? *text == quote : *text == '"' || *text == '\'')
-                quote = (char)(quote ? '\0' : *text);
-            else
-                buf_add_byte(&word, (uint8_t)*text);
-        }
-        bool first = !json_object_get(holder, "argv");
-        if (quote || equal(buf_text(&word), "...") ||
-            (first && (!word.length || strpbrk(buf_text(&word), " ="))))
-            return NULL;
-        document_append(holder, "argv", document_string(buf_text(&word)));
-    }
-    return text;
-}
+    enum tool_id tool = row->tool;
+    bool allows = import->stance == STANCE_ALLOW;
+    bool whole = equal(specifier, "*") || (tool == TOOL_WEB_GET && equal(specifier, "domain:*"));
 
-/* A wildcard at the end is any further arguments. Elsewhere it has no exact counterpart: a
- * restriction then takes in all that follows, and a permission takes one argument. */
-static json_t *command_pattern(const char *specifier, bool restricts)
-{
-    AUTO_DOCUMENT json_t *holder = document_made(json_object());
-    AUTO_FREE char *text = xstrdup(specifier);
-
-    if (ends_with(text, ":*"))
-        text[strlen(text) - 2] = ' ';
-    const char *rest = split_words(text, holder);
-    while (rest && *rest && !restricts && !equal(rest, "*")) {
-        if (!starts_with(rest, "* "))
-            return NULL;
-        document_append(holder, "argv", document_string("*"));
-        rest = split_words(rest + 2, holder);
-    }
-    if (rest && *rest)
-        document_append(holder, "argv", document_string("..."));
-    return rest ? json_incref(json_object_get(holder, "argv")) : NULL;
-}
-
-static void import_command(struct import *import, const char *specifier)
-{
-    AUTO_DOCUMENT json_t *argv = command_pattern(specifier, import->stance != STANCE_ALLOW);
-    bool waits = import->stance == STANCE_ASK || import->ask_all[TOOL_TERMINAL_RUN];
-
-    if (!argv) {
-        report(import, FATE_UNSUPPORTED, "terminal.run matches whole arguments, and runs no shell");
-        return;
-    }
-    AUTO_FREE char *shown = document_dump(argv, false);
-    if (import->stance == STANCE_DENY)
-        document_append(import->except, "commands", json_incref(argv));
+    if (!row->stands_for_all && !whole)
+        report_difference(import, "Claude Code takes a path only from Read and Edit rules");
+    if (!row->stands_for_all && allows)
+        report(import, FATE_UNSUPPORTED,
+               "a capsule cannot tell one file tool from another, so this would widen; Read and "
+               "Edit rules are carried over");
+    else if (!row->stands_for_all && whole && !equal(row->name, "Write"))
+        report(import, FATE_UNSUPPORTED,
+               "a capsule cannot tell this from other file access; only Claude Code can apply the "
+               "rule");
+    else if (whole && !(tool == TOOL_TERMINAL_RUN && allows))
+        import_whole(import, tool);
+    else if (tool == TOOL_TERMINAL_RUN)
+        command_rule_import(import, specifier);
+    else if (tool_is_fs(tool))
+        file_rule_import(import, specifier, tool == TOOL_FS_WRITE);
+    else if (starts_with(specifier, "domain:"))
+        host_rule_import(import, specifier + strlen("domain:"), false);
     else
-        draft_item(import, TOOL_TERMINAL_RUN, waits, json_incref(argv));
-    report(import, FATE_CHANGED, "terminal.run %s%s%s; %s",
-           import->stance == STANCE_DENY ? "except " : "", shown,
-           waits && import->stance != STANCE_DENY ? " with approval" : "", command_caveat);
+        report(import, FATE_UNSUPPORTED, "write it as WebFetch(domain:example.com)");
 }
 
-static enum tool_id tool_of(const char *name)
+/* A deny or ask rule may name tools with a wildcard. It is reported once for each. */
+static void import_named(struct import *import, const char *name, const char *specifier)
 {
-    static const struct {
-        const char *name;
-        enum tool_id tool;
-    } tools[] = {
-        {"Read", TOOL_FS_READ},       {"Grep", TOOL_FS_READ},          {"Glob", TOOL_FS_READ},
-        {"LS", TOOL_FS_READ},         {"Edit", TOOL_FS_WRITE},         {"Write", TOOL_FS_WRITE},
-        {"MultiEdit", TOOL_FS_WRITE}, {"NotebookEdit", TOOL_FS_WRITE}, {"Bash", TOOL_TERMINAL_RUN},
-        {"WebFetch", TOOL_WEB_GET},
-    };
+    bool is_glob = import->stance != STANCE_ALLOW && strchr(name, '*') && equal(specifier, "*");
+    bool found = false;
 
-    for (size_t i = 0; i < COUNT(tools); i++)
-        if (equal(name, tools[i].name))
-            return tools[i].tool;
-    return TOOL_UNKNOWN;
-}
-
-static void import_specified(struct import *import, const char *name, const char *specifier)
-{
-    enum tool_id tool = tool_of(name);
-    bool whole = !*specifier || equal(specifier, "*") || equal(specifier, "domain:*");
-    bool main_tool = equal(name, "Read") || equal(name, "Edit");
-
-    if (tool == TOOL_UNKNOWN)
+    for (size_t i = 0; i < COUNT(claude_tools); i++) {
+        if (is_glob ? fnmatch(name, claude_tools[i].name, 0) : strcmp(name, claude_tools[i].name))
+            continue;
+        if (is_glob)
+            report_difference(import, "only Claude Code can apply it to its other tools");
+        import_tool(import, &claude_tools[i], specifier);
+        found = true;
+    }
+    if (!found)
         report(import, FATE_UNSUPPORTED, "%s",
                starts_with(name, "mcp__")
                    ? "a server needs an mcp.NAME entry with its command; add that yourself"
                    : "a capsule does not see this tool; only Claude Code can apply the rule");
-    else if (tool_is_fs(tool) && !main_tool && import->stance == STANCE_ALLOW)
-        report(import, FATE_UNSUPPORTED,
-               "a capsule cannot tell one file tool from another, so "
-               "this would widen; Read and Edit rules are carried over");
-    else if (tool_is_fs(tool) && !main_tool && whole && !equal(name, "Write"))
-        report(import, FATE_UNSUPPORTED,
-               "a capsule cannot tell this from other file access; only "
-               "Claude Code can apply the rule");
-    else if (whole && !(tool == TOOL_TERMINAL_RUN && import->stance == STANCE_ALLOW))
-        import_whole(import, tool);
-    else if (tool == TOOL_TERMINAL_RUN)
-        import_command(import, whole ? "*" : specifier);
-    else if (tool_is_fs(tool))
-        import_path(import, specifier, tool == TOOL_FS_WRITE);
-    else if (starts_with(specifier, "domain:"))
-        hosts_import(import, specifier + strlen("domain:"), false);
-    else
-        report(import, FATE_UNSUPPORTED, "write it as WebFetch(domain:example.com)");
 }
 
 static int import_rule(const struct spot *spot, void *context)
 {
     struct import *import = context;
-    const char *rule = spot_string(spot);
+    const char *rule = spot_string(spot), *ignored = merge_ignores_rules(import, import->file);
 
     if (!rule)
         return -1;
     AUTO_FREE char *name = xstrdup(rule + strspn(rule, " "));
     while (ends_with(name, " "))
         name[strlen(name) - 1] = '\0';
+    if (!equal(name, rule))
+        ignored = "Claude Code ignores a rule with a space before or after it";
     char *open = strchr(name, '(');
     import->spot = spot;
-    if (open && !ends_with(name, ")")) {
-        report(import, FATE_UNSUPPORTED, "its bracket is never closed");
+    if (open && (!ends_with(name, ")") || equal(open, "()"))) {
+        report(import, FATE_UNSUPPORTED, "Claude Code ignores it, as its bracket is %s",
+               equal(open, "()") ? "empty" : "never closed");
         return 0;
     }
+    if (ignored && import->stance == STANCE_ALLOW) {
+        report(import, FATE_UNSUPPORTED, "%s", ignored);
+        return 0;
+    }
+    if (ignored)
+        report_difference(import, ignored);
     if (open) {
         name[strlen(name) - 1] = '\0';
         *open = '\0';
     }
-    import_specified(import, name, open ? open + 1 : "");
+    import_named(import, name, open ? open + 1 : "*");
     return 0;
 }
 
 static int import_directory(const struct spot *spot, void *context)
 {
     struct import *import = context;
-    const char *text = spot_string(spot);
+    const char *text = spot_string(spot), *ignored = merge_ignores_folders(import, import->file);
 
     if (!text)
         return -1;
     AUTO_FREE char *folder = path_absolute(text, import->site->cwd, import->site->home);
     AUTO_FREE char *path = paths_from(import, folder, "");
     import->spot = spot;
-    if (strchr(text, '$') && pattern_misreading(text))
+    if (ignored)
+        report(import, FATE_UNSUPPORTED, "%s", ignored);
+    else if (strchr(text, '$') && pattern_misreading(text))
         report(import, FATE_UNSUPPORTED, "%s", pattern_misreading(text));
-    else
+    else {
+        report_difference(import, "it is writable unasked, as the project is");
         paths_import(import, path, true);
-    return 0;
-}
-
-static void import_setting(struct import *import, const struct spot *spot)
-{
-    const char *mode = equal(spot->key, "defaultMode") ? json_string_value(spot->value) : NULL;
-
-    import->spot = spot;
-    if (mode && equal(mode, "plan")) {
-        draft_list(import, "never", "fs.write");
-        report(import, FATE_CHANGED, "plan: never fs.write");
-    } else if (mode) {
-        report(import, FATE_CHANGED,
-               "%.40s: what the grant allows happens unasked, and the rest is "
-               "refused",
-               mode);
-    } else {
-        report(import, FATE_UNSUPPORTED, "a grant has no counterpart");
     }
+    return 0;
 }
 
 int permissions_import(struct import *import, const struct spot *permissions)
@@ -232,15 +159,22 @@ int permissions_import(struct import *import, const struct spot *permissions)
 
     if (permissions->value && !json_is_object(permissions->value))
         return spot_fail(permissions, "this must be an object, in { }");
-    if (spot_each(permissions, lists[import->stance], import_rule, import) < 0)
-        return -1;
+    for (enum stance list = STANCE_DENY; list <= STANCE_ALLOW; list++) {
+        /* Where no question may be asked, Claude Code refuses what it would have asked about. */
+        enum stance stance = list == STANCE_ASK && import->merged.never_asks ? STANCE_DENY : list;
+        if (stance == import->stance &&
+            spot_each(permissions, lists[list], import_rule, import) < 0)
+            return -1;
+    }
     if (import->stance != STANCE_ALLOW)
         return 0;
     json_object_foreach (permissions->value, key, value) {
         struct spot spot = spot_key(permissions, key);
+        import->spot = &spot;
         if (!equal(key, "deny") && !equal(key, "ask") && !equal(key, "allow") &&
             !equal(key, "additionalDirectories"))
-            import_setting(import, &spot);
+            merge_report(import);
     }
+    import->spot = NULL;
     return spot_each(permissions, "additionalDirectories", import_directory, import);
 }

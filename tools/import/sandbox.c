@@ -1,76 +1,7 @@
 /* Claude Code's `sandbox`, which is also the form of the sandbox runtime's own settings file. */
 #include "broker/policy/pattern.h"
 #include "proto/path.h"
-#include "proto/text.h"
 #include "tools/import/import.h"
-
-/* What is wrong with it as an item of an allowlist, by the grant's own reader. */
-static bool host_is_valid(const struct import *import, const char *host, struct fault *fault)
-{
-    AUTO_BUF struct buf text = BUF(4 * MIB);
-
-    buf_add_text(&text, "{\"tools\": [{\"name\": \"web.get\", \"allowlist\": [");
-    text_json(&text, host, strlen(host));
-    buf_add_text(&text, "]}]}");
-    AUTO_GRANT struct grant *grant = grant_parse(text.data, text.length, "", import->site, fault);
-    if (!grant && strstr(fault->text, "]: "))
-        fault_set(fault, 0, "%s", strstr(fault->text, "]: ") + strlen("]: "));
-    return grant;
-}
-
-static void deny_everywhere(struct import *import, const char *port)
-{
-    if (*port && !equal(port, ":80") && !equal(port, ":443")) {
-        list_add(&import->denied_ports, port);
-        report(import, FATE_KEPT, "no host is granted on that port");
-        return;
-    }
-    draft_list(import, "never", "web.*");
-    list_add(&import->denied_ports, port);
-    report(import, *port ? FATE_CHANGED : FATE_KEPT, "never web.*");
-}
-
-static void allow_host(struct import *import, const char *host, bool every_method)
-{
-    bool waits = import->stance == STANCE_ASK || (!every_method && import->ask_all[TOOL_WEB_GET]);
-    const char *colon = ends_with(host, "]") ? NULL : strrchr(host, ':');
-
-    if (colon && (list_has(&import->denied_ports, colon) || list_has(&import->denied_ports, ""))) {
-        report(import, FATE_KEPT, "nothing, as a denied domain overrides it");
-    } else if (every_method && colon && equal(colon, ":22")) {
-        draft_item(import, TOOL_NET_CONNECT, false, document_string(host));
-        report(import, FATE_KEPT, "net.connect \"%s\"", host);
-    } else if (every_method) {
-        draft_item(import, TOOL_WEB_GET, false, document_string(host));
-        draft_item(import, TOOL_WEB_REQUEST, false, document_string(host));
-        report(import, FATE_CHANGED,
-               "web.get and web.request \"%s\" without approval, so data can "
-               "leave this way as before; HTTP and HTTPS only%s",
-               host, colon ? "" : ", on ports 80 and 443");
-    } else {
-        draft_item(import, TOOL_WEB_GET, waits, document_string(host));
-        report(import, FATE_KEPT, "web.get \"%s\"%s", host, waits ? " with approval" : "");
-    }
-}
-
-void hosts_import(struct import *import, const char *host, bool every_method)
-{
-    struct fault fault;
-
-    if (import->stance == STANCE_DENY && (equal(host, "*") || starts_with(host, "*:"))) {
-        deny_everywhere(import, host + 1);
-    } else if (host_is_valid(import, host, &fault)) {
-        if (import->stance != STANCE_DENY) {
-            allow_host(import, host, every_method);
-            return;
-        }
-        document_append(import->except, "hosts", document_string(host));
-        report(import, FATE_KEPT, "except \"%s\", on every entry for the network", host);
-    } else {
-        report(import, FATE_UNSUPPORTED, "%s%s",
-               import->stance == STANCE_ALLOW ? "" : "NOT enforced: ", fault.text);
-    }
-}
 
 static char *sandbox_path(const struct import *import, const char *text)
 {
@@ -79,9 +10,9 @@ static char *sandbox_path(const struct import *import, const char *text)
     if (equal(text, "~") || starts_with(text, "~/"))
         return paths_from(import, site->home, text + 1);
     return paths_from(import,
-                      text[0] == '/'          ? "/"
-                      : import->root_is_guess ? site->cwd
-                                              : import->root,
+                      text[0] == '/'                ? "/"
+                      : import->file->root_is_guess ? site->cwd
+                                                    : import->file->root,
                       text);
 }
 
@@ -118,8 +49,11 @@ static void import_path(struct import *import, const char *key, const char *text
 {
     AUTO_FREE char *path = sandbox_path(import, text);
 
-    if (equal(key, "denyRead") &&
-        is_closed_already(import, import->spot->parent->parent->value, path))
+    if (equal(key, "allowRead") && import->merged.managed_reads_only &&
+        import->file->source != SOURCE_MANAGED)
+        report(import, FATE_UNSUPPORTED, "managed settings set allowManagedReadPathsOnly");
+    else if (equal(key, "denyRead") &&
+             is_closed_already(import, import->spot->parent->parent->value, path))
         report(import, FATE_KEPT, "nothing there is readable unless another rule names it");
     else
         paths_import(import, path, ends_with(key, "Write"));
@@ -127,7 +61,7 @@ static void import_path(struct import *import, const char *key, const char *text
 
 static void import_host(struct import *import, UNUSED const char *key, const char *text)
 {
-    hosts_import(import, text, true);
+    host_rule_import(import, text, true);
 }
 
 static void import_socket(struct import *import, UNUSED const char *key, const char *text)
@@ -136,6 +70,10 @@ static void import_socket(struct import *import, UNUSED const char *key, const c
 
     if (text[0] == '@') {
         report(import, FATE_UNSUPPORTED, "an abstract socket cannot be granted");
+        return;
+    }
+    if (import->merged.managed_domains_only && import->file->source != SOURCE_MANAGED) {
+        report(import, FATE_UNSUPPORTED, "managed settings set allowManagedDomainsOnly");
         return;
     }
     draft_item(import, TOOL_NET_CONNECT, true, document_string(item));
@@ -207,14 +145,17 @@ struct listing {
 static int import_item(const struct spot *spot, void *context)
 {
     const struct listing *listing = context;
+    struct import *import = listing->import;
     const char *field = json_is_object(spot->value) ? listing->rule->field : NULL;
     struct spot holder = field ? spot_key(spot, field) : *spot;
     const char *text = spot_string(&holder);
 
     if (!text)
         return -1;
-    listing->import->spot = spot;
-    listing->rule->import(listing->import, listing->rule->key, text);
+    import->spot = spot;
+    if (import->stance == STANCE_ALLOW && !import->file->is_runtime && !import->merged.sandbox_on)
+        report_difference(import, "Claude Code applies it only once sandbox.enabled is set");
+    listing->rule->import(import, listing->rule->key, text);
     return 0;
 }
 
@@ -246,7 +187,7 @@ static void import_switch(struct import *import, const struct spot *spot)
             report(import, same ? FATE_KEPT : FATE_UNSUPPORTED, "%s", switches[i].reason);
             return;
         }
-    report(import, FATE_UNSUPPORTED, "a grant has no counterpart");
+    merge_report(import);
 }
 
 static int import_section(struct import *import, const struct spot *section, const char *name)

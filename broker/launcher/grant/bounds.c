@@ -195,7 +195,9 @@ static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
     const struct grant_entry *theirs = outer->except, *own = item.entry->except;
 
     for (size_t i = 0; theirs && i < item_count(theirs); i++) {
-        bool kept = theirs->commands && relate((struct item){theirs, i}, item) == APART;
+        /* An exception also matches a program that is named with its folder. */
+        bool kept = theirs->commands && !strchr(item.entry->commands[item.index].items[0], '/') &&
+                    relate((struct item){theirs, i}, item) == APART;
         for (size_t j = 0; own && j < item_count(own); j++)
             kept |= own->commands ? lists_equal(&own->commands[j], &theirs->commands[i])
                                   : same_endpoint(&own->endpoints[j], &theirs->endpoints[i]);

@@ -7,7 +7,7 @@ from harness import ok
 class Imported:
     def __init__(self, box, **files):
         names = {"project": ".claude/settings.json", "user": "~/.claude/settings.json",
-                 "runtime": "~/.srt-settings.json"}
+                 "runtime": "~/.srt-settings.json", "managed": "../managed-settings.json"}
         paths = [box.write(names[kind], json.dumps(text)) for kind, text in files.items()]
         result = box.portero("import", "claude", *paths)
         self.box, self.text, self.report = box, ok(result), result.stderr
@@ -57,8 +57,8 @@ def test_the_four_forms_of_a_path(box):
     made.expect(
         allowed=["fs.read ~/docs/a", f"fs.write {box.root}/data/a",
                  f"fs.read {box.root}/data/a.db",
-                 "fs.read a/own/x", "fs.read a/here", "fs.read mine"],
-        forbidden=["fs.read own/x", "fs.read here", "fs.read a/b.log", "fs.read ~/docs/tax",
+                 "fs.read a/own/x", "fs.read mine"],
+        forbidden=["fs.read own/x", "fs.read a/here", "fs.read a/b.log", "fs.read ~/docs/tax",
                    f"fs.write {box.root}/data/a.db"],
         out_of_scope=["fs.write ~/docs/a"])
     assert {"~/.claude/mine", f"/{box.root}/project/above"} <= set(json.loads(made.text)["deny"])
@@ -107,6 +107,69 @@ def test_the_sandbox_runtimes_own_file(box):
     assert made.fate("src/hidden/a") == "unsupported"
     assert [made.fate(rule) for rule in ("/tmp", "files[0]", "envVars[0]")] == \
         ["changed", "changed", "kept"]
+
+
+def test_managed_settings_lock_the_sandboxs_lists(box):
+    def sandbox(name, locked):
+        box.write(f"~/{name}/a")
+        return {"sandbox": {
+            "enabled": True,
+            "network": {"allowedDomains": [f"{name}.example.com"],
+                        "allowManagedDomainsOnly": locked},
+            "filesystem": {"allowRead": [f"~/{name}"], "allowManagedReadPathsOnly": locked}}}
+
+    ours = ["web.get https://ours.example.com/", "fs.read ~/ours/a"]
+    theirs = ["web.get https://theirs.example.com/", "fs.read ~/theirs/a"]
+    Imported(box, managed=sandbox("ours", True), project=sandbox("theirs", False)).expect(
+        allowed=ours, out_of_scope=theirs)
+    Imported(box, managed=sandbox("ours", False), project=sandbox("theirs", True)).expect(
+        allowed=ours + theirs)
+
+
+def test_a_sandbox_that_is_off_keeps_no_allowance(box):
+    for enabled, fate in ((True, "kept"), (False, "changed")):
+        sandbox = {"enabled": enabled, "filesystem": {"allowWrite": ["~/out"]}}
+        assert Imported(box, project={"sandbox": sandbox}).fate("~/out") == fate
+
+
+def test_a_run_hides_what_an_imported_rule_denies(box):
+    for name in ("x/Secrets/a", "x/CONTRASEÑA", "x/public/a"):
+        box.write(name, f"text of {name}\n")
+    made = Imported(box, project={"permissions": {"deny": ["Read(secrets/**)", "Read(contraseña)"]}})
+    result = box.sh("cat x/Secrets/a x/CONTRASEÑA x/public/a", flags=["--grant", made.file])
+    assert result.stdout == "text of x/public/a\n"
+
+
+def test_an_excepted_line_binds_a_narrower_grant_and_is_checked(box):
+    def entry(*allowed, **more):
+        return {"name": "terminal.run", "allowlist": [list(allowed)], **more}
+
+    def check(inner, outer, *request):
+        grant = {"tools": [inner], "within": {"tools": [outer]}}
+        return box.portero("check", box.grant_file(grant), *request)
+
+    line = {"except": [{"line": "git push --force*"}]}
+    inner, outer = entry("git", "...", **line), entry("...", **line)
+    shown = check(inner, outer)
+    assert 'matches "git push --force*"' in ok(shown) and not shown.stderr
+    ok(check(inner, outer, "terminal.run", "git", "push"))
+    assert check(inner, outer, "terminal.run", "git", "push", "--force-with-lease").returncode == 77
+    assert check(entry("git", "..."), outer).returncode == 125
+
+    listed = entry("...", **{"except": [["git", "push"]]})
+    ok(check(entry("ls", "..."), listed))
+    assert check(entry("/usr/bin/git", "..."), listed).returncode == 125
+    for item, words in (({}, "must be a string"), ({"lines": "a"}, "line"), ({"line": ""}, "empty")):
+        result = box.portero("check", box.grant_file([entry("...", **{"except": [item]})]))
+        assert result.returncode == 125 and words in result.stderr
+
+
+def test_a_grant_or_report_that_cannot_be_written_fails(box):
+    settings = box.write("s.json", '{"permissions": {"deny": ["WebSearch"]}}')
+    ok(box.portero("import", "claude", settings))
+    with open("/dev/full", "w") as full:
+        for stream in ("stdout", "stderr"):
+            assert box.portero("import", "claude", settings, **{stream: full}).returncode == 125
 
 
 def test_bad_settings_print_no_grant(box):

@@ -101,7 +101,7 @@ def test_import_reads_the_usual_files_that_exist(box):
     assert "no settings to import" in box.portero("import", "claude").stderr
     box.write(".claude/settings.local.json", '{"permissions": {"deny": ["Read(a)"]}}')
     result = box.portero("import", "claude")
-    assert json.loads(ok(result))["deny"] == ["a"]
+    assert json.loads(ok(result))["deny"] == ["[aA]", "a"]
     assert re.search("absent +~/.claude/settings.json", result.stderr)
     assert box.portero("import", "claude", ".claude/setings.json").returncode == 125
 
