@@ -21,6 +21,12 @@ void json_add_raw(struct buf *out, const char *name, const void *json, size_t le
     buf_add(out, json, length);
 }
 
+void json_add_buf(struct buf *out, const char *name, const struct buf *json)
+{
+    json_add_raw(out, name, json->data, json->length);
+    out->failed |= json->failed;
+}
+
 void json_begin_object(struct buf *out, const char *name)
 {
     json_add_raw(out, name, "{", 1);

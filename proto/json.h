@@ -25,3 +25,5 @@ void json_add_null(struct buf *out, const char *name);
 
 /* A value that is JSON already: one that this writer made, or that a parser has checked. */
 void json_add_raw(struct buf *out, const char *name, const void *json, size_t length);
+/* The same for a value in a buffer of its own, which passes on its failure. */
+void json_add_buf(struct buf *out, const char *name, const struct buf *json);

@@ -11,9 +11,9 @@ static int verdict(const uint8_t *data, size_t size, size_t step)
     struct http_request request;
     int found = 0;
 
-    request_init(&request);
+    http_request_init(&request);
     for (size_t at = 0; at < size && !request.complete && !request.problem; at += step)
-        request_feed(&request, (const char *)data + at, size - at < step ? size - at : step);
+        http_request_feed(&request, (const char *)data + at, size - at < step ? size - at : step);
     if (request.complete || request.problem) {
         struct routed routed;
         route_request(&request, hosts, &routed);
@@ -22,7 +22,7 @@ static int verdict(const uint8_t *data, size_t size, size_t step)
         found = routed.query.kind ? (int)routed.query.kind : (int)routed.status;
         routed_free(&routed);
     }
-    request_free(&request);
+    http_request_free(&request);
     return found;
 }
 

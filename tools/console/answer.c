@@ -2,7 +2,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "proto/text.h"
 #include "proto/wire.h"
 #include "tools/console/serve.h"
 
@@ -15,9 +14,9 @@ enum status answer_error(struct buf *json, enum status status, const char *forma
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     buf_free(json);
-    buf_add_byte(json, '{');
-    answer_text(json, "error", text);
-    buf_add_byte(json, '}');
+    json_begin_object(json, NULL);
+    json_add_text(json, "error", text);
+    json_end_object(json);
     return status;
 }
 
@@ -32,17 +31,4 @@ void answer_send(int socket, enum status status, struct buf *json)
     answer.json = (ProtobufCBinaryData){json->length, json->data};
     if (wire_send(socket, &answer.base, NULL, 0) < 0)
         die("cannot send the answer: %s", strerror(errno));
-}
-
-void answer_comma(struct buf *json)
-{
-    if (json->length && !strchr("[{", json->data[json->length - 1]))
-        buf_add_byte(json, ',');
-}
-
-void answer_text(struct buf *json, const char *name, const char *text)
-{
-    answer_comma(json);
-    buf_format(json, "\"%s\":", name);
-    text_json(json, text, strlen(text));
 }

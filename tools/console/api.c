@@ -5,7 +5,6 @@
 #include "broker/query/runs.h"
 #include "broker/query/spend.h"
 #include "proto/lockdown.h"
-#include "proto/text.h"
 
 enum {
     ANSWER_SECONDS = 60,
@@ -32,7 +31,7 @@ enum status api_fail(struct api *api)
     return answer_error(&api->json, status, "%s", api->fault.text);
 }
 
-enum status api_inspect(struct api *api, const Portero__Inspection *inspection)
+enum status api_inspect(struct api *api, const char *name, const Portero__Inspection *inspection)
 {
     int socket = api->inspector.socket;
     AUTO_MESSAGE Portero__ConsoleAnswer *answer =
@@ -43,7 +42,7 @@ enum status api_inspect(struct api *api, const Portero__Inspection *inspection)
     child_finish(&api->inspector, &api->fault);
     if (!answer)
         return 0;
-    buf_add(&api->json, answer->json.data, answer->json.len);
+    json_add_raw(&api->json, name, answer->json.data, answer->json.len);
     return answer->status == STATUS_OK ? STATUS_OK : STATUS_BAD_REQUEST;
 }
 
@@ -52,7 +51,7 @@ static enum status api_simulate(struct api *api)
     Portero__Inspection inspection = PORTERO__INSPECTION__INIT;
 
     inspection.simulate = api->query->body;
-    enum status status = api_inspect(api, &inspection);
+    enum status status = api_inspect(api, NULL, &inspection);
     return status ? status : api_fail(api);
 }
 
@@ -65,22 +64,21 @@ static enum status api_approvals(struct api *api)
 {
     struct operator_client client = client_of(api);
     AUTO_QUESTIONS struct questions questions = {0};
-    size_t shown = 0;
 
     if (!api->site->copy)
         operator_list(&client, NULL, false, &questions);
-    buf_add_text(&api->json, "{\"approvals\":[");
-    /* However much waits, the oldest can be answered, and then the others come into view. */
-    for (; shown < questions.count && api->json.length < SERVE_MAX_ANSWER / 8; shown++) {
-        answer_comma(&api->json);
-        question_json(&api->json, questions.items[shown]);
+    json_begin_object(&api->json, NULL);
+    json_begin_array(&api->json, "approvals");
+    /* However many wait, the oldest can be answered, and then the next are listed. */
+    for (size_t i = 0; i < questions.count && api->json.length < SERVE_MAX_ANSWER / 8; i++) {
+        AUTO_BUF struct buf question = BUF(SERVE_MAX_ANSWER);
+        question_json(&question, questions.items[i]);
+        json_add_buf(&api->json, NULL, &question);
     }
-    buf_format(&api->json, "],\"waiting\":%zu,\"silent\":[", questions.count);
-    for (size_t i = 0; i < questions.silent.count; i++) {
-        answer_comma(&api->json);
-        text_json(&api->json, questions.silent.items[i], strlen(questions.silent.items[i]));
-    }
-    buf_add_text(&api->json, "]}");
+    json_end_array(&api->json);
+    json_add_uint(&api->json, "waiting", questions.count);
+    json_add_texts(&api->json, "silent", questions.silent.items, questions.silent.count);
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -97,10 +95,10 @@ static enum status api_decide(struct api *api)
     if (operator_answer(&client, query->subject, approve ? query->sha256 : NULL, approve,
                         &api->fault) < 0)
         return api_fail(api);
-    buf_add_byte(&api->json, '{');
-    answer_text(&api->json, "id", query->subject);
-    answer_text(&api->json, "outcome", approve ? "approved" : "rejected");
-    buf_add_byte(&api->json, '}');
+    json_begin_object(&api->json, NULL);
+    json_add_text(&api->json, "id", query->subject);
+    json_add_text(&api->json, "outcome", approve ? "approved" : "rejected");
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -110,9 +108,9 @@ static enum status api_stop(struct api *api)
 
     if (operator_stop(&client, api->query->subject, &api->fault) < 0)
         return api_fail(api);
-    buf_add_byte(&api->json, '{');
-    answer_text(&api->json, "stopped", api->query->subject);
-    buf_add_byte(&api->json, '}');
+    json_begin_object(&api->json, NULL);
+    json_add_text(&api->json, "stopped", api->query->subject);
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -123,7 +121,9 @@ static enum status api_spend(struct api *api)
 
     if (!report)
         return api_fail(api);
-    buf_format(&api->json, "{\"secrets\":%s}", report);
+    json_begin_object(&api->json, NULL);
+    json_add_raw(&api->json, "secrets", report, strlen(report));
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 

@@ -20,5 +20,5 @@ api_handler api_runs, api_acta, api_records, api_trace, api_verify;
 /* Answers with api->fault, under the status that its code stands for. */
 enum status api_fail(struct api *api);
 
-/* Appends portero-inspect's answer, and returns its status; or 0, with api->fault set. */
-enum status api_inspect(struct api *api, const Portero__Inspection *inspection);
+/* Adds portero-inspect's answer as `name`, and returns its status; or 0, with api->fault set. */
+enum status api_inspect(struct api *api, const char *name, const Portero__Inspection *inspection);

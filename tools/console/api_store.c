@@ -65,9 +65,10 @@ static bool filter_read(struct api *api, const char *names, struct filter *filte
 static bool add_run(void *context, const struct run_summary *run)
 {
     struct api *api = context;
+    AUTO_BUF struct buf json = BUF(SERVE_MAX_ANSWER);
 
-    answer_comma(&api->json);
-    run_summary_json(&api->json, run);
+    run_summary_json(&json, run);
+    json_add_buf(&api->json, NULL, &json);
     return !api->json.failed;
 }
 
@@ -82,11 +83,13 @@ enum status api_runs(struct api *api)
     if (query->run && !run)
         return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
 
-    buf_add_text(&api->json, "{\"runs\":[");
+    json_begin_object(&api->json, NULL);
+    json_begin_array(&api->json, "runs");
     if ((run ? runs_describe(api->reader, run, add_run, api, &api->fault)
              : runs_list(api->reader, query->agent, query->limit, add_run, api, &api->fault)) < 0)
         return api_fail(api);
-    buf_add_text(&api->json, "]}");
+    json_end_array(&api->json);
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -94,14 +97,16 @@ enum status api_acta(struct api *api)
 {
     AUTO_FREE char *run = runs_resolve(api->reader, api->query->subject, &api->fault);
     AUTO_ACTA struct acta acta = {0};
+    AUTO_BUF struct buf attempts = BUF(SERVE_MAX_ANSWER);
 
     if (!run)
         return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
     if (reader_query(api->reader, &(struct query){.run = run}, acta_add, &acta, &api->fault) < 0)
         return api_fail(api);
-    buf_add_text(&api->json, "{\"attempts\":");
-    acta_json(&api->json, &acta);
-    buf_add_byte(&api->json, '}');
+    acta_json(&attempts, &acta);
+    json_begin_object(&api->json, NULL);
+    json_add_buf(&api->json, "attempts", &attempts);
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -111,16 +116,22 @@ struct page {
     bool more;
 };
 
-static bool add_record(void *context, const Record *record)
+static void add_record(struct api *api, const char *name, const Record *record)
+{
+    AUTO_BUF struct buf json = BUF(SERVE_MAX_ANSWER);
+
+    record_json(&json, record, api->reader);
+    json_add_buf(&api->json, name, &json);
+}
+
+static bool add_to_page(void *context, const Record *record)
 {
     struct page *page = context;
     struct buf *json = &page->api->json;
 
     page->more = page->left-- == 0 || json->length > SERVE_MAX_ANSWER / 8;
-    if (!page->more) {
-        answer_comma(json);
-        record_json(json, record, page->api->reader);
-    }
+    if (!page->more)
+        add_record(page->api, NULL, record);
     return !page->more;
 }
 
@@ -129,11 +140,10 @@ static int add_records(struct api *api, const char *name, struct query query)
 {
     struct page page = {api, query.limit++, false};
 
-    answer_comma(&api->json);
-    buf_format(&api->json, "\"%s\":[", name);
-    if (reader_query(api->reader, &query, add_record, &page, &api->fault) < 0)
+    json_begin_array(&api->json, name);
+    if (reader_query(api->reader, &query, add_to_page, &page, &api->fault) < 0)
         return -1;
-    buf_add_byte(&api->json, ']');
+    json_end_array(&api->json);
     return page.more;
 }
 
@@ -151,11 +161,12 @@ enum status api_records(struct api *api)
         return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
     filter.query.run = run;
 
-    buf_add_byte(&api->json, '{');
+    json_begin_object(&api->json, NULL);
     int more = add_records(api, "records", filter.query);
     if (more < 0)
         return api_fail(api);
-    buf_format(&api->json, ",\"more\":%s}", more ? "true" : "false");
+    json_add_bool(&api->json, "more", more);
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -173,11 +184,11 @@ static void add_source(struct api *api, const Portero__Trigger *trigger)
     source.length = trigger->length;
     inspection.reveal = &source;
 
-    buf_add_text(&api->json, ",\"pieces\":");
-    if (kept && api_inspect(api, &inspection))
+    if (kept && api_inspect(api, "pieces", &inspection))
         return;
-    buf_add_text(&api->json, "null");
-    answer_text(&api->json, "missing", kept ? api->fault.text : "the store has no snapshot of it");
+    json_add_null(&api->json, "pieces");
+    json_add_text(&api->json, "missing",
+                  kept ? api->fault.text : "the store has no snapshot of it");
 }
 
 enum status api_trace(struct api *api)
@@ -198,14 +209,15 @@ enum status api_trace(struct api *api)
     const Portero__Trigger *trigger =
         filter.candidate ? record->candidates[filter.candidate - 1] : record->trigger;
 
-    buf_add_text(&api->json, "{\"record\":");
-    record_json(&api->json, record, api->reader);
-    buf_add_text(&api->json, ",\"triggers\":[");
+    json_begin_object(&api->json, NULL);
+    add_record(api, "record", record);
+    json_begin_array(&api->json, "triggers");
     for (size_t i = 0; record->trigger && i <= record->n_candidates; i++) {
-        answer_comma(&api->json);
-        trigger_json(&api->json, i ? record->candidates[i - 1] : record->trigger, api->reader);
+        AUTO_BUF struct buf json = BUF(SERVE_MAX_ANSWER);
+        trigger_json(&json, i ? record->candidates[i - 1] : record->trigger, api->reader);
+        json_add_buf(&api->json, NULL, &json);
     }
-    buf_add_byte(&api->json, ']');
+    json_end_array(&api->json);
     if (add_records(api, "followups", (struct query){.ref = seq, .limit = MAX_RELATED}) < 0)
         return api_fail(api);
     if (trigger && trigger->sha256.len == SHA256_SIZE) {
@@ -214,9 +226,10 @@ enum status api_trace(struct api *api)
             return api_fail(api);
         add_source(api, trigger);
     } else {
-        buf_add_text(&api->json, ",\"related\":[],\"pieces\":null");
+        json_add_texts(&api->json, "related", NULL, 0);
+        json_add_null(&api->json, "pieces");
     }
-    buf_add_byte(&api->json, '}');
+    json_end_object(&api->json);
     return STATUS_OK;
 }
 
@@ -227,15 +240,16 @@ enum status api_verify(struct api *api)
                   !*found.status.key && !found.status.size;
     bool sound = store_verify(api->reader, &found, &api->fault) == 0;
 
-    buf_format(&api->json, "{\"verified\":%s,\"records\":%llu,\"pruned\":%llu",
-               sound ? "true" : "false", (unsigned long long)found.status.size,
-               (unsigned long long)found.status.erased);
-    answer_text(&api->json, "key", found.status.key);
-    answer_text(&api->json, "checkpoint", found.status.checkpoint);
+    json_begin_object(&api->json, NULL);
+    json_add_bool(&api->json, "verified", sound);
+    json_add_uint(&api->json, "records", found.status.size);
+    json_add_uint(&api->json, "pruned", found.status.erased);
+    json_add_text(&api->json, "key", found.status.key);
+    json_add_text(&api->json, "checkpoint", found.status.checkpoint);
     if (absent && !sound)
-        buf_add_text(&api->json, ",\"absent\":true");
+        json_add_bool(&api->json, "absent", true);
     if (!sound)
-        answer_text(&api->json, "problem", api->fault.text);
-    buf_add_byte(&api->json, '}');
+        json_add_text(&api->json, "problem", api->fault.text);
+    json_end_object(&api->json);
     return STATUS_OK;
 }

@@ -22,9 +22,13 @@ json_t *answer_parse_body(struct buf *json, const void *body, size_t length)
         answer_error(json, STATUS_BAD_REQUEST, "the body must be a JSON object");
         return NULL;
     }
-    answer_error(json, STATUS_BAD_REQUEST, "the body is not JSON at line %d, column %d: %s",
-                 error.line, error.column, error.text);
-    buf_truncate(json, json->length - 1);
-    buf_format(json, ",\"line\":%d,\"column\":%d}", error.line, error.column);
+    AUTO_FREE char *why = xformat("the body is not JSON at line %d, column %d: %s", error.line,
+                                  error.column, error.text);
+    buf_free(json);
+    json_begin_object(json, NULL);
+    json_add_text(json, "error", why);
+    json_add_int(json, "line", error.line);
+    json_add_int(json, "column", error.column);
+    json_end_object(json);
     return NULL;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "proto/buf.h"
+#include "proto/json.h"
 #include "proto/serve.pb-c.h"
 
 #define ASKS(name) PORTERO__CONSOLE_QUERY__KIND__##name
@@ -36,12 +36,6 @@ enum status answer_error(struct buf *json, enum status status, const char *forma
 
 /* Sends a finished answer on a blocking socket; one that outgrew its buffer becomes an error. */
 void answer_send(int socket, enum status status, struct buf *json);
-
-/* Appends `"name":"text"`, after a comma unless it is the first member of its object. */
-void answer_text(struct buf *json, const char *name, const char *text);
-
-/* Appends a comma unless what follows is the first thing in its array or object. */
-void answer_comma(struct buf *json);
 
 /* Parses a request's body, which must be an object. NULL after an error that gives the place. */
 struct json_t *answer_parse_body(struct buf *json, const void *body, size_t length);

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <signal.h>
 
+#include "broker/query/remote.h"
 #include "tools/record/cursor.h"
 #include "tools/record/follow.h"
 #include "tools/record/logfile.h"
@@ -145,6 +146,8 @@ static int run_feed(struct feed *feed, struct follower *follower, struct fault *
     memcpy(follower->origin, feed->cursor.origin, sizeof(follower->origin));
     follower->tree = feed->cursor.tree;
     catch_signals();
+    if (flag(follower->arguments, "follow"))
+        remote_survive_loss();
 
     int result = follow(follower, feed->file.path ? -1 : STDOUT_FILENO, send_news, feed, fault);
     if (result > 0) { /* the feed has not ended well, and its supervisor must know */

@@ -53,7 +53,7 @@ static int advance(struct follower *follower, struct fault *fault)
     return 0;
 }
 
-/* Returns as a step does. The loss of the daemon only puts the work off. */
+/* Returns as a step does. After remote_survive_loss(), losing the daemon only delays it. */
 static int look(struct follower *follower, follow_step *step, void *context, struct fault *fault)
 {
     if (remote_is_lost()) {
@@ -76,8 +76,6 @@ int follow(struct follower *follower, int output, follow_step *step, void *conte
 {
     bool follows = flag(follower->arguments, "follow");
 
-    if (follows)
-        remote_survive_loss();
     for (;;) {
         int result = look(follower, step, context, fault);
 

@@ -1,5 +1,4 @@
-/* Reading a store as it grows, through restarts of the daemon, and noticing when it was restored or
- * replaced. */
+/* Reading a store as it grows, and noticing when it was restored or replaced. */
 #pragma once
 
 #include "broker/query/history.h"

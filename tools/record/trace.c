@@ -71,8 +71,7 @@ static void add_record(struct trace *trace, const char *name, const Record *reco
     AUTO_BUF struct buf json = BUF(SIZE_MAX);
 
     record_json(&json, record, trace->reader);
-    json_add_raw(&trace->out, name, json.data, json.length);
-    trace->out.failed |= json.failed;
+    json_add_buf(&trace->out, name, &json);
 }
 
 static bool show_follow_up(void *context, const Record *record)
@@ -225,7 +224,7 @@ static int show_sources(struct trace *trace)
         for (size_t i = 0; i < attempt->n_candidates; i++) {
             AUTO_BUF struct buf json = BUF(SIZE_MAX);
             trigger_json(&json, attempt->candidates[i], trace->reader);
-            json_add_raw(&trace->out, NULL, json.data, json.length);
+            json_add_buf(&trace->out, NULL, &json);
         }
         json_end_array(&trace->out);
         return 0;

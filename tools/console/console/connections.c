@@ -88,7 +88,7 @@ static void connection_free(struct connection *connection)
     event_free(connection->ready);
     event_free(connection->deadline);
     close(connection->socket);
-    request_free(&connection->request);
+    http_request_free(&connection->request);
     buf_free(&connection->out);
     free(connection);
     event_add(server.listener, NULL);
@@ -143,7 +143,7 @@ static void connection_route(struct connection *connection)
         connection_answer(connection, &routed);
     }
     routed_free(&routed);
-    request_free(&connection->request); /* the token is kept no longer than needed */
+    http_request_free(&connection->request); /* the token is kept no longer than needed */
 }
 
 static void connection_take(struct connection *connection, const char *bytes, size_t length)
@@ -152,7 +152,7 @@ static void connection_take(struct connection *connection, const char *bytes, si
     struct http_request *request = &connection->request;
     bool had_head = request->head_done;
 
-    request_feed(request, bytes, length);
+    http_request_feed(request, bytes, length);
     if (request->complete || request->problem)
         connection_route(connection);
     else if (request->head_done && !had_head && request->headers[HEADER_EXPECT] &&
@@ -249,7 +249,7 @@ static void on_listener(int listener, short what UNUSED, void *argument UNUSED)
     };
     if (!connection->ready || !connection->deadline)
         die("out of memory");
-    request_init(&connection->request);
+    http_request_init(&connection->request);
     TAILQ_INSERT_TAIL(&server.connections, connection, link);
     server.count++;
     connection_enter(connection, STAGE_READ, READ_SECONDS);

@@ -28,9 +28,9 @@ struct http_request {
     const char *why;
 };
 
-void request_init(struct http_request *request);
-void request_feed(struct http_request *request, const char *bytes, size_t length);
-void request_free(struct http_request *request);
+void http_request_init(struct http_request *request);
+void http_request_feed(struct http_request *request, const char *bytes, size_t length);
+void http_request_free(struct http_request *request);
 
 /* What to do about a whole request: send `query` if its kind is set, else answer at once. */
 struct routed {

@@ -83,7 +83,7 @@ static int on_complete(llhttp_t *parser)
     return HPE_PAUSED;
 }
 
-void request_init(struct http_request *request)
+void http_request_init(struct http_request *request)
 {
     static const llhttp_settings_t settings = {
         .on_url = on_url,
@@ -112,7 +112,7 @@ static void parse(struct http_request *request, const char *bytes, size_t length
         refuse(request, STATUS_BAD_REQUEST, "this is not a well-formed HTTP/1.1 request");
 }
 
-void request_feed(struct http_request *request, const char *bytes, size_t length)
+void http_request_feed(struct http_request *request, const char *bytes, size_t length)
 {
     /* The head goes in byte by byte, to count it exactly, and to see a folded line, which this
      * version of llhttp would accept. */
@@ -129,7 +129,7 @@ void request_feed(struct http_request *request, const char *bytes, size_t length
         parse(request, bytes, length);
 }
 
-void request_free(struct http_request *request)
+void http_request_free(struct http_request *request)
 {
     for (size_t i = 0; i < HEADER_COUNT; i++) {
         if (request->headers[i])

@@ -1,6 +1,5 @@
 /* Cuts a source where its passage starts and ends, and where text is hidden. */
 #include "broker/workers/content/analysis.h"
-#include "proto/text.h"
 #include "tools/console/inspect/inspect.h"
 
 static void add_piece(struct buf *json, const uint8_t *content, size_t start, size_t end,
@@ -8,14 +7,15 @@ static void add_piece(struct buf *json, const uint8_t *content, size_t start, si
 {
     if (start == end)
         return;
-    answer_comma(json);
-    buf_format(json, "{\"offset\":%zu,\"marked\":%s,\"text\":", start, marked ? "true" : "false");
-    text_json(json, content + start, end - start);
+    json_begin_object(json, NULL);
+    json_add_uint(json, "offset", start);
+    json_add_bool(json, "marked", marked);
+    json_add_bytes(json, "text", content + start, end - start);
     if (piece->hidden) {
-        answer_text(json, "hidden", piece->hidden);
-        answer_text(json, "says", piece->text ? piece->text : "");
+        json_add_text(json, "hidden", piece->hidden);
+        json_add_text(json, "says", piece->text);
     }
-    buf_add_byte(json, '}');
+    json_end_object(json);
 }
 
 static size_t clamp(uint64_t value, size_t least, size_t most)
@@ -31,7 +31,7 @@ void inspect_reveal(const Portero__Inspection__Source *source, struct buf *json)
     struct pieces pieces = {0};
 
     analysis_reveal(source->name, NULL, content, size, &pieces);
-    buf_add_byte(json, '[');
+    json_begin_array(json, NULL);
     for (const struct piece *piece = pieces.items; piece < pieces.items + pieces.count; piece++) {
         size_t start = piece->offset, end = start + piece->length;
         size_t first = clamp(from, start, end), last = clamp(to, start, end);
@@ -44,6 +44,6 @@ void inspect_reveal(const Portero__Inspection__Source *source, struct buf *json)
         add_piece(json, content, first, last, true, piece);
         add_piece(json, content, last, end, false, piece);
     }
-    buf_add_byte(json, ']');
+    json_end_array(json);
     pieces_free(&pieces);
 }
