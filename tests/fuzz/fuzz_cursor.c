@@ -1,6 +1,6 @@
 /* A feed's cursor file. Whatever is accepted has a name, and a position within its tree. */
 #include "tests/fuzz/fuzz.h"
-#include "tools/record/cursor.c" /* NOLINT(bugprone-suspicious-include) */
+#include "tools/record/cursor.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
