@@ -2,6 +2,7 @@
  * entries alone, so that it tells what would happen. */
 #include "tools/explain.h"
 
+#include <fcntl.h>
 #include <pwd.h>
 #include <stdarg.h>
 
@@ -40,7 +41,8 @@ int explain_site(struct grant_site *site, const char *folder, struct fault *faul
     site->home = path_clean(xstrdup(home));
     site->state = place_state(fault);
     site->cwd = realpath(folder, NULL);
-    return site->cwd ? 0 : fail_errno(fault, "cannot use %s as the working directory", folder);
+    AUTO_CLOSE int opened = site->cwd ? open(site->cwd, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    return opened >= 0 ? 0 : fail_errno(fault, "cannot use %s as the working directory", folder);
 }
 
 void explain_site_free(struct grant_site *site)

@@ -1,3 +1,4 @@
+/* Reads the daemon's config file, which it trusts once only root can have written it. */
 #include "broker/daemon/config.h"
 
 #include <dirent.h>
@@ -172,7 +173,7 @@ static int read_numbers(const struct spot *top, struct config *config)
         {spot_key(&quotas, "runs"), 1, 16, 65536, &config->quotas.runs},
         {spot_key(&quotas, "queries"), 1, 8, 65536, &config->quotas.queries},
         {spot_key(&quotas, "descriptors"), 1024, 8192, MIB, &config->quotas.descriptors},
-        {spot_key(&quotas, "processes"), 32, 2048, MIB, &config->quotas.processes},
+        {spot_key(&quotas, "processes"), 32, DAEMON_PROCESSES, MIB, &config->quotas.processes},
         {spot_key(&quotas, "recordsPerDay"), 1, 1000000, MAX_ID, &config->quotas.records_per_day},
         {spot_key(&quotas, "mibPerDay"), 1, 512, MAX_ID, &config->quotas.mib_per_day},
     };
@@ -205,7 +206,7 @@ int config_load(struct config *config, const char *path, struct fault *fault)
                               "connections quotas cacert") < 0 ||
         read_path(&top, "socket", DAEMON_SOCKET, &config->socket) < 0 ||
         read_path(&top, "state", "/var/lib/portero", &config->state) < 0 ||
-        read_path(&top, "profiles", "/etc/portero/profiles", &config->profiles) < 0 ||
+        read_path(&top, "profiles", DAEMON_PROFILES, &config->profiles) < 0 ||
         read_certificates(&top, &config->certificates) < 0 || read_account(&top, config) < 0 ||
         read_group(&top, "approvers", "portero-approvers", &config->approvers) < 0 ||
         read_group(&top, "auditors", "portero-auditors", &config->auditors) < 0)

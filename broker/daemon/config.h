@@ -7,6 +7,11 @@
 #include "proto/fault.h"
 
 #define DAEMON_CONFIG "/etc/portero/daemon.json"
+#define DAEMON_PROFILES "/etc/portero/profiles"
+
+enum {
+    DAEMON_PROCESSES = 2048 /* the default of quotas.processes */
+};
 
 struct config {
     char *socket, *state, *profiles;

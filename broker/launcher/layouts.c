@@ -20,8 +20,7 @@ static const char *variable(const struct launcher_state *state, const char *name
     return variable_find(state->setup->environment, state->setup->n_environment, name);
 }
 
-static void guard_real(struct survey *survey, const char *path, enum guard_kind kind,
-                       const char *rule)
+static void guard_real(void *survey, const char *path, enum guard_kind kind, const char *rule)
 {
     AUTO_FREE char *real = realpath(path, NULL);
 
@@ -29,23 +28,6 @@ static void guard_real(struct survey *survey, const char *path, enum guard_kind 
         survey_guard(survey, real, kind, rule, false);
     if (real && !equal(real, path))
         survey_hold_links(survey, path, rule);
-}
-
-static void guard_own_files(struct launcher_state *state)
-{
-    static const char *const installed[] = {"bin/portero", "libexec/portero", "lib/portero",
-                                            "share/portero"};
-    struct survey *survey = &state->survey;
-    const struct grant *grant = survey->grant;
-
-    guard_real(survey, grant->site.state, GUARD_DENY, "deny Portero's state folder (built-in)");
-    for (size_t i = 0; i < grant->files.count; i++)
-        guard_real(survey, grant->files.items[i], GUARD_PROTECT,
-                   "protect the grant in use (built-in)");
-    for (size_t i = 0; i < COUNT(installed); i++) {
-        AUTO_FREE char *path = path_join(state->prefix, installed[i]);
-        guard_real(survey, path, GUARD_PROTECT, "protect Portero's programs (built-in)");
-    }
 }
 
 static bool is_out_of_reach(const char *path, void *grant)
@@ -191,7 +173,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     AUTO_CLOSE int ruleset = landlock_ruleset();
     survey->masks_sockets = ruleset < 0;
     survey->guards_set_id = state->mounts.idmapped;
-    guard_own_files(state);
+    grant_each_own_path(grant, state->prefix, guard_real, survey);
     state->layouts = xcalloc(grant->entry_count + 1, sizeof(*state->layouts));
     if (!(state->layouts[0] = layout_make(state, grant, setup->program, fault)))
         return -1;

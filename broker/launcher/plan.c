@@ -113,18 +113,6 @@ static void settle_covers(struct plan *plan)
     plan->cover_count = kept;
 }
 
-int point_check(const char *path, struct fault *fault)
-{
-    if (path_below(CAPSULE_FOLDER, path) || path_below(path, CAPSULE_FOLDER) ||
-        path_below(path, "/proc") || path_below(path, "/sys") ||
-        (path_below(path, "/dev") && !starts_with(path, "/dev/shm/")))
-        return fail(fault,
-                    "%s cannot be granted: it overlaps the capsule's own /proc, /sys, /dev "
-                    "or " CAPSULE_FOLDER ". Name the folders that are needed",
-                    path);
-    return 0;
-}
-
 static bool can_write(const struct grant *grant, const char *path)
 {
     for (const struct grant_entry *entry = grant->entries;

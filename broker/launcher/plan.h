@@ -65,9 +65,6 @@ void survey_guard(struct survey *survey, const char *path, enum guard_kind kind,
 /* Protects each link on the way to a path that the agent could otherwise point elsewhere. */
 void survey_hold_links(struct survey *survey, const char *path, const char *rule);
 
-/* Refuses a path that cannot be a point. */
-int point_check(const char *path, struct fault *fault);
-
 /* Collects the points. `extra_runtime` may be NULL. */
 void plan_begin(struct plan *plan, struct survey *survey, const struct grant *grant,
                 const char *extra_runtime);

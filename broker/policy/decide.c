@@ -13,10 +13,6 @@
 #include "proto/places.h"
 #include "proto/text.h"
 
-enum {
-    CONSOLE_PORT = 8808
-};
-
 struct evaluation {
     const struct grant *grant;
     const struct run_state *state;

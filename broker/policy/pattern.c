@@ -1,7 +1,6 @@
 #include "broker/policy/pattern.h"
 
 #include <fnmatch.h>
-#include <limits.h>
 
 #include "proto/path.h"
 
@@ -10,95 +9,6 @@ static const char special[] = "*?[]\\";
 static bool is_literal(const char *glob)
 {
     return !strpbrk(glob, special);
-}
-
-#define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-#define LOWER "abcdefghijklmnopqrstuvwxyz"
-#define DIGITS "0123456789"
-
-/* A $ is common in real names ($RECYCLE.BIN, $id.tsx, A$B.class), so only these count: ${...},
- * $(...), a whole name in capitals, and the variables that usually make up paths. */
-static bool is_variable(const char *text, const char *dollar)
-{
-    static const char *const usual[] = {"HOME", "USER", "PWD", "TMPDIR"};
-    const char *name = dollar + 1;
-    size_t length = strspn(name, UPPER LOWER DIGITS);
-
-    if (*name == '{' || *name == '(')
-        return strchr(name, *name == '{' ? '}' : ')');
-    for (size_t i = 0; i < COUNT(usual); i++)
-        if (length == strlen(usual[i]) && starts_with(name, usual[i]))
-            return true;
-    return (dollar == text || dollar[-1] == '/') && strspn(name, UPPER) &&
-           strspn(name, UPPER DIGITS) == strcspn(name, "/");
-}
-
-/* "Smith, John.pdf" and "*,v" are names; "*.pem, *.key", "a.txt, b.txt" and "*.a *.b" are not. */
-static bool is_separator(const char *text, const char *at)
-{
-    const char *next = at + 1 + strspn(at + 1, " "), *name = at;
-
-    if (*at != ',')
-        return *at == '\n' || (strchr(" ;|", *at) && starts_with(next, "*.") &&
-                               memmem(text, (size_t)(at - text), "*.", 2));
-    while (name > text && name[-1] != '/')
-        name--;
-    return (*next && strchr("*.~/!", *next)) || (name == at && at > text) ||
-           (at[1] == ' ' && name + strcspn(name, ".*") < at);
-}
-
-static bool is_permission_rule(const char *text)
-{
-    static const char *const tools[] = {"Read(", "Edit(", "Write(", "MultiEdit(", "NotebookEdit(",
-                                        "Glob(", "Grep(", "Bash(",  "WebFetch("};
-
-    for (size_t i = 0; i < COUNT(tools); i++)
-        if (starts_with(text, tools[i]) && ends_with(text, ")"))
-            return true;
-    return false;
-}
-
-const char *pattern_misreading(const char *text)
-{
-    text += text[0] == '!';
-    if (is_permission_rule(text))
-        return "this is a rule of Claude Code's; write only the path between the brackets, or "
-               "convert the settings with `portero import claude`";
-    for (const char *at = text; *at; at += at[0] == '\\' && at[1] ? 2 : 1) {
-        if (*at == '$' && is_variable(text, at))
-            return "variables are not expanded; write ~/ for the home folder, or else the path "
-                   "itself, and put a backslash before a plain $";
-        if (is_separator(text, at))
-            return "it looks like several; write each as a string of its own, and put a backslash "
-                   "before a comma or space that is part of a name";
-    }
-    return NULL;
-}
-
-const char *pattern_problem(const char *text)
-{
-    AUTO_FREE char *slashed = xformat("/%s/", text + (text[0] == '!'));
-    const char *brace = strchr(text, '{');
-
-    if (strlen(text) >= PATH_MAX)
-        return "it is too long";
-    if (!slashed[1 + strspn(slashed + 1, "/")])
-        return "it names nothing";
-    if (text[0] == ' ' || (ends_with(text, " ") && !ends_with(text, "\\ ")))
-        return "it starts or ends with a space; remove that, or put a backslash before it";
-    if (strstr(slashed, "/../"))
-        return "\"..\" cannot appear in it; start it with ~/ or // to reach outside the project";
-    if (slashed[1] == '~' && slashed[2] != '/')
-        return "only ~/ stands for a home folder; put a backslash before a plain ~";
-    if (brace && (brace == text || brace[-1] != '\\') && strchr(brace, ',') && strchr(brace, '}'))
-        return "braces are not expanded; write one pattern for each choice";
-    for (const char *at = text; *at; at++) {
-        if (*at == '[' && !memchr(at + 1, ']', strcspn(at + 1, "/")))
-            return "its [ is never closed; put a backslash before a plain [";
-        if (*at == '\\' && (!*++at || !strchr("*?[]\\!#~{}$,;|( ", *at)))
-            return "a backslash only goes before a special character; separate folders with /";
-    }
-    return pattern_misreading(text);
 }
 
 void pattern_compile(struct pattern *pattern, const char *root, const char *text, bool follow)

@@ -9,13 +9,6 @@ struct pattern {
     bool only_folders, only_files;
 };
 
-/* Why the text is no pattern, or NULL. */
-const char *pattern_problem(const char *text);
-
-/* The part of that which holds for a path too: it would be taken literally, and was not meant so.
- */
-const char *pattern_misreading(const char *text);
-
 /* `text`, without any "!" or anchor, starts at `root`, which is taken literally, or anywhere if
  * that is NULL. With `follow`, leading literal names go into `base`, so links among them get
  * resolved. */

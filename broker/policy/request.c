@@ -156,34 +156,6 @@ void request_parse(struct request *request, const char *tool, char *const *args,
         request->target = xstrdup(request->arg);
 }
 
-void request_parse_line(struct request *request, const char *tool, const char *line,
-                        const char *cwd, const char *home)
-{
-    AUTO_LIST struct list args = {0};
-    enum tool_id id = tool_from_name(tool);
-    enum target target = tool_table[id].target;
-    const char *rest = line;
-
-    if (target == TARGET_COMMAND) {
-        for (; *(rest += strspn(rest, " ")); rest += strcspn(rest, " "))
-            list_take(&args, xstrndup(rest, strcspn(rest, " ")));
-    } else if (id == TOOL_WEB_REQUEST && line[strcspn(line, " :")] == ':') {
-        list_add(&args, "POST");
-        list_add(&args, line);
-    } else if (id == TOOL_WEB_REQUEST || target == TARGET_DATABASE) {
-        rest += strcspn(line, " ");
-        list_take(&args, xstrndup(line, (size_t)(rest - line)));
-        list_add(&args, rest + strspn(rest, " "));
-    } else {
-        list_add(&args, line);
-        if (target == TARGET_RECIPIENTS)
-            list_add(&args, "");
-    }
-    request_parse(request, tool, args.items, args.count, cwd, home);
-    free(request->arg);
-    request->arg = xstrdup(line);
-}
-
 void request_parse_http(struct request *request, const char *method, const char *url, bool has_body)
 {
     char *args[] = {(char *)method, (char *)url};

@@ -30,11 +30,6 @@ struct request {
 void request_parse(struct request *request, const char *tool, char *const *args, size_t count,
                    const char *cwd, const char *home);
 
-/* The same from one line, as `arg` shows it. What `decide` does not look at, such as a mail's
- * subject or the SQL, may be left out. */
-void request_parse_line(struct request *request, const char *tool, const char *line,
-                        const char *cwd, const char *home);
-
 /* An HTTP request that the proxy met: web.get if it is GET or HEAD without a body, else
  * web.request. */
 void request_parse_http(struct request *request, const char *method, const char *url,

@@ -4,7 +4,8 @@
 #include "proto/fault.h"
 
 enum {
-    URL_MAX_LENGTH = 16 * 1024
+    URL_MAX_LENGTH = 16 * 1024,
+    CONSOLE_PORT = 8808, /* the default of `portero serve`, which no capsule may reach or take */
 };
 
 struct url {

@@ -6,6 +6,7 @@
 #include "broker/policy/decide.h"
 #include "broker/policy/decode.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/grant/predict.h"
 
 static void try_requests(const struct grant *grant)
 {

@@ -263,6 +263,20 @@ struct grant *grant_load_profile(const char *name, const char *folder,
     return add_profile(&composer, name) < 0 ? NULL : finish(&composer, name);
 }
 
+struct grant *grant_parse_profile(const void *text, size_t length, const char *origin,
+                                  const struct list *folders, const struct grant_site *site,
+                                  struct fault *fault)
+{
+    AUTO_COMPOSER struct composer composer = composer_new(site, fault);
+
+    for (size_t i = 0; i < folders->count; i++)
+        list_add(&composer.folders, folders->items[i]);
+    list_add(&composer.grant->files, origin);
+    if (add_text(&composer, text, length, GRANT_MAX_SIZE, origin) < 0)
+        return NULL;
+    return finish(&composer, origin);
+}
+
 static int add_narrowing(struct composer *composer, json_t *bound, const char *name, json_t *own,
                          const char *origin)
 {

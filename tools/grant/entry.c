@@ -3,6 +3,7 @@
 
 #include "broker/policy/request.h"
 #include "proto/path.h"
+#include "tools/grant/load.h"
 #include "tools/grant/reader.h"
 
 struct reading {
@@ -43,6 +44,16 @@ static int endpoint_parse(struct endpoint *endpoint, const char *text, enum tool
     if (scheme_end)
         return fail(fault, "this is a URL, where a host belongs; write \"%.300s\"",
                     scheme_end + strlen("://"));
+    if (endpoint_misreading(text))
+        return fail(fault, "\"%.300s\": %s", text, endpoint_misreading(text));
+    if (tool != TOOL_UNKNOWN && (equal(text, "0.0.0.0") || equal(text, "[::]")))
+        return fail(fault,
+                    "\"%s\" is this machine, and not every host; list each host, or put the "
+                    "tool under \"ask\"",
+                    text);
+    if (starts_with(text, "unix:") && !isdigit((uint8_t)text[strlen("unix:")]))
+        return fail(fault, "a socket can only be in the allowlist of net.connect; to forbid one, "
+                           "leave it out, or list its path under \"deny\"");
     endpoint->wildcard = starts_with(text, "*.");
     const char *start = text + (endpoint->wildcard ? 2 : 0), *path = start + strcspn(start, "/");
     AUTO_FREE char *authority = xstrndup(start, (size_t)(path - start));
@@ -78,6 +89,8 @@ static int read_endpoint(const struct spot *spot, void *result)
     const char *path = text + strlen("unix:");
     if (!*path || *path == '@')
         return spot_fail(spot, "write the socket's path after unix:; an abstract one has none");
+    if (check_meaning(spot, path, optional_path_misreading) < 0)
+        return -1;
     endpoint->written = xstrdup(text);
     scope_init(&endpoint->socket, path, reading->site);
     endpoint->socket.optional = true;
@@ -92,7 +105,7 @@ static int read_entry_scope(const struct spot *spot, void *result)
     if (read_scope(spot, scope, reading->site) < 0)
         return -1;
     scope->optional = reading->optional;
-    return 0;
+    return scope->optional ? check_meaning(spot, scope->written, optional_path_misreading) : 0;
 }
 
 static int read_files(const struct spot *object, struct reading *reading)
@@ -114,6 +127,11 @@ static int read_method(const struct spot *spot, void *result)
         *at = (char)toupper((uint8_t)*at);
     if (equal(method, "CONNECT"))
         return spot_fail(spot, "a tunnel is a tool of its own; grant net.connect");
+    if (equal(method, "ALL") || equal(method, "ANY"))
+        return spot_fail(spot,
+                         "%s is no method; list each one, or remove \"methods\" for all but GET, "
+                         "HEAD and TRACE",
+                         method);
     return method_is_valid(method) ? 0 : spot_fail(spot, "this must be one method, such as POST");
 }
 
@@ -147,6 +165,12 @@ static int read_network(const struct spot *object, struct reading *reading)
     if (read_unless_empty(object, "methods", read_method, &reading->entry->methods) < 0 ||
         read_except(object, reading, read_endpoint) < 0)
         return -1;
+    const struct grant_entry *except = reading->entry->except;
+    for (size_t i = 0; except && i < except->endpoint_count; i++)
+        if (reading->entry->tool == TOOL_NET_CONNECT && except->endpoints[i].prefix)
+            return spot_fail(object,
+                             "except \"%.300s\": a stream has no path; write HOST or HOST:PORT",
+                             except->endpoints[i].written);
     return spot_each(object, "allowlist", read_endpoint, reading);
 }
 
@@ -157,6 +181,9 @@ static int read_port(const struct spot *spot, void *result)
 
     if (spot_number(spot, 1, UINT16_MAX, &port) < 0)
         return -1;
+    if (port == CONSOLE_PORT)
+        return spot_fail(spot, "port %d belongs to Portero's console; choose another",
+                         CONSOLE_PORT);
     *APPEND(entry->ports, entry->port_count) = (uint16_t)port;
     return 0;
 }
@@ -180,23 +207,25 @@ static int read_recipient(const struct spot *spot, void *list)
     return read_word(spot, list);
 }
 
-static const char *smtp_problem(const char *text)
+int grant_mail_server(const char *smtp, struct url *server, struct fault *fault)
 {
-    const char *scheme_end = strstr(text, "://");
-    const char *start = scheme_end ? scheme_end + strlen("://") : text, *at = strrchr(start, '@');
+    const char *scheme_end = strstr(smtp, "://");
+    const char *start = scheme_end ? scheme_end + strlen("://") : smtp, *at = strrchr(start, '@');
     const char *host = at ? at + 1 : start;
     AUTO_FREE char *authority = xstrndup(host, strlen(host) - ends_with(host, "/"));
-    struct fault fault;
-    struct url url;
+    bool implicit_tls = starts_with(smtp, "smtps://");
 
     if (at && memchr(start, ':', (size_t)(at - start)))
-        return "a password cannot be in a grant; store it with `portero secret set` and name it "
-               "under \"secret\"";
-    if ((scheme_end && !starts_with(text, "smtp://") && !starts_with(text, "smtps://")) ||
-        strpbrk(text, " \t\r\n") || url_parse_authority(&url, authority, 1, &fault) < 0)
-        return "this must name a mail server, as in \"smtp://mail.example.com:587\"";
-    url_free(&url);
-    return NULL;
+        return fail(fault, "a password cannot be in a grant; store it with `portero secret set` "
+                           "and name it under \"secret\"");
+    if (!scheme_end && ends_with(authority, ":465"))
+        return fail(fault, "port 465 speaks TLS from the first byte; write \"smtps://%.300s\"",
+                    smtp);
+    if ((scheme_end && !starts_with(smtp, "smtp://") && !implicit_tls) ||
+        strpbrk(smtp, " \t\r\n") ||
+        url_parse_authority(server, authority, implicit_tls ? 465 : 587, fault) < 0)
+        return fail(fault, "this must name a mail server, as in \"smtp://mail.example.com:587\"");
+    return 0;
 }
 
 static int read_mail(const struct spot *object, struct reading *reading)
@@ -213,8 +242,10 @@ static int read_mail(const struct spot *object, struct reading *reading)
     entry->smtp = smtp.value ? xstrdup(json_string_value(smtp.value)) : NULL;
     if (entry->from && !address_is_valid(entry->from))
         return spot_fail(&from, "this must be a bare address, such as \"agent@example.com\"");
-    if (entry->smtp && smtp_problem(entry->smtp))
-        return spot_fail(&smtp, "%s", smtp_problem(entry->smtp));
+    struct url server = {0};
+    if (entry->smtp && grant_mail_server(entry->smtp, &server, smtp.fault) < 0)
+        return spot_fail(&smtp, "%s", smtp.fault->text);
+    url_free(&server);
     if (entry->secret && !entry->smtp)
         return spot_fail(object, "a \"secret\" is for logging in to a server; add \"smtp\"");
     return read_unless_empty(object, "to", read_recipient, &entry->to);
@@ -226,6 +257,9 @@ static int read_argument(const struct spot *spot, void *result)
 
     if (argv->count == 0 || !json_is_string(spot->value))
         return read_word(spot, argv);
+    if (equal(json_string_value(spot->value), "\u2026"))
+        return spot_fail(
+            spot, "this is one character, an ellipsis; for any further arguments, type three dots");
     list_add(argv, json_string_value(spot->value));
     return 0;
 }
@@ -338,6 +372,13 @@ static void expand_home(struct list *argv, const struct grant_site *site)
         }
 }
 
+static int read_server_tool(const struct spot *spot, void *list)
+{
+    if (read_word(spot, list) < 0)
+        return -1;
+    return check_meaning(spot, json_string_value(spot->value), server_tool_misreading);
+}
+
 static int read_server(const struct spot *object, struct reading *reading)
 {
     struct spot command = spot_key(object, "command");
@@ -346,8 +387,11 @@ static int read_server(const struct spot *object, struct reading *reading)
         return spot_fail(object, "%s needs \"command\", the server's arguments as a list",
                          reading->entry->name);
     if (read_argv(&command, &reading->entry->command) < 0 ||
-        spot_each(object, "allowlist", read_word, &reading->entry->offered) < 0)
+        spot_each(object, "allowlist", read_server_tool, &reading->entry->offered) < 0)
         return -1;
+    const char *program = reading->entry->command.items[0];
+    if (program[strcspn(program, "/ ")] == ' ')
+        return spot_fail(&command, "write each argument by itself, like [\"node\", \"server.js\"]");
     expand_home(&reading->entry->command, reading->site);
     return read_jail(object, reading);
 }

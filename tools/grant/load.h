@@ -4,6 +4,8 @@
 
 #include "broker/launcher/grant/resolve.h"
 #include "proto/launch.pb-c.h"
+#include "tools/grant/misreading.h"
+#include "tools/grant/predict.h"
 
 /* The grant of a user's own launch: its file, profile or the default, with `extends` and the flags
  * merged in. */
@@ -18,6 +20,11 @@ struct grant *grant_parse(const void *text, size_t length, const char *origin,
 struct grant *grant_load_profile(const char *name, const char *folder,
                                  const struct grant_site *site, struct fault *fault);
 
+/* The same from the text of a file that may be anywhere yet. It extends those in `folders`. */
+struct grant *grant_parse_profile(const void *text, size_t length, const char *origin,
+                                  const struct list *folders, const struct grant_site *site,
+                                  struct fault *fault);
+
 /* A caller's grant, with the system profile `name` as its `within`. It keeps the profile's tools if
  * it lists none of its own, or if it extends the profile. Pure. */
 struct grant *grant_narrow(const struct grant *profile, const char *name, const void *text,
@@ -25,3 +32,6 @@ struct grant *grant_narrow(const struct grant *profile, const char *name, const 
 
 /* Refuses what the system broker cannot apply. `processes` is its quotas.processes. */
 int grant_check_for_system(const struct grant *grant, uint64_t processes, struct fault *fault);
+
+/* The host and port in a mail entry's `smtp`. The caller frees them with url_free(). */
+int grant_mail_server(const char *smtp, struct url *server, struct fault *fault);

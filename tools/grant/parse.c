@@ -1,7 +1,6 @@
 /* Reads a grant's top-level keys. Trusts nothing in the document. */
 #include <limits.h>
 
-#include "broker/policy/pattern.h"
 #include "proto/text.h"
 #include "tools/grant/reader.h"
 
@@ -78,6 +77,20 @@ int read_word(const struct spot *spot, void *list)
     if (text)
         list_add(list, text);
     return text ? 0 : -1;
+}
+
+int check_meaning(const struct spot *spot, const char *text,
+                  const char *(*misreading)(const char *))
+{
+    const char *problem = misreading(text);
+    return problem ? spot_fail(spot, "\"%.300s\": %s", json_string_value(spot->value), problem) : 0;
+}
+
+static int read_account(const struct spot *spot, void *list)
+{
+    if (read_word(spot, list) < 0)
+        return -1;
+    return check_meaning(spot, json_string_value(spot->value), account_misreading);
 }
 
 /* A misspelt name in `never` would forbid nothing, so only known ones pass. */
@@ -218,8 +231,8 @@ int grant_read(struct grant *grant, const struct spot *object, enum layer_kind k
         spot_each(object, "protect", read_pattern, &grant->protect) < 0 ||
         spot_each(object, "runtime", read_runtime, grant) < 0 ||
         spot_each(object, "env", read_variable, &grant->env) < 0 ||
-        spot_each(object, "users", read_word, &grant->users) < 0 ||
-        spot_each(object, "groups", read_word, &grant->groups) < 0 ||
+        spot_each(object, "users", read_account, &grant->users) < 0 ||
+        spot_each(object, "groups", read_account, &grant->groups) < 0 ||
         read_name(object, "home", &grant->home_name) < 0 ||
         spot_bool(object, "fdsOnly", &grant->fds_only) < 0 || read_witness(object, grant) < 0 ||
         read_limits(object, &grant->limits) < 0)

@@ -219,7 +219,8 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
             options->quiet = true;
             break;
         case 'h':
-            fputs(usage, stdout);
+            if (fputs(usage, stdout) < 0 || fflush(stdout) != 0)
+                die("cannot write to standard output: %s", strerror(errno));
             exit(0);
         default:
             die(flag == ':' ? "%s needs a value; see `portero run --help`"

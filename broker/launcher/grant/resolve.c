@@ -8,6 +8,7 @@
 #include "broker/policy/match.h"
 #include "broker/policy/private.h"
 #include "proto/path.h"
+#include "proto/places.h"
 
 enum scope_use {
     USE_FILES, /* it is mounted, or opened by the broker */
@@ -21,6 +22,7 @@ struct visit {
     struct scope *scope;
     enum scope_use use;
     const char *owner; /* the tool or key */
+    bool is_bound;     /* under `within`, and so never mounted */
 };
 
 struct visits {
@@ -40,21 +42,26 @@ static void collect(struct visits *visits, struct grant *grant)
         struct grant_entry *entry = &grant->entries[i];
         const char *name = entry->name;
         for (size_t j = 0; j < entry->scope_count; j++)
-            add_visit(visits, (struct visit){grant, &entry->scopes[j], USE_FILES, name});
+            add_visit(visits, (struct visit){grant, &entry->scopes[j], USE_FILES, name, false});
         for (size_t j = 0; j < entry->endpoint_count; j++)
-            add_visit(visits, (struct visit){grant, &entry->endpoints[j].socket, USE_SOCKET, name});
+            add_visit(visits,
+                      (struct visit){grant, &entry->endpoints[j].socket, USE_SOCKET, name, false});
         for (size_t j = 0; j < entry->database_count; j++)
-            add_visit(visits, (struct visit){grant, &entry->databases[j].file, USE_DATABASE, name});
+            add_visit(visits,
+                      (struct visit){grant, &entry->databases[j].file, USE_DATABASE, name, false});
         if (entry->jail)
             collect(visits, entry->jail);
     }
     for (size_t i = 0; i < grant->runtime_count; i++)
-        add_visit(visits, (struct visit){grant, &grant->runtime[i], USE_FILES, "runtime"});
+        add_visit(visits, (struct visit){grant, &grant->runtime[i], USE_FILES, "runtime", false});
     for (size_t i = 0; i < grant->guards->based; i++)
-        add_visit(visits,
-                  (struct visit){grant, &grant->guards->rules[i].pattern.base, USE_GUARD, ""});
+        add_visit(visits, (struct visit){grant, &grant->guards->rules[i].pattern.base, USE_GUARD,
+                                         "", false});
+    size_t own = visits->count;
     if (grant->within)
         collect(visits, grant->within);
+    while (own < visits->count)
+        visits->items[own++].is_bound = true;
 }
 
 struct scope **grant_scopes(struct grant *grant, size_t *count)
@@ -138,6 +145,18 @@ static int fail_missing(const struct visit *visit, struct fault *fault)
                                            : "create it, or correct the path");
 }
 
+int point_check(const char *path, struct fault *fault)
+{
+    if (path_below(CAPSULE_FOLDER, path) || path_below(path, CAPSULE_FOLDER) ||
+        path_below(path, "/proc") || path_below(path, "/sys") ||
+        (path_below(path, "/dev") && !starts_with(path, "/dev/shm/")))
+        return fail(fault,
+                    "%s cannot be granted: it overlaps the capsule's own /proc, /sys, /dev "
+                    "or " CAPSULE_FOLDER ". Name the folders that are needed",
+                    path);
+    return 0;
+}
+
 static int check_place(const struct resolver *resolver, const struct visit *visit)
 {
     const struct scope *scope = visit->scope;
@@ -153,7 +172,9 @@ static int check_place(const struct resolver *resolver, const struct visit *visi
     else if (visit->use == USE_DATABASE && scope->is_folder)
         problem = "that is a folder; name the database's file";
     if (!problem)
-        return 0;
+        return visit->use == USE_FILES && !visit->is_bound
+                   ? point_check(scope->real, resolver->fault)
+                   : 0;
     return fail(resolver->fault, "%s \"%s\" is %s: %s", owner_of(visit), scope->written,
                 scope->real, problem);
 }
@@ -261,6 +282,18 @@ static void settle(struct grant *grant)
             hide_unmounted(grant->entries[i].jail, grant);
 }
 
+static int check_resolved(struct grant *grant, const char *home, struct fault *fault)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].tool == TOOL_MCP &&
+            private_check_server(grant, &grant->entries[i], fault) < 0)
+            return -1;
+    if (grant_check_default(grant, home, fault) < 0 || grant_check_bounds(grant, fault) < 0)
+        return -1;
+    grant_rank_jails(grant);
+    return 0;
+}
+
 int grant_resolve(struct grant *grant, struct fault *fault)
 {
     return grant_resolve_ahead(grant, NULL, fault);
@@ -280,12 +313,41 @@ int grant_resolve_ahead(struct grant *grant, struct list *missing, struct fault 
             return -1;
     settle(grant);
     for (size_t i = 0; i < grant->entry_count; i++)
-        if (grant->entries[i].tool == TOOL_MCP &&
-            (check_server(grant, &grant->entries[i], fault) < 0 ||
-             private_check_server(grant, &grant->entries[i], fault) < 0))
+        if (check_server(grant, &grant->entries[i], fault) < 0)
             return -1;
-    if (grant_check_default(grant, home, fault) < 0 || grant_check_bounds(grant, fault) < 0)
-        return -1;
-    grant_rank_jails(grant);
-    return 0;
+    return check_resolved(grant, home, fault);
+}
+
+int grant_resolve_as_written(struct grant *grant, struct fault *fault)
+{
+    struct resolver resolver = {.real_state = grant->site.state, .fault = fault};
+    struct visits visits = {0};
+
+    collect(&visits, grant);
+    AUTO_FREE struct visit *items = visits.items;
+    for (size_t i = 0; i < visits.count; i++) {
+        items[i].scope->real = xstrdup(items[i].scope->path);
+        if (items[i].use != USE_GUARD && check_place(&resolver, &items[i]) < 0)
+            return -1;
+    }
+    settle(grant);
+    return check_resolved(grant, grant->site.home, fault);
+}
+
+void grant_each_own_path(const struct grant *grant, const char *prefix,
+                         void (*guard)(void *context, const char *path, enum guard_kind kind,
+                                       const char *rule),
+                         void *context)
+{
+    static const char *const installed[] = {"bin/portero", "libexec/portero", "lib/portero",
+                                            "share/portero"};
+
+    if (grant->site.state)
+        guard(context, grant->site.state, GUARD_DENY, "deny Portero's state folder (built-in)");
+    for (size_t i = 0; i < grant->files.count; i++)
+        guard(context, grant->files.items[i], GUARD_PROTECT, "protect the grant in use (built-in)");
+    for (size_t i = 0; i < COUNT(installed); i++) {
+        AUTO_FREE char *path = path_join(prefix, installed[i]);
+        guard(context, path, GUARD_PROTECT, "protect Portero's programs (built-in)");
+    }
 }

@@ -11,6 +11,18 @@ int grant_resolve(struct grant *grant, struct fault *fault);
 /* The same for looking ahead: a missing path is only noted in `missing`, in words. */
 int grant_resolve_ahead(struct grant *grant, struct list *missing, struct fault *fault);
 
+/* The same in a made-up place, where every path exists and none is a link. Pure. */
+int grant_resolve_as_written(struct grant *grant, struct fault *fault);
+
+/* Refuses a path that the capsule's own mounts would overlap. */
+int point_check(const char *path, struct fault *fault);
+
+/* The state folder, the files that the grant was read from, and Portero's own under `prefix`. */
+void grant_each_own_path(const struct grant *grant, const char *prefix,
+                         void (*guard)(void *context, const char *path, enum guard_kind kind,
+                                       const char *rule),
+                         void *context);
+
 /* An absolute path without symbolic links, as far as it exists. The caller frees it. */
 char *path_resolve(const char *path);
 

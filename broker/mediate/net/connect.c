@@ -13,10 +13,6 @@
 #include "proto/path.h"
 #include "proto/places.h"
 
-enum {
-    CONSOLE_PORT = 8808
-};
-
 /* `portero serve` holds this file locked while it listens. */
 static bool find_console(struct run *run, uint32_t port)
 {

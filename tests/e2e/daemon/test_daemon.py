@@ -79,6 +79,76 @@ def test_each_process_holds_the_least_that_it_needs(host):
         refused(ana.host("ls", f"/proc/{pid}/root/"), "Permission denied")
 
 
+def wire_field(number, data):
+    """One protobuf field of bytes."""
+    assert len(data) < 1 << 14
+    return bytes([number << 3 | 2] if number < 16 else [(number << 3 | 2) & 0x7f | 0x80, 1]) + \
+        bytes([len(data) & 0x7f | 0x80, len(data) >> 7]) + data
+
+
+def test_a_caller_need_not_and_cannot_send_a_loaded_grant(host):
+    """The launch is written out here as the first release sent it, and then with field 17."""
+    ana = host.start().ana
+    ana.write("seen")
+    launch = b"".join(wire_field(number, os.fsencode(text)) for number, text in [
+        (1, "portero"), (1, "call"), (1, "fs.read"), (1, "seen"), (3, ana.project), (7, "work"),
+        (5, "/own.json"), (6, '{"deny": ["seen"]}'), (16, ana.state)]) + wire_field(14, b"")
+    forged = wire_field(1, wire_field(1, wire_field(1, b"forged"))) + \
+        b"".join(wire_field(number, b"/") for number in (3, 4, 5))
+    client = ("import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]);"
+              "m = bytes.fromhex(sys.argv[2]); s.sendall(len(m).to_bytes(4, 'big') + m)\n"
+              "while socket.recv_fds(s, 65536, 8)[0]: pass")
+    for message in (launch, launch + wire_field(17, forged)):
+        ok(ana.host("python3", "-c", client, host.socket, wire_field(1, message).hex()))
+    assert [run["agent"] for run in ana.runs()] == ["work"] * 2
+    assert [a["outcome"] for a in ana.attempts() if a["via"] == "broker"] == ["forbidden"] * 2
+
+
+def test_the_loader_is_confined_before_it_reads_the_callers_grant(host):
+    def frame(message):
+        return len(message).to_bytes(4, "big") + message
+
+    def answer_of(peer):
+        return peer.recv(int.from_bytes(peer.recv(4, socket.MSG_WAITALL), "big"), socket.MSG_WAITALL)
+
+    spare = 62050
+    terms = wire_field(5, str(STAFF).encode()) + wire_field(9, bytes(host.profiles)) + \
+        bytes([10 << 3, spare & 0x7f | 0x80, spare >> 7 & 0x7f | 0x80, spare >> 14])
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        loader = host.box.spawn("sh", "-c", 'exec "$0" 3<&0 </dev/null',
+                                host.program.parents[1] / "libexec/portero/portero-loader", stdin=theirs)
+        ours.sendall(frame(wire_field(1, terms) + wire_field(2, b"work") + b"".join(
+            wire_field(number, b"/p") for number in (3, 4, 5)) + bytes([6 << 3, 1])))
+        assert b"fs.write" in answer_of(ours)
+        status = status_of(loader.pid)
+        assert status["Uid"] == status["Gid"] == [str(spare)] * 4
+        assert (status["Seccomp"], status["CapPrm"]) == (["2"], ["0" * 16])
+        assert sorted(os.listdir(f"/proc/{loader.pid}/fd")) == ["0", "1", "2", "3"]
+        ours.sendall(frame(wire_field(2, b'{"deny": ["narrower"]}')))
+        assert b"narrower" in answer_of(ours)
+    assert loader.wait() == 0
+
+
+def test_check_refuses_the_profiles_under_which_no_run_starts(host):
+    server = {"name": "mcp.a", "command": ["/bin/cat"], "allowlist": ["t"], "grant": {"home": "h"}}
+    ana = host.start().ana
+    host.profile("base", FILES)
+    for tools, keys, words in [
+        (FILES, {"limits": {"memoryMiB": 512}}, "cannot apply limits.memoryMiB"),
+        (FILES, {"limits": {"processes": 2048}}, "must be below"),
+        ([server], {}, "cannot keep a"),
+        ([], {"extends": "claude"}, 'no profile "claude"'),
+        ([], {"extends": "base", "limits": {"processes": 200}}, None),
+    ]:
+        path = host.profile("work", tools, **keys)
+        for result in (ana.run("true"), ana.host(host.program, "check", path)):
+            if words:
+                refused(result, words, 125)
+            else:
+                ok(result)
+
+
 def test_scopes_are_opened_with_the_callers_rights_alone(host):
     shared = host.root / "shared"
     shared.mkdir(mode=0o755)

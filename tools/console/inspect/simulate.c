@@ -24,6 +24,7 @@ struct simulation {
     struct grant *grant;
     struct run_state state;
     struct analysis *analysis;
+    struct leak_rules *leaks;
     struct acta acta;
     struct fault fault;
 };
@@ -103,7 +104,7 @@ static int take_call(struct simulation *run, const json_t *step, size_t index)
     if (!read_request(&request, tool, json_object_get(step, "arg")))
         return fail(&run->fault, "steps[%zu].arg must be a string or strings, without NUL", index);
 
-    decide(run->grant, &run->state, &request, &decision);
+    predict(run->grant, &run->state, run->leaks, &request, &decision);
     add_attempt(run, &request, decision.outcome);
     run->state.private_read |= decision.marks_private && outcome_permits(decision.outcome);
     request_free(&request);
@@ -145,7 +146,8 @@ static int simulate(struct simulation *run, json_t *body)
         return fail(&run->fault, "the body needs \"steps\", an array of at most %d", MAX_STEPS);
 
     AUTO_FREE char *text = document_dump(grant, false);
-    if (!(run->grant = grant_parse(text, strlen(text), "grant", &site, &run->fault)))
+    if (!(run->grant = grant_parse(text, strlen(text), "grant", &site, &run->fault)) ||
+        grant_resolve_as_written(run->grant, &run->fault) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(run->steps); i++)
         if (take_step(run, json_array_get(run->steps, i), i) < 0)
@@ -160,7 +162,7 @@ enum status inspect_simulate(const void *body, size_t length, struct buf *json)
 
     if (!object)
         return STATUS_BAD_REQUEST;
-    struct simulation run = {.analysis = analysis_new()};
+    struct simulation run = {.analysis = analysis_new(), .leaks = leak_rules_new(-1)};
     if (simulate(&run, object) < 0) {
         status = answer_error(json, STATUS_BAD_REQUEST, "%s", run.fault.text);
     } else {
@@ -170,6 +172,7 @@ enum status inspect_simulate(const void *body, size_t length, struct buf *json)
     }
     acta_free(&run.acta);
     analysis_free(run.analysis);
+    leak_rules_free(run.leaks);
     run_state_free(&run.state);
     grant_free(run.grant);
     return status;
