@@ -2,6 +2,7 @@
  * of whoever started the run, holds no key and no store, and hears only from the broker. */
 #pragma once
 
+#include "broker/launcher/broker_link.h"
 #include "broker/launcher/etc.h"
 #include "broker/launcher/programs.h"
 #include "broker/launcher/stage.h"
@@ -21,7 +22,6 @@ struct placed {
     pid_t capsule; /* the bwrap in whose capsule it is mounted; 0 if it is handed out */
     bool writable; /* it was handed out so */
     bool revocable;
-    bool stale; /* it could not be mended, so it is not handed out again */
 };
 
 /* A capsule, from its bwrap's start to its end. */
@@ -41,6 +41,7 @@ struct cgroups {
 };
 
 struct launcher_state {
+    struct broker_link broker;
     const Portero__Setup *setup;
     struct mounts mounts;
     struct survey survey;
@@ -76,7 +77,7 @@ struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fa
 
 /* rooms.c */
 int room_spawn(struct launcher_state *state, struct room *room, struct fault *fault);
-/* Takes `broker`, and says there what went wrong, if anything. */
+/* Takes `broker`, and says there what went wrong, if anything; else only init writes to it. */
 void room_start(struct launcher_state *state, const Portero__StartCapsule *order, int broker);
 /* For a room that was never started: fails if its bwrap did. */
 int room_check(const struct room *room, struct fault *fault);
@@ -94,6 +95,8 @@ void placed_add(struct launcher_state *state, const struct room *room, const str
                 int tree);
 const struct instance *placed_hand_out(struct launcher_state *state, const Portero__OpenTree *order,
                                        struct fault *fault);
+/* After locked_replace_root(): finds the capsule's clones again, below its new root. */
+int placed_relocate(struct launcher_state *state, const struct room *room);
 void placed_forget(struct launcher_state *state, pid_t capsule);
 size_t placed_mend(struct launcher_state *state); /* returns how many covers it looked at */
 int placed_withdraw(struct launcher_state *state, bool reading_too, struct fault *fault);

@@ -16,7 +16,6 @@
 
 enum {
     BROKER_FD = 3,
-    MAX_ORDER = 32 * 1024 * 1024,
     MAX_APPEARED = 1000,
     /* A cover whose file was moved away raises no event, so covers are also looked at in turns. */
     MEND_EVERY_MS = 500,
@@ -39,8 +38,7 @@ static void answer(struct launcher_state *state, Portero__FromLauncher *reply, i
 {
     if (result < 0)
         reply->error = fault->text;
-    if (wire_send(BROKER_FD, &reply->base, &fd, result >= 0 && fd >= 0) < 0)
-        leave(state);
+    broker_link_answer(&state->broker, reply, result < 0 ? -1 : fd);
 }
 
 static void hand_out(struct launcher_state *state, const Portero__OpenTree *order)
@@ -87,18 +85,21 @@ static void finish(struct launcher_state *state)
 static void serve(struct launcher_state *state)
 {
     AUTO_FDS struct wire_fds fds = {0};
-    AUTO_MESSAGE Portero__ToLauncher *order =
-        wire_receive(BROKER_FD, &portero__to_launcher__descriptor, MAX_ORDER, &fds);
+    AUTO_MESSAGE Portero__ToLauncher *order = broker_link_advance(&state->broker, &fds);
     Portero__FromLauncher reply = PORTERO__FROM_LAUNCHER__INIT;
     struct fault fault;
 
-    switch (order ? order->body_case : PORTERO__TO_LAUNCHER__BODY__NOT_SET) {
+    if (!order)
+        return;
+    switch (order->body_case) {
     case PORTERO__TO_LAUNCHER__BODY_START_CAPSULE:
         room_start(state, order->start_capsule, wire_fds_take(&fds, 0));
         break;
     case PORTERO__TO_LAUNCHER__BODY_START_WORKER:
-        if (fds.count && worker_spawn(state, order->start_worker, fds.fd[0], &fault) < 0)
-            dprintf(state->worker_errors, "%s\n", fault.text);
+        /* If the pipe is full, the broker shows no more of it, and still sees the socket close. */
+        if (fds.count && worker_spawn(state, order->start_worker, fds.fd[0], &fault) < 0 &&
+            dprintf(state->worker_errors, "%s\n", fault.text) < 0 && errno != EAGAIN)
+            leave(state);
         break;
     case PORTERO__TO_LAUNCHER__BODY_OPEN_TREE:
         hand_out(state, order->open_tree);
@@ -117,6 +118,7 @@ static void serve(struct launcher_state *state)
     }
 }
 
+/* The one exchange that blocks. Nothing runs yet, and the broker only waits for the answer. */
 static void set_up(struct launcher_state *state)
 {
     Portero__FromLauncher reply = PORTERO__FROM_LAUNCHER__INIT;
@@ -139,9 +141,11 @@ static void set_up(struct launcher_state *state)
         result = layouts_begin(state, &ready, &fault);
 
     reply.ready = &ready;
-    answer(state, &reply, result, &fault, errors[0]);
-    if (result < 0 || !state->layouts)
+    if (result < 0)
+        reply.error = fault.text;
+    if (wire_send(BROKER_FD, &reply.base, errors, result == 0) < 0 || result < 0 || !state->layouts)
         leave(state);
+    broker_link_open(&state->broker, BROKER_FD);
     close(errors[0]);
     state->worker_errors = errors[1];
 }
@@ -167,11 +171,12 @@ int main(void)
     set_up(&state);
 
     struct pollfd watched[] = {
-        {.fd = BROKER_FD, .events = POLLIN},
+        {.fd = BROKER_FD},
         {.fd = signalfd(-1, &children, SFD_CLOEXEC), .events = POLLIN},
         {.fd = watch_stage(&state), .events = POLLPRI},
     };
-    for (int64_t due = clock_steady_ms() + MEND_EVERY_MS;;) {
+    for (int64_t due = clock_steady_ms() + MEND_EVERY_MS; !state.broker.closed;) {
+        watched[0].events = broker_link_events(&state.broker);
         int64_t left = due - clock_steady_ms();
         if (poll(watched, COUNT(watched), left > 0 ? (int)left : 0) < 0)
             continue;
@@ -185,4 +190,5 @@ int main(void)
         if (watched[0].revents)
             serve(&state);
     }
+    leave(&state);
 }

@@ -77,6 +77,14 @@ void mounts_enter(struct mounts *mounts, int namespace)
     mounts->current = namespace;
 }
 
+void mounts_leave(struct mounts *mounts)
+{
+    int cause = errno;
+
+    mounts_enter(mounts, mounts->host);
+    errno = cause;
+}
+
 static int make_blinds(struct mounts *mounts)
 {
     if (mkdirat(mounts->shelf, "masks", 0700) < 0 ||

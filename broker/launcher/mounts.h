@@ -34,6 +34,9 @@ int mounts_open(struct mounts *mounts, struct fault *fault);
 
 /* A mount can be cloned or mounted on only from within its namespace. Dies on failure. */
 void mounts_enter(struct mounts *mounts, int namespace);
+/* Returns to the host's. Entering a handed-out tree's namespace makes an agent's folder this
+ * process's root, so no path may be looked up until this is called. Keeps errno. */
+void mounts_leave(struct mounts *mounts);
 
 /* Opens a path for mounting or cloning, following no link, not even at its end. */
 int mount_locate(int folder, const char *path);

@@ -2,6 +2,10 @@
  * them back as far as the kernel allows. */
 #include "broker/launcher/launcher.h"
 
+#include <sys/stat.h>
+
+#include "broker/launcher/locked.h"
+
 enum {
     MAX_HANDED_OUT = 512
 };
@@ -23,6 +27,18 @@ void placed_add(struct launcher_state *state, const struct room *room, const str
     placed->revocable = !point->is_runtime;
 }
 
+/* A folder gets a namespace of its own, in which its masks can be mounted again. */
+static int clone_for_broker(struct mounts *mounts, const struct plan *plan, const char *path,
+                            bool writable, int *namespace)
+{
+    AUTO_CLOSE int tree = stage_clone(mounts, plan, path, writable);
+    struct stat status;
+
+    if (tree < 0 || fstat(tree, &status) < 0)
+        return -1;
+    return S_ISDIR(status.st_mode) ? locked_tree_new(mounts, tree, namespace) : take_fd(&tree);
+}
+
 const struct instance *placed_hand_out(struct launcher_state *state, const Portero__OpenTree *order,
                                        struct fault *fault)
 {
@@ -36,22 +52,39 @@ const struct instance *placed_hand_out(struct launcher_state *state, const Porte
     for (size_t i = 0; i < state->placed_count; i++) {
         const struct placed *placed = &state->placed[i];
         handed_out += !placed->capsule;
-        if (!placed->capsule && !placed->stale && placed->layout == layout &&
-            placed->writable == order->writable && equal(placed->instance.path, path))
+        if (!placed->capsule && placed->layout == layout && placed->writable == order->writable &&
+            equal(placed->instance.path, path))
             return &placed->instance;
     }
 
+    int namespace = state->mounts.stage;
     errno = EMFILE;
-    int tree = handed_out < MAX_HANDED_OUT + 2 * layout->plan.point_count
-                   ? stage_clone(&state->mounts, &layout->plan, path, order->writable)
-                   : -1;
+    int tree =
+        handed_out < MAX_HANDED_OUT + 2 * layout->plan.point_count
+            ? clone_for_broker(&state->mounts, &layout->plan, path, order->writable, &namespace)
+            : -1;
     if (tree < 0) {
         fault_set(fault, errno, "cannot open %s", path);
         return NULL;
     }
     struct placed *placed = add(state, layout, path, tree);
+    placed->instance.namespace = namespace;
     placed->writable = placed->revocable = order->writable;
     return &placed->instance;
+}
+
+int placed_relocate(struct launcher_state *state, const struct room *room)
+{
+    for (size_t i = 0; i < state->placed_count; i++) {
+        struct instance *instance = &state->placed[i].instance;
+        if (state->placed[i].capsule != room->bwrap)
+            continue;
+        close(instance->root);
+        instance->root = mount_locate(room->root, instance->path + 1);
+        if (instance->root < 0 || !mount_is_root(instance->root))
+            return -1;
+    }
+    return 0;
 }
 
 void placed_forget(struct launcher_state *state, pid_t capsule)
@@ -83,13 +116,11 @@ static void mend_layout(struct launcher_state *state, struct layout *layout)
         lost |= staged.root >= 0 && stage_mend(&state->mounts, plan, &staged) != 0;
     }
     for (size_t i = 0; lost && i < state->placed_count; i++) {
-        struct placed *placed = &state->placed[i];
-        if (placed->layout != layout || stage_mend(&state->mounts, plan, &placed->instance) >= 0)
-            continue;
-        if (placed->capsule)
+        const struct placed *placed = &state->placed[i];
+        if (placed->layout == layout && stage_mend(&state->mounts, plan, &placed->instance) < 0)
             die("cannot mask a replaced file in %s again, so the run ends", placed->instance.path);
-        placed->stale = true;
     }
+    mounts_leave(&state->mounts);
     if (lost && layout_hold(state, layout, &fault) < 0)
         die("%s, so the run ends", fault.text);
 }
@@ -132,5 +163,6 @@ int placed_withdraw(struct launcher_state *state, bool reading_too, struct fault
         if (mask < 0 || mount_attach(mask, instance->root) < 0)
             result = fail_errno(fault, "cannot cover %s", instance->path);
     }
+    mounts_leave(&state->mounts);
     return result;
 }

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "broker/launcher/locked.h"
 #include "capsule/bwrap.h"
 #include "capsule/filter.h"
 #include "capsule/landlock.h"
@@ -134,8 +135,7 @@ static bool init_speaks(const struct room *room)
     return poll(watched, COUNT(watched), START_TIMEOUT_SECONDS * 1000) > 0 && watched[0].revents;
 }
 
-static int await_init(struct room *room, const Portero__StartCapsule *order, int broker,
-                      struct fault *fault)
+static int await_init(struct room *room, const Portero__StartCapsule *order, struct fault *fault)
 {
     for (size_t i = 0; i <= order->n_doors; i++) {
         AUTO_FDS struct wire_fds fds = {0};
@@ -147,12 +147,23 @@ static int await_init(struct room *room, const Portero__StartCapsule *order, int
         if (i == order->n_doors) {
             room->namespace = wire_fds_take(&fds, 0);
             room->root = wire_fds_take(&fds, 1);
-        } else if ((order->doors[i]->port && bind_door(order->doors[i], fds.fd[0]) < 0) ||
-                   wire_send(broker, &said->base, fds.fd, 1) < 0) {
+        } else if (order->doors[i]->port && bind_door(order->doors[i], fds.fd[0]) < 0) {
             return fail_errno(fault, "cannot listen on %s port %u in the capsule",
                               order->doors[i]->address, order->doors[i]->port);
         }
     }
+    return 0;
+}
+
+/* Where Landlock cannot keep capsules from meeting at a socket, a jail can pass one of its folders
+ * to the agent, who then holds it after the jail's namespace has ended. */
+static int lock_jail(struct launcher_state *state, struct room *room, struct fault *fault)
+{
+    AUTO_CLOSE int old_root = room->root;
+
+    room->root = locked_replace_root(&state->mounts, room->namespace, old_root);
+    if (room->root < 0 || placed_relocate(state, room) < 0)
+        return fail_errno(fault, "cannot lock the jail's mounts");
     return 0;
 }
 
@@ -164,9 +175,10 @@ static int start(struct launcher_state *state, struct room *room,
     if ((order->jail && !room->bwrap && room_spawn(state, room, fault) < 0) ||
         !(room->layout = layout_get(state, order->jail, fault)) ||
         send_confinement(state, room, order, broker, fault) < 0 ||
-        await_init(room, order, broker, fault) < 0 || furnish_room(state, room, order, fault) < 0)
+        await_init(room, order, fault) < 0 || furnish_room(state, room, order, fault) < 0 ||
+        (order->jail && state->survey.masks_sockets && lock_jail(state, room, fault) < 0))
         return -1;
-    return wire_send(room->init, &go.base, NULL, 0) < 0 ? explain(room, fault) : 0;
+    return wire_send(room->init, &go.base, &room->root, 1) < 0 ? explain(room, fault) : 0;
 }
 
 static void drop_spare(struct launcher_state *state)
@@ -189,7 +201,10 @@ void room_start(struct launcher_state *state, const Portero__StartCapsule *order
     if (start(state, room, order, broker, &fault) < 0) {
         failed.body_case = PORTERO__FROM_INIT__BODY_FAILED;
         failed.failed = fault.text;
-        wire_send(broker, &failed.base, NULL, 0);
+        /* One short message on an empty socket cannot block. EPIPE: the broker gave up first. */
+        if (wire_send(broker, &failed.base, NULL, 0) < 0 && errno != EPIPE)
+            complain("%s", fault.text);
+        placed_forget(state, room->bwrap);
     }
     close_fd(&room->init);
     close_fd(&room->errors);
@@ -211,6 +226,7 @@ void room_ended(struct launcher_state *state, pid_t bwrap)
         if (room->bwrap != bwrap)
             continue;
         placed_forget(state, bwrap);
+        mounts_leave(&state->mounts); /* its descriptor's number may soon be another's */
         close_fd(&room->root);
         close_fd(&room->namespace);
         *room = state->jails[--state->jail_count];

@@ -24,9 +24,9 @@ int stage_hold(struct mounts *mounts, const struct plan *plan, struct fault *fau
 struct instance {
     const char *path; /* the host path that `root` stands for */
     int root;
-    int namespace; /* the stage's, if it is detached */
+    int namespace; /* the stage's for a single file, which is detached */
 };
 
 /* The kernel drops a cover when the host replaces its file. This lays such covers again, and
- * returns how many; or -1 if one could not be laid, as in a detached tree before Linux 6.15. */
+ * returns how many; or -1 if one could not be laid. */
 int stage_mend(struct mounts *mounts, const struct plan *plan, const struct instance *instance);

@@ -67,15 +67,16 @@ static int listen_at(const char *path)
 }
 
 /* The launcher binds IP doors, as ports below 1024 need a capability, and moves the others. */
-static void pass_doors(const Portero__Confine *confine)
+static void make_doors(const Portero__Confine *confine, int *sockets)
 {
     for (size_t i = 0; i < confine->n_doors; i++) {
         const Portero__Door *door = confine->doors[i];
         int family = strchr(door->address, ':') ? AF_INET6 : AF_INET;
         int type = door->datagrams ? SOCK_DGRAM : SOCK_STREAM;
         AUTO_FREE char *path = xformat(CAPSULE_DOOR_FORMAT, i);
-        AUTO_CLOSE int fd = door->port ? socket(family, type | SOCK_CLOEXEC, 0) : listen_at(path);
-        tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &fd, must(fd, "make a door") >= 0);
+        sockets[i] = door->port ? must(socket(family, type | SOCK_CLOEXEC, 0), "make a socket")
+                                : listen_at(path);
+        tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &sockets[i], 1);
     }
 }
 
@@ -125,15 +126,22 @@ static int set_up(void)
     up.fd[1] = listen_at(CAPSULE_SOCKET);
     /* With this the proxy tells a client that closed from one that only stopped sending. */
     AUTO_CLOSE int socket_table = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    pass_doors(confine);
+    AUTO_FREE int *doors = xcalloc(confine->n_doors + 1, sizeof(*doors));
+    make_doors(confine, doors);
     tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_READY, true, (int[]){mounts, up.fd[0]}, 2);
 
     must(install(confine->filter, 0), "install the system call filter");
     if (confine->witness_filter.len)
         up.fd[up.count++] = install_witness(confine->witness_filter);
-    AUTO_MESSAGE UNUSED void *go = hear(LAUNCHER_FD, &portero__confine__descriptor, NULL);
-    if (socket_table >= 0)
-        tell(broker, PORTERO__FROM_INIT__BODY_SOCKET_TABLE, true, &socket_table, 1);
+    AUTO_FDS struct wire_fds root = {0}; /* the launcher may have replaced it */
+    AUTO_MESSAGE UNUSED void *go = hear(LAUNCHER_FD, &portero__confine__descriptor, &root);
+    close(up.fd[0]);
+    up.fd[0] = wire_fds_take(&root, 0);
+    /* Sent from here, so that the launcher never waits for the broker to read them. */
+    for (size_t i = 0; i < confine->n_doors; i++) {
+        tell(broker, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &doors[i], 1);
+        close(doors[i]);
+    }
     tell(broker, PORTERO__FROM_INIT__BODY_UP, true, up.fd, up.count);
     return broker;
 }

@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 from harness import PORTERO, descendants, ok
+from kernels import WITHOUT_LANDLOCK
 
 READ = [{"name": "fs.read", "scope": ["docs"]}]
 BOTH = READ + [{"name": "fs.write", "scope": ["docs"]}]
@@ -154,18 +155,6 @@ def test_fds_only_mounts_nothing_and_opens_no_port(box):
     grant = {"tools": READ, "fdsOnly": True}
     script = "ls -A; tail -qn +2 /proc/net/tcp; echo $https_proxy; portero call fs.read docs/a.txt"
     assert ok(box.sh(script, grant=grant)) == "\ninside"
-
-
-# Runs its arguments as on a kernel without Landlock: landlock_create_ruleset fails with ENOSYS.
-WITHOUT_LANDLOCK = """
-import ctypes, os, sys
-seccomp = ctypes.CDLL("libseccomp.so.2")
-seccomp.seccomp_init.restype = ctypes.c_void_p
-rules = ctypes.c_void_p(seccomp.seccomp_init(0x7fff0000))
-assert seccomp.seccomp_rule_add_array(rules, 0x50000 | 38, 444, 0, None) == 0
-assert seccomp.seccomp_load(rules) == 0
-os.execv(sys.argv[1], sys.argv[1:])
-"""
 
 
 @pytest.mark.parametrize(

@@ -107,24 +107,6 @@ def test_what_cannot_be_walked_is_hidden(box):
     assert "HIDDEN" not in box.sh("chmod 755 shut; grep -r . .", grant=ENFORCED).stdout
 
 
-def replace(path, text):
-    path.with_name("draft").write_text(text)
-    path.with_name("draft").rename(path)
-
-
-def test_a_file_that_the_host_replaces_is_masked_again(box):
-    box.write(".env", "old")
-    box.write(".mcp.json", "old")
-    script = """echo up; read _
-for f in .env .mcp.json; do until grep -q project/$f /proc/self/mountinfo; do sleep .02; done; done
-cat .env; echo x >>.mcp.json; portero with fs.read . -- cat /proc/self/fd/3/.env; cat .mcp.json"""
-    run = box.start("portero", "with", "fs.read", ".", "--", "sh", "-c", script, grant=ENFORCED)
-    assert run.stdout.readline() == "up\n"
-    replace(box.project / ".env", "HIDDEN")
-    replace(box.project / ".mcp.json", "new")
-    assert run.communicate("\n")[0] == "new"
-
-
 def test_the_witness_refuses_names_that_come_later(box):
     run = box.start(
         "sh",
@@ -332,7 +314,7 @@ def test_a_private_file_that_the_host_replaces_stays_hidden(box, witness):
         "sh", "-c", f"echo up; read _; {wait * (witness == 'off')} cat people.csv", grant=grant
     )
     assert run.stdout.readline() == "up\n"
-    replace(box.project / "people.csv", "HIDDEN")
+    box.write("draft", "HIDDEN").rename(box.project / "people.csv")
     assert run.communicate("\n")[0] == ""
 
 
