@@ -31,6 +31,7 @@ struct plan {
     struct list live;
     uint64_t size, erased, bytes, index_bytes;
     uint64_t through;
+    int64_t now_ns;
 
     struct content *contents; /* by hash */
     size_t content_count;
@@ -42,6 +43,7 @@ struct plan {
         uint64_t number;
         uint8_t key[SHA256_SIZE];
         uint64_t saved, blobs;
+        uint64_t held_back; /* what the records between `through` and `number` would save */
         bool done;
     } at, next;
 };
@@ -143,7 +145,8 @@ static int compare_use(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Takes in one more record while the store is too big, or the record is too old. */
+/* Takes in one more record while the store is too big, or the record is too old. A date in the
+ * future says nothing of a record's age, so it goes with the first old record that follows it. */
 static int find_cut(struct txn *txn, void *context, struct fault *fault)
 {
     struct plan *plan = context;
@@ -154,23 +157,31 @@ static int find_cut(struct txn *txn, void *context, struct fault *fault)
 
     *at = plan->at;
     plan->through = plan->through > txn->erased ? plan->through : txn->erased;
-    for (size_t i = 0; i < ENTRIES_AT_ONCE; i++, plan->through++) {
+    at->number = at->number > plan->through ? at->number : plan->through;
+    for (size_t i = 0; i < ENTRIES_AT_ONCE; i++) {
         while (at->blobs < plan->content_count &&
                plan->contents[at->blobs].last_use <= plan->through)
             at->saved += plan->contents[at->blobs++].size;
-        if ((at->done = plan->through >= plan->size))
+        if ((at->done = at->number >= plan->size))
             break;
-        const Record *record = record_at(txn, plan, plan->through + 1, &size, fault);
+        const Record *record = record_at(txn, plan, ++at->number, &size, fault);
         if (!record)
             return -1;
+        bool live = list_has(&plan->live, record->run);
         bool big = goal && plan->bytes > asked->max_bytes && plan->bytes > goal + at->saved;
-        bool old = record->time_ns < asked->before_ns && !list_has(&plan->live, record->run);
+        bool old = record->time_ns < asked->before_ns && !live;
+        bool misdated = asked->before_ns && record->time_ns > plan->now_ns && !live;
         /* The last record stays if it is a prune's, or each prune would call for the next. */
-        if ((at->done = !(big || old) || (record->prune && record->seq == plan->size)))
+        if ((at->done = !(big || old || misdated) || (record->prune && record->seq == plan->size)))
             break;
         if (!asked->content_only)
-            at->saved +=
+            at->held_back +=
                 size + RECORD_EXTRA - ERASED_COST + plan->index_bytes / (plan->size - plan->erased);
+        if (big || old) {
+            plan->through = at->number;
+            at->saved += at->held_back;
+            at->held_back = 0;
+        }
     }
     return 0;
 }
@@ -189,6 +200,7 @@ static int make_plan(struct plan *plan, struct fault *fault)
         in_steps(plan, db_read, mark_contents, fault) < 0)
         return -1;
     sort_contents(plan, compare_use);
+    plan->now_ns = clock_wall_ns(); /* after measuring, so that no record that it counts is later */
     int result = in_steps(plan, db_read, find_cut, fault);
     sort_contents(plan, compare_hash);
     return result;
@@ -299,6 +311,7 @@ static int prune_once(struct store *store, struct pruning *pruning, struct fault
             result = erase(&plan, pruning, fault) < 0 ? -1 : 1;
     }
     pruning->bytes_after = plan.bytes;
+    pruning->through = plan.through;
     list_free(&plan.live);
     arena_free(&plan.arena);
     free(plan.contents);

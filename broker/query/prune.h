@@ -12,7 +12,8 @@ struct pruning {
 
     /* Found. */
     uint64_t records, blobs;
-    uint64_t seq; /* of the `prune` record; 0 if there was nothing to erase */
+    uint64_t through; /* the last record that goes */
+    uint64_t seq;     /* of the `prune` record; 0 if there was nothing to erase */
     uint64_t bytes_before, bytes_after;
 };
 

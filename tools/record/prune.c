@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "broker/query/filter.h"
+#include "broker/query/live.h"
 #include "tools/record/common.h"
 
 static const char help[] =
@@ -71,6 +72,45 @@ static void report(const struct pruning *pruning)
                  : "That is still more than asked: each erased record leaves its hash.");
 }
 
+static bool note_found(void *found, const Record *record)
+{
+    *(bool *)found = !record->prune;
+    return record->prune != NULL;
+}
+
+/* Only a prefix can go, so one record may keep older ones. */
+static int explain_stop(const char *path, const struct pruning *pruning, struct fault *fault)
+{
+    AUTO_READER struct reader *reader = reader_open(path, false, fault);
+    struct query older = {.after = pruning->through, .until_ns = pruning->before_ns};
+    AUTO_BUF struct buf date = BUF(KIB), run = BUF(KIB);
+    AUTO_LIST struct list live = {0};
+    bool keeps_older = false;
+
+    if (!reader || reader_query(reader, &older, note_found, &keeps_older, fault) < 0)
+        return -1;
+    AUTO_MESSAGE Record *first = reader_get(reader, pruning->through + 1, fault);
+    if (!first)
+        return fault->code == ENOENT ? 0 : -1;
+    operator_live_runs(path, &live);
+    text_time(&date, first->time_ns);
+    add_escaped(&run, wire_bytes(first->run));
+    if (keeps_older && list_has(&live, first->run))
+        printf("It stops at record %" PRIu64
+               ", of the live run %s; prune again when that has ended.\n",
+               first->seq, buf_text(&run));
+    else if (keeps_older)
+        printf("It stops at record %" PRIu64
+               ", dated %s, as records go in order. Older ones follow it, "
+               "so a clock was wrong; a later --before, or --max-size, gets past it.\n",
+               first->seq, buf_text(&date));
+    else if (first->time_ns > clock_wall_ns())
+        printf("Record %" PRIu64
+               " is dated in the future, %s; it goes once a record after it is old enough.\n",
+               first->seq, buf_text(&date));
+    return 0;
+}
+
 int command_prune(int argc, char **argv)
 {
     struct arguments arguments;
@@ -103,5 +143,7 @@ int command_prune(int argc, char **argv)
             return failed(&fault);
     }
     report(&pruning);
-    return 0;
+    return status.size && pruning.before_ns && explain_stop(path, &pruning, &fault) < 0
+               ? failed(&fault)
+               : 0;
 }

@@ -297,3 +297,29 @@ def test_rsyslog_gets_each_event_once_across_a_restart(box):
     last = events()[-1]["unmapped"]
     ok(box.portero("verify", "--key", last["key"], "--checkpoint",
                    box.write("kept", last["checkpoint"])))
+
+
+def test_a_date_in_the_future_does_not_block_pruning_by_age(box):
+    now = time.time_ns()
+    support_run(box, at=now - 50 * DAY)
+    append(box, [attempt("t", "misdated", at=now + 900 * DAY)] * 5000)
+    said = ok(box.portero("prune", "--older-than", "30d", "--dry-run"))
+    assert "Would erase 6 records" in said and "Record 7 is dated in the future" in said
+
+    append(box, [attempt("t", "old", at=now - 40 * DAY),
+                 attempt("t", "perhaps new", at=now + 900 * DAY), attempt("t", "new")])
+    assert "Erased 5007 records" in ok(box.portero("prune", "--older-than", "30d"))
+    assert [r["arg"] for r in box.attempts()] == ["perhaps new", "new"]
+    ok(box.portero("verify"))
+
+
+def test_prune_says_which_record_keeps_older_ones(box):
+    append(box, [attempt("t", "a", at=time.time_ns() - days * DAY) for days in (50, 10, 40, 1)])
+    said = ok(box.portero("prune", "--older-than", "30d"))
+    assert "Erased 1 records" in said and "It stops at record 2, dated" in said
+    said = ok(box.portero("prune", "--older-than", "5d"))
+    assert "Erased 2 records" in said and "stops" not in said
+
+    run = box.start("sh", "-c", "echo ready; read go")
+    run.stdout.readline()
+    assert "of the live run" in ok(box.portero("prune", "--older-than", "0s"))
