@@ -36,6 +36,7 @@ int db_open_to_read(struct db *db, const char *state_path, bool copy, struct fau
 
     if (result <= 0)
         return result;
+    db->data.read_only = true;
     if ((db->data.fd = openat(db->state, DATA_FILE, O_RDONLY | O_CLOEXEC)) < 0)
         return db_explain(db, errno, fault);
     if (!copy || is_in_use(db))

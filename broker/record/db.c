@@ -183,10 +183,9 @@ static int open_environment(struct db *db, unsigned flags)
 {
     AUTO_FREE char *folder = path_join(db->path, STORE_FOLDER);
     bool locks = db->turns.fd >= 0;
-    int fd, error = locks ? db_open_lock_file(db) : 0;
+    int fd, error;
 
-    if (error || (error = mdb_env_create(&db->env)) ||
-        (error = mdb_env_set_maxdbs(db->env, TABLE_COUNT)) ||
+    if ((error = mdb_env_create(&db->env)) || (error = mdb_env_set_maxdbs(db->env, TABLE_COUNT)) ||
         (error = mdb_env_set_maxreaders(db->env, MAX_READERS)) ||
         (error =
              mdb_env_open(db->env, folder, flags | MDB_NOTLS | (locks ? 0 : MDB_NOLOCK), 0600)) ||
@@ -200,7 +199,14 @@ static int open_environment(struct db *db, unsigned flags)
 
 int db_open(struct db *db, unsigned flags, txn_work *first, void *context, struct fault *fault)
 {
-    struct txn txn = {.db = db, .error = open_environment(db, flags)};
+    struct txn txn = {.db = db, .error = db->turns.fd < 0 ? 0 : db_open_lock_file(db)};
+
+    /* A fresh lock file takes the last commit's id from the data file, where a writer whose lock
+     * file was removed may be making one more. */
+    if (db->lock >= 0 && !lock_file_in_use(db->lock) && turn_take(&db->data, TURN_WRITE, fault) < 0)
+        return -1;
+    txn.error = txn.error ? txn.error : open_environment(db, flags);
+    turn_release(&db->data, TURN_WRITE);
     int result = txn.error          ? -1
                  : db->pages.commit ? find_tables(&txn, fault)
                                     : make_tables(&txn, fault);

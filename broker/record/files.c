@@ -52,7 +52,7 @@ int db_find(struct db *db, const char *state_path, bool copy, struct fault *faul
     /* The key gets its name after the first commit, so it is looked for first. */
     bool has_key = db->state >= 0 && !copy && db_has_file(db, SIGNING_KEY_FILE);
     if (db->state < 0 || fstatat(db->state, DATA_FILE, &data, 0) < 0) {
-        if (errno != ENOENT)
+        if (errno != ENOENT && !(has_key && errno == ENOTDIR))
             return db_explain(db, errno, fault);
         return has_key ? db_damaged(db, "data.mdb is missing", fault) : 0;
     }

@@ -26,7 +26,7 @@ int turns_open(struct turns *turns, int state, bool create)
     void *futex = mmap(NULL, FUTEX_SIZE, PROT_READ, MAP_SHARED, fd, 0);
     if (futex == MAP_FAILED)
         return -1;
-    *turns = (struct turns){take_fd(&fd), futex};
+    *turns = (struct turns){.fd = take_fd(&fd), .futex = futex};
     return 0;
 }
 
@@ -58,7 +58,7 @@ int turn_take(struct turns *turns, enum turn turn, struct fault *fault)
     pid_t holder = 0;
 
     while (turns->fd >= 0) {
-        struct flock lock = byte_of(turn, F_WRLCK);
+        struct flock lock = byte_of(turn, turns->read_only ? F_RDLCK : F_WRLCK);
         if (fcntl(turns->fd, F_SETLK, &lock) == 0)
             break;
         if ((errno != EAGAIN && errno != EACCES) || fcntl(turns->fd, F_GETLK, &lock) < 0)

@@ -14,8 +14,9 @@ enum turn {
 };
 
 struct turns {
-    int fd;      /* -1 if the store is read without locks; every turn is then free */
-    void *futex; /* on which waiters sleep; without one they poll */
+    int fd;         /* -1 if the store is read without locks; every turn is then free */
+    bool read_only; /* a turn then only keeps out those who can write */
+    void *futex;    /* on which waiters sleep; without one they poll */
 };
 
 int turns_open(struct turns *turns, int state, bool create); /* -1 with errno */

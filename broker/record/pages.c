@@ -29,6 +29,13 @@ struct meta {
     size_t last_page, commit;
 };
 
+/* A search of the table of free pages for those from `first` on. */
+struct walk {
+    int fd;
+    size_t page_size, first;
+    int64_t steps_left; /* ends it where pages point at each other */
+};
+
 #define READ(fd, object, at) (pread(fd, &(object), sizeof(object), (off_t)(at)) == sizeof(object))
 
 static bool read_newest_meta(int fd, struct meta *meta)
@@ -43,11 +50,11 @@ static bool read_newest_meta(int fd, struct meta *meta)
     return meta->last_page < SIZE_MAX / 2 / meta->free.page_size;
 }
 
-/* How many pages from `first` on are listed under one page of the table of free pages. Each of its
- * values is a count and then page numbers, highest first. */
-static size_t count_free(int fd, size_t page_size, size_t page, size_t first, unsigned depth)
+/* Each of the table's values is a count and then page numbers, highest first. */
+static size_t count_free(struct walk *walk, size_t page, unsigned depth)
 {
-    size_t start = page * page_size, count = 0, listed, number;
+    size_t start = page * walk->page_size, count = 0, listed, number;
+    int fd = walk->fd;
     struct page_header header;
     struct node_header node;
     uint16_t offset;
@@ -55,18 +62,20 @@ static size_t count_free(int fd, size_t page_size, size_t page, size_t first, un
     if (!depth || !READ(fd, header, start) || header.number != page)
         return 0;
     for (size_t at = sizeof(header); at < header.lower; at += sizeof(offset)) {
-        if (!READ(fd, offset, start + at) || !READ(fd, node, start + offset))
+        if (walk->steps_left-- <= 0 || !READ(fd, offset, start + at) ||
+            !READ(fd, node, start + offset))
             return 0;
         if (header.flags & BRANCH_PAGE) {
-            count += count_free(fd, page_size, node.child, first, depth - 1);
+            count += count_free(walk, node.child, depth - 1);
             continue;
         }
         size_t list = start + offset + sizeof(node) + node.key_size;
         if (node.flags & OVERFLOW_NODE && READ(fd, number, list))
-            list = number * page_size + sizeof(header);
+            list = number * walk->page_size + sizeof(header);
         if (!READ(fd, listed, list))
             return 0;
-        while (listed-- && READ(fd, number, list += sizeof(number)) && number >= first)
+        while (listed-- && walk->steps_left-- > 0 && READ(fd, number, list += sizeof(number)) &&
+               number >= walk->first)
             count++;
     }
     return count;
@@ -82,14 +91,14 @@ const char *pages_check(int fd, struct pages *pages)
     if (!has_meta)
         return length ? "data.mdb does not begin as LMDB's files do" : NULL;
     size_t page_size = meta.free.page_size, present = length / page_size;
+    struct walk walk = {fd, page_size, present, (int64_t)(length / sizeof(size_t))};
     *pages =
         (struct pages){meta.commit, present <= meta.last_page, (meta.last_page + 1) * page_size};
 
     /* LMDB leaves out last pages that a commit both took and freed. A newer commit may have reused
      * the pages that say so, but its writer made this check first. */
     if (!pages->ends_in_hole ||
-        present + count_free(fd, page_size, meta.free.root, present, MAX_DEPTH) ==
-            meta.last_page + 1 ||
+        present + count_free(&walk, meta.free.root, MAX_DEPTH) == meta.last_page + 1 ||
         (read_newest_meta(fd, &again) && again.commit > meta.commit))
         return NULL;
     return "data.mdb was cut short";

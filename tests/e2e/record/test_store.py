@@ -1,18 +1,21 @@
 """The store under many writers, dead and stopped processes, and a full disk."""
+import itertools
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import PORTERO, SOURCE, ok, wait_until
-from store_kit import (STORE_BENCH, append, attempt, commit_text, fill, key, start, support_run,
-                       tables)
+from harness import PORTERO, SOURCE, TIMEOUT, ok, wait_until
+from store_kit import (STORE_BENCH, append, attempt, commit_text, fill, key, sha256, start,
+                       support_run, tables)
 
 FIXTURE = SOURCE / "tests" / "e2e" / "record" / "stores" / "format-1"
+PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 def size_of(box):
@@ -24,6 +27,15 @@ def holder(box):
     process = box.spawn(STORE_BENCH, "hold", box.state)
     wait_until(lambda: Path(f"/proc/{process.pid}/stat").read_text().split()[2] == "T")
     return process
+
+
+def feeder(box):
+    """A writer that has made one commit, and stays."""
+    writer = box.spawn(STORE_BENCH, "feed", box.state, stdin=subprocess.PIPE)
+    writer.stdin.write(commit_text([attempt("t", "first")]))
+    writer.stdin.flush()
+    assert writer.stdout.readline(), writer.stderr.read()
+    return writer
 
 
 def test_writers_that_race_for_first_use_share_one_store(box):
@@ -58,13 +70,11 @@ def test_a_stopped_writer_does_not_hold_up_the_rest(box):
 
 
 def test_a_killed_writer_does_not_hold_up_the_rest(box):
-    append(box, [start()])
-    follower = box.spawn(PORTERO, "log", "--follow", "--json")  # keeps LMDB's mutexes alive
-    follower.stdout.readline()
+    other = feeder(box)  # keeps LMDB's mutexes alive
     killed = holder(box)
     killed.kill()
     assert append(box, [attempt("t", "after")]) == 2
-    assert "after" in follower.stdout.readline()
+    assert other.communicate(commit_text([start()]))[0] == "3\n"
     ok(box.portero("verify"))
 
 
@@ -193,3 +203,94 @@ def test_a_store_and_a_bundle_of_format_1_still_verify(box):
     assert [r["seq"] for r in box.records("--source", "1.txt", "--arg", "id_rsa")] == [244]
     assert box.acta()[1]["trigger"] == "inyección detectada en tickets/1.txt"
     ok(box.portero("verify", *anchors, FIXTURE / "bundle.jsonl"))
+
+
+@pytest.mark.parametrize("names", [["lock.mdb"], ["turns"], ["lock.mdb", "turns"]])
+def test_removing_lock_files_loses_no_acknowledged_record(box, names):
+    script = box.write("script", commit_text([attempt("t", "old")]) * 100_000)
+    with script.open() as commits:
+        old = box.spawn(STORE_BENCH, "feed", box.state, stdin=commits)
+    acknowledged = [old.stdout.readline()]
+    for name in names:
+        (box.state / "store" / name).unlink()
+    new = feeder(box)
+    acknowledged += old.stdout.read().split()
+    assert old.wait() != 0 and "was re" in old.stderr.read()
+    assert new.communicate(commit_text([attempt("t", "new")]) * 20)[0].count("\n") == 20
+    assert {int(seq) for seq in acknowledged} <= {r["seq"] for r in box.records("--arg", "old")}
+    assert len(box.records("--arg", "new")) == 20
+    ok(box.portero("verify"))
+
+
+def test_a_writer_in_the_middle_of_a_commit_holds_the_store_without_its_lock_files(box):
+    append(box, [start()])
+    stopped = holder(box)
+    for name in ("lock.mdb", "turns"):
+        (box.state / "store" / name).unlink()
+    assert append(box, [attempt("t", "new")]) == 2  # which had to wait for it, and so woke it
+    assert stopped.wait(TIMEOUT / 4) != 0 and "was replaced" in stopped.stderr.read()
+    assert len(box.records()) == 2
+
+
+def test_a_backup_that_is_put_back_under_a_writer_is_not_overwritten(box):
+    support_run(box)
+    data = box.state / "store" / "data.mdb"
+    kept = data.read_bytes()
+    writer = feeder(box)
+    for _ in range(3):
+        append(box, [start()])
+    data.write_bytes(kept)
+    assert "remove store/lock.mdb" in box.host(STORE_BENCH, "feed", box.state).stderr
+    (box.state / "store" / "lock.mdb").unlink()
+    assert append(box, [start()]) == 7
+    assert writer.communicate(commit_text([start()]))[0] == "" and writer.returncode != 0
+    assert "7 records" in ok(box.portero("verify"))
+
+
+def test_a_reader_says_that_its_store_was_cut_under_it(box):
+    fill(box, 4000)
+    reader = box.spawn(PORTERO, "log", "--json")
+    reader.stdout.readline()
+    os.truncate(box.state / "store" / "data.mdb", 2 * PAGE)
+    said = reader.communicate()[1]
+    assert reader.returncode == 1 and ("cut short" in said or "is damaged" in said)
+
+
+@pytest.mark.parametrize("blob_size", [1, 3 << 20])
+def test_a_cut_store_is_appended_to_only_if_nothing_but_free_pages_went(box, blob_size):
+    """LMDB itself may leave a file that ends before its last free pages."""
+    fill(box, 600)
+    append(box, [start()], [bytes(blob_size)])
+    with tables(box) as store:
+        store.delete("blobs", sha256(bytes(blob_size)))
+    for _ in range(4):
+        append(box, [start()])
+    data = box.state / "store" / "data.mdb"
+    whole, accepted = data.read_bytes(), []
+    pages = len(whole) // PAGE
+    for length in [len(whole) - 1, *(PAGE * n for n in sorted(
+            {*range(pages - 12, pages), *range(1, pages, pages // 12)}, reverse=True))]:
+        data.write_bytes(whole[:length])
+        result = box.host(STORE_BENCH, "feed", box.state, input=commit_text([start()]))
+        accepted.append(result.returncode == 0)
+        if accepted[-1]:
+            assert "606 records" in ok(box.portero("verify"))
+        else:
+            assert "is damaged" in result.stderr and "pages do not" not in result.stderr
+            assert data.read_bytes() == whole[:length]
+    assert accepted[0] and not accepted[-1] and accepted == sorted(accepted, reverse=True)
+
+
+@pytest.mark.parametrize("call", ["pwrite64", "fsync", "fdatasync", "renameat", "fallocate"])
+def test_a_first_use_that_is_killed_at_any_point_is_finished_by_the_next(box, call):
+    for number in itertools.count(1):
+        first = box.host("strace", "-o", "/dev/null", f"--inject={call}:signal=KILL:when={number}",
+                         STORE_BENCH, "feed", box.state)
+        assert not box.records()
+        assert append(box, [start()]) == 1
+        ok(box.portero("verify"))
+        assert sorted(path.name for path in box.state.glob("[a-z]*")) == ["signing.key", "store"]
+        shutil.rmtree(box.state)
+        if first.returncode == 0:
+            break
+    assert number > 1
