@@ -5,14 +5,7 @@
 
 #include "proto/fault.h"
 #include "tools/console/serve.h"
-
-#define TOKEN_FILE "token"
-
-/* Adds the token to `token`, first making the file if there is none. */
-int token_ensure(int state, struct buf *token, struct fault *fault);
-
-/* Reads the file anew each time, so that replacing it takes effect at once. */
-bool token_matches(int state, ProtobufCBinaryData offered);
+#include "tools/console/token.h"
 
 /* A confined program with an empty environment. Its stderr is a pipe, never the terminal. */
 struct child {

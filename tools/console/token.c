@@ -1,10 +1,11 @@
-/* The bearer token: one line in a file that only the state folder's owner can read. */
+#include "tools/console/token.h"
+
 #include <fcntl.h>
 #include <sodium.h>
 
 #include "proto/io.h"
+#include "proto/places.h"
 #include "proto/text.h"
-#include "tools/console/server.h"
 
 enum {
     TOKEN_MIN_LENGTH = 16,
@@ -35,22 +36,32 @@ static int token_make(int state)
     randombytes_buf(random, sizeof(random));
     text_hex(&line, random, sizeof(random));
     sodium_memzero(random, sizeof(random));
-    buf_add_byte(&line, '\n');
-    return replace_file(state, TOKEN_FILE, line.data, line.length, 0600);
+    return buf_add_byte(&line, '\n') ? replace_file(state, TOKEN_FILE, line.data, line.length, 0600)
+                                     : -1;
+}
+
+int token_load(int state, struct buf *token, struct fault *fault)
+{
+    if (token_read(state, token) == 0)
+        return 0;
+    int error = errno;
+    AUTO_FREE char *problem =
+        error == EINVAL || error == EFBIG
+            ? xformat("must be one line of %d to %d letters, digits or -._~+/=", TOKEN_MIN_LENGTH,
+                      TOKEN_MAX_LENGTH)
+            : xformat("cannot be read (%s)", strerror(error));
+    fault_set(fault, 0, "the file `token` in the state folder %s; remove it to get a new one",
+              problem);
+    fault->code = error;
+    return -1;
 }
 
 int token_ensure(int state, struct buf *token, struct fault *fault)
 {
-    if (faccessat(state, TOKEN_FILE, F_OK, 0) < 0 && token_make(state) < 0)
-        return fail_errno(fault, "cannot write the file `token` in the state folder");
-    if (token_read(state, token) == 0)
-        return 0;
-    if (errno != EINVAL && errno != EFBIG)
-        return fail_errno(fault, "cannot read the file `token` in the state folder");
-    return fail(fault,
-                "the file `token` in the state folder must be one line of %d to %d letters, digits "
-                "or -._~+/=; remove it to get a new one",
-                TOKEN_MIN_LENGTH, TOKEN_MAX_LENGTH);
+    if (faccessat(state, TOKEN_FILE, F_OK, 0) < 0 && errno == ENOENT && token_make(state) < 0)
+        return fail(fault, "cannot write the file `token` in the state folder: %s%s",
+                    strerror(errno), place_advice(errno));
+    return token_load(state, token, fault);
 }
 
 bool token_matches(int state, ProtobufCBinaryData offered)

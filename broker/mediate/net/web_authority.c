@@ -2,15 +2,11 @@
  * The broker has no cryptography for it: the proxy makes it, and here it is only text. */
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 
 #include "broker/core/worker.h"
 #include "broker/mediate/net/web.h"
+#include "broker/secrets/authority.h"
 #include "proto/io.h"
-
-#define AUTHORITY_FILE "proxy-ca.pem"
-#define CERTIFICATE_BEGIN "-----BEGIN CERTIFICATE-----"
-#define CERTIFICATE_END "-----END CERTIFICATE-----"
 
 enum {
     MAKE_TIMEOUT_MS = 60 * 1000
@@ -34,43 +30,17 @@ static Portero__FromProxy *have_one_made(struct run *run, struct fault *fault)
     return NULL;
 }
 
-/* Of several first runs at once, the one that links its draft first wins. */
-static int create(struct run *run, struct fault *fault)
-{
-    AUTO_MESSAGE Portero__FromProxy *made = have_one_made(run, fault);
-    AUTO_FREE char *draft = xformat(".%s.%s", AUTHORITY_FILE, run->id);
-    int folder = run->state_folder;
-
-    if (!made)
-        return -1;
-    bool stored =
-        replace_file(folder, draft, made->authority, strlen(made->authority), 0600) == 0 &&
-        (linkat(folder, draft, folder, AUTHORITY_FILE, 0) == 0 || errno == EEXIST);
-    if (!stored)
-        fault_set(fault, errno, "cannot write %s/%s", run->state_path, AUTHORITY_FILE);
-    unlinkat(folder, draft, 0);
-    return stored ? 0 : -1;
-}
-
 int authority_load(struct run *run, struct fault *fault)
 {
     struct buf *pem = &run->web->authority;
 
-    if (pem->length)
+    if (pem->length || authority_read(run->state_folder, run->state_path, pem, fault) == 0)
         return 0;
-    int result = read_file(run->state_folder, AUTHORITY_FILE, pem);
-    if (result < 0 && errno == ENOENT) {
-        if (create(run, fault) < 0)
-            return -1;
-        result = read_file(run->state_folder, AUTHORITY_FILE, pem);
-    }
-    if (result == 0 && strstr(buf_text(pem), CERTIFICATE_END) &&
-        strstr(buf_text(pem), "-----END PRIVATE KEY-----"))
-        return 0;
-    fault_set(fault, 0, "%s/%s is %s; remove it, and a new one is made", run->state_path,
-              AUTHORITY_FILE, result < 0 ? "unreadable" : "damaged");
-    buf_free(pem);
-    return -1;
+    AUTO_MESSAGE Portero__FromProxy *made =
+        fault->code == ENOENT ? have_one_made(run, fault) : NULL;
+    if (!made || authority_write(run->state_folder, run->state_path, made->authority, fault) < 0)
+        return -1;
+    return authority_read(run->state_folder, run->state_path, pem, fault);
 }
 
 /* Certificates alone, as a PEM file may hold keys as well. */
