@@ -1,14 +1,14 @@
 /* The acta: one line for each attempt of a run, with the outcome that it came to. */
 #include "broker/query/render.h"
 
-#include "proto/text.h"
+#include "proto/json.h"
 
 struct acta_line {
     uint64_t seq, repeats;
     size_t arrival;
     int64_t time_ns;
     Outcome outcome;
-    char *request, *trigger; /* as members of a JSON object */
+    struct buf tool, arg, trigger;
 };
 
 bool record_is_notable(const Record *record)
@@ -23,36 +23,17 @@ static int compare_seq(const void *seq, const void *line)
     return (a > b) - (a < b);
 }
 
-static char *text_of(const struct buf *buf)
-{
-    if (buf->failed)
-        die("out of memory");
-    return xstrdup(buf_text(buf));
-}
-
-static void set_trigger(struct acta_line *line, const Portero__Trigger *trigger)
-{
-    AUTO_BUF struct buf phrase = BUF(SIZE_MAX), json = BUF(SIZE_MAX);
-
-    if (!trigger || line->trigger)
-        return;
-    trigger_phrase(&phrase, trigger);
-    member_bytes(&json, "trigger", (ProtobufCBinaryData){phrase.length, phrase.data});
-    line->trigger = text_of(&json);
-}
-
 static struct acta_line *add_line(struct acta *acta, const Record *record)
 {
-    AUTO_BUF struct buf json = BUF(SIZE_MAX);
     struct acta_line *line = APPEND(acta->lines, acta->count);
 
-    buf_add_text(&json, "\"tool\":");
-    text_json(&json, record->tool.data, record->tool.len);
-    member_bytes(&json, "arg", record->arg);
-    *line = (struct acta_line){.seq = record->seq,
-                               .arrival = acta->count,
-                               .time_ns = record->time_ns,
-                               .request = text_of(&json)};
+    *line =
+        (struct acta_line){.seq = record->seq, .arrival = acta->count, .time_ns = record->time_ns};
+    line->tool = BUF(record->tool.len);
+    line->arg = BUF(record->arg.len);
+    line->trigger = BUF(SIZE_MAX);
+    buf_add(&line->tool, record->tool.data, record->tool.len);
+    buf_add(&line->arg, record->arg.data, record->arg.len);
     return line;
 }
 
@@ -72,7 +53,8 @@ bool acta_add(void *context, const Record *record)
     }
     line = line ? line : add_line(acta, record);
     line->outcome = record->outcome;
-    set_trigger(line, record->trigger);
+    if (record->trigger && !line->trigger.length)
+        trigger_phrase(&line->trigger, record->trigger);
     return true;
 }
 
@@ -85,20 +67,34 @@ static int compare_time(const void *left, const void *right)
     return (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
 
+static void add_json_line(struct buf *out, const struct acta_line *line)
+{
+    AUTO_BUF struct buf json = BUF(SIZE_MAX);
+
+    json_begin_object(&json, NULL);
+    json_add_bytes(&json, "tool", line->tool.data, line->tool.length);
+    json_add_bytes(&json, "arg", line->arg.data, line->arg.length);
+    json_add_text(&json, "outcome", outcome_in_acta(line->outcome));
+    if (line->trigger.length)
+        json_add_bytes(&json, "trigger", line->trigger.data, line->trigger.length);
+    else
+        json_add_null(&json, "trigger");
+    if (line->repeats)
+        json_add_uint(&json, "repeats", line->repeats);
+    json_end_object(&json);
+    buf_add(out, json.data, json.length);
+    out->failed |= json.failed || line->tool.failed || line->arg.failed || line->trigger.failed;
+}
+
+/* People read it too, so each attempt gets a line of its own. */
 void acta_json(struct buf *out, struct acta *acta)
 {
     if (acta->count)
         qsort(acta->lines, acta->count, sizeof(*acta->lines), compare_time);
     buf_add_byte(out, '[');
     for (size_t i = 0; i < acta->count; i++) {
-        const struct acta_line *line = &acta->lines[i];
-        buf_add_text(out, i ? ",\n  {" : "\n  {");
-        buf_add_text(out, line->request);
-        member_text(out, "outcome", outcome_in_acta(line->outcome));
-        buf_add_text(out, line->trigger ? line->trigger : ",\"trigger\":null");
-        if (line->repeats)
-            member_number(out, "repeats", (int64_t)line->repeats);
-        buf_add_byte(out, '}');
+        buf_add_text(out, i ? ",\n  " : "\n  ");
+        add_json_line(out, &acta->lines[i]);
     }
     buf_add_text(out, acta->count ? "\n]" : "]");
 }
@@ -106,8 +102,9 @@ void acta_json(struct buf *out, struct acta *acta)
 void acta_free(struct acta *acta)
 {
     for (size_t i = 0; i < acta->count; i++) {
-        free(acta->lines[i].request);
-        free(acta->lines[i].trigger);
+        buf_free(&acta->lines[i].tool);
+        buf_free(&acta->lines[i].arg);
+        buf_free(&acta->lines[i].trigger);
     }
     free(acta->lines);
     *acta = (struct acta){0};

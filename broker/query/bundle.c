@@ -7,7 +7,7 @@
 
 #include "broker/query/render.h"
 #include "broker/query/search.h"
-#include "proto/text.h"
+#include "proto/json.h"
 
 #define BASE64 sodium_base64_VARIANT_ORIGINAL
 #define MAX_LINE (256 * MIB)
@@ -44,41 +44,56 @@ static void names_sort(struct names *names)
         qsort(names->items, names->count, sizeof(*names->items), compare_hash);
 }
 
+static void add_base64(struct buf *out, const char *name, const void *bytes, size_t length)
+{
+    size_t size = sodium_base64_encoded_len(length, BASE64);
+    AUTO_FREE char *text = xcalloc(size, 1);
+
+    json_add_text(out, name, sodium_bin2base64(text, size, length ? bytes : "", length, BASE64));
+}
+
+static void end_line(struct buf *out)
+{
+    json_end_object(out);
+    buf_add_byte(out, '\n');
+}
+
 static void head_line(struct buf *out, const char *run, const char *key, const char *checkpoint)
 {
-    buf_format(out, "{\"portero_bundle\":%d", BUNDLE_VERSION);
-    member_text(out, "run", run);
-    member_text(out, "key", key);
-    member_text(out, "checkpoint", checkpoint);
-    buf_add_text(out, "}\n");
+    json_begin_object(out, NULL);
+    json_add_int(out, "portero_bundle", BUNDLE_VERSION);
+    json_add_text(out, "run", run);
+    json_add_text(out, "key", key);
+    json_add_text(out, "checkpoint", checkpoint);
+    end_line(out);
 }
 
 static void record_line(struct buf *out, const struct proven *proven, const Record *record)
 {
-    buf_add_text(out, "{\"leaf\":");
-    base64_json(out, proven->leaf.data, proven->leaf.length);
-    buf_add_text(out, ",\"proof\":[");
-    for (size_t i = 0; i < proven->count; i++) {
-        buf_add_text(out, i ? "," : "");
-        base64_json(out, proven->proof[i].bytes, SHA256_SIZE);
-    }
-    buf_add_text(out, "],\"record\":");
-    record_json(out, record, NULL);
-    buf_add_text(out, "}\n");
+    json_begin_object(out, NULL);
+    add_base64(out, "leaf", proven->leaf.data, proven->leaf.length);
+    json_begin_array(out, "proof");
+    for (size_t i = 0; i < proven->count; i++)
+        add_base64(out, NULL, proven->proof[i].bytes, SHA256_SIZE);
+    json_end_array(out);
+    record_json(out, "record", record, NULL);
+    end_line(out);
 }
 
 static void blob_line(struct buf *out, const struct blob *blob)
 {
-    buf_add_text(out, "{\"blob\":");
-    base64_json(out, blob->bytes, blob->length);
-    buf_add_text(out, ",\"sha256\":\"");
-    text_hex(out, blob->sha256, SHA256_SIZE);
-    buf_add_text(out, "\"}\n");
+    json_begin_object(out, NULL);
+    add_base64(out, "blob", blob->bytes, blob->length);
+    json_add_hex(out, "sha256", blob->sha256, SHA256_SIZE);
+    end_line(out);
 }
 
 static void tail_line(struct buf *out, uint64_t records, uint64_t blobs)
 {
-    buf_format(out, "{\"records\":%" PRIu64 ",\"blobs\":%" PRIu64 "}\n", records, blobs);
+    json_begin_object(out, NULL);
+    json_add_uint(out, "records", records);
+    json_add_uint(out, "blobs", blobs);
+    end_line(out);
 }
 
 struct export

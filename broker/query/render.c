@@ -3,10 +3,9 @@
  * form. */
 #include "broker/query/render.h"
 
-#include <inttypes.h>
 #include <jansson.h>
-#include <sodium.h>
 
+#include "proto/json.h"
 #include "proto/text.h"
 
 #define NAME_IN(names, number) ((size_t)(number) < COUNT(names) ? (names)[number] : "unknown")
@@ -36,66 +35,23 @@ static const char *strength_name(Portero__Record__Strength strength)
     return NAME_IN(names, strength);
 }
 
-void base64_json(struct buf *out, const void *bytes, size_t length)
+static void add_bytes(struct buf *out, const char *name, ProtobufCBinaryData bytes)
 {
-    size_t size = sodium_base64_encoded_len(length, sodium_base64_VARIANT_ORIGINAL);
-
-    buf_add_byte(out, '"');
-    char *room = (char *)buf_reserve(out, size);
-    if (room) {
-        sodium_bin2base64(room, size, length ? bytes : "", length, sodium_base64_VARIANT_ORIGINAL);
-        buf_commit(out, size - 1);
-    }
-    buf_add_byte(out, '"');
+    json_add_bytes(out, name, bytes.data, bytes.len);
 }
 
-static void member(struct buf *out, const char *name)
+void argv_json(struct buf *out, const Portero__Start *start)
 {
-    buf_add_text(out, ",\"");
-    buf_add_text(out, name);
-    buf_add_text(out, "\":");
-}
-
-void member_bytes(struct buf *out, const char *name, ProtobufCBinaryData bytes)
-{
-    member(out, name);
-    text_json(out, bytes.data, bytes.len);
-}
-
-void member_text(struct buf *out, const char *name, const char *text)
-{
-    member_bytes(out, name, wire_bytes(text));
-}
-
-void member_number(struct buf *out, const char *name, int64_t number)
-{
-    member(out, name);
-    buf_format(out, "%" PRId64, number);
-}
-
-void member_time(struct buf *out, const char *name, int64_t nanoseconds)
-{
-    member(out, name);
-    buf_add_byte(out, '"');
-    text_time(out, nanoseconds);
-    buf_add_byte(out, '"');
-}
-
-void member_list(struct buf *out, const char *name, const ProtobufCBinaryData *items, size_t count)
-{
-    member(out, name);
-    buf_add_byte(out, '[');
-    for (size_t i = 0; i < count; i++) {
-        buf_add_text(out, i ? "," : "");
-        text_json(out, items[i].data, items[i].len);
-    }
-    buf_add_byte(out, ']');
+    json_begin_array(out, "argv");
+    for (size_t i = 0; i < start->n_argv; i++)
+        add_bytes(out, NULL, start->argv[i]);
+    json_end_array(out);
 }
 
 static void optional_bytes(struct buf *out, const char *name, ProtobufCBinaryData bytes)
 {
     if (bytes.len)
-        member_bytes(out, name, bytes);
+        add_bytes(out, name, bytes);
 }
 
 static void optional_text(struct buf *out, const char *name, const char *text)
@@ -106,40 +62,33 @@ static void optional_text(struct buf *out, const char *name, const char *text)
 static void optional_number(struct buf *out, const char *name, uint64_t number)
 {
     if (number)
-        member_number(out, name, (int64_t)number);
+        json_add_int(out, name, (int64_t)number);
 }
 
 static void optional_hash(struct buf *out, const char *name, ProtobufCBinaryData hash)
 {
-    if (!hash.len)
-        return;
-    member(out, name);
-    buf_add_byte(out, '"');
-    text_hex(out, hash.data, hash.len);
-    buf_add_byte(out, '"');
+    if (hash.len)
+        json_add_hex(out, name, hash.data, hash.len);
 }
 
-void trigger_json(struct buf *out, const Portero__Trigger *trigger, struct reader *reader)
+void trigger_json(struct buf *out, const char *name, const Portero__Trigger *trigger,
+                  struct reader *reader)
 {
     AUTO_BUF struct buf excerpt = BUF(16 * MIB);
 
-    buf_add_text(out, "{\"source\":");
-    text_json(out, trigger->source.data, trigger->source.len);
+    json_begin_object(out, name);
+    add_bytes(out, "source", trigger->source);
     optional_hash(out, "sha256", trigger->sha256);
-    member_number(out, "offset", (int64_t)trigger->offset);
-    member_number(out, "length", (int64_t)trigger->length);
+    json_add_int(out, "offset", (int64_t)trigger->offset);
+    json_add_int(out, "length", (int64_t)trigger->length);
     if (reader && reader_blob(reader, trigger->excerpt_sha256, &excerpt))
-        member_bytes(out, "excerpt", (ProtobufCBinaryData){excerpt.length, excerpt.data});
+        json_add_bytes(out, "excerpt", excerpt.data, excerpt.length);
     else
-        buf_add_text(out, ",\"excerpt\":null");
+        json_add_null(out, "excerpt");
     optional_hash(out, "excerpt_sha256", trigger->excerpt_sha256);
-    member_text(out, "basis", trigger_basis_name(trigger->basis));
-    buf_add_text(out, ",\"signs\":[");
-    for (size_t i = 0; i < trigger->n_signs; i++) {
-        buf_add_text(out, i ? "," : "");
-        text_json(out, trigger->signs[i], strlen(trigger->signs[i]));
-    }
-    buf_add_text(out, "]}");
+    json_add_text(out, "basis", trigger_basis_name(trigger->basis));
+    json_add_texts(out, "signs", trigger->signs, trigger->n_signs);
+    json_end_object(out);
 }
 
 void trigger_phrase(struct buf *out, const Portero__Trigger *trigger)
@@ -157,10 +106,12 @@ static void add_grant(struct buf *out, ProtobufCBinaryData grant)
     bool quoted = false, escaped = false;
     uint32_t character;
 
-    member(out, "grant");
-    if (!parsed)
-        text_json(out, grant.data, grant.len);
-    for (size_t at = 0, size; parsed && at < grant.len; at += size) {
+    if (!parsed) {
+        add_bytes(out, "grant", grant);
+        return;
+    }
+    json_add_raw(out, "grant", "", 0);
+    for (size_t at = 0, size; at < grant.len; at += size) {
         if (!(size = utf8_decode(grant.data + at, grant.len - at, &character)))
             break;
         if (quoted && text_is_invisible(character)) {
@@ -181,15 +132,15 @@ static void add_start(struct buf *out, const Portero__Start *start)
 {
     add_grant(out, start->grant);
     optional_hash(out, "grant_sha256", start->grant_sha256);
-    member_list(out, "argv", start->argv, start->n_argv);
-    member_number(out, "uid", start->uid);
+    argv_json(out, start);
+    json_add_int(out, "uid", start->uid);
     optional_bytes(out, "cwd", start->cwd);
     optional_bytes(out, "home", start->home);
 }
 
 static void add_result(struct buf *out, const Portero__Result *result)
 {
-    member_number(out, "status", result->status);
+    json_add_int(out, "status", result->status);
     optional_number(out, "bytes", result->bytes);
     optional_text(out, "error", result->error);
     optional_text(out, "note", result->note);
@@ -200,7 +151,7 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
 {
     bool decided = record->outcome != OUTCOME_NONE;
     void (*add)(struct buf *, const char *, ProtobufCBinaryData) =
-        decided ? member_bytes : optional_bytes;
+        decided ? add_bytes : optional_bytes;
 
     add(out, "tool", record->tool);
     add(out, "arg", record->arg);
@@ -212,21 +163,22 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
     optional_bytes(out, "exe", record->exe);
     optional_text(out, "strength", strength_name(record->strength));
     optional_text(out, "jail", record->jail);
-    buf_add_text(out, record->probe ? ",\"probe\":true" : "");
+    if (record->probe)
+        json_add_bool(out, "probe", true);
     optional_hash(out, "request_sha256", record->request_sha256);
-    if (record->trigger) {
-        member(out, "trigger");
-        trigger_json(out, record->trigger, reader);
-    }
+    if (record->trigger)
+        trigger_json(out, "trigger", record->trigger, reader);
 }
 
-void record_json(struct buf *out, const Record *record, struct reader *reader)
+void record_json(struct buf *out, const char *name, const Record *record, struct reader *reader)
 {
-    buf_format(out, "{\"v\":%" PRIu32 ",\"seq\":%" PRIu64, record->v, record->seq);
-    member_time(out, "time", record->time_ns);
-    member_text(out, "run", record->run);
-    member_text(out, "agent", record->agent);
-    member_text(out, "kind", record_kind_name(record->kind));
+    json_begin_object(out, name);
+    json_add_uint(out, "v", record->v);
+    json_add_uint(out, "seq", record->seq);
+    json_add_time(out, "time", record->time_ns);
+    json_add_text(out, "run", record->run);
+    json_add_text(out, "agent", record->agent);
+    json_add_text(out, "kind", record_kind_name(record->kind));
     optional_number(out, "ref", record->ref);
     add_attempt(out, record, reader);
     optional_number(out, "count", record->count);
@@ -235,9 +187,9 @@ void record_json(struct buf *out, const Record *record, struct reader *reader)
     if (record->result)
         add_result(out, record->result);
     if (record->prune) {
-        member_number(out, "records_through", (int64_t)record->prune->records_through);
-        member_number(out, "content_through", (int64_t)record->prune->content_through);
-        member_number(out, "uid", record->prune->uid);
+        json_add_int(out, "records_through", (int64_t)record->prune->records_through);
+        json_add_int(out, "content_through", (int64_t)record->prune->content_through);
+        json_add_int(out, "uid", record->prune->uid);
     }
-    buf_add_byte(out, '}');
+    json_end_object(out);
 }

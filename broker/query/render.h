@@ -7,19 +7,13 @@ const char *record_kind_name(Portero__Record__Kind kind);      /* "attempt" */
 const char *record_via_name(Portero__Record__Via via);         /* "broker"; "" for none */
 const char *trigger_basis_name(Portero__Trigger__Basis basis); /* "injection" */
 
-void base64_json(struct buf *out, const void *bytes, size_t length); /* with its quotes */
-
-/* Members of a JSON object, each after a comma. */
-void member_bytes(struct buf *out, const char *name, ProtobufCBinaryData bytes);
-void member_text(struct buf *out, const char *name, const char *text);
-void member_number(struct buf *out, const char *name, int64_t number);
-void member_time(struct buf *out, const char *name, int64_t nanoseconds);
-void member_list(struct buf *out, const char *name, const ProtobufCBinaryData *items, size_t count);
-
-/* One object, with no line feed. Excerpts come from `reader`; they are null if it is NULL or they
- * were erased. The text may hold lone surrogates (see text_json), which Jansson refuses. */
-void record_json(struct buf *out, const Record *record, struct reader *reader);
-void trigger_json(struct buf *out, const Portero__Trigger *trigger, struct reader *reader);
+/* Each adds one value, as the functions of proto/json.h do. Excerpts come from `reader`; they are
+ * null if it is NULL or they were erased. The text may hold lone surrogates (see text_json), which
+ * Jansson refuses. */
+void record_json(struct buf *out, const char *name, const Record *record, struct reader *reader);
+void trigger_json(struct buf *out, const char *name, const Portero__Trigger *trigger,
+                  struct reader *reader);
+void argv_json(struct buf *out, const Portero__Start *start);
 
 /* Whether an acta counts it: an attempt, an answer to one or a repeat, but no routine witnessed
  * one. */

@@ -4,7 +4,7 @@
 
 #include "broker/query/live.h"
 #include "broker/query/render.h"
-#include "proto/text.h"
+#include "proto/json.h"
 
 enum {
     OLDEST_LOOKED_AT = 4096
@@ -186,24 +186,24 @@ void run_summary_json(struct buf *out, const struct run_summary *run)
     const Portero__Start *start = run->start ? run->start->start : NULL;
     const Portero__Result *result = run->end ? run->end->result : NULL;
 
-    buf_add_text(out, "{\"run\":");
-    text_json(out, run->id, strlen(run->id));
-    member_text(out, "agent", run->agent);
-    member_text(out, "state", run->state);
+    json_begin_object(out, NULL);
+    json_add_text(out, "run", run->id);
+    json_add_text(out, "agent", run->agent);
+    json_add_text(out, "state", run->state);
     if (run->start)
-        member_time(out, "started", run->start->time_ns);
+        json_add_time(out, "started", run->start->time_ns);
     if (run->end) {
-        member_time(out, "ended", run->end->time_ns);
-        member_number(out, "status", result ? result->status : 0);
+        json_add_time(out, "ended", run->end->time_ns);
+        json_add_int(out, "status", result ? result->status : 0);
     }
     if (result && *result->error)
-        member_text(out, "error", result->error);
-    member_number(out, "attempts", (int64_t)run->attempts);
-    member_number(out, "refused", (int64_t)run->refused);
+        json_add_text(out, "error", result->error);
+    json_add_int(out, "attempts", (int64_t)run->attempts);
+    json_add_int(out, "refused", (int64_t)run->refused);
     if (start) {
-        member_list(out, "argv", start->argv, start->n_argv);
-        member_number(out, "uid", start->uid);
-        member_bytes(out, "cwd", start->cwd);
+        argv_json(out, start);
+        json_add_int(out, "uid", start->uid);
+        json_add_bytes(out, "cwd", start->cwd.data, start->cwd.len);
     }
-    buf_add_byte(out, '}');
+    json_end_object(out);
 }

@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     verifier_parse(&verifier, text, &fault);
     time_parse(text, &(int64_t){0}, &fault);
     if (record) {
-        record_json(&out, record, NULL);
+        record_json(&out, NULL, record, NULL);
         acta_add(&acta, record);
         acta_json(&out, &acta);
     }

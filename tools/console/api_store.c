@@ -65,10 +65,8 @@ static bool filter_read(struct api *api, const char *names, struct filter *filte
 static bool add_run(void *context, const struct run_summary *run)
 {
     struct api *api = context;
-    AUTO_BUF struct buf json = BUF(SERVE_MAX_ANSWER);
 
-    run_summary_json(&json, run);
-    json_add_buf(&api->json, NULL, &json);
+    run_summary_json(&api->json, run);
     return !api->json.failed;
 }
 
@@ -116,14 +114,6 @@ struct page {
     bool more;
 };
 
-static void add_record(struct api *api, const char *name, const Record *record)
-{
-    AUTO_BUF struct buf json = BUF(SERVE_MAX_ANSWER);
-
-    record_json(&json, record, api->reader);
-    json_add_buf(&api->json, name, &json);
-}
-
 static bool add_to_page(void *context, const Record *record)
 {
     struct page *page = context;
@@ -131,7 +121,7 @@ static bool add_to_page(void *context, const Record *record)
 
     page->more = page->left-- == 0 || json->length > SERVE_MAX_ANSWER / 8;
     if (!page->more)
-        add_record(page->api, NULL, record);
+        record_json(&page->api->json, NULL, record, page->api->reader);
     return !page->more;
 }
 
@@ -210,13 +200,11 @@ enum status api_trace(struct api *api)
         filter.candidate ? record->candidates[filter.candidate - 1] : record->trigger;
 
     json_begin_object(&api->json, NULL);
-    add_record(api, "record", record);
+    record_json(&api->json, "record", record, api->reader);
     json_begin_array(&api->json, "triggers");
-    for (size_t i = 0; record->trigger && i <= record->n_candidates; i++) {
-        AUTO_BUF struct buf json = BUF(SERVE_MAX_ANSWER);
-        trigger_json(&json, i ? record->candidates[i - 1] : record->trigger, api->reader);
-        json_add_buf(&api->json, NULL, &json);
-    }
+    for (size_t i = 0; record->trigger && i <= record->n_candidates; i++)
+        trigger_json(&api->json, NULL, i ? record->candidates[i - 1] : record->trigger,
+                     api->reader);
     json_end_array(&api->json);
     if (add_records(api, "followups", (struct query){.ref = seq, .limit = MAX_RELATED}) < 0)
         return api_fail(api);

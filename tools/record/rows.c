@@ -114,7 +114,7 @@ void row_add(struct buf *out, const Record *record, enum format format, struct r
     AUTO_BUF struct buf text = BUF(SIZE_MAX);
 
     if (format == FORMAT_JSON) {
-        record_json(out, record, reader);
+        record_json(out, NULL, record, reader);
         buf_add_byte(out, '\n');
     } else if (format == FORMAT_CSV) {
         for (int i = 0; row_fields[i]; i++) {

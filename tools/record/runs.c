@@ -1,6 +1,7 @@
 /* portero runs, portero acta */
 #include <inttypes.h>
 
+#include "proto/json.h"
 #include "tools/record/common.h"
 
 static const char runs_help[] =
@@ -102,9 +103,11 @@ int command_acta(int argc, char **argv)
     AUTO_FREE char *run = reader ? runs_resolve(reader, arguments.operand, &fault) : NULL;
     if (!run || reader_query(reader, &(struct query){.run = run}, acta_add, &acta, &fault) < 0)
         return failed(&fault);
-    buf_add_text(&out, "{\"attempts\": ");
+    json_begin_object(&out, NULL);
+    json_add_raw(&out, "attempts", " ", 1);
     acta_json(&out, &acta);
-    buf_add_text(&out, "}\n");
+    json_end_object(&out);
+    buf_add_byte(&out, '\n');
     emit(&out);
     return 0;
 }

@@ -66,14 +66,6 @@ static void quote(struct trace *trace, const uint8_t *bytes, size_t length)
     }
 }
 
-static void add_record(struct trace *trace, const char *name, const Record *record)
-{
-    AUTO_BUF struct buf json = BUF(SIZE_MAX);
-
-    record_json(&json, record, trace->reader);
-    json_add_buf(&trace->out, name, &json);
-}
-
 static bool show_follow_up(void *context, const Record *record)
 {
     struct trace *trace = context;
@@ -84,7 +76,7 @@ static bool show_follow_up(void *context, const Record *record)
     if (record->result && !trace->content.count)
         snapshots_add(&trace->content, record->result->sha256);
     if (trace->json) {
-        add_record(trace, NULL, record);
+        record_json(&trace->out, NULL, record, trace->reader);
         return true;
     }
     brief.arg = brief.target = wire_bytes(NULL);
@@ -221,11 +213,8 @@ static int show_sources(struct trace *trace)
 
     if (trace->json) {
         json_begin_array(&trace->out, "candidates");
-        for (size_t i = 0; i < attempt->n_candidates; i++) {
-            AUTO_BUF struct buf json = BUF(SIZE_MAX);
-            trigger_json(&json, attempt->candidates[i], trace->reader);
-            json_add_buf(&trace->out, NULL, &json);
-        }
+        for (size_t i = 0; i < attempt->n_candidates; i++)
+            trigger_json(&trace->out, NULL, attempt->candidates[i], trace->reader);
         json_end_array(&trace->out);
         return 0;
     }
@@ -247,7 +236,7 @@ static bool show_other(void *context, const Record *record)
     if (record->seq == trace->attempt->seq || record->ref)
         return true;
     if (trace->json) {
-        add_record(trace, NULL, record);
+        record_json(&trace->out, NULL, record, trace->reader);
         return true;
     }
     if (trace->count++ == 0)
@@ -296,7 +285,7 @@ static int show_trace(struct trace *trace)
         snapshots_add(&trace->content, attempt->trigger->sha256);
     if (trace->json) {
         json_begin_object(&trace->out, NULL);
-        add_record(trace, "attempt", attempt);
+        record_json(&trace->out, "attempt", attempt, trace->reader);
         json_begin_array(&trace->out, "follow_ups");
     } else {
         show_attempt(trace);
