@@ -5,7 +5,7 @@
 #include "broker/launcher/broker_link.h"
 #include "broker/launcher/etc.h"
 #include "broker/launcher/programs.h"
-#include "broker/launcher/stage.h"
+#include "broker/launcher/templates.h"
 #include "proto/launcher.pb-c.h"
 
 /* A grant made ready for capsules: the agent's, or a jail's. */

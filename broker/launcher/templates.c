@@ -1,4 +1,4 @@
-#include "broker/launcher/stage.h"
+#include "broker/launcher/templates.h"
 
 #include <sys/stat.h>
 
