@@ -18,7 +18,7 @@ void bwrap_add(struct list *argv, ...) __attribute__((sentinel));
 /* Whether every sandbox sees this path, as part of the system's programs. */
 bool bwrap_shows(const char *path);
 
-/* Whether it lies among them but is someone's own, as a project in /usr/src/app is. */
+/* Whether the path is below /usr without being a system folder, as a project in /usr/src/app is. */
 bool bwrap_shows_by_accident(const char *path);
 
 /* Runs the program `role` with `socket` as descriptor 3 and `errors` as stderr. It is executed from

@@ -104,7 +104,7 @@ static void share(struct mounts *mounts, const struct plan *plan, int etc, const
         (S_ISDIR(status.st_mode) ? mkdirat(etc, name, 0755) : mknodat(etc, name, S_IFREG, 0)) < 0)
         return;
     AUTO_CLOSE int at = mount_locate(etc, name);
-    mounts_enter(mounts, mounts->stage);
+    mounts_enter(mounts, mounts->templates);
     mount_attach(tree, at);
 }
 
@@ -124,9 +124,9 @@ static void share_matches(struct mounts *mounts, const struct plan *plan, int et
 int etc_build(struct mounts *mounts, const struct plan *plan, const struct etc_user *user,
               struct fault *fault)
 {
-    AUTO_FREE char *name = xformat("etc-%u", mounts->shelved++);
+    AUTO_FREE char *name = xformat("etc-%u", mounts->next_name++);
     AUTO_CLOSE int etc =
-        mkdirat(mounts->shelf, name, 0755) < 0 ? -1 : mount_locate(mounts->shelf, name);
+        mkdirat(mounts->tmpfs, name, 0755) < 0 ? -1 : mount_locate(mounts->tmpfs, name);
 
     if (etc < 0 || write_made_up(etc, plan, user) < 0)
         return fail_errno(fault, "cannot make the capsule's /etc");

@@ -11,7 +11,7 @@ struct etc_user {
     gid_t gid;
 };
 
-/* Builds it in the stage, and returns the folder to clone. */
+/* Builds it in the template namespace, and returns the folder to clone. */
 int etc_build(struct mounts *mounts, const struct plan *plan, const struct etc_user *user,
               struct fault *fault);
 

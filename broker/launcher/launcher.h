@@ -12,22 +12,22 @@
 struct layout {
     struct plan plan;
     struct programs programs;
-    int etc, holder; /* in the stage */
+    int etc, pins; /* folders in the template namespace */
 };
 
-/* A clone that must be mended when the host replaces a covered file. */
-struct placed {
-    struct instance instance;
+/* A clone of a template, whose overmounts must be restored when the host replaces a file. */
+struct clone {
+    struct mounted_tree mounted;
     struct layout *layout;
     pid_t capsule; /* the bwrap in whose capsule it is mounted; 0 if it is handed out */
     bool writable; /* it was handed out so */
     bool revocable;
 };
 
-/* A capsule, from its bwrap's start to its end. */
-struct room {
+/* A capsule or jail, from its bwrap's start to its end. */
+struct sandbox {
     pid_t bwrap;
-    int init, errors; /* until it is furnished */
+    int init, errors; /* until it is populated */
     int namespace, root;
     struct layout *layout;
     bool is_agents, keeps_home;
@@ -53,13 +53,13 @@ struct launcher_state {
     struct cgroups cgroups;
     int worker_errors;
 
-    struct room agent;
-    struct room *jails;
+    struct sandbox agent;
+    struct sandbox *jails;
     size_t jail_count;
-    struct room spare; /* waits, empty, for the next jail; `bwrap` is 0 if there is none */
-    struct placed *placed;
-    size_t placed_count;
-    bool withdrawn, write_withdrawn; /* by a revocation */
+    struct sandbox spare; /* waits, empty, for the next jail; `bwrap` is 0 if there is none */
+    struct clone *clones;
+    size_t clone_count;
+    bool revoked, write_revoked;
 };
 
 /* identity.c. Returns in a new process: the first of a PID namespace, so that nothing it starts can
@@ -72,34 +72,34 @@ void identity_create_as_capsule(const struct mounts *mounts, bool on);
 /* layouts.c */
 int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fault *fault);
 /* Pins its paths anew, in every capsule that has it. */
-int layout_hold(struct launcher_state *state, struct layout *layout, struct fault *fault);
+int layout_pin(struct launcher_state *state, struct layout *layout, struct fault *fault);
 struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fault *fault);
 
-/* rooms.c */
-int room_spawn(struct launcher_state *state, struct room *room, struct fault *fault);
+/* sandboxes.c */
+int sandbox_spawn(struct launcher_state *state, struct sandbox *sandbox, struct fault *fault);
 /* Takes `broker`, and says there what went wrong, if anything; else only init writes to it. */
-void room_start(struct launcher_state *state, const Portero__StartCapsule *order, int broker);
-/* For a room that was never started: fails if its bwrap did. */
-int room_check(const struct room *room, struct fault *fault);
-void room_ended(struct launcher_state *state, pid_t bwrap);
+void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *order, int broker);
+/* For a sandbox that was never started: fails if its bwrap did. */
+int sandbox_check(const struct sandbox *sandbox, struct fault *fault);
+void sandbox_ended(struct launcher_state *state, pid_t bwrap);
 
-/* furnish.c */
-int furnish_room(struct launcher_state *state, struct room *room,
-                 const Portero__StartCapsule *order, struct fault *fault);
-int furnish_pins(struct launcher_state *state, const struct room *room, struct fault *fault);
-int furnish_point(struct launcher_state *state, struct room *room, const char *path,
-                  struct fault *fault);
+/* populate.c */
+int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
+                     const Portero__StartCapsule *order, struct fault *fault);
+int populate_pins(struct launcher_state *state, const struct sandbox *sandbox, struct fault *fault);
+int populate_point(struct launcher_state *state, struct sandbox *sandbox, const char *path,
+                   struct fault *fault);
 
-/* placed.c. The first takes `tree`. */
-void placed_add(struct launcher_state *state, const struct room *room, const struct point *point,
-                int tree);
-const struct instance *placed_hand_out(struct launcher_state *state, const Portero__OpenTree *order,
-                                       struct fault *fault);
+/* clones.c. The first takes `tree`. */
+void clones_add(struct launcher_state *state, const struct sandbox *sandbox,
+                const struct point *point, int tree);
+const struct mounted_tree *clones_hand_out(struct launcher_state *state,
+                                           const Portero__OpenTree *order, struct fault *fault);
 /* After locked_replace_root(): finds the capsule's clones again, below its new root. */
-int placed_relocate(struct launcher_state *state, const struct room *room);
-void placed_forget(struct launcher_state *state, pid_t capsule);
-size_t placed_mend(struct launcher_state *state); /* returns how many covers it looked at */
-int placed_withdraw(struct launcher_state *state, bool reading_too, struct fault *fault);
+int clones_relocate(struct launcher_state *state, const struct sandbox *sandbox);
+void clones_forget(struct launcher_state *state, pid_t capsule);
+size_t clones_restore(struct launcher_state *state); /* returns how many overmounts it checked */
+int clones_revoke(struct launcher_state *state, bool reading_too, struct fault *fault);
 
 /* workers.c */
 int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order, int socket,

@@ -1,4 +1,4 @@
-/* From the loaded grant to staged trees. The launcher compiles the guards, resolves the paths and
+/* From the loaded grant to templates. The launcher compiles the guards, resolves the paths and
  * checks the bounds itself, so that a flaw in the loader cannot widen a system profile. */
 #include "broker/launcher/launcher.h"
 
@@ -27,7 +27,7 @@ static void guard_real(void *survey, const char *path, enum guard_kind kind, con
     if (real)
         survey_guard(survey, real, kind, rule, false);
     if (real && !equal(real, path))
-        survey_hold_links(survey, path, rule);
+        survey_protect_links(survey, path, rule);
 }
 
 static bool is_out_of_reach(const char *path, void *grant)
@@ -83,21 +83,22 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
     if (check_points(&layout->plan, fault) < 0)
         return NULL;
     plan_survey(&layout->plan);
-    if (stage_plan(&state->mounts, &layout->plan, fault) < 0 ||
-        (layout->holder = stage_hold(&state->mounts, &layout->plan, fault)) < 0 ||
+    if (templates_build(&state->mounts, &layout->plan, fault) < 0 ||
+        (layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0 ||
         (layout->etc = etc_build(&state->mounts, &layout->plan, &state->user, fault)) < 0)
         return NULL;
     return layout;
 }
 
-int layout_hold(struct launcher_state *state, struct layout *layout, struct fault *fault)
+int layout_pin(struct launcher_state *state, struct layout *layout, struct fault *fault)
 {
-    close_fd(&layout->holder);
-    if ((layout->holder = stage_hold(&state->mounts, &layout->plan, fault)) < 0)
+    close_fd(&layout->pins);
+    if ((layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0)
         return -1;
     for (size_t i = 0; i <= state->jail_count; i++) {
-        const struct room *room = i < state->jail_count ? &state->jails[i] : &state->agent;
-        if (room->layout == layout && room->root >= 0 && furnish_pins(state, room, fault) < 0)
+        const struct sandbox *sandbox = i < state->jail_count ? &state->jails[i] : &state->agent;
+        if (sandbox->layout == layout && sandbox->root >= 0 &&
+            populate_pins(state, sandbox, fault) < 0)
             return -1;
     }
     return 0;
@@ -167,7 +168,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
         bwrap_find(setup->system ? NULL : variable(state, "PATH"), is_out_of_reach, grant, fault);
     if (!state->bwrap ||
         cgroups_make(&state->cgroups, &grant->limits, &ready->max_processes, fault) < 0 ||
-        room_spawn(state, &state->agent, fault) < 0 || mounts_open(&state->mounts, fault) < 0)
+        sandbox_spawn(state, &state->agent, fault) < 0 || mounts_open(&state->mounts, fault) < 0)
         return -1;
 
     AUTO_CLOSE int ruleset = landlock_ruleset();

@@ -1,8 +1,8 @@
 /* Mounts that stay in place when their namespace ends.
  *
  * When a mount namespace ends, older kernels (6.1 among them) pull its mounts apart, and whoever
- * still holds one of its folders sees what the masks hid. What a locked mount hides stays hidden. The
- * kernel locks every mount of a namespace that it copies for another user namespace. */
+ * still holds one of its folders sees what the masks hid. What a locked mount hides stays hidden.
+ * The kernel locks every mount of a namespace that it copies for another user namespace. */
 #pragma once
 
 #include "broker/launcher/mounts.h"

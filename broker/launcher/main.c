@@ -1,5 +1,5 @@
-/* portero-launcher: serves one broker on descriptor 3. When that closes, all that it started ends.
- */
+/* portero-launcher: serves one broker on descriptor 3, and trusts it only within the grant. When
+ * that socket closes, every process that the launcher started ends. */
 #include "broker/launcher/launcher.h"
 
 #include <fcntl.h>
@@ -17,9 +17,9 @@
 enum {
     BROKER_FD = 3,
     MAX_APPEARED = 1000,
-    /* A cover whose file was moved away raises no event, so covers are also looked at in turns. */
-    MEND_EVERY_MS = 500,
-    COVERS_PER_MS = 10,
+    /* Moving a masked file away raises no event, so overmounts are also checked on a timer. */
+    CHECK_EVERY_MS = 500,
+    OVERMOUNTS_PER_MS = 10,
 };
 
 static _Noreturn void leave(struct launcher_state *state)
@@ -45,7 +45,7 @@ static void hand_out(struct launcher_state *state, const Portero__OpenTree *orde
 {
     Portero__FromLauncher reply = PORTERO__FROM_LAUNCHER__INIT;
     struct fault fault;
-    const struct instance *tree = placed_hand_out(state, order, &fault);
+    const struct mounted_tree *tree = clones_hand_out(state, order, &fault);
 
     if (tree)
         reply.tree_path = (char *)tree->path;
@@ -60,10 +60,10 @@ static int widen(struct launcher_state *state, const Portero__Widen *order, stru
         die("the broker asked to widen a grant that has no \"ask\"");
     mounts_enter(&state->mounts, state->mounts.host);
     if (plan_widen(plan, order->path, order->readable, order->writable, fault) < 0 ||
-        stage_plan(&state->mounts, plan, fault) < 0 ||
-        layout_hold(state, state->layouts[0], fault) < 0)
+        templates_build(&state->mounts, plan, fault) < 0 ||
+        layout_pin(state, state->layouts[0], fault) < 0)
         return -1;
-    return furnish_point(state, &state->agent, order->path, fault);
+    return populate_point(state, &state->agent, order->path, fault);
 }
 
 static void finish(struct launcher_state *state)
@@ -79,7 +79,7 @@ static void finish(struct launcher_state *state)
     reply.appeared = appeared.items;
     reply.n_appeared = appeared.count < MAX_APPEARED ? appeared.count : MAX_APPEARED;
     reply.out_of_memory = cgroups_ran_out_of_memory(&state->cgroups);
-    answer(state, &reply, room_check(&state->agent, &fault), &fault, -1);
+    answer(state, &reply, sandbox_check(&state->agent, &fault), &fault, -1);
 }
 
 static void serve(struct launcher_state *state)
@@ -93,7 +93,7 @@ static void serve(struct launcher_state *state)
         return;
     switch (order->body_case) {
     case PORTERO__TO_LAUNCHER__BODY_START_CAPSULE:
-        room_start(state, order->start_capsule, wire_fds_take(&fds, 0));
+        sandbox_start(state, order->start_capsule, wire_fds_take(&fds, 0));
         break;
     case PORTERO__TO_LAUNCHER__BODY_START_WORKER:
         /* If the pipe is full, the broker shows no more of it, and still sees the socket close. */
@@ -108,7 +108,7 @@ static void serve(struct launcher_state *state)
         answer(state, &reply, widen(state, order->widen, &fault), &fault, -1);
         break;
     case PORTERO__TO_LAUNCHER__BODY_DETACH:
-        answer(state, &reply, placed_withdraw(state, order->detach, &fault), &fault, -1);
+        answer(state, &reply, clones_revoke(state, order->detach, &fault), &fault, -1);
         break;
     case PORTERO__TO_LAUNCHER__BODY_FINISH:
         finish(state);
@@ -150,10 +150,10 @@ static void set_up(struct launcher_state *state)
     state->worker_errors = errors[1];
 }
 
-/* Polling this tells when a mount in the stage has gone. */
-static int watch_stage(struct launcher_state *state)
+/* Polling this tells when a template has lost a mount. */
+static int watch_templates(struct launcher_state *state)
 {
-    mounts_enter(&state->mounts, state->mounts.stage);
+    mounts_enter(&state->mounts, state->mounts.templates);
     return open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
 }
 
@@ -173,20 +173,20 @@ int main(void)
     struct pollfd watched[] = {
         {.fd = BROKER_FD},
         {.fd = signalfd(-1, &children, SFD_CLOEXEC), .events = POLLIN},
-        {.fd = watch_stage(&state), .events = POLLPRI},
+        {.fd = watch_templates(&state), .events = POLLPRI},
     };
-    for (int64_t due = clock_steady_ms() + MEND_EVERY_MS; !state.broker.closed;) {
+    for (int64_t due = clock_steady_ms() + CHECK_EVERY_MS; !state.broker.closed;) {
         watched[0].events = broker_link_events(&state.broker);
         int64_t left = due - clock_steady_ms();
         if (poll(watched, COUNT(watched), left > 0 ? (int)left : 0) < 0)
             continue;
         if (watched[2].revents || clock_steady_ms() >= due) {
-            size_t covers = placed_mend(&state);
-            due = clock_steady_ms() + MEND_EVERY_MS + (int64_t)(covers / COVERS_PER_MS);
+            size_t overmounts = clones_restore(&state);
+            due = clock_steady_ms() + CHECK_EVERY_MS + (int64_t)(overmounts / OVERMOUNTS_PER_MS);
         }
         if (watched[1].revents && read(watched[1].fd, &signalled, sizeof(signalled)) > 0)
             for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) > 0;)
-                room_ended(&state, child);
+                sandbox_ended(&state, child);
         if (watched[0].revents)
             serve(&state);
     }

@@ -85,15 +85,15 @@ void mounts_leave(struct mounts *mounts)
     errno = cause;
 }
 
-static int make_blinds(struct mounts *mounts)
+static int make_masks(struct mounts *mounts)
 {
-    if (mkdirat(mounts->shelf, "masks", 0700) < 0 ||
-        mkdirat(mounts->shelf, "masks/folder", 0) < 0 ||
-        mknodat(mounts->shelf, "masks/file", S_IFREG, 0) < 0)
+    if (mkdirat(mounts->tmpfs, "masks", 0700) < 0 ||
+        mkdirat(mounts->tmpfs, "masks/folder", 0) < 0 ||
+        mknodat(mounts->tmpfs, "masks/file", S_IFREG, 0) < 0)
         return -1;
-    AUTO_CLOSE int masks = mount_locate(mounts->shelf, "masks");
-    mounts->blinds = masks < 0 ? -1 : mount_clone(masks, true);
-    return mounts->blinds < 0 ? -1 : mounts_shelve(mounts, mounts->blinds);
+    AUTO_CLOSE int masks = mount_locate(mounts->tmpfs, "masks");
+    mounts->masks = masks < 0 ? -1 : mount_clone(masks, true);
+    return mounts->masks < 0 ? -1 : mounts_keep(mounts, mounts->masks);
 }
 
 int mounts_open(struct mounts *mounts, struct fault *fault)
@@ -101,12 +101,12 @@ int mounts_open(struct mounts *mounts, struct fault *fault)
     static const char own[] = "/proc/self/ns/mnt";
 
     if ((mounts->host = open(own, O_RDONLY | O_CLOEXEC)) < 0 || unshare(CLONE_NEWNS) < 0 ||
-        (mounts->current = mounts->stage = open(own, O_RDONLY | O_CLOEXEC)) < 0)
+        (mounts->current = mounts->templates = open(own, O_RDONLY | O_CLOEXEC)) < 0)
         return fail_errno(fault, "cannot make a mount namespace");
-    /* No host path is ever looked up in the stage, so covering /tmp there hides nothing. */
+    /* No host path is looked up in this namespace, so a mount over /tmp hides nothing. */
     if (syscall(SYS_mount, "portero", "/tmp", "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
                 "mode=0700") < 0 ||
-        (mounts->shelf = open("/tmp", O_PATH | O_CLOEXEC)) < 0 || make_blinds(mounts) < 0)
+        (mounts->tmpfs = open("/tmp", O_PATH | O_CLOEXEC)) < 0 || make_masks(mounts) < 0)
         return fail_errno(fault, "cannot mount (Linux 5.15 is needed; see `portero doctor`)");
     mounts_enter(mounts, mounts->host);
     return 0;
@@ -190,17 +190,17 @@ int mounts_clone_host(struct mounts *mounts, const char *path, bool read_only, b
     return take_fd(&tree);
 }
 
-int mounts_shelve(struct mounts *mounts, int tree)
+int mounts_keep(struct mounts *mounts, int tree)
 {
-    AUTO_FREE char *name = xformat("%u", mounts->shelved++);
+    AUTO_FREE char *name = xformat("%u", mounts->next_name++);
     struct stat status;
 
-    mounts_enter(mounts, mounts->stage);
+    mounts_enter(mounts, mounts->templates);
     if (fstat(tree, &status) < 0 ||
-        (S_ISDIR(status.st_mode) ? mkdirat(mounts->shelf, name, 0700)
-                                 : mknodat(mounts->shelf, name, S_IFREG, 0)) < 0)
+        (S_ISDIR(status.st_mode) ? mkdirat(mounts->tmpfs, name, 0700)
+                                 : mknodat(mounts->tmpfs, name, S_IFREG, 0)) < 0)
         return -1;
-    AUTO_CLOSE int at = mount_locate(mounts->shelf, name);
+    AUTO_CLOSE int at = mount_locate(mounts->tmpfs, name);
     return at < 0 ? -1 : mount_attach(tree, at);
 }
 
@@ -208,7 +208,7 @@ static char *make_blank(struct mounts *mounts, const struct stat *real)
 {
     mode_t mode = real->st_mode & S_IXUSR ? 0555 : 0444;
     AUTO_FREE char *path = xformat("masks/%o-%lld", mode, (long long)real->st_size);
-    AUTO_CLOSE int blank = openat(mounts->shelf, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_CLOSE int blank = openat(mounts->tmpfs, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
 
     if (blank < 0 || ftruncate(blank, real->st_size) < 0 || fchmod(blank, mode) < 0)
         return NULL;
@@ -224,7 +224,7 @@ int mounts_mask(struct mounts *mounts, int at, bool blank)
     AUTO_FREE char *name = blank && S_ISREG(real.st_mode)
                                ? make_blank(mounts, &real)
                                : xstrdup(S_ISDIR(real.st_mode) ? "folder" : "file");
-    AUTO_CLOSE int mask = name ? mount_locate(mounts->blinds, name) : -1;
-    mounts_enter(mounts, mounts->stage);
+    AUTO_CLOSE int mask = name ? mount_locate(mounts->masks, name) : -1;
+    mounts_enter(mounts, mounts->templates);
     return mask < 0 ? -1 : mount_clone(mask, false);
 }

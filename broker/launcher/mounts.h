@@ -1,5 +1,5 @@
 /* Mounts as descriptors, and the launcher's two mount namespaces: a private copy of the host's,
- * which stays as it is, and the stage, where scopes get their masks. */
+ * which stays as it is, and the template namespace, where scopes get their masks. */
 #pragma once
 
 #include <sys/types.h>
@@ -11,11 +11,11 @@ enum {
 };
 
 struct mounts {
-    int host, stage; /* the namespaces */
-    int current;     /* the one that this process is in */
-    int shelf;       /* a tmpfs in the stage, which holds staged trees and masks */
-    unsigned shelved;
-    int blinds; /* a read-only mount of the masks, of which every mask is a clone */
+    int host, templates; /* the namespaces */
+    int current;         /* the one that this process is in */
+    int tmpfs;           /* a tmpfs in the template namespace, for templates and masks */
+    unsigned next_name;
+    int masks; /* a read-only mount of the masks, of which every mask is a clone */
 
     /* Started by root, the capsule has a uid of its own, and scopes are idmapped to it. */
     bool idmapped;
@@ -55,8 +55,9 @@ bool mount_is_read_only(int at);
 int mounts_clone_host(struct mounts *mounts, const char *path, bool read_only, bool own,
                       struct fault *fault);
 
-/* Attaches a detached tree in the stage, where it can be cloned again. `tree` stays its root. */
-int mounts_shelve(struct mounts *mounts, int tree);
+/* Attaches a detached tree in the template namespace, where it can be cloned again. `tree` stays
+ * its root. */
+int mounts_keep(struct mounts *mounts, int tree);
 
 /* A detached mask for what `at` names: unreadable, or with `blank`, a readable file of zeros with
  * the same size. */

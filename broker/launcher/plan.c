@@ -21,7 +21,7 @@ static int path_order(const char *a, const char *b)
     return left - right;
 }
 
-/* For points and covers, which both start with their path. */
+/* For points and overmounts, which both start with their path. */
 static int by_path(const void *a, const void *b)
 {
     return path_order(*(char *const *)a, *(char *const *)b);
@@ -38,7 +38,7 @@ void survey_guard(struct survey *survey, const char *path, enum guard_kind kind,
         (struct found_guard){xstrdup(path), xstrdup(rule), kind, liftable};
 }
 
-void survey_hold_links(struct survey *survey, const char *path, const char *rule)
+void survey_protect_links(struct survey *survey, const char *path, const char *rule)
 {
     AUTO_FREE char *done = xstrdup("/"), *todo = xstrdup(path);
     int links = 0;
@@ -70,16 +70,16 @@ struct point *plan_point_of(const struct plan *plan, const char *path)
     return NULL;
 }
 
-const struct covering *plan_cover_at(const struct plan *plan, const char *path)
+const struct overmount *plan_overmount_at(const struct plan *plan, const char *path)
 {
-    return plan->cover_count
-               ? bsearch(&path, plan->covers, plan->cover_count, sizeof(*plan->covers), by_path)
-               : NULL;
+    return plan->overmount_count ? bsearch(&path, plan->overmounts, plan->overmount_count,
+                                           sizeof(*plan->overmounts), by_path)
+                                 : NULL;
 }
 
-void plan_cover(struct plan *plan, const char *path, enum cover_kind kind)
+void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kind)
 {
-    *APPEND(plan->covers, plan->cover_count) = (struct covering){xstrdup(path), kind};
+    *APPEND(plan->overmounts, plan->overmount_count) = (struct overmount){xstrdup(path), kind};
     for (char *parent; !equal(path, "/"); path = parent) {
         parent = path_parent(path);
         const struct point *point = plan_point_of(plan, parent);
@@ -87,30 +87,33 @@ void plan_cover(struct plan *plan, const char *path, enum cover_kind kind)
             free(parent);
             return;
         }
-        *APPEND(plan->covers, plan->cover_count) = (struct covering){parent, COVER_PIN};
+        *APPEND(plan->overmounts, plan->overmount_count) =
+            (struct overmount){parent, OVERMOUNT_PIN};
     }
 }
 
-/* Sorts the covers, keeps the strictest for each path, and drops those below a mask, unless
+/* Sorts the overmounts, keeps the strictest for each path, and drops those below a mask, unless
  * they belong to a scope within it. */
-static void settle_covers(struct plan *plan)
+static void merge_overmounts(struct plan *plan)
 {
     size_t kept = 0;
 
-    if (plan->cover_count)
-        qsort(plan->covers, plan->cover_count, sizeof(*plan->covers), by_path);
-    for (size_t i = 0; i < plan->cover_count; i++) {
-        struct covering cover = plan->covers[i], *last = kept ? &plan->covers[kept - 1] : NULL;
-        const char *below = last ? path_below(cover.path, last->path) : NULL;
-        if (below && !*below && cover.kind > last->kind)
-            last->kind = cover.kind;
-        if (below && (!*below || (last->kind == COVER_MASK && plan_point_of(plan, cover.path) ==
-                                                                  plan_point_of(plan, last->path))))
-            free(cover.path);
+    if (plan->overmount_count)
+        qsort(plan->overmounts, plan->overmount_count, sizeof(*plan->overmounts), by_path);
+    for (size_t i = 0; i < plan->overmount_count; i++) {
+        struct overmount overmount = plan->overmounts[i],
+                         *last = kept ? &plan->overmounts[kept - 1] : NULL;
+        const char *below = last ? path_below(overmount.path, last->path) : NULL;
+        if (below && !*below && overmount.kind > last->kind)
+            last->kind = overmount.kind;
+        if (below &&
+            (!*below || (last->kind == OVERMOUNT_MASK &&
+                         plan_point_of(plan, overmount.path) == plan_point_of(plan, last->path))))
+            free(overmount.path);
         else
-            plan->covers[kept++] = cover;
+            plan->overmounts[kept++] = overmount;
     }
-    plan->cover_count = kept;
+    plan->overmount_count = kept;
 }
 
 static bool can_write(const struct grant *grant, const char *path)
@@ -136,7 +139,7 @@ static struct point *add_point(struct plan *plan, const char *path, bool is_fold
         .is_runtime = is_runtime,
         .can_write = can_write(plan->grant, path),
         .shown = decide_mount(plan->grant, path),
-        .staged = -1,
+        .guarded = -1,
         .bare = -1,
     };
     return point;
@@ -149,7 +152,8 @@ static void add_points(struct plan *plan, const struct scope *scopes, size_t cou
             continue;
         add_point(plan, scopes[i].real, scopes[i].is_folder, is_runtime);
         if (!equal(scopes[i].path, scopes[i].real))
-            survey_hold_links(plan->survey, scopes[i].path, "protect a link to a scope (built-in)");
+            survey_protect_links(plan->survey, scopes[i].path,
+                                 "protect a link to a scope (built-in)");
     }
 }
 
@@ -160,17 +164,19 @@ void plan_survey(struct plan *plan)
     walk_points(plan);
     /* Renaming a parent must not take a scope out from under its own rules. */
     for (size_t i = 0; i < plan->point_count; i++)
-        plan_cover(plan, plan->points[i].path, COVER_PIN);
-    settle_covers(plan);
+        plan_overmount(plan, plan->points[i].path, OVERMOUNT_PIN);
+    merge_overmounts(plan);
 
     git_hidden_free(&plan->git_hidden);
-    for (struct covering *cover = plan->covers; cover < plan->covers + plan->cover_count; cover++) {
-        const struct point *point = plan_point_of(plan, cover->path);
-        bool unshown = point && point->shown == MOUNTED_NOT && equal(point->path, cover->path);
-        if ((cover->kind >= COVER_BLANK || unshown) &&
-            git_hide(&plan->git_hidden, &plan->work_trees, plan->grant->site.cwd, cover->path) &&
+    for (struct overmount *overmount = plan->overmounts;
+         overmount < plan->overmounts + plan->overmount_count; overmount++) {
+        const struct point *point = plan_point_of(plan, overmount->path);
+        bool unshown = point && point->shown == MOUNTED_NOT && equal(point->path, overmount->path);
+        if ((overmount->kind >= OVERMOUNT_BLANK || unshown) &&
+            git_hide(&plan->git_hidden, &plan->work_trees, plan->grant->site.cwd,
+                     overmount->path) &&
             !unshown)
-            cover->kind = COVER_BLANK;
+            overmount->kind = OVERMOUNT_BLANK;
     }
 }
 
@@ -211,7 +217,7 @@ int plan_widen(struct plan *plan, const char *path, bool readable, bool writable
     point->can_write |= writable;
     point->is_added = true;
     point->shown = !readable ? MOUNTED_NOT : writable ? MOUNTED_WRITABLE : MOUNTED_READ_ONLY;
-    close_fd(&point->staged);
+    close_fd(&point->guarded);
     close_fd(&point->bare);
     plan_survey(plan);
     return 0;

@@ -1,5 +1,5 @@
-/* What one grant needs mounted: its points, and the covers that go over parts of them. Making a
- * plan only reads the host; stage.h carries it out. */
+/* What one grant needs mounted: its mount points, and the overmounts that mask or protect paths
+ * within them. Making a plan only reads the host; templates.h carries it out. */
 #pragma once
 
 #include "broker/launcher/git.h"
@@ -7,24 +7,24 @@
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
 
-/* A path that the grant names for the file tools or as `runtime`. Each is a tree of its own. */
+/* A mount point: a path that the grant names for the file tools or as `runtime`. */
 struct point {
     char *path;
     bool is_folder;
     bool is_runtime;
     bool is_added;      /* by a person, for the agent alone */
-    bool can_write;     /* some fs.write entry covers it, if only through the broker */
+    bool can_write;     /* some fs.write entry includes it, if only through the broker */
     enum mounted shown; /* to programs in the capsule */
-    int staged, bare;   /* its tree in the stage, with and without covers */
+    int guarded, bare;  /* its template, with and without overmounts */
 };
 
-struct covering {
+struct overmount {
     char *path;
-    enum cover_kind {
-        COVER_PIN, /* cannot be renamed or removed; see stage_hold() */
-        COVER_READ_ONLY,
-        COVER_BLANK, /* a mask that git can read; see git.h */
-        COVER_MASK,
+    enum overmount_kind {
+        OVERMOUNT_PIN, /* cannot be renamed or removed; see templates_pin() */
+        OVERMOUNT_READ_ONLY,
+        OVERMOUNT_BLANK, /* a mask that git can read; see git.h */
+        OVERMOUNT_MASK,
     } kind;
 };
 
@@ -50,8 +50,8 @@ struct plan {
     const struct grant *grant;
     struct point *points; /* sorted, so that parents come first */
     size_t point_count;
-    struct covering *covers; /* the same */
-    size_t cover_count;
+    struct overmount *overmounts; /* the same */
+    size_t overmount_count;
     struct list work_trees;
     struct list walked; /* the writable folders, for plan_find_appeared() */
     int64_t walked_at;
@@ -63,16 +63,16 @@ void survey_guard(struct survey *survey, const char *path, enum guard_kind kind,
                   bool liftable);
 
 /* Protects each link on the way to a path that the agent could otherwise point elsewhere. */
-void survey_hold_links(struct survey *survey, const char *path, const char *rule);
+void survey_protect_links(struct survey *survey, const char *path, const char *rule);
 
 /* Collects the points. `extra_runtime` may be NULL. */
 void plan_begin(struct plan *plan, struct survey *survey, const struct grant *grant,
                 const char *extra_runtime);
 
-/* Walks the points that are not staged yet, and turns all that it finds into covers. */
+/* Walks the points that have no template yet, and turns all that it finds into overmounts. */
 void plan_survey(struct plan *plan);
 
-/* Adds a point that a person allowed, with its covers. */
+/* Adds a point that a person allowed, with its overmounts. */
 int plan_widen(struct plan *plan, const char *path, bool readable, bool writable,
                struct fault *fault);
 
@@ -83,5 +83,5 @@ struct point *plan_point_of(const struct plan *plan, const char *path);
 void plan_find_appeared(struct plan *plan, struct list *appeared);
 
 /* For the walk. It also pins every folder above, as renaming one would free the path. */
-void plan_cover(struct plan *plan, const char *path, enum cover_kind kind);
-const struct covering *plan_cover_at(const struct plan *plan, const char *path);
+void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kind);
+const struct overmount *plan_overmount_at(const struct plan *plan, const char *path);

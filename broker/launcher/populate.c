@@ -1,4 +1,4 @@
-/* Filling an empty capsule with what its layout shows. Mount points are only ever made in the
+/* Mounting what a layout shows into an empty sandbox. Mount points are only ever made in the
  * capsule's own file systems, never in a scope. */
 #include "broker/launcher/launcher.h"
 
@@ -11,47 +11,48 @@
 
 #define PINS CAPSULE_FOLDER "/pins"
 
-enum place {
-    PLACE_FILE,
-    PLACE_FOLDER,
+enum {
+    TARGET_FILE,
+    TARGET_FOLDER,
     /* Also makes the folders on the way unwritable, so that a write beside a scope fails rather
      * than vanishing with the capsule's home or /tmp. */
-    PLACE_SEALED = 2,
+    TARGET_SEALED = 2,
 };
 
-static bool is_mounted(const struct room *room, const struct point *point)
+static bool is_mounted(const struct sandbox *sandbox, const struct point *point)
 {
-    return point->shown != MOUNTED_NOT && (!point->is_added || room->is_agents) &&
-           (point->is_runtime || !room->layout->plan.grant->fds_only);
+    return point->shown != MOUNTED_NOT && (!point->is_added || sandbox->is_agents) &&
+           (point->is_runtime || !sandbox->layout->plan.grant->fds_only);
 }
 
-/* Whether a path is in a mounted point. With `strictly`, other than the path's own. */
-static bool mounted_around(const struct room *room, const char *path, bool strictly)
+/* Whether a path is at or below a mounted point; with `strictly`, only below. */
+static bool mounted_around(const struct sandbox *sandbox, const char *path, bool strictly)
 {
-    const struct plan *plan = &room->layout->plan;
+    const struct plan *plan = &sandbox->layout->plan;
 
     for (size_t i = 0; i < plan->point_count; i++)
-        if (is_mounted(room, &plan->points[i]) && path_below(path, plan->points[i].path) &&
+        if (is_mounted(sandbox, &plan->points[i]) && path_below(path, plan->points[i].path) &&
             !(strictly && equal(path, plan->points[i].path)))
             return true;
     return false;
 }
 
-static int make_place(const struct launcher_state *state, const struct room *room, const char *path,
-                      unsigned place)
+static int make_mount_point(const struct launcher_state *state, const struct sandbox *sandbox,
+                            const char *path, unsigned target)
 {
     AUTO_FREE char *components = xstrdup(path + 1);
-    int at = mount_locate(room->root, components);
+    int at = mount_locate(sandbox->root, components);
 
-    if (at >= 0 || errno != ENOENT || mounted_around(room, path, true))
+    if (at >= 0 || errno != ENOENT || mounted_around(sandbox, path, true))
         return at;
-    bool seals = place & PLACE_SEALED && !(room->keeps_home && path_below(path, state->user.home));
+    bool seals =
+        target & TARGET_SEALED && !(sandbox->keeps_home && path_below(path, state->user.home));
     identity_create_as_capsule(&state->mounts, true);
-    at = mount_locate(room->root, "");
+    at = mount_locate(sandbox->root, "");
     for (char *rest = components, *name; at >= 0 && (name = strsep(&rest, "/"));) {
         AUTO_CLOSE int parent = at;
         seals &= name[0] != '.'; /* programs expect to add to ~/.config and its like */
-        if (rest || place & PLACE_FOLDER)
+        if (rest || target & TARGET_FOLDER)
             mkdirat(parent, name, seals ? 0555 : 0755);
         else
             mknodat(parent, name, S_IFREG, 0);
@@ -63,77 +64,78 @@ static int make_place(const struct launcher_state *state, const struct room *roo
     return at;
 }
 
-static int attach(struct launcher_state *state, const struct room *room, int tree, const char *path,
-                  unsigned sealed, struct fault *fault)
+static int attach(struct launcher_state *state, const struct sandbox *sandbox, int tree,
+                  const char *path, unsigned sealed, struct fault *fault)
 {
     struct stat status;
 
     if (tree < 0 || fstat(tree, &status) < 0)
         return fail_errno(fault, "cannot mount %s", path);
-    AUTO_CLOSE int at = make_place(state, room, path, sealed | (S_ISDIR(status.st_mode) != 0));
+    AUTO_CLOSE int at =
+        make_mount_point(state, sandbox, path, sealed | (S_ISDIR(status.st_mode) != 0));
     if (at >= 0)
-        mounts_enter(&state->mounts, room->namespace);
+        mounts_enter(&state->mounts, sandbox->namespace);
     if (at < 0 || mount_attach(tree, at) < 0)
         return fail_errno(fault, "cannot mount %s in the capsule", path);
     return 0;
 }
 
-static int attach_host(struct launcher_state *state, const struct room *room, const char *real,
-                       const char *path, bool read_only, struct fault *fault)
+static int attach_host(struct launcher_state *state, const struct sandbox *sandbox,
+                       const char *real, const char *path, bool read_only, struct fault *fault)
 {
     AUTO_CLOSE int tree = mounts_clone_host(&state->mounts, real, read_only, true, fault);
-    return tree < 0 ? -1 : attach(state, room, tree, path, 0, fault);
+    return tree < 0 ? -1 : attach(state, sandbox, tree, path, 0, fault);
 }
 
-static int attach_point(struct launcher_state *state, const struct room *room,
+static int attach_point(struct launcher_state *state, const struct sandbox *sandbox,
                         const struct point *point, struct fault *fault)
 {
-    AUTO_CLOSE int tree = stage_clone_shown(&state->mounts, &room->layout->plan, point);
+    AUTO_CLOSE int tree = template_clone_shown(&state->mounts, &sandbox->layout->plan, point);
 
-    if (tree >= 0 && state->write_withdrawn && mount_set_read_only(tree, true, true) < 0)
+    if (tree >= 0 && state->write_revoked && mount_set_read_only(tree, true, true) < 0)
         close_fd(&tree);
-    if (attach(state, room, tree, point->path, point->is_runtime ? 0 : PLACE_SEALED, fault) < 0)
+    if (attach(state, sandbox, tree, point->path, point->is_runtime ? 0 : TARGET_SEALED, fault) < 0)
         return -1;
-    placed_add(state, room, point, take_fd(&tree));
+    clones_add(state, sandbox, point, take_fd(&tree));
     return 0;
 }
 
 /* The witness knows a scope by its path, so the folders above it in the capsule's home or /tmp must
  * keep their names. No mount point can be renamed, and a clone of a folder becomes one when the
- * next is stacked on it; furnish_pins() lays the last. Those above `pinned` are done already. */
-static int pin_folders_above(struct launcher_state *state, const struct room *room,
+ * next is stacked on it; populate_pins() stacks the last. Those above `pinned` are done already. */
+static int pin_folders_above(struct launcher_state *state, const struct sandbox *sandbox,
                              const char *path, const char *pinned, struct fault *fault)
 {
     AUTO_FREE char *folder = xstrdup(path);
-    struct stat frame, status;
+    struct stat root, status;
 
     for (char *slash; (slash = strrchr(folder, '/')) != folder;) {
         *slash = '\0';
         if (pinned && path_below(pinned, folder))
             break;
-        if (mounted_around(room, folder, false))
+        if (mounted_around(sandbox, folder, false))
             continue;
-        AUTO_CLOSE int at = mount_locate(room->root, folder + 1);
-        if (at < 0 || fstat(at, &status) < 0 || fstat(room->root, &frame) < 0)
+        AUTO_CLOSE int at = mount_locate(sandbox->root, folder + 1);
+        if (at < 0 || fstat(at, &status) < 0 || fstat(sandbox->root, &root) < 0)
             return fail_errno(fault, "cannot pin %s in the capsule", folder);
-        if (status.st_dev == frame.st_dev || mount_is_root(at) || mount_is_read_only(at))
+        if (status.st_dev == root.st_dev || mount_is_root(at) || mount_is_read_only(at))
             continue;
-        mounts_enter(&state->mounts, room->namespace);
+        mounts_enter(&state->mounts, sandbox->namespace);
         AUTO_CLOSE int tree = mount_clone_alone(at);
-        if (attach(state, room, tree, PINS, 0, fault) < 0)
+        if (attach(state, sandbox, tree, PINS, 0, fault) < 0)
             return -1;
     }
     return 0;
 }
 
-int furnish_pins(struct launcher_state *state, const struct room *room, struct fault *fault)
+int populate_pins(struct launcher_state *state, const struct sandbox *sandbox, struct fault *fault)
 {
-    mounts_enter(&state->mounts, state->mounts.stage);
-    AUTO_CLOSE int pins = mount_clone(room->layout->holder, true);
-    return attach(state, room, pins, PINS, 0, fault);
+    mounts_enter(&state->mounts, state->mounts.templates);
+    AUTO_CLOSE int pins = mount_clone(sandbox->layout->pins, true);
+    return attach(state, sandbox, pins, PINS, 0, fault);
 }
 
-static int attach_home(struct launcher_state *state, struct room *room, const char *name,
+static int attach_home(struct launcher_state *state, struct sandbox *sandbox, const char *name,
                        struct fault *fault)
 {
     mounts_enter(&state->mounts, state->mounts.host);
@@ -143,143 +145,148 @@ static int attach_home(struct launcher_state *state, struct room *room, const ch
     AUTO_FREE char *path = xformat("%s/homes/%s", state->survey.grant->site.state, name);
     AUTO_FREE char *real = path_resolve(path);
 
-    room->keeps_home = true;
-    return home < 0 ? -1 : attach_host(state, room, real, state->user.home, false, fault);
+    sandbox->keeps_home = true;
+    return home < 0 ? -1 : attach_host(state, sandbox, real, state->user.home, false, fault);
 }
 
-static int attach_own(struct launcher_state *state, const struct room *room,
+static int attach_own(struct launcher_state *state, const struct sandbox *sandbox,
                       const Portero__StartCapsule *order, struct fault *fault)
 {
     static const char *const own[][2] = {{"bin/portero", CAPSULE_BIN "/portero"},
                                          {"lib/portero", CAPSULE_LIB}};
 
     identity_create_as_capsule(&state->mounts, true);
-    int written = write_public_file(room->root, &CAPSULE_CA[1], order->certificates.data,
+    int written = write_public_file(sandbox->root, &CAPSULE_CA[1], order->certificates.data,
                                     order->certificates.len);
     identity_create_as_capsule(&state->mounts, false);
     /* A jail with the agent's layout shares its /etc. */
-    bool shares = order->jail && room->layout == state->layouts[0];
-    if (written < 0 || (!shares && etc_write_hosts(room->layout->etc, order->hosts) < 0))
+    bool shares = order->jail && sandbox->layout == state->layouts[0];
+    if (written < 0 || (!shares && etc_write_hosts(sandbox->layout->etc, order->hosts) < 0))
         return fail_errno(fault, "cannot write the capsule's own files");
 
-    mounts_enter(&state->mounts, state->mounts.stage);
-    AUTO_CLOSE int etc = mount_clone(room->layout->etc, false);
-    if (attach(state, room, etc, "/etc", 0, fault) < 0)
+    mounts_enter(&state->mounts, state->mounts.templates);
+    AUTO_CLOSE int etc = mount_clone(sandbox->layout->etc, false);
+    if (attach(state, sandbox, etc, "/etc", 0, fault) < 0)
         return -1;
     for (size_t i = 0; i < COUNT(own); i++) {
         AUTO_FREE char *path = path_join(state->prefix, own[i][0]);
-        if (attach_host(state, room, path, own[i][1], true, fault) < 0)
+        if (attach_host(state, sandbox, path, own[i][1], true, fault) < 0)
             return -1;
     }
     return 0;
 }
 
-/* The system's folders and toolchains are not walked, so what must be hidden in them is named. */
-static int hide_if_shown(struct launcher_state *state, const struct room *room, const char *path,
-                         struct fault *fault)
+/* The system's folders and toolchains are not walked, so only a path that is named gets a mask. */
+static int hide_if_shown(struct launcher_state *state, const struct sandbox *sandbox,
+                         const char *path, struct fault *fault)
 {
-    const struct list *toolchains = &room->layout->programs.toolchains;
+    const struct list *toolchains = &sandbox->layout->programs.toolchains;
     bool shown = bwrap_shows(path) || path_below(path, "/etc");
 
     for (size_t i = 0; i < toolchains->count; i++)
         shown |= path_below(path, toolchains->items[i]) != NULL;
     AUTO_CLOSE int at =
-        shown && !mounted_around(room, path, false) ? mount_locate(room->root, path + 1) : -1;
+        shown && !mounted_around(sandbox, path, false) ? mount_locate(sandbox->root, path + 1) : -1;
     if (at < 0)
         return 0;
     AUTO_CLOSE int mask = mounts_mask(&state->mounts, at, false);
-    return attach(state, room, mask, path, 0, fault);
+    return attach(state, sandbox, mask, path, 0, fault);
 }
 
-static int attach_scopes(struct launcher_state *state, const struct room *room, struct fault *fault)
+static int attach_scopes(struct launcher_state *state, const struct sandbox *sandbox,
+                         struct fault *fault)
 {
-    const struct plan *plan = &room->layout->plan;
-    const struct list *toolchains = &room->layout->programs.toolchains;
+    const struct plan *plan = &sandbox->layout->plan;
+    const struct list *toolchains = &sandbox->layout->programs.toolchains;
     const char *pinned = NULL;
 
     for (size_t i = 0; i < toolchains->count; i++)
-        if (attach_host(state, room, toolchains->items[i], toolchains->items[i], true, fault) < 0)
+        if (attach_host(state, sandbox, toolchains->items[i], toolchains->items[i], true, fault) <
+            0)
             return -1;
     for (size_t i = 0; i < plan->point_count; i++) {
         const struct point *point = &plan->points[i];
-        if (mounted_around(room, point->path, true) || (state->withdrawn && !point->is_runtime))
+        if (mounted_around(sandbox, point->path, true) || (state->revoked && !point->is_runtime))
             continue;
-        if (!is_mounted(room, point)) {
-            if (hide_if_shown(state, room, point->path, fault) < 0)
+        if (!is_mounted(sandbox, point)) {
+            if (hide_if_shown(state, sandbox, point->path, fault) < 0)
                 return -1;
             continue;
         }
-        if (attach_point(state, room, point, fault) < 0 ||
-            pin_folders_above(state, room, point->path, pinned, fault) < 0)
+        if (attach_point(state, sandbox, point, fault) < 0 ||
+            pin_folders_above(state, sandbox, point->path, pinned, fault) < 0)
             return -1;
         pinned = point->path;
     }
     return 0;
 }
 
-static int hide_named(struct launcher_state *state, const struct room *room, struct fault *fault)
+static int hide_named(struct launcher_state *state, const struct sandbox *sandbox,
+                      struct fault *fault)
 {
     size_t count = 0;
     AUTO_FREE struct scope **named = grant_scopes(state->survey.grant, &count);
 
     for (size_t i = 0; i < count + state->survey.guard_count; i++) {
         const char *path = i < count ? named[i]->real : state->survey.guards[i - count].path;
-        if (path && guard_path(room->layout->plan.grant, path, true).kind == GUARD_DENY &&
-            hide_if_shown(state, room, path, fault) < 0)
+        if (path && guard_path(sandbox->layout->plan.grant, path, true).kind == GUARD_DENY &&
+            hide_if_shown(state, sandbox, path, fault) < 0)
             return -1;
     }
     return 0;
 }
 
-/* Lets a path as the user knows it lead to where it really is. Nothing is lost if that fails. */
-static void add_alias(const struct launcher_state *state, const struct room *room, const char *path,
-                      const char *real)
+/* Adds a symbolic link from a path as the user wrote it to its real path. It is a convenience, so
+ * a failure is ignored. */
+static void add_alias(const struct launcher_state *state, const struct sandbox *sandbox,
+                      const char *path, const char *real)
 {
-    if (!path || !real || equal(path, real) || mounted_around(room, path, false))
+    if (!path || !real || equal(path, real) || mounted_around(sandbox, path, false))
         return;
     AUTO_FREE char *parent = path_parent(path);
-    AUTO_CLOSE int folder = make_place(state, room, parent, PLACE_FOLDER);
+    AUTO_CLOSE int folder = make_mount_point(state, sandbox, parent, TARGET_FOLDER);
     identity_create_as_capsule(&state->mounts, true);
     UNUSED int made = symlinkat(real, folder, path_name(path));
     identity_create_as_capsule(&state->mounts, false);
 }
 
-static void add_aliases(const struct launcher_state *state, const struct room *room)
+static void add_aliases(const struct launcher_state *state, const struct sandbox *sandbox)
 {
-    const struct grant *grant = room->layout->plan.grant;
+    const struct grant *grant = sandbox->layout->plan.grant;
 
-    add_alias(state, room, grant->site.home, state->user.home);
+    add_alias(state, sandbox, grant->site.home, state->user.home);
     for (size_t i = 0; i < grant->runtime_count; i++)
-        add_alias(state, room, grant->runtime[i].path, grant->runtime[i].real);
+        add_alias(state, sandbox, grant->runtime[i].path, grant->runtime[i].real);
     for (size_t i = 0; i < grant->entry_count; i++)
         for (size_t k = 0; k < grant->entries[i].scope_count; k++)
-            add_alias(state, room, grant->entries[i].scopes[k].path,
+            add_alias(state, sandbox, grant->entries[i].scopes[k].path,
                       grant->entries[i].scopes[k].real);
-    add_alias(state, room, room->layout->programs.command, room->layout->programs.real_command);
+    add_alias(state, sandbox, sandbox->layout->programs.command,
+              sandbox->layout->programs.real_command);
 }
 
-static int attach_doors(struct launcher_state *state, const struct room *room,
-                        const Portero__StartCapsule *order, struct fault *fault)
+static int attach_listeners(struct launcher_state *state, const struct sandbox *sandbox,
+                            const Portero__StartCapsule *order, struct fault *fault)
 {
     for (size_t i = 0; i < order->n_doors; i++) {
         if (order->doors[i]->port)
             continue;
         AUTO_FREE char *bound = xformat(CAPSULE_DOOR_FORMAT, i);
-        AUTO_CLOSE int socket = mount_locate(room->root, bound + 1);
-        mounts_enter(&state->mounts, room->namespace);
+        AUTO_CLOSE int socket = mount_locate(sandbox->root, bound + 1);
+        mounts_enter(&state->mounts, sandbox->namespace);
         AUTO_CLOSE int tree = mount_clone(socket, false);
         const char *path = order->doors[i]->address;
-        /* In a scope it can only cover the host's socket, which may not be there yet; and a path
-         * through a link has a door of its own at its target. */
-        if (attach(state, room, tree, path, 0, fault) < 0 && fault->code != ELOOP &&
-            fault->code != ENOTDIR && !mounted_around(room, path, true))
+        /* In a scope it can only be mounted over the host's socket, which may not be there yet; and
+         * a path through a link has a listener of its own at its target. */
+        if (attach(state, sandbox, tree, path, 0, fault) < 0 && fault->code != ELOOP &&
+            fault->code != ENOTDIR && !mounted_around(sandbox, path, true))
             return -1;
     }
     return 0;
 }
 
 /* bwrap made the folders above the home, and left them writable. */
-static void seal_above_home(const struct launcher_state *state, const struct room *room)
+static void seal_above_home(const struct launcher_state *state, const struct sandbox *sandbox)
 {
     AUTO_FREE char *path = xstrdup(state->user.home);
 
@@ -287,57 +294,58 @@ static void seal_above_home(const struct launcher_state *state, const struct roo
     for (char *slash; (slash = strrchr(path, '/')) != path;) {
         *slash = '\0';
         if ((starts_with(path, "/tmp/") || starts_with(path, "/var/tmp/")) &&
-            fchmodat(room->root, path + 1, 0555, 0) < 0)
+            fchmodat(sandbox->root, path + 1, 0555, 0) < 0)
             break;
     }
     identity_create_as_capsule(&state->mounts, false);
 }
 
-static int set_frame_read_only(struct launcher_state *state, const struct room *room,
-                               bool read_only)
+static int set_root_read_only(struct launcher_state *state, const struct sandbox *sandbox,
+                              bool read_only)
 {
-    AUTO_CLOSE int etc = mount_locate(room->root, "etc");
+    AUTO_CLOSE int etc = mount_locate(sandbox->root, "etc");
 
-    mounts_enter(&state->mounts, room->namespace);
-    if (!mounted_around(room, "/etc", false) && mount_set_read_only(etc, read_only, false) < 0)
+    mounts_enter(&state->mounts, sandbox->namespace);
+    if (!mounted_around(sandbox, "/etc", false) && mount_set_read_only(etc, read_only, false) < 0)
         return -1;
-    return mount_set_read_only(room->root, read_only, false);
+    return mount_set_read_only(sandbox->root, read_only, false);
 }
 
-int furnish_room(struct launcher_state *state, struct room *room,
-                 const Portero__StartCapsule *order, struct fault *fault)
+int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
+                     const Portero__StartCapsule *order, struct fault *fault)
 {
     const struct grant *grant = state->survey.grant;
     const char *home = (order->jail ? grant->entries[order->jail - 1].jail : grant)->home_name;
 
-    room->is_agents = !order->jail;
-    seal_above_home(state, room); /* first, while no scope can be in its way */
-    if ((home && attach_home(state, room, home, fault) < 0) ||
-        attach_own(state, room, order, fault) < 0 || attach_scopes(state, room, fault) < 0 ||
-        furnish_pins(state, room, fault) < 0 || hide_named(state, room, fault) < 0 ||
-        attach_doors(state, room, order, fault) < 0)
+    sandbox->is_agents = !order->jail;
+    seal_above_home(state, sandbox); /* first, while no scope can be in its way */
+    if ((home && attach_home(state, sandbox, home, fault) < 0) ||
+        attach_own(state, sandbox, order, fault) < 0 || attach_scopes(state, sandbox, fault) < 0 ||
+        populate_pins(state, sandbox, fault) < 0 || hide_named(state, sandbox, fault) < 0 ||
+        attach_listeners(state, sandbox, order, fault) < 0)
         return -1;
-    AUTO_CLOSE UNUSED int cwd = make_place(state, room, order->cwd, PLACE_FOLDER | PLACE_SEALED);
-    add_aliases(state, room);
-    if (set_frame_read_only(state, room, true) < 0)
+    AUTO_CLOSE UNUSED int cwd =
+        make_mount_point(state, sandbox, order->cwd, TARGET_FOLDER | TARGET_SEALED);
+    add_aliases(state, sandbox);
+    if (set_root_read_only(state, sandbox, true) < 0)
         return fail_errno(fault, "cannot make the capsule's root read-only");
     return 0;
 }
 
-int furnish_point(struct launcher_state *state, struct room *room, const char *path,
-                  struct fault *fault)
+int populate_point(struct launcher_state *state, struct sandbox *sandbox, const char *path,
+                   struct fault *fault)
 {
-    const struct point *point = plan_point_of(&room->layout->plan, path);
+    const struct point *point = plan_point_of(&sandbox->layout->plan, path);
 
-    if (!is_mounted(room, point))
+    if (!is_mounted(sandbox, point))
         return 0;
-    /* A file that the capsule opens for writing meanwhile keeps its own scratch root writable,
-     * which reaches nothing on the host. */
-    set_frame_read_only(state, room, false);
-    int result = attach_point(state, room, point, fault);
-    set_frame_read_only(state, room, true);
-    if (result == 0 && (pin_folders_above(state, room, path, NULL, fault) < 0 ||
-                        furnish_pins(state, room, fault) < 0))
+    /* The root stays writable if the capsule opens a file in it for writing meanwhile. That is
+     * harmless, since the root is the capsule's own tmpfs. */
+    set_root_read_only(state, sandbox, false);
+    int result = attach_point(state, sandbox, point, fault);
+    set_root_read_only(state, sandbox, true);
+    if (result == 0 && (pin_folders_above(state, sandbox, path, NULL, fault) < 0 ||
+                        populate_pins(state, sandbox, fault) < 0))
         die("%s, so the run ends", fault->text);
     return result;
 }

@@ -36,7 +36,7 @@ struct candidates {
     bool complete;
 };
 
-static void sift_folder(const struct folder *folder, struct list *found)
+static void check_folder(const struct folder *folder, struct list *found)
 {
     AUTO_CLOSE int at = mount_locate(AT_FDCWD, folder->path);
     const char *names = buf_text(&folder->names);
@@ -67,10 +67,10 @@ static struct folder *next_folder(struct candidates *candidates)
     return folder;
 }
 
-static void sift(struct candidates *candidates, struct list *found)
+static void check_queued(struct candidates *candidates, struct list *found)
 {
     for (struct folder *folder; (folder = next_folder(candidates)); free(folder)) {
-        sift_folder(folder, found);
+        check_folder(folder, found);
         free(folder->path);
         buf_free(&folder->names);
     }
@@ -83,7 +83,7 @@ static void *help(void *argument)
     /* A thread that still shared the first when it had been joined would make the next setns fail.
      * Sharing the second makes each use of a descriptor dearer for both. */
     if (unshare(CLONE_FS | CLONE_FILES) == 0)
-        sift(candidates, &candidates->found_by_helper);
+        check_queued(candidates, &candidates->found_by_helper);
     return NULL;
 }
 
@@ -124,10 +124,10 @@ void candidates_add(struct candidates *candidates, const char *path, const char 
         candidates->has_helper = pthread_create(&candidates->helper, NULL, help, candidates) == 0;
 }
 
-void candidates_sift(struct candidates *candidates, struct list *privileged)
+void candidates_check(struct candidates *candidates, struct list *privileged)
 {
     queue_filled(candidates, true);
-    sift(candidates, privileged);
+    check_queued(candidates, privileged);
     if (candidates->has_helper)
         pthread_join(candidates->helper, NULL);
     for (size_t i = 0; i < candidates->found_by_helper.count; i++)

@@ -5,11 +5,11 @@
 
 #include "proto/base.h"
 
-/* Until the sifting is done, the caller must stay in its mount namespace. */
+/* Until candidates_check() returns, the caller must stay in its mount namespace. */
 struct candidates *candidates_new(void);
 
 /* `name` is the last part of `path`. */
 void candidates_add(struct candidates *candidates, const char *path, const char *name);
 
 /* Adds the paths of those that are privileged, or cannot be examined, and frees the candidates. */
-void candidates_sift(struct candidates *candidates, struct list *privileged);
+void candidates_check(struct candidates *candidates, struct list *privileged);

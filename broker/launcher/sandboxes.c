@@ -1,5 +1,5 @@
-/* Starting a capsule: bwrap makes an empty room, init confines itself in it and reports, the
- * launcher furnishes it, and only then does init turn to the broker. */
+/* Starting a capsule: bwrap makes an empty sandbox, init confines itself in it and reports, the
+ * launcher populates it, and only then does init contact the broker. */
 #include "broker/launcher/launcher.h"
 
 #include <arpa/inet.h>
@@ -26,22 +26,22 @@ static bool become_capsule(void *argument)
     return cgroups_join(&state->cgroups) && identity_become_capsule(&state->mounts);
 }
 
-int room_spawn(struct launcher_state *state, struct room *room, struct fault *fault)
+int sandbox_spawn(struct launcher_state *state, struct sandbox *sandbox, struct fault *fault)
 {
     AUTO_FREE char *uid = xformat("%u", state->user.uid), *gid = xformat("%u", state->user.gid);
     AUTO_LIST struct list argv = {0};
     int init[2], errors[2];
 
-    *room = (struct room){.init = -1, .errors = -1, .namespace = -1, .root = -1};
+    *sandbox = (struct sandbox){.init = -1, .errors = -1, .namespace = -1, .root = -1};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, init) < 0)
         return fail_errno(fault, "cannot make a socket");
     AUTO_CLOSE int inner = init[1];
-    room->init = init[0];
+    sandbox->init = init[0];
     if (pipe2(errors, O_CLOEXEC | O_NONBLOCK) < 0)
         return fail_errno(fault, "cannot make a pipe");
     AUTO_CLOSE int inner_errors = errors[1];
-    room->errors = errors[0];
-    setsockopt(room->init, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){START_TIMEOUT_SECONDS, 0},
+    sandbox->errors = errors[0];
+    setsockopt(sandbox->init, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){START_TIMEOUT_SECONDS, 0},
                sizeof(struct timeval));
 
     bwrap_begin(&argv);
@@ -51,24 +51,24 @@ int room_spawn(struct launcher_state *state, struct room *room, struct fault *fa
               "/var/tmp", "--perms", "0700", "--tmpfs", state->user.home, "--dir", CAPSULE_FOLDER,
               NULL);
     mounts_enter(&state->mounts, state->mounts.host);
-    room->bwrap =
+    sandbox->bwrap =
         bwrap_spawn(state->bwrap, &argv, "init", inner, inner_errors, become_capsule, state, fault);
-    return room->bwrap < 0 ? -1 : 0;
+    return sandbox->bwrap < 0 ? -1 : 0;
 }
 
-static int explain(const struct room *room, struct fault *fault)
+static int explain(const struct sandbox *sandbox, struct fault *fault)
 {
     char printed[1024] = "";
 
-    if (read(room->errors, printed, sizeof(printed) - 1) < 0)
+    if (read(sandbox->errors, printed, sizeof(printed) - 1) < 0)
         printed[0] = '\0';
     return bwrap_explain(printed, fault);
 }
 
-int room_check(const struct room *room, struct fault *fault)
+int sandbox_check(const struct sandbox *sandbox, struct fault *fault)
 {
-    struct pollfd printed = {.fd = room->errors, .events = POLLIN};
-    return room->errors >= 0 && poll(&printed, 1, 100) > 0 ? explain(room, fault) : 0;
+    struct pollfd printed = {.fd = sandbox->errors, .events = POLLIN};
+    return sandbox->errors >= 0 && poll(&printed, 1, 100) > 0 ? explain(sandbox, fault) : 0;
 }
 
 static int build_ruleset(const struct plan *plan, struct fault *fault)
@@ -79,13 +79,13 @@ static int build_ruleset(const struct plan *plan, struct fault *fault)
         return fail_errno(fault, "cannot make a Landlock ruleset");
     for (const struct point *point = plan->points; point < plan->points + plan->point_count;
          point++)
-        if (point->is_folder && point->can_write && point->staged >= 0 &&
-            landlock_allow_moves(ruleset, point->staged) < 0)
+        if (point->is_folder && point->can_write && point->guarded >= 0 &&
+            landlock_allow_moves(ruleset, point->guarded) < 0)
             return fail_errno(fault, "cannot add a Landlock rule for %s", point->path);
     return take_fd(&ruleset);
 }
 
-static int send_confinement(struct launcher_state *state, const struct room *room,
+static int send_confinement(struct launcher_state *state, const struct sandbox *sandbox,
                             const Portero__StartCapsule *order, int broker, struct fault *fault)
 {
     enum witness_mode witness = state->survey.grant->witness;
@@ -99,55 +99,58 @@ static int send_confinement(struct launcher_state *state, const struct room *roo
             filter_build(&state->filter, fault) < 0)
             die("%s", fault->text);
     }
-    if (!state->survey.masks_sockets && (ruleset = build_ruleset(&room->layout->plan, fault)) < 0)
+    if (!state->survey.masks_sockets &&
+        (ruleset = build_ruleset(&sandbox->layout->plan, fault)) < 0)
         return -1;
     confine.filter = (ProtobufCBinaryData){state->filter.length, state->filter.data};
     confine.witness_filter =
         (ProtobufCBinaryData){state->witness_filter.length, state->witness_filter.data};
     confine.doors = order->doors;
     confine.n_doors = order->n_doors;
-    if (wire_send(room->init, &confine.base, (int[]){broker, ruleset}, ruleset < 0 ? 1 : 2) < 0)
-        return explain(room, fault);
+    if (wire_send(sandbox->init, &confine.base, (int[]){broker, ruleset}, ruleset < 0 ? 1 : 2) < 0)
+        return explain(sandbox, fault);
     return 0;
 }
 
-static int bind_door(const Portero__Door *door, int socket)
+static int bind_listener(const Portero__Door *listener, int socket)
 {
-    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)door->port)};
+    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)listener->port)};
     struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
 
     errno = EINVAL;
-    if (inet_pton(AF_INET, door->address, &four.sin_addr) == 1
+    if (inet_pton(AF_INET, listener->address, &four.sin_addr) == 1
             ? bind(socket, (struct sockaddr *)&four, sizeof(four)) < 0
-            : inet_pton(AF_INET6, door->address, &six.sin6_addr) != 1 ||
+            : inet_pton(AF_INET6, listener->address, &six.sin6_addr) != 1 ||
                   bind(socket, (struct sockaddr *)&six, sizeof(six)) < 0)
         return -1;
-    return door->datagrams ? 0 : listen(socket, SOMAXCONN);
+    return listener->datagrams ? 0 : listen(socket, SOMAXCONN);
 }
 
-/* If bwrap dies early, its child keeps the socket open and never says a word. */
-static bool init_speaks(const struct room *room)
+/* If bwrap dies early, its child keeps the socket open and sends nothing. */
+static bool init_is_readable(const struct sandbox *sandbox)
 {
-    AUTO_CLOSE int bwrap = (int)syscall(SYS_pidfd_open, room->bwrap, 0);
-    struct pollfd watched[] = {{.fd = room->init, .events = POLLIN},
+    AUTO_CLOSE int bwrap = (int)syscall(SYS_pidfd_open, sandbox->bwrap, 0);
+    struct pollfd watched[] = {{.fd = sandbox->init, .events = POLLIN},
                                {.fd = bwrap, .events = POLLIN}};
 
     return poll(watched, COUNT(watched), START_TIMEOUT_SECONDS * 1000) > 0 && watched[0].revents;
 }
 
-static int await_init(struct room *room, const Portero__StartCapsule *order, struct fault *fault)
+static int await_init(struct sandbox *sandbox, const Portero__StartCapsule *order,
+                      struct fault *fault)
 {
     for (size_t i = 0; i <= order->n_doors; i++) {
         AUTO_FDS struct wire_fds fds = {0};
         AUTO_MESSAGE Portero__FromInit *said =
-            init_speaks(room) ? wire_receive(room->init, &portero__from_init__descriptor, KIB, &fds)
-                              : NULL;
+            init_is_readable(sandbox)
+                ? wire_receive(sandbox->init, &portero__from_init__descriptor, KIB, &fds)
+                : NULL;
         if (!said || !fds.count)
-            return explain(room, fault);
+            return explain(sandbox, fault);
         if (i == order->n_doors) {
-            room->namespace = wire_fds_take(&fds, 0);
-            room->root = wire_fds_take(&fds, 1);
-        } else if (order->doors[i]->port && bind_door(order->doors[i], fds.fd[0]) < 0) {
+            sandbox->namespace = wire_fds_take(&fds, 0);
+            sandbox->root = wire_fds_take(&fds, 1);
+        } else if (order->doors[i]->port && bind_listener(order->doors[i], fds.fd[0]) < 0) {
             return fail_errno(fault, "cannot listen on %s port %u in the capsule",
                               order->doors[i]->address, order->doors[i]->port);
         }
@@ -157,79 +160,80 @@ static int await_init(struct room *room, const Portero__StartCapsule *order, str
 
 /* Where Landlock cannot keep capsules from meeting at a socket, a jail can pass one of its folders
  * to the agent, who then holds it after the jail's namespace has ended. */
-static int lock_jail(struct launcher_state *state, struct room *room, struct fault *fault)
+static int lock_jail(struct launcher_state *state, struct sandbox *sandbox, struct fault *fault)
 {
-    AUTO_CLOSE int old_root = room->root;
+    AUTO_CLOSE int old_root = sandbox->root;
 
-    room->root = locked_replace_root(&state->mounts, room->namespace, old_root);
-    if (room->root < 0 || placed_relocate(state, room) < 0)
+    sandbox->root = locked_replace_root(&state->mounts, sandbox->namespace, old_root);
+    if (sandbox->root < 0 || clones_relocate(state, sandbox) < 0)
         return fail_errno(fault, "cannot lock the jail's mounts");
     return 0;
 }
 
-static int start(struct launcher_state *state, struct room *room,
+static int start(struct launcher_state *state, struct sandbox *sandbox,
                  const Portero__StartCapsule *order, int broker, struct fault *fault)
 {
     Portero__Confine go = PORTERO__CONFINE__INIT;
 
-    if ((order->jail && !room->bwrap && room_spawn(state, room, fault) < 0) ||
-        !(room->layout = layout_get(state, order->jail, fault)) ||
-        send_confinement(state, room, order, broker, fault) < 0 ||
-        await_init(room, order, fault) < 0 || furnish_room(state, room, order, fault) < 0 ||
-        (order->jail && state->survey.masks_sockets && lock_jail(state, room, fault) < 0))
+    if ((order->jail && !sandbox->bwrap && sandbox_spawn(state, sandbox, fault) < 0) ||
+        !(sandbox->layout = layout_get(state, order->jail, fault)) ||
+        send_confinement(state, sandbox, order, broker, fault) < 0 ||
+        await_init(sandbox, order, fault) < 0 ||
+        populate_sandbox(state, sandbox, order, fault) < 0 ||
+        (order->jail && state->survey.masks_sockets && lock_jail(state, sandbox, fault) < 0))
         return -1;
-    return wire_send(room->init, &go.base, &room->root, 1) < 0 ? explain(room, fault) : 0;
+    return wire_send(sandbox->init, &go.base, &sandbox->root, 1) < 0 ? explain(sandbox, fault) : 0;
 }
 
 static void drop_spare(struct launcher_state *state)
 {
     close_fd(&state->spare.init);
     close_fd(&state->spare.errors);
-    state->spare = (struct room){0};
+    state->spare = (struct sandbox){0};
 }
 
-void room_start(struct launcher_state *state, const Portero__StartCapsule *order, int broker)
+void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *order, int broker)
 {
-    struct room *room = order->jail ? APPEND(state->jails, state->jail_count) : &state->agent;
+    struct sandbox *sandbox = order->jail ? APPEND(state->jails, state->jail_count) : &state->agent;
     Portero__FromInit failed = PORTERO__FROM_INIT__INIT;
     struct fault fault;
 
     if (order->jail) {
-        *room = state->spare;
-        state->spare = (struct room){0};
+        *sandbox = state->spare;
+        state->spare = (struct sandbox){0};
     }
-    if (start(state, room, order, broker, &fault) < 0) {
+    if (start(state, sandbox, order, broker, &fault) < 0) {
         failed.body_case = PORTERO__FROM_INIT__BODY_FAILED;
         failed.failed = fault.text;
         /* One short message on an empty socket cannot block. EPIPE: the broker gave up first. */
         if (wire_send(broker, &failed.base, NULL, 0) < 0 && errno != EPIPE)
             complain("%s", fault.text);
-        placed_forget(state, room->bwrap);
+        clones_forget(state, sandbox->bwrap);
     }
-    close_fd(&room->init);
-    close_fd(&room->errors);
+    close_fd(&sandbox->init);
+    close_fd(&sandbox->errors);
     close(broker);
-    /* An empty room is the same for every jail, so the next one is made while this one runs;
+    /* An empty sandbox is the same for every jail, so the next one is made while this one runs;
      * unless it would count against the grant's limits. */
-    if (order->jail && !state->cgroups.count && room_spawn(state, &state->spare, &fault) < 0)
+    if (order->jail && !state->cgroups.count && sandbox_spawn(state, &state->spare, &fault) < 0)
         drop_spare(state);
 }
 
-void room_ended(struct launcher_state *state, pid_t bwrap)
+void sandbox_ended(struct launcher_state *state, pid_t bwrap)
 {
     /* If bwrap is killed early, its child waits for it for ever, and keeps our socket open. */
     kill(-bwrap, SIGKILL);
     if (bwrap == state->spare.bwrap)
         drop_spare(state);
     for (size_t i = 0; i < state->jail_count; i++) {
-        struct room *room = &state->jails[i];
-        if (room->bwrap != bwrap)
+        struct sandbox *sandbox = &state->jails[i];
+        if (sandbox->bwrap != bwrap)
             continue;
-        placed_forget(state, bwrap);
+        clones_forget(state, bwrap);
         mounts_leave(&state->mounts); /* its descriptor's number may soon be another's */
-        close_fd(&room->root);
-        close_fd(&room->namespace);
-        *room = state->jails[--state->jail_count];
+        close_fd(&sandbox->root);
+        close_fd(&sandbox->namespace);
+        *sandbox = state->jails[--state->jail_count];
         return;
     }
 }

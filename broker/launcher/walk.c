@@ -14,11 +14,11 @@ enum {
     CLOCK_SLACK_NS = 20 * 1000 * 1000
 };
 
-/* A guarded file that has other names, which must be covered as well. */
+/* A guarded file that has other names, which must be guarded as well. */
 struct shared_inode {
     ino_t inode;
     dev_t device;
-    enum cover_kind kind;
+    enum overmount_kind kind;
 };
 
 struct walk {
@@ -99,7 +99,7 @@ static void walk_folder(struct walk *walk, int parent, const char *name, int dep
     if (folder < 0 || depth > MAX_DEPTH || !read_folder(walk, folder, length, &subfolders)) {
         walk->path[end] = '\0';
         if (!walk->appeared)
-            plan_cover(walk->plan, walk->path, COVER_MASK);
+            plan_overmount(walk->plan, walk->path, OVERMOUNT_MASK);
         return;
     }
     for (size_t at = 0; at < subfolders.length; at += strlen(buf_text(&subfolders) + at) + 1)
@@ -129,9 +129,9 @@ static char *link_target(const char *path)
     return path_clean(path_absolute(text, folder, NULL));
 }
 
-static void cover_guarded(struct walk *walk, const char *path, struct guard guard)
+static void overmount_guarded(struct walk *walk, const char *path, struct guard guard)
 {
-    enum cover_kind kind = guard.kind == GUARD_DENY ? COVER_MASK : COVER_READ_ONLY;
+    enum overmount_kind kind = guard.kind == GUARD_DENY ? OVERMOUNT_MASK : OVERMOUNT_READ_ONLY;
     struct stat status;
 
     if (lstat(path, &status) < 0)
@@ -142,22 +142,22 @@ static void cover_guarded(struct walk *walk, const char *path, struct guard guar
         if (target && !path_below(walk->plan->grant->site.cwd, target) &&
             plan_point_of(walk->plan, target))
             survey_guard(walk->plan->survey, target, guard.kind, guard.rule, true);
-        survey_hold_links(walk->plan->survey, path, guard.rule);
-        kind = COVER_READ_ONLY;
+        survey_protect_links(walk->plan->survey, path, guard.rule);
+        kind = OVERMOUNT_READ_ONLY;
     } else if (S_ISREG(status.st_mode) && status.st_nlink > 1) {
         *APPEND(walk->shared, walk->shared_count) =
             (struct shared_inode){status.st_ino, status.st_dev, kind};
     }
-    plan_cover(walk->plan, path, kind);
+    plan_overmount(walk->plan, path, kind);
 }
 
-static bool visit_for_covers(struct walk *walk, int folder UNUSED, const struct dirent64 *entry)
+static bool visit_for_overmounts(struct walk *walk, int folder UNUSED, const struct dirent64 *entry)
 {
     struct plan *plan = walk->plan;
     bool is_folder = entry->d_type == DT_DIR;
 
     if (entry->d_type == DT_FIFO || (entry->d_type == DT_SOCK && plan->survey->masks_sockets))
-        plan_cover(plan, walk->path, COVER_MASK);
+        plan_overmount(plan, walk->path, OVERMOUNT_MASK);
     if (entry->d_type == DT_REG && plan->survey->guards_set_id && walk->point->can_write)
         candidates_add(walk->candidates, walk->path, walk->name);
     if (!walk->by_rules)
@@ -167,7 +167,7 @@ static bool visit_for_covers(struct walk *walk, int folder UNUSED, const struct 
 
     struct guard guard = guard_entry(plan->grant, walk->path, walk->name, is_folder);
     if (guard.kind != GUARD_NONE)
-        cover_guarded(walk, walk->path, guard);
+        overmount_guarded(walk, walk->path, guard);
     return guard.kind != GUARD_DENY;
 }
 
@@ -179,7 +179,7 @@ static bool visit_for_other_names(struct walk *walk, int folder, const struct di
         if (walk->shared[i].inode == entry->d_ino &&
             fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
             status.st_dev == walk->shared[i].device)
-            plan_cover(walk->plan, walk->path, walk->shared[i].kind);
+            plan_overmount(walk->plan, walk->path, walk->shared[i].kind);
     return true;
 }
 
@@ -190,7 +190,7 @@ static void visit_single(struct walk *walk)
     struct stat status;
 
     if (lstat(path, &status) == 0 && S_ISFIFO(status.st_mode))
-        plan_cover(walk->plan, path, COVER_MASK);
+        plan_overmount(walk->plan, path, OVERMOUNT_MASK);
     else if (walk->point->can_write && walk->plan->survey->guards_set_id)
         candidates_add(walk->candidates, path, path_name(path));
 }
@@ -201,12 +201,12 @@ static void walk_new_points(struct walk *walk)
 
     for (walk->point = plan->points; walk->point < plan->points + plan->point_count;
          walk->point++) {
-        if (walk->point->staged >= 0)
+        if (walk->point->guarded >= 0)
             continue;
         struct guard guard = guard_path(plan->grant, walk->point->path, walk->point->is_folder);
-        if (guard.kind != GUARD_NONE && walk->visit == visit_for_covers)
-            cover_guarded(walk, walk->point->path, guard);
-        if (!walk->point->is_folder && walk->visit == visit_for_covers)
+        if (guard.kind != GUARD_NONE && walk->visit == visit_for_overmounts)
+            overmount_guarded(walk, walk->point->path, guard);
+        if (!walk->point->is_folder && walk->visit == visit_for_overmounts)
             visit_single(walk);
         if (walk->point->is_folder && guard.kind != GUARD_DENY)
             walk_from(walk, walk->point->path);
@@ -220,21 +220,22 @@ static void protect_for_git(const char *path, void *argument)
     AUTO_FREE char *parent = path_parent(path), *real_parent = path_resolve(parent);
     AUTO_FREE char *real = path_join(real_parent, path_name(path));
 
-    survey_hold_links(plan->survey, parent, rule);
+    survey_protect_links(plan->survey, parent, rule);
     if (plan_point_of(plan, real))
         survey_guard(plan->survey, real, GUARD_PROTECT, rule, true);
 }
 
 void walk_points(struct plan *plan)
 {
-    struct walk walk = {.plan = plan, .visit = visit_for_covers, .candidates = candidates_new()};
+    struct walk walk = {
+        .plan = plan, .visit = visit_for_overmounts, .candidates = candidates_new()};
     struct survey *survey = plan->survey;
     AUTO_LIST struct list privileged = {0};
 
     walk_new_points(&walk);
-    candidates_sift(walk.candidates, &privileged);
+    candidates_check(walk.candidates, &privileged);
     for (size_t i = 0; i < privileged.count; i++)
-        plan_cover(plan, privileged.items[i], COVER_READ_ONLY);
+        plan_overmount(plan, privileged.items[i], OVERMOUNT_READ_ONLY);
     for (size_t i = 0; i < plan->work_trees.count; i++)
         git_each_control_path(plan->work_trees.items[i], &survey->git_user, protect_for_git, plan);
 
@@ -243,7 +244,7 @@ void walk_points(struct plan *plan)
         const char *path = survey->guards[i].path;
         struct guard guard = guard_path(plan->grant, path, true);
         if (guard.kind != GUARD_NONE && plan_point_of(plan, path))
-            cover_guarded(&walk, path, guard);
+            overmount_guarded(&walk, path, guard);
     }
     if (walk.shared_count) {
         walk.visit = visit_for_other_names;
@@ -263,7 +264,7 @@ static bool visit_for_appeared(struct walk *walk, int folder UNUSED, const struc
     const char *path = walk->path;
     bool is_folder = entry->d_type == DT_DIR;
 
-    if (plan_cover_at(plan, path))
+    if (plan_overmount_at(plan, path))
         return false;
     /* A protected folder is named through its files, and git's samples never run. */
     struct guard guard = guard_path(plan->grant, path, is_folder);

@@ -1,7 +1,7 @@
-/* The one walk over each scope, which finds what must be covered. */
+/* The one walk over each scope, which finds what must be masked or protected. */
 #pragma once
 
 #include "broker/launcher/plan.h"
 
-/* Adds covers for every point that is not staged yet. What cannot be read is masked. */
+/* Adds overmounts for every point that has no template yet. What cannot be read is masked. */
 void walk_points(struct plan *plan);
