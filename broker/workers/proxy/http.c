@@ -224,6 +224,44 @@ static void keep_parts(struct http_message *message, const struct spans *spans)
     }
 }
 
+/* Whether a header's value, which ends in CR, is a list of nothing but `number`. An empty `number`
+ * becomes the first member. */
+static bool repeats_number(const char *value, struct span *number)
+{
+    for (;; value++) {
+        value += strspn(value, " \t");
+        size_t digits = strspn(value, "0123456789");
+        if (!number->length)
+            *number = (struct span){value, digits};
+        if (!digits || digits != number->length || memcmp(value, number->at, digits) != 0)
+            return false;
+        value += digits + strspn(value + digits, " \t");
+        if (*value != ',')
+            return *value == '\r';
+    }
+}
+
+/* A server may state the same length more than once (RFC 9110, 8.6), and llhttp takes only one,
+ * with no tab after it. Any other Content-Length is copied as it is, for llhttp to refuse. */
+static void copy_lines(struct buf *out, const char *head, size_t length, bool may_repeat)
+{
+    static const char name[] = "content-length:";
+    struct span number = {0};
+
+    for (const char *line = head, *end; line < head + length; line = end) {
+        const char *feed = memchr(line, '\n', (size_t)(head + length - line));
+        bool is_first = !number.length;
+
+        end = feed ? feed + 1 : head + length;
+        bool repeats = !is_first || memchr(line, ',', (size_t)(end - line));
+        if (!feed || strncasecmp(line, name, strlen(name)) != 0 || (repeats && !may_repeat) ||
+            !repeats_number(line + strlen(name), &number))
+            buf_add(out, line, (size_t)(end - line));
+        else if (is_first)
+            buf_format(out, "Content-Length: %.*s\r\n", (int)number.length, number.at);
+    }
+}
+
 /* llhttp knows a fixed list of methods, so the real one is kept in front of the head, and llhttp
  * reads a stand-in. Only CONNECT changes how a request is read. Returns where llhttp starts. */
 static size_t copy_request(struct buf *out, const char *head, size_t length)
@@ -242,45 +280,8 @@ static size_t copy_request(struct buf *out, const char *head, size_t length)
             buf_add_byte(out, (uint8_t)head[at]);
         else
             buf_format(out, "%%%02X", (uint8_t)head[at]);
-    buf_add(out, head + line, length - line);
+    copy_lines(out, head + line, length - line, false);
     return method + 1;
-}
-
-/* Whether a header's value, which ends in CR, is a list of nothing but `number`. An empty `number`
- * becomes the first member. */
-static bool repeats_number(const char *value, struct span *number)
-{
-    for (;; value++) {
-        value += strspn(value, " \t");
-        size_t digits = strspn(value, "0123456789");
-        if (!number->length)
-            *number = (struct span){value, digits};
-        if (!digits || digits != number->length || memcmp(value, number->at, digits) != 0)
-            return false;
-        value += digits + strspn(value + digits, " \t");
-        if (*value != ',')
-            return *value == '\r';
-    }
-}
-
-/* A server may state the same length more than once (RFC 9110, 8.6), and llhttp takes only one. Any
- * other Content-Length is copied as it is, for llhttp to refuse. */
-static void copy_reply(struct buf *out, const char *head, size_t length)
-{
-    static const char name[] = "content-length:";
-    struct span number = {0};
-
-    for (const char *line = head, *end; line < head + length; line = end) {
-        const char *feed = memchr(line, '\n', (size_t)(head + length - line));
-        bool is_first = !number.length;
-
-        end = feed ? feed + 1 : head + length;
-        if (!feed || strncasecmp(line, name, strlen(name)) != 0 ||
-            !repeats_number(line + strlen(name), &number))
-            buf_add(out, line, (size_t)(end - line));
-        else if (is_first)
-            buf_format(out, "Content-Length: %.*s\r\n", (int)number.length, number.at);
-    }
 }
 
 /* Returns where in the copy the message starts. */
@@ -293,7 +294,7 @@ static size_t copy_head(struct http_message *message, const char *head, size_t l
     if (message->parser.type == HTTP_REQUEST)
         start = copy_request(&message->head, head, length);
     else
-        copy_reply(&message->head, head, length);
+        copy_lines(&message->head, head, length, true);
     if (message->head.failed)
         die("out of memory");
     return start;
