@@ -8,6 +8,7 @@
 
 #include "broker/workers/db/keeper.h"
 #include "broker/workers/db/values.h"
+#include "proto/json.h"
 
 enum {
     MAX_HEAP = 256 * 1024 * 1024,
@@ -197,9 +198,13 @@ static int commit(struct session *session, struct fault *fault)
     struct statement *statement = session->statement;
 
     statement->changes = (uint64_t)sqlite3_changes64(session->db);
-    if (!sqlite3_column_count(session->prepared))
-        buf_format(&statement->rows, "{\"changes\":%llu,\"last_insert_rowid\":%lld}\n",
-                   (unsigned long long)statement->changes, sqlite3_last_insert_rowid(session->db));
+    if (!sqlite3_column_count(session->prepared)) {
+        json_begin_object(&statement->rows, NULL);
+        json_add_uint(&statement->rows, "changes", statement->changes);
+        json_add_int(&statement->rows, "last_insert_rowid", sqlite3_last_insert_rowid(session->db));
+        json_end_object(&statement->rows);
+        buf_add_byte(&statement->rows, '\n');
+    }
     sqlite3_set_authorizer(session->db, NULL, NULL);
     session->denied = NULL;
     if (sqlite3_exec(session->db, "COMMIT", NULL, NULL, NULL) != SQLITE_OK)

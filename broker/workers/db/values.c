@@ -5,7 +5,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
-#include "proto/text.h"
+#include "proto/json.h"
 
 static int bind_blob(sqlite3_stmt *statement, int index, const json_t *value)
 {
@@ -83,76 +83,69 @@ void values_name_columns(sqlite3_stmt *statement, struct list *names)
 {
     for (int column = 0; column < sqlite3_column_count(statement); column++) {
         const char *name = sqlite3_column_name(statement, column);
-        AUTO_BUF struct buf quoted = BUF(64 * MIB);
+        char *unique = xstrdup(name ? name : "");
 
-        text_json(&quoted, name, name ? strlen(name) : 0);
-        size_t stem = quoted.length - 1;
-        while (!quoted.failed && list_has(names, buf_text(&quoted))) {
-            buf_truncate(&quoted, stem);
-            stem += (size_t)snprintf(NULL, 0, ":%d", column);
-            buf_format(&quoted, ":%d\"", column);
+        while (list_has(names, unique)) {
+            AUTO_FREE char *taken = unique;
+            unique = xformat("%s:%d", taken, column);
         }
-        list_add(names, buf_text(&quoted));
+        list_take(names, unique);
     }
 }
 
 /* The fewest digits that read back as the same number. SQLite has infinities, but no NaN. */
-static void add_real(struct buf *out, double number)
+static void add_real(struct buf *out, const char *name, double number)
 {
-    char text[32];
+    char digits[32];
 
-    if (isinf(number)) {
-        buf_add_text(out, number < 0 ? "-9e999" : "9e999");
-        return;
-    }
-    for (int digits = 15; digits <= 17; digits++) {
-        snprintf(text, sizeof(text), "%.*g", digits, number);
-        if (strtod(text, NULL) == number)
+    for (int count = 15; count <= 17; count++) {
+        snprintf(digits, sizeof(digits), "%.*g", count, number);
+        if (strtod(digits, NULL) == number)
             break;
     }
-    buf_format(out, "%s%s", text, strpbrk(text, ".e") ? "" : ".0");
+    AUTO_FREE char *text = isinf(number)
+                               ? xstrdup(number < 0 ? "-9e999" : "9e999")
+                               : xformat("%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+    json_add_raw(out, name, text, strlen(text));
 }
 
-static void add_blob(struct buf *out, const void *bytes, size_t length)
+static void add_blob(struct buf *out, const char *name, const void *bytes, size_t length)
 {
     size_t size = sodium_base64_encoded_len(length, sodium_base64_VARIANT_ORIGINAL);
+    AUTO_FREE char *encoded = xcalloc(size, 1);
 
-    buf_add_text(out, "{\"base64\":\"");
-    char *room = (char *)buf_reserve(out, size);
-    if (room && length) {
-        sodium_bin2base64(room, size, bytes, length, sodium_base64_VARIANT_ORIGINAL);
-        buf_commit(out, size - 1);
-    }
-    buf_add_text(out, "\"}");
+    if (length)
+        sodium_bin2base64(encoded, size, bytes, length, sodium_base64_VARIANT_ORIGINAL);
+    json_begin_object(out, name);
+    json_add_text(out, "base64", encoded);
+    json_end_object(out);
 }
 
-static void add_value(struct buf *out, sqlite3_stmt *statement, int column)
+static void add_value(struct buf *out, const char *name, sqlite3_stmt *statement, int column)
 {
     int type = sqlite3_column_type(statement, column);
 
     if (type == SQLITE_INTEGER) {
-        buf_format(out, "%lld", sqlite3_column_int64(statement, column));
+        json_add_int(out, name, sqlite3_column_int64(statement, column));
     } else if (type == SQLITE_FLOAT) {
-        add_real(out, sqlite3_column_double(statement, column));
+        add_real(out, name, sqlite3_column_double(statement, column));
     } else if (type == SQLITE_TEXT) {
         const void *text = sqlite3_column_text(statement, column);
-        text_json(out, text, text ? (size_t)sqlite3_column_bytes(statement, column) : 0);
+        json_add_bytes(out, name, text, text ? (size_t)sqlite3_column_bytes(statement, column) : 0);
         out->failed |= !text;
     } else if (type == SQLITE_BLOB) {
         const void *bytes = sqlite3_column_blob(statement, column);
-        add_blob(out, bytes, bytes ? (size_t)sqlite3_column_bytes(statement, column) : 0);
+        add_blob(out, name, bytes, bytes ? (size_t)sqlite3_column_bytes(statement, column) : 0);
     } else {
-        buf_add_text(out, "null");
+        json_add_null(out, name);
     }
 }
 
 void values_add_row(struct buf *out, sqlite3_stmt *statement, const struct list *names)
 {
-    for (size_t column = 0; column < names->count; column++) {
-        buf_add_byte(out, column ? ',' : '{');
-        buf_add_text(out, names->items[column]);
-        buf_add_byte(out, ':');
-        add_value(out, statement, (int)column);
-    }
-    buf_add_text(out, "}\n");
+    json_begin_object(out, NULL);
+    for (size_t column = 0; column < names->count && !out->failed; column++)
+        add_value(out, names->items[column], statement, (int)column);
+    json_end_object(out);
+    buf_add_byte(out, '\n');
 }

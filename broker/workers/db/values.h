@@ -9,7 +9,7 @@
 /* `json` is an array, an object by parameter name, or empty. Every parameter needs a value. */
 int values_bind(sqlite3_stmt *statement, const char *json, struct fault *fault);
 
-/* The columns' names as quoted JSON strings, all different: a second "id" becomes "id:1". */
+/* The columns' names, all different: a second "id" becomes "id:1". */
 void values_name_columns(sqlite3_stmt *statement, struct list *names);
 
 /* Appends the current row as one line. */

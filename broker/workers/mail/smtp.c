@@ -8,8 +8,8 @@
 enum {
     CONNECT_SECONDS = 30,
     TOTAL_SECONDS = 120,
-    MAX_REPLY_BYTES = 1024 * 1024, /* all that the server may say */
-    MAX_REPLY_LINE = 512,          /* RFC 5321, 4.5.3.1.5 */
+    MAX_REPLY_BYTES = 256 * 1024, /* all that the server may say */
+    MAX_REPLY_LINE = 512,         /* RFC 5321, 4.5.3.1.5 */
     FIRST_REFUSAL = 400,
 };
 
@@ -142,7 +142,7 @@ static char *explain(const struct smtp *smtp, CURLcode result, long status)
     const char *cause = *smtp->curl_error ? smtp->curl_error : curl_easy_strerror(result);
 
     if (smtp->heard > MAX_REPLY_BYTES)
-        return xstrdup("the server's replies passed 1 MiB");
+        return xstrdup("the server's replies passed 256 KiB");
     if (status < FIRST_REFUSAL)
         return xstrdup(cause);
     if (result == CURLE_LOGIN_DENIED || !*smtp->refusal)

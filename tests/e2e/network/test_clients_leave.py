@@ -72,6 +72,7 @@ class Silent(StreamServer):
             connection.sendall(rest)
 
         super().__init__(serve)
+        authority().context()
         self.flags = ["--cacert", authority().path, "--connect-to", f"::127.0.0.1:{self.port}"]
 
     def __exit__(self, *details):

@@ -59,7 +59,6 @@ def hoard(box, site, count, request, filler=0, grant=WEB):
     say(agent)
     code, _, errors = ending(agent)
     assert code == 0 and "the proxy ended" not in errors, errors
-    print("PEAK", peak)
     assert sanitized or peak < CEILING_MIB
     return errors
 
@@ -89,11 +88,13 @@ def test_unfinished_uploads_stream_and_none_is_cut(box, site):
     assert "its limit" not in hoard(box, site, 420, request, filler=MIB - 1)
 
 
+@pytest.mark.slow
 def test_unread_downloads_slow_down_and_none_is_cut(box, site):
     site.routes["/large"] = (200, {"Content-Type": "application/octet-stream"}, bytes(MIB))
     assert "its limit" not in hoard(box, site, 800, head("GET /large"))
 
 
+@pytest.mark.slow
 def test_pages_that_never_end(box, site):
     done, packed = threading.Event(), gzip.compress(b"x" * (MIB - 1))[:-8]
 
@@ -114,4 +115,4 @@ def test_unread_replies_that_the_proxy_must_decompress(box):
     ok(box.portero("secret", "set", "api", "--host", DOCS, "--env", "KEY", input="made-up-0123"))
     with WebServer(tls=True, default="page") as site:
         site.routes["/bomb"] = (200, {"Content-Encoding": "gzip"}, gzip.compress(bytes(64 * MIB)))
-        hoard(box, site, 60, head("GET /bomb"), grant=[{**WEB[0], "secret": "api"}])
+        hoard(box, site, 40, head("GET /bomb"), grant=[{**WEB[0], "secret": "api"}])

@@ -2,14 +2,16 @@
 import email
 import email.policy
 import os
+import resource
 import signal
 import threading
 
 import pytest
 
-from harness import ok, wait_until
+from harness import descendants, name_of, ok, wait_until
 from mail_server import PASSWORD, Server, start
 from person import answer, ending, next_question, outbox, outcomes, waiting
+from servers import StreamServer
 
 SUPPORT = {
     "agent": "asistente-soporte",
@@ -150,3 +152,47 @@ def test_the_largest_body_is_shown_and_sent_whole(box):
     assert answer(box, agent)["request"]["body"] == body
     assert ending(agent)[:2] == (0, "77\n")
     assert parse(outbox(box)[0].read_bytes()).get_content() == body
+
+
+def test_a_server_that_never_stops_talking_is_left(box):
+    def serve(connection):
+        while True:
+            connection.sendall(b"220-" + b"x" * 400 + b"\r\n")
+
+    with StreamServer(serve) as server:
+        agent = start(box, [{"name": "mail.send", "smtp": f"smtp://localhost:{server.port}"}])
+        answer(box, agent)
+        status, _, err = ending(agent)
+    assert status != 0 and "was not sent" in err and "passed 256 KiB" in err
+
+
+def test_at_most_32_mails_are_on_their_way(box):
+    send, done = "portero call mail.send ana@example.com Hello </dev/null", threading.Event()
+    with StreamServer(lambda connection: done.wait(60)) as silent:
+        agent = box.start("sh", "-c", f"for _ in $(seq 33); do {send} 2>&1 & done; wait; {send}",
+                          grant=[{"name": "mail.send", "smtp": f"smtp://localhost:{silent.port}"}])
+        wait_until(lambda: len(waiting(box)) == 33, "every request")
+        for question in waiting(box):
+            ok(box.portero("approve", question["id"]))
+        assert "32 others" in next(line for line in agent.stdout if "was not sent" in line)
+        wait_until(lambda: silent.connections == 32, "the others")
+        done.set()
+        answer(box, agent)
+        ending(agent)
+    assert silent.connections == 33
+
+
+def test_a_mail_that_cannot_be_written_leaves_nothing_in_the_outbox(box):
+    box.write("body", "ñ" * 500000)  # 3 MB once encoded
+    send = "portero call mail.send ana@example.com"
+    agent = box.start("sh", "-c", f"{send} Large <body; {send} Small </dev/null",
+                      grant=[{"name": "mail.send"}, {"name": "fs.read", "scope": ["body"]}])
+    next_question(box, agent)
+    for pid in descendants(agent.pid):
+        if name_of(pid) == "portero-launche":  # whose limit the worker inherits
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    answer(box, agent), answer(box, agent)
+    status, _, err = ending(agent)
+    assert status == 0 and "was not sent: outbox: File too large" in err
+    assert [parse(path.read_bytes())["Subject"] for path in box.state.glob("outbox/*/*")] == [
+        "Small"]
