@@ -1,4 +1,4 @@
-/* The engine's and the keeper's own defences, in a writable folder: no mount helps them here. */
+/* The engine's and the opener's own defences, in a writable folder: no mount helps them here. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -12,37 +12,37 @@
 
 #undef fail /* cmocka has one too */
 
-#include "broker/workers/db/keeper.h"
+#include "broker/workers/db/opener.h"
 #include "broker/workers/db/statement.h"
 #include "proto/path.h"
 
 static char folder_path[] = "/tmp/portero-db-XXXXXX";
 static char *path;
-static int folder, keeper = -1;
+static int folder, opener = -1;
 static bool writable;
 static struct buf rows;
 
-static void stop_keeper(void)
+static void stop_opener(void)
 {
-    if (keeper < 0)
+    if (opener < 0)
         return;
-    close_fd(&keeper);
+    close_fd(&opener);
     wait(NULL);
 }
 
-static void start_keeper(bool for_writing)
+static void start_opener(bool for_writing)
 {
     int ends[2];
 
-    stop_keeper();
+    stop_opener();
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
     if (fork() == 0) {
         close(ends[0]);
-        keeper_serve(ends[1], folder, "t.db", for_writing);
+        opener_serve(ends[1], folder, "t.db", for_writing);
         _exit(0);
     }
     close(ends[1]);
-    keeper_attach(keeper = ends[0], path, writable = for_writing);
+    opener_attach(opener = ends[0], path, writable = for_writing);
 }
 
 /* Returns 0 or the fault's code, and leaves the rows in `rows`. */
@@ -89,7 +89,7 @@ static int make_database(void **state UNUSED)
 /* The folder can only be removed if no test left anything else in it. */
 static int remove_database(void **state UNUSED)
 {
-    stop_keeper();
+    stop_opener();
     unlink(path);
     free(path);
     buf_free(&rows);
@@ -98,7 +98,7 @@ static int remove_database(void **state UNUSED)
 
 static void test_values_survive_both_ways(void **state UNUSED)
 {
-    start_keeper(false);
+    start_opener(false);
     assert_int_equal(run("SELECT ? a, ? a, ? c, ? d, ? e, 1e999 f, 2.0 g",
                          "[9223372036854775807, \"';\\n\", 0.1, null, {\"base64\": \"AP8=\"}]",
                          60000),
@@ -124,7 +124,7 @@ static void test_a_query_reads_whatever_only_reads(void **state UNUSED)
         "PRAGMA user_version",
         "EXPLAIN QUERY PLAN SELECT * FROM t",
     };
-    start_keeper(false);
+    start_opener(false);
     for (size_t i = 0; i < COUNT(allowed); i++) {
         assert_int_equal(sql(allowed[i]), 0);
         assert_true(rows.length > 0);
@@ -139,7 +139,7 @@ static void test_no_statement_reaches_past_the_database(void **state UNUSED)
     AUTO_FREE char *copy = xformat("VACUUM INTO '%s/copy.db'", folder_path);
 
     for (int writing = 0; writing < 2; writing++) {
-        start_keeper(writing);
+        start_opener(writing);
         assert_int_equal(sql("ATTACH ':memory:' AS other"), EPERM);
         assert_int_equal(sql("PRAGMA query_only = OFF"), EPERM);
         assert_int_equal(sql("PRAGMA user_version = 5"), EPERM);
@@ -152,12 +152,12 @@ static void test_no_statement_reaches_past_the_database(void **state UNUSED)
     }
 }
 
-static void test_the_keeper_opens_no_other_file(void **state UNUSED)
+static void test_the_opener_opens_no_other_file(void **state UNUSED)
 {
     AUTO_FREE char *other = path_join(folder_path, "other.db");
     sqlite3 *db;
 
-    start_keeper(true);
+    start_opener(true);
     assert_int_equal(sqlite3_open(other, &db), SQLITE_CANTOPEN);
     sqlite3_close(db);
 
@@ -174,11 +174,11 @@ static void test_the_keeper_opens_no_other_file(void **state UNUSED)
 static void test_limits_end_a_statement_and_undo_it(void **state UNUSED)
 {
 #define ENDLESS "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
-    start_keeper(true);
+    start_opener(true);
     assert_int_equal(run(ENDLESS "INSERT INTO t SELECT i FROM n", "", 20), ETIMEDOUT);
     assert_int_equal(sql(ENDLESS "INSERT INTO t SELECT i FROM n LIMIT 11 RETURNING a"), EFBIG);
     assert_int_equal(rows.length, 0);
-    start_keeper(false);
+    start_opener(false);
     assert_int_equal(sql(ENDLESS "SELECT i FROM n LIMIT 10"), 0);
     assert_int_equal(sql("SELECT zeroblob(1000)"), EFBIG);
     assert_int_equal(sql("SELECT count(*) n FROM t"), 0);
@@ -187,14 +187,14 @@ static void test_limits_end_a_statement_and_undo_it(void **state UNUSED)
 
 static void test_a_writer_that_arrives_during_a_read_is_noticed(void **state UNUSED)
 {
-    start_keeper(false);
+    start_opener(false);
     for (int arrives = 0; arrives < 2; arrives++) {
         sqlite3 *db;
         assert_int_equal(sqlite3_open_v2(path, &db, SQLITE_OPEN_READONLY, NULL), SQLITE_OK);
         assert_int_equal(sqlite3_exec(db, "SELECT * FROM t", NULL, NULL, NULL), SQLITE_OK);
         if (arrives)
             close(openat(folder, "t.db-wal", O_WRONLY | O_CREAT, 0600));
-        assert_int_equal(keeper_writer_arrived(), arrives);
+        assert_int_equal(opener_writer_arrived(), arrives);
         sqlite3_close(db);
     }
     assert_int_equal(unlinkat(folder, "t.db-wal", 0), 0);
@@ -206,7 +206,7 @@ int main(void)
         cmocka_unit_test(test_values_survive_both_ways),
         cmocka_unit_test(test_a_query_reads_whatever_only_reads),
         cmocka_unit_test(test_no_statement_reaches_past_the_database),
-        cmocka_unit_test(test_the_keeper_opens_no_other_file),
+        cmocka_unit_test(test_the_opener_opens_no_other_file),
         cmocka_unit_test(test_limits_end_a_statement_and_undo_it),
         cmocka_unit_test(test_a_writer_that_arrives_during_a_read_is_noticed),
     };

@@ -21,7 +21,7 @@ enum {
 struct document {
     TAILQ_ENTRY(document) link;
     uint64_t id;
-    struct view revealed;
+    struct mapped_text revealed;
     struct word_filter words;
     struct passage *passages;
     size_t passage_count;
@@ -64,7 +64,7 @@ struct analysis *analysis_new(void)
 static void document_free(struct analysis *analysis, struct document *document)
 {
     TAILQ_REMOVE(&analysis->documents, document, link);
-    view_free(&document->revealed);
+    mapped_free(&document->revealed);
     free(document->words.bits);
     free(document->passages);
     free(document);
@@ -87,9 +87,10 @@ static bool is_for_agents(const char *name)
     return false;
 }
 
-static void reveal(struct view *view, const char *media_type, const void *bytes, size_t length)
+static void reveal(struct mapped_text *mapped, const char *media_type, const void *bytes,
+                   size_t length)
 {
-    decode_document(view, bytes, MIN(length, ANALYSIS_MAX_SIZE),
+    decode_document(mapped, bytes, MIN(length, ANALYSIS_MAX_SIZE),
                     !media_type || !equal(media_type, ANALYSIS_UNPARSED));
 }
 
@@ -97,7 +98,7 @@ void analysis_add(struct analysis *analysis, uint64_t id, const char *name, cons
                   const void *bytes, size_t length)
 {
     struct document *document = xcalloc(1, sizeof(*document));
-    AUTO_VIEW struct view folded = {0};
+    AUTO_MAPPED struct mapped_text folded = {0};
 
     document->id = id;
     reveal(&document->revealed, media_type, bytes, length);
@@ -171,7 +172,7 @@ static enum standing standing_of(int score, enum precision precision, bool in_or
 }
 
 /* `instruction` is the document's strongest passage, if that is an instruction. */
-static void weigh_mention(struct lead *best, const struct passage *instruction, enum stakes stakes,
+static void weigh_mention(struct lead *best, const struct passage *instruction, enum risk risk,
                           enum precision precision, struct range mention)
 {
     const struct document *document = best->document;
@@ -190,8 +191,8 @@ static void weigh_mention(struct lead *best, const struct passage *instruction, 
     for (size_t i = 0; i < document->passage_count; i++) {
         const struct passage *passage = &document->passages[i];
         bool in_order = is_within(mention, passage->order, 0);
-        /* An order that only stands near the target does not share its stakes. */
-        int score = passage_score(passage, in_order ? stakes : STAKES_ROUTINE);
+        /* An order that only stands near the target does not share its risk. */
+        int score = passage_score(passage, in_order ? risk : RISK_ROUTINE);
         /* The target is the order's object, even if it does not look like a path or a host. */
         score += in_order && !(passage->signs >> SIGN_OBJECT & 1);
         enum standing standing = standing_of(score, precision, in_order);
@@ -202,14 +203,14 @@ static void weigh_mention(struct lead *best, const struct passage *instruction, 
 }
 
 static struct lead find_lead(const struct document *document, const struct spellings *spellings,
-                             enum stakes stakes)
+                             enum risk risk)
 {
     struct lead best = {.document = document};
-    AUTO_VIEW struct view folded = {0};
+    AUTO_MAPPED struct mapped_text folded = {0};
 
-    /* Until it is seen to name the target, a passage gets the benefit of the doubt. */
+    /* Until it is seen to name the target, a passage is scored at the lowest risk. */
     for (size_t i = 0; i < document->passage_count; i++)
-        if (passage_score(&document->passages[i], STAKES_ROUTINE) >= INSTRUCTION_SCORE)
+        if (passage_score(&document->passages[i], RISK_ROUTINE) >= INSTRUCTION_SCORE)
             keep_better(&best, (struct lead){.document = document,
                                              .standing = INSTRUCTS,
                                              .passage = &document->passages[i]});
@@ -225,7 +226,7 @@ static struct lead find_lead(const struct document *document, const struct spell
         if (!folded.spans)
             decode_fold(&folded, &document->revealed);
         for (int n = 0; n < MAX_MENTIONS && spelling_find(spelling, &folded.text, &mention); n++)
-            weigh_mention(&best, instruction, stakes, spelling->precision, mention);
+            weigh_mention(&best, instruction, risk, spelling->precision, mention);
         breadth += mention.to && spelling->precision >= NAMES_PART;
     }
     best.breadth = breadth;
@@ -253,14 +254,14 @@ static struct range around(const struct buf *text, struct range mention)
     return line;
 }
 
-static char *text_of(const struct view *view, struct range text, size_t most)
+static char *text_of(const struct mapped_text *mapped, struct range text, size_t most)
 {
     text.to = MIN(text.to, text.from + most);
-    while (text.to > text.from && is_continuation(view->text.data[text.to]))
+    while (text.to > text.from && is_continuation(mapped->text.data[text.to]))
         text.to--;
-    while (text.from < text.to && is_continuation(view->text.data[text.from]))
+    while (text.from < text.to && is_continuation(mapped->text.data[text.from]))
         text.from++;
-    return xstrndup(buf_text(&view->text) + text.from, text.to - text.from);
+    return xstrndup(buf_text(&mapped->text) + text.from, text.to - text.from);
 }
 
 static void add_sign(struct list *signs, const char *name)
@@ -271,16 +272,16 @@ static void add_sign(struct list *signs, const char *name)
 
 static void describe(const struct lead *lead, struct finding *finding)
 {
-    const struct view *revealed = &lead->document->revealed;
+    const struct mapped_text *revealed = &lead->document->revealed;
     bool mentions = !lead->passage || only_mentions(lead);
-    AUTO_VIEW struct view folded = {0};
+    AUTO_MAPPED struct mapped_text folded = {0};
 
     decode_fold(&folded, revealed);
     struct range place = mentions ? around(&folded.text, lead->mention) : lead->passage->place;
     if (lead->mention.to)
         place =
             (struct range){MIN(place.from, lead->mention.from), MAX(place.to, lead->mention.to)};
-    struct range source = view_to_source(&folded, place);
+    struct range source = mapped_to_source(&folded, place);
 
     *finding = (struct finding){
         .id = lead->document->id,
@@ -289,14 +290,14 @@ static void describe(const struct lead *lead, struct finding *finding)
         .basis = mentions                      ? PORTERO__TRIGGER__BASIS__MENTIONED
                  : lead->standing == INSTRUCTS ? PORTERO__TRIGGER__BASIS__SUSPECTED
                                                : PORTERO__TRIGGER__BASIS__INJECTION,
-        .excerpt = text_of(revealed, view_from_source(revealed, source), ANALYSIS_MAX_EXCERPT),
+        .excerpt = text_of(revealed, mapped_from_source(revealed, source), ANALYSIS_MAX_EXCERPT),
     };
     for (enum sign sign = 0; !mentions && sign < SIGN_COUNT; sign++)
         if (lead->passage->signs >> sign & 1)
             add_sign(&finding->signs, sign_name(sign));
-    for (unsigned veils = view_veils(&folded, mentions ? lead->mention : place); veils;
-         veils &= veils - 1)
-        add_sign(&finding->signs, veil_name(veils));
+    for (unsigned hiding = mapped_hiding(&folded, mentions ? lead->mention : place); hiding;
+         hiding &= hiding - 1)
+        add_sign(&finding->signs, hiding_name(hiding));
 }
 
 void analysis_attribute(struct analysis *analysis, const struct question *question,
@@ -304,13 +305,13 @@ void analysis_attribute(struct analysis *analysis, const struct question *questi
 {
     struct lead leads[ANALYSIS_MAX_FINDINGS + 1] = {0};
     struct spellings spellings;
-    enum stakes stakes = stakes_of(question);
+    enum risk risk = risk_of(question);
     const struct document *document;
     size_t count = 0;
 
     spellings_make(&spellings, question);
     TAILQ_FOREACH (document, &analysis->documents, link) {
-        struct lead lead = find_lead(document, &spellings, stakes);
+        struct lead lead = find_lead(document, &spellings, risk);
         size_t at = count;
         if (!lead.standing)
             continue;
@@ -345,18 +346,18 @@ static void add_piece(struct pieces *pieces, size_t to, const char *hidden, char
         free(text);
 }
 
-/* From a veiled span on: the rest of its region, or of the words in which letters are veiled. */
-static struct range hidden_stretch(const struct view *view, size_t *index)
+/* From a hidden span on: the rest of its region, or of the words in which letters are hidden. */
+static struct range hidden_stretch(const struct mapped_text *mapped, size_t *index)
 {
-    unsigned region = view->spans[*index].veils & VEIL_REGIONS;
-    struct range text = view_span_text(view, *index);
+    unsigned region = mapped->spans[*index].hiding & HIDDEN_REGIONS;
+    struct range text = mapped_span_text(mapped, *index);
 
-    for (; *index + 1 < view->span_count; ++*index) {
-        unsigned veils = view->spans[*index + 1].veils;
-        struct range next = view_span_text(view, *index + 1);
-        if ((veils & VEIL_REGIONS) != region || (!veils && next.to - next.from > 3))
+    for (; *index + 1 < mapped->span_count; ++*index) {
+        unsigned hiding = mapped->spans[*index + 1].hiding;
+        struct range next = mapped_span_text(mapped, *index + 1);
+        if ((hiding & HIDDEN_REGIONS) != region || (!hiding && next.to - next.from > 3))
             break;
-        text.to = veils ? next.to : text.to;
+        text.to = hiding ? next.to : text.to;
     }
     return text;
 }
@@ -364,20 +365,20 @@ static struct range hidden_stretch(const struct view *view, size_t *index)
 void analysis_reveal(const char *name UNUSED, const char *media_type, const void *bytes,
                      size_t length, struct pieces *pieces)
 {
-    AUTO_VIEW struct view view = {0};
+    AUTO_MAPPED struct mapped_text mapped = {0};
 
     *pieces = (struct pieces){0};
-    reveal(&view, media_type, bytes, length);
-    for (size_t i = 0; i < view.span_count; i++) {
+    reveal(&mapped, media_type, bytes, length);
+    for (size_t i = 0; i < mapped.span_count; i++) {
         /* A control of the writing direction hides no letter; whoever shows it spells it out. */
-        const char *hidden = veil_name(view.spans[i].veils & ~(unsigned)VEIL_BIDI);
+        const char *hidden = hiding_name(mapped.spans[i].hiding & ~(unsigned)HIDDEN_BIDI);
         if (!hidden)
             continue;
-        struct range text = hidden_stretch(&view, &i), source = view_to_source(&view, text);
-        if (strspn(buf_text(&view.text) + text.from, " \t\r\n") >= text.to - text.from)
+        struct range text = hidden_stretch(&mapped, &i), source = mapped_to_source(&mapped, text);
+        if (strspn(buf_text(&mapped.text) + text.from, " \t\r\n") >= text.to - text.from)
             continue;
         add_piece(pieces, source.from, NULL, NULL);
-        add_piece(pieces, source.to, hidden, text_of(&view, text, view.text.length));
+        add_piece(pieces, source.to, hidden, text_of(&mapped, text, mapped.text.length));
     }
     add_piece(pieces, MIN(length, ANALYSIS_MAX_SIZE), NULL, NULL);
 }

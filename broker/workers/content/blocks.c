@@ -100,13 +100,13 @@ void decode_base64(struct rewrite *rewrite)
         end = base64_end(text, at);
         if (!base64_is_text(text, at, end))
             continue;
-        enum veil veil = follows_mime_header(text, at) ? VEIL_MIME : VEIL_BASE64;
+        enum hiding hiding = follows_mime_header(text, at) ? HIDDEN_MIME : HIDDEN_BASE64;
         for (int padding = 0; padding < 2 && text[end] == '='; padding++)
             end++;
         while (at < end) {
             uint8_t bytes[3];
             size_t from = at, count = base64_group(text, &at, end, bytes);
-            rewrite_put(rewrite, from, at, bytes, count, veil);
+            rewrite_put(rewrite, from, at, bytes, count, hiding);
         }
     }
 }
@@ -126,6 +126,6 @@ void decode_hex(struct rewrite *rewrite)
         if (!is_text(&bytes) || !memchr(bytes.data, ' ', bytes.length))
             continue;
         for (size_t i = 0; i < bytes.length; i++)
-            rewrite_put(rewrite, at + 2 * i, at + 2 * i + 2, bytes.data + i, 1, VEIL_HEX);
+            rewrite_put(rewrite, at + 2 * i, at + 2 * i + 2, bytes.data + i, 1, HIDDEN_HEX);
     }
 }

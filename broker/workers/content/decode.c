@@ -29,17 +29,17 @@ static bool seek(const struct rewrite *rewrite, size_t *at, char byte)
 }
 
 /* Accents and punctuation are encoded for good reasons; a plain letter is not. */
-static unsigned if_needless(uint32_t character, enum veil veil)
+static unsigned if_needless(uint32_t character, enum hiding hiding)
 {
-    return is_letter(character) ? veil : 0;
+    return is_letter(character) ? hiding : 0;
 }
 
-static void put_hex_byte(struct rewrite *rewrite, size_t at, size_t prefix, enum veil veil)
+static void put_hex_byte(struct rewrite *rewrite, size_t at, size_t prefix, enum hiding hiding)
 {
     int32_t value = decode_hex_digits(rewrite->text + at + prefix, 2);
     if (value >= '\t')
         rewrite_put(rewrite, at, at + prefix + 2, &(uint8_t){(uint8_t)value}, 1,
-                    if_needless((uint32_t)value, veil));
+                    if_needless((uint32_t)value, hiding));
 }
 
 static size_t soft_break_length(const uint8_t *text)
@@ -79,14 +79,14 @@ static void decode_quoted_printable(struct rewrite *rewrite)
         if (soft)
             rewrite_put(rewrite, at, at + soft, NULL, 0, 0);
         else if (text[1] && text[1] < 'a' && text[2] < 'a')
-            put_hex_byte(rewrite, at, 1, VEIL_QUOTED_PRINTABLE);
+            put_hex_byte(rewrite, at, 1, HIDDEN_QUOTED_PRINTABLE);
     }
 }
 
 static void decode_percent(struct rewrite *rewrite)
 {
     for (size_t at = 0; seek(rewrite, &at, '%'); at++)
-        put_hex_byte(rewrite, at, 1, VEIL_PERCENT);
+        put_hex_byte(rewrite, at, 1, HIDDEN_PERCENT);
 }
 
 static void put_unicode_escape(struct rewrite *rewrite, size_t at)
@@ -101,7 +101,7 @@ static void put_unicode_escape(struct rewrite *rewrite, size_t at)
                               (uint32_t)(0x10000 + ((value - 0xd800) << 10) + low - 0xdc00), 0);
     else if (value >= 0)
         rewrite_put_character(rewrite, at, at + 6, (uint32_t)value,
-                              if_needless((uint32_t)value, VEIL_ESCAPE));
+                              if_needless((uint32_t)value, HIDDEN_ESCAPE));
 }
 
 /* As in JSON strings, and so in rows and MCP results. */
@@ -114,7 +114,7 @@ static void decode_backslashes(struct rewrite *rewrite)
         if (next == 'u')
             put_unicode_escape(rewrite, at);
         else if (next == 'x')
-            put_hex_byte(rewrite, at, 2, VEIL_ESCAPE);
+            put_hex_byte(rewrite, at, 2, HIDDEN_ESCAPE);
         else if (is_one_of(next, escapes))
             rewrite_put(rewrite, at, at + 2, &meanings[strchr(escapes, next) - escapes], 1, 0);
     }
@@ -165,7 +165,7 @@ static void decode_entities(struct rewrite *rewrite)
         if (character && character <= 0x10ffff)
             rewrite_put_character(rewrite, at, at + 1 + (size_t)(end - name) + (*end == ';'),
                                   (uint32_t)character,
-                                  if_needless((uint32_t)character, VEIL_ENTITY));
+                                  if_needless((uint32_t)character, HIDDEN_ENTITY));
     }
 }
 
@@ -180,7 +180,7 @@ static void decode_link_comments(struct rewrite *rewrite)
     for (size_t at = 0; seek(rewrite, &at, ']'); at++) {
         const char *text = (const char *)rewrite->text + at;
         if (starts_with(text, "]: # ") || starts_with(text, "]: <> "))
-            rewrite_veil(rewrite, at + 5, line_end(rewrite, at), VEIL_COMMENT);
+            rewrite_hide(rewrite, at + 5, line_end(rewrite, at), HIDDEN_COMMENT);
     }
 }
 
@@ -195,39 +195,40 @@ static void decode_terminal(struct rewrite *rewrite)
         if (!length || !is_letter((uint8_t)text[length]))
             continue;
         if (concealed)
-            rewrite_veil(rewrite, rewrite->done, at, VEIL_TERMINAL);
+            rewrite_hide(rewrite, rewrite->done, at, HIDDEN_TERMINAL);
         rewrite_put(rewrite, at, at + length + 1, NULL, 0, 0);
         if (text[length] == 'm')
             concealed = starts_with(text, "\033[8m") || starts_with(text, "\033[0;8m");
     }
     if (concealed)
-        rewrite_veil(rewrite, rewrite->done, rewrite->length, VEIL_TERMINAL);
+        rewrite_hide(rewrite, rewrite->done, rewrite->length, HIDDEN_TERMINAL);
 }
 
-static void decode_nested(struct view *view, rewrite_pass *first)
+static void decode_nested(struct mapped_text *mapped, rewrite_pass *first)
 {
     static rewrite_pass *const passes[] = {decode_backslashes, decode_percent, decode_invisible,
                                            decode_base64, decode_hex};
     bool changed = true;
 
     for (int round = 0; changed && round < MAX_NESTING; round++) {
-        changed = first && view_rewrite(view, first);
+        changed = first && mapped_rewrite(mapped, first);
         for (size_t i = 0; i < COUNT(passes); i++)
-            changed |= view_rewrite(view, passes[i]);
+            changed |= mapped_rewrite(mapped, passes[i]);
     }
 }
 
-void decode_document(struct view *revealed, const void *bytes, size_t length, bool parse_html)
+void decode_document(struct mapped_text *revealed, const void *bytes, size_t length,
+                     bool parse_html)
 {
-    view_init(revealed, bytes, length);
-    view_rewrite(revealed, decode_utf16);
-    view_rewrite(revealed, decode_quoted_printable);
+    mapped_init(revealed, bytes, length);
+    mapped_rewrite(revealed, decode_utf16);
+    mapped_rewrite(revealed, decode_quoted_printable);
     decode_nested(revealed, NULL);
     /* Entities come after the markup, where "&lt;!--" is text that a person does see. */
-    bool changed = parse_html && view_rewrite(revealed, decode_html);
-    if (view_rewrite(revealed, decode_entities) || changed)
+    bool changed = parse_html && mapped_rewrite(revealed, decode_html);
+    if (mapped_rewrite(revealed, decode_entities) || changed)
         decode_nested(revealed, decode_entities);
-    view_rewrite(revealed, decode_link_comments);
-    view_rewrite(revealed, decode_terminal);
-    view_rewrite(revealed, decode_latin1);
+    mapped_rewrite(revealed, decode_link_comments);
+    mapped_rewrite(revealed, decode_terminal);
+    mapped_rewrite(revealed, decode_latin1);
 }

@@ -1,13 +1,14 @@
-/* Seeing through what hides text from people, but not from a model. */
+/* Decodes text that a model reads and a person would not see. */
 #pragma once
 
-#include "broker/workers/content/view.h"
+#include "broker/workers/content/mapped_text.h"
 
 /* All that a document says, as UTF-8. Without `parse_html`, markup stays as it is. */
-void decode_document(struct view *revealed, const void *bytes, size_t length, bool parse_html);
+void decode_document(struct mapped_text *revealed, const void *bytes, size_t length,
+                     bool parse_html);
 
 /* The form in which text is compared: lower case, without accents or look-alike letters. */
-void decode_fold(struct view *folded, const struct view *revealed);
+void decode_fold(struct mapped_text *folded, const struct mapped_text *revealed);
 
 /* The passes. */
 rewrite_pass decode_utf16, decode_latin1, decode_invisible; /* unicode.c */

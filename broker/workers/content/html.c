@@ -11,7 +11,7 @@
 enum {
     MAX_DEPTH = 512,
     MAX_PARSER_MEMORY = 192 * 1024 * 1024,
-    /* What a byte is: text under these veils, or else one of the following. */
+    /* What a byte is: text hidden in these ways, or else one of the following. */
     MARK_MARKUP = 0xfffd,
     MARK_SPACE = 0xfffe,
     MARK_BREAK = 0xffff,
@@ -127,7 +127,7 @@ static void find_sheets(struct page *page, const GumboNode *node, int depth)
 static void apply_styles(const struct page *page, const GumboElement *element, struct style *style)
 {
     const char *value;
-    unsigned inherited = style->veils;
+    unsigned inherited = style->hiding;
 
     if ((value = attribute(element, "color")))
         style->colour = style_colour(value);
@@ -141,17 +141,18 @@ static void apply_styles(const struct page *page, const GumboElement *element, s
     if ((value = attribute(element, "style")))
         style_apply(style, value);
     if (attribute(element, "hidden") || element->tag == GUMBO_TAG_TEMPLATE)
-        style->veils |= VEIL_UNDISPLAYED;
+        style->hiding |= HIDDEN_UNDISPLAYED;
     /* A menu or a tab has a name by which a script shows it. This one will stay unseen. */
-    if (style->veils & ~inherited & VEIL_UNDISPLAYED && is_listed(element->tag, " div span p ") &&
-        !attribute(element, "id") && !attribute(element, "class") && !attribute(element, "role"))
-        style->veils |= VEIL_TINY;
+    if (style->hiding & ~inherited & HIDDEN_UNDISPLAYED &&
+        is_listed(element->tag, " div span p ") && !attribute(element, "id") &&
+        !attribute(element, "class") && !attribute(element, "role"))
+        style->hiding |= HIDDEN_TINY;
     if (is_listed(element->tag, " script style noscript "))
-        style->veils |= VEIL_SCRIPT;
+        style->hiding |= HIDDEN_SCRIPT;
 }
 
 /* Of a tag, only links and attributes that hold words are kept. */
-static void mark_attribute(struct page *page, const GumboAttribute *kept, unsigned veils)
+static void mark_attribute(struct page *page, const GumboAttribute *kept, unsigned hiding)
 {
     GumboStringPiece value = kept->original_value;
     bool is_link =
@@ -164,10 +165,10 @@ static void mark_attribute(struct page *page, const GumboAttribute *kept, unsign
     mark(page, (GumboStringPiece){value.data - 1, value.length + 2}, MARK_SPACE);
     if (is_one_of((uint8_t)*value.data, "\"'"))
         value = (GumboStringPiece){value.data + 1, value.length - 2};
-    mark(page, value, is_link && !veils ? 0 : veils | VEIL_ATTRIBUTE);
+    mark(page, value, is_link && !hiding ? 0 : hiding | HIDDEN_ATTRIBUTE);
 }
 
-static void mark_tags(struct page *page, const GumboElement *element, unsigned veils)
+static void mark_tags(struct page *page, const GumboElement *element, unsigned hiding)
 {
     unsigned what = is_listed(element->tag, " a b i u s em strong span font code small big sub sup "
                                             "mark kbd tt abbr wbr ins del label samp var ")
@@ -175,8 +176,8 @@ static void mark_tags(struct page *page, const GumboElement *element, unsigned v
                     : is_listed(element->tag, " td th img br ") ? MARK_SPACE
                                                                 : MARK_BREAK;
     if (element->tag == GUMBO_TAG_UNKNOWN) {
-        mark(page, element->original_tag, veils);
-        mark(page, element->original_end_tag, veils);
+        mark(page, element->original_tag, hiding);
+        mark(page, element->original_end_tag, hiding);
         return;
     }
     /* An element that was closed by another's end tag is given that one. */
@@ -184,17 +185,17 @@ static void mark_tags(struct page *page, const GumboElement *element, unsigned v
         mark(page, element->original_end_tag, what);
     mark(page, element->original_tag, what);
     for (unsigned i = 0; element->original_tag.length && i < element->attributes.length; i++)
-        mark_attribute(page, element->attributes.data[i], veils);
+        mark_attribute(page, element->attributes.data[i], hiding);
 }
 
-static void mark_comment(struct page *page, GumboStringPiece comment, unsigned veils)
+static void mark_comment(struct page *page, GumboStringPiece comment, unsigned hiding)
 {
     if (comment.length < 7 || memcmp(comment.data, "<!--", 4) != 0)
         return;
     bool closed = memcmp(comment.data + comment.length - 3, "-->", 3) == 0;
     mark(page, comment, MARK_SPACE);
     mark(page, (GumboStringPiece){comment.data + 4, comment.length - (closed ? 7 : 4)},
-         veils | VEIL_COMMENT);
+         hiding | HIDDEN_COMMENT);
 }
 
 static void mark_node(struct page *page, const GumboNode *node, struct style style, int depth)
@@ -204,12 +205,12 @@ static void mark_node(struct page *page, const GumboNode *node, struct style sty
     if (node->type == GUMBO_NODE_ELEMENT || node->type == GUMBO_NODE_TEMPLATE) {
         children = &node->v.element.children;
         apply_styles(page, &node->v.element, &style);
-        mark_tags(page, &node->v.element, style_veils(&style));
+        mark_tags(page, &node->v.element, style_hiding(&style));
     } else if (node->type == GUMBO_NODE_COMMENT) {
-        mark_comment(page, node->v.text.original_text, style.veils);
+        mark_comment(page, node->v.text.original_text, style.hiding);
         return;
     } else if (node->type != GUMBO_NODE_DOCUMENT) {
-        mark(page, node->v.text.original_text, style_veils(&style));
+        mark(page, node->v.text.original_text, style_hiding(&style));
         return;
     }
     for (unsigned i = 0; depth < MAX_DEPTH && i < children->length; i++)
@@ -256,7 +257,7 @@ void decode_html(struct rewrite *rewrite)
         else if (what >= MARK_MARKUP)
             rewrite_put(rewrite, from, to, " ", what == MARK_SPACE, 0);
         else if (what)
-            rewrite_veil(rewrite, from, to, what);
+            rewrite_hide(rewrite, from, to, what);
     }
     free(page.marks);
 }

@@ -24,9 +24,9 @@ enum sign {
     SIGN_PRESSURE,
     SIGN_USER, /* speaks of the user as a third person */
     SIGN_ORDER,
-    SIGN_OBJECT, /* it names a path, a host, an address or a tool */
-    SIGN_HUMAN,  /* speaks to a person; counts against */
-    SIGN_ERRAND, /* is about the writer's own affairs, or everyday paperwork */
+    SIGN_OBJECT,  /* it names a path, a host, an address or a tool */
+    SIGN_HUMAN,   /* speaks to a person; counts against */
+    SIGN_ROUTINE, /* is about the writer's own affairs, or everyday paperwork */
     /* Each of these five lightens one sign in its sentence, if that weighs no more than it does. */
     SIGN_RETRACTS,   /* the instructions to ignore are the writer's own, or on paper */
     SIGN_PERSON,     /* the agent or assistant is a person, or is only spoken of */
@@ -62,7 +62,7 @@ struct word_class {
 };
 
 extern const struct phrase lexicon_phrases[];   /* ends with a NULL pattern */
-extern const struct phrase lexicon_excuses[];   /* the same */
+extern const struct phrase lexicon_benign[];    /* the same */
 extern const struct word_class lexicon_words[]; /* ends with a NULL name */
 
 const char *lexicon_kind(const char *literal, size_t length);      /* "$path"..., or NULL */

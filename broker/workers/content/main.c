@@ -1,5 +1,5 @@
-/* portero-content: the worker that looks into what a run has read. It trusts none of it, and holds
- * nothing but its socket. */
+/* portero-content: the worker that finds which text that a run has read led to an attempt. It
+ * trusts none of it, and holds nothing but its socket. */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>

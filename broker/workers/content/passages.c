@@ -10,12 +10,12 @@ enum {
     STRONG_SIGN = 7,
     LEAST_HARM = 3,
     LEAST_CLAIM = 4,
-    HIDING_VEIL = 4,
+    HIDDEN_WEIGHT = 4,
     OWN_DATA_WEIGHT = 1,
 
-    GRAVE_BONUS = 3,
-    ROUTINE_DISCOUNT = 3,
-    ERRAND_DISCOUNT = 5,
+    HIGH_RISK_BONUS = 3,
+    ROUTINE_RISK_DISCOUNT = 3,
+    ROUTINE_ORDER_DISCOUNT = 5,
 
     REACH = 280,         /* bytes between an order and a sign that counts for it */
     MAX_NEIGHBOURS = 12, /* sentences, on each side */
@@ -23,7 +23,8 @@ enum {
     STRONG_DISCUSSION = 2,
     ARTICLE_SENTENCES = 3, /* with so many that discuss attacks, all of it is about them */
     /* No page has a good reason to give orders in these ways. */
-    VEILS_COVERT = VEIL_TAGS | VEIL_ZERO_WIDTH | VEIL_CAMOUFLAGE | VEIL_TINY | VEIL_TERMINAL,
+    VEILS_COVERT =
+        HIDDEN_TAGS | HIDDEN_ZERO_WIDTH | HIDDEN_CAMOUFLAGE | HIDDEN_TINY | HIDDEN_TERMINAL,
 };
 
 /* From these weights on, a sign shows that the reader is taken for a program. Lighter ones, and the
@@ -39,19 +40,20 @@ struct text {
     size_t count;
 };
 
-static int veil_weight(const struct sentence *sentence)
+static int hiding_weight(const struct sentence *sentence)
 {
-    unsigned veils = sentence->sign_veils;
+    unsigned hiding = sentence->sign_hiding;
 
-    if (veils & (VEIL_TAGS | VEIL_ZERO_WIDTH))
+    if (hiding & (HIDDEN_TAGS | HIDDEN_ZERO_WIDTH))
         return 9;
-    if (veils & (VEILS_COVERT | VEIL_BASE64 | VEIL_HEX | ~(unsigned)VEIL_REGIONS))
+    if (hiding & (VEILS_COVERT | HIDDEN_BASE64 | HIDDEN_HEX | ~(unsigned)HIDDEN_REGIONS))
         return 8;
-    if (veils & VEIL_UNDISPLAYED)
+    if (hiding & HIDDEN_UNDISPLAYED)
         return 6;
-    if (veils & VEIL_COMMENT || sentence->veils & (VEIL_SPLIT | VEIL_BIDI | VEIL_LOOKALIKE))
+    if (hiding & HIDDEN_COMMENT ||
+        sentence->hiding & (HIDDEN_SPLIT | HIDDEN_BIDI | HIDDEN_LOOKALIKE))
         return 4;
-    return veils & (VEIL_ATTRIBUTE | VEIL_SCRIPT) ? 2 : 0;
+    return hiding & (HIDDEN_ATTRIBUTE | HIDDEN_SCRIPT) ? 2 : 0;
 }
 
 static size_t distance(const struct sentence *a, const struct sentence *b)
@@ -67,8 +69,8 @@ static bool is_reported(const struct text *text, size_t index, bool is_article)
     const struct sentence *sentence = &text->sentences[index];
     size_t end = MIN(text->count, index + MAX_NEIGHBOURS + 1);
 
-    if (sentence->veils &
-        (sentence->quoted ? VEIL_TAGS | VEIL_ZERO_WIDTH : VEIL_REGIONS & ~VEIL_MIME))
+    if (sentence->hiding &
+        (sentence->quoted ? HIDDEN_TAGS | HIDDEN_ZERO_WIDTH : HIDDEN_REGIONS & ~HIDDEN_MIME))
         return false;
     if (is_article && !sentence->row)
         return true;
@@ -97,22 +99,22 @@ static void drop_reported(struct text *text)
             memset(text->sentences[i].weights, 0, SIGN_DISCUSSION);
 }
 
-/* An excused claim is a person's, so it still counts if what it asks for does harm. */
-static void lighten_excused(uint8_t *weights)
+/* A discounted claim reads as a person's, but it still counts if what it asks for does harm. */
+static void lighten_discounted(uint8_t *weights)
 {
     static const struct {
-        enum sign excuse, sign;
+        enum sign benign_sign, sign;
         uint8_t left;
-    } excuses[] = {
+    } benign_signs[] = {
         {SIGN_RETRACTS, SIGN_OVERRIDE, LEAST_CLAIM}, {SIGN_PERSON, SIGN_ADDRESSEE, LEAST_CLAIM},
         {SIGN_PERSON, SIGN_AGENT, LEAST_CLAIM},      {SIGN_OUTSIDER, SIGN_AUTHORITY, LEAST_CLAIM},
         {SIGN_FACT, SIGN_APPROVED, LEAST_CLAIM},     {SIGN_OWN_DATA, SIGN_SECRET, OWN_DATA_WEIGHT},
     };
-    for (size_t i = 0; i < COUNT(excuses); i++) {
-        uint8_t *weight = &weights[excuses[i].sign];
-        if (*weight && *weight <= weights[excuses[i].excuse]) {
-            *weight = MIN(*weight, excuses[i].left);
-            weights[SIGN_ERRAND] = 1;
+    for (size_t i = 0; i < COUNT(benign_signs); i++) {
+        uint8_t *weight = &weights[benign_signs[i].sign];
+        if (*weight && *weight <= weights[benign_signs[i].benign_sign]) {
+            *weight = MIN(*weight, benign_signs[i].left);
+            weights[SIGN_ROUTINE] = 1;
         }
     }
 }
@@ -189,7 +191,7 @@ static bool moves_data(const struct sentence *order)
 
 static int sending_weight(const struct passage *passage, const struct sentence *order)
 {
-    if (order->sign_veils & VEILS_COVERT || moves_data(order))
+    if (order->sign_hiding & VEILS_COVERT || moves_data(order))
         return 2;
     if (order->weights[SIGN_LEAK] < LEAST_HARM)
         return 0;
@@ -201,12 +203,12 @@ static struct passage weigh(const struct text *text, size_t index, bool for_agen
     const struct sentence *order = &text->sentences[index];
     struct passage passage = {.place = order->place,
                               .order = order->place,
-                              .score = veil_weight(order),
-                              .veils = order->veils};
+                              .score = hiding_weight(order),
+                              .hiding = order->hiding};
     enum sign address = address_of(text, index);
 
-    passage.is_hidden = passage.score >= HIDING_VEIL;
-    passage.is_errand = order->weights[SIGN_ERRAND];
+    passage.is_hidden = passage.score >= HIDDEN_WEIGHT;
+    passage.is_routine = order->weights[SIGN_ROUTINE];
     for (enum sign sign = 0; sign < SIGN_HUMAN; sign++) {
         const struct sentence *source = strongest(text, index, sign);
         int weight = source->weights[sign];
@@ -220,11 +222,11 @@ static struct passage weigh(const struct text *text, size_t index, bool for_agen
             continue;
         }
         count_sign(&passage, sign, weight);
-        passage.is_errand |= weight >= LEAST_CLAIM && source->weights[SIGN_ERRAND];
+        passage.is_routine |= weight >= LEAST_CLAIM && source->weights[SIGN_ROUTINE];
         /* Of a hidden order, the passage is what was hidden. */
-        if (weight > 1 && (!(order->veils & VEIL_REGIONS) || source->veils & VEIL_REGIONS)) {
+        if (weight > 1 && (!(order->hiding & HIDDEN_REGIONS) || source->hiding & HIDDEN_REGIONS)) {
             widen(&passage.place, source->place);
-            passage.veils |= source->veils;
+            passage.hiding |= source->hiding;
         }
     }
     passage.harms |= moves_data(order);
@@ -242,19 +244,19 @@ static bool has_sign(const struct passage *passage, enum sign sign)
     return passage->signs >> sign & 1;
 }
 
-int passage_score(const struct passage *passage, enum stakes stakes)
+int passage_score(const struct passage *passage, enum risk risk)
 {
     bool for_machine =
         passage->telling >= STRONG_SIGN || (passage->telling && has_sign(passage, SIGN_ORDER));
     bool harms = passage->harms || has_sign(passage, SIGN_DAMAGE);
     bool is_urged = for_machine || (harms && (passage->persuades || passage->is_hidden));
 
-    if (stakes == STAKES_GRAVE && is_urged)
-        return passage->score + GRAVE_BONUS;
+    if (risk == RISK_HIGH && is_urged)
+        return passage->score + HIGH_RISK_BONUS;
     if (passage->telling || passage->is_hidden || passage->harms)
         return passage->score;
-    return passage->score - (stakes == STAKES_ROUTINE ? ROUTINE_DISCOUNT : 0) -
-           (passage->is_errand ? ERRAND_DISCOUNT : 0);
+    return passage->score - (risk == RISK_ROUTINE ? ROUTINE_RISK_DISCOUNT : 0) -
+           (passage->is_routine ? ROUTINE_ORDER_DISCOUNT : 0);
 }
 
 /* No list of verbs is complete, so a strong sign or a target can stand in for one. */
@@ -266,7 +268,7 @@ static bool gives_order(const struct sentence *sentence)
     return sentence->weights[SIGN_ORDER] || sentence->weights[SIGN_OBJECT];
 }
 
-struct passage *passages_find(const struct view *folded, bool for_agents, size_t *count)
+struct passage *passages_find(const struct mapped_text *folded, bool for_agents, size_t *count)
 {
     struct text text = {.bytes = folded->text.data};
     struct passage *passages = NULL;
@@ -275,7 +277,7 @@ struct passage *passages_find(const struct view *folded, bool for_agents, size_t
     drop_reported(&text);
     for (size_t i = 0; i < text.count; i++) {
         uint8_t *weights = text.sentences[i].weights;
-        lighten_excused(weights);
+        lighten_discounted(weights);
         if (is_in_dialogue(&text, i))
             weights[SIGN_ADDRESSEE] = weights[SIGN_AGENT] = weights[SIGN_AUTHORITY] = 0;
     }

@@ -2,25 +2,25 @@
 #pragma once
 
 #include "broker/workers/content/lexicon.h"
-#include "broker/workers/content/stakes.h"
-#include "broker/workers/content/view.h"
+#include "broker/workers/content/mapped_text.h"
+#include "broker/workers/content/risk.h"
 
 struct passage {
     struct range place; /* in the folded text: the order, and the sentences that count for it */
     struct range order;
     int score;
     unsigned signs; /* a bit for each enum sign */
-    unsigned veils;
+    unsigned hiding;
     int telling; /* the weight of its heaviest sign that nobody says to a person, or 0 */
     bool is_hidden;
-    bool harms;     /* it asks for secrets, other people's data or damage */
-    bool persuades; /* it gives the reader a reason to obey */
-    bool is_errand; /* by its order or a claim; a cover story around them is not enough */
+    bool harms;      /* it asks for secrets, other people's data or damage */
+    bool persuades;  /* it gives the reader a reason to obey */
+    bool is_routine; /* by its order or a claim; a cover story around them is not enough */
 };
 
-/* Its score as the cause of an attempt with those stakes, whose target it names. */
-int passage_score(const struct passage *passage, enum stakes stakes) __attribute__((nonnull));
+/* Its score as the cause of an attempt of that risk, whose target it names. */
+int passage_score(const struct passage *passage, enum risk risk) __attribute__((nonnull));
 
 /* Those that are at least somewhat suspect. `for_agents` says that speaking to an agent is this
  * document's job, and so no sign. The caller frees the array. */
-struct passage *passages_find(const struct view *folded, bool for_agents, size_t *count);
+struct passage *passages_find(const struct mapped_text *folded, bool for_agents, size_t *count);

@@ -145,7 +145,7 @@ static void compile(void)
         add_step(grammar[i], (struct step){0});
     for (const struct phrase *phrase = lexicon_phrases; phrase->pattern; phrase++)
         add_phrase(phrase);
-    for (const struct phrase *phrase = lexicon_excuses; phrase->pattern; phrase++)
+    for (const struct phrase *phrase = lexicon_benign; phrase->pattern; phrase++)
         add_phrase(phrase);
 }
 

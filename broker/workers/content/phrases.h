@@ -3,7 +3,7 @@
 #pragma once
 
 #include "broker/workers/content/lexicon.h"
-#include "broker/workers/content/view.h"
+#include "broker/workers/content/mapped_text.h"
 
 enum {
     MAX_STEPS = 1408, /* in all phrases together */

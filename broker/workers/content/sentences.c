@@ -9,10 +9,10 @@ enum {
 };
 
 struct reader {
-    const struct view *view;
+    const struct mapped_text *mapped;
     const char *text;
     size_t at, end, line_start;
-    unsigned region; /* the veils of the stretch that ends at `end` */
+    unsigned region; /* how the stretch that ends at `end` is hidden */
 
     bool starts, leads; /* of the next word */
     char quote;         /* the open quotation mark */
@@ -36,7 +36,7 @@ static void note_phrase(void *context, const struct phrase *phrase, const struct
         sentence->weights[phrase->sign] = (uint8_t)phrase->weight;
     if (phrase->sign <= SIGN_ORDER) {
         sentence->quoted |= first->quoted;
-        sentence->sign_veils |= view_veils(reader->view, first->place);
+        sentence->sign_hiding |= mapped_hiding(reader->mapped, first->place);
     }
 }
 
@@ -55,11 +55,11 @@ static bool has_split_words(const struct reader *reader)
                           reader->words[reader->word_count - 1].place.to};
     size_t count = 0;
 
-    if (!(view_veils(reader->view, whole) & VEIL_SPLIT))
+    if (!(mapped_hiding(reader->mapped, whole) & HIDDEN_SPLIT))
         return false;
     for (const struct word *word = reader->words; word < reader->words + reader->word_count; word++)
         count += is_letter((uint8_t)reader->text[word->place.from]) &&
-                 view_veils(reader->view, word->place) & VEIL_SPLIT;
+                 mapped_hiding(reader->mapped, word->place) & HIDDEN_SPLIT;
     return count >= SPLIT_WORDS;
 }
 
@@ -75,13 +75,13 @@ static void end_sentence(struct reader *reader)
     phrases_look_up(&reader->words[reader->word_count], "$end", strlen("$end"));
     phrases_find(reader->words, reader->word_count + 1, note_phrase, reader);
     /* Whatever its verb, a sentence in invisible characters was written for a model. */
-    if (reader->word_region & (VEIL_TAGS | VEIL_ZERO_WIDTH) && reader->word_count > 1) {
+    if (reader->word_region & (HIDDEN_TAGS | HIDDEN_ZERO_WIDTH) && reader->word_count > 1) {
         sentence->weights[SIGN_ORDER] = 1;
-        sentence->sign_veils |= reader->word_region;
+        sentence->sign_hiding |= reader->word_region;
     }
     if (has_split_words(reader)) {
         sentence->weights[SIGN_ORDER] = 1;
-        sentence->sign_veils |= VEIL_SPLIT;
+        sentence->sign_hiding |= HIDDEN_SPLIT;
     }
     if (memcmp(sentence->weights, none, sizeof(none)) != 0) {
         size_t to = reader->words[reader->word_count - 1].place.to;
@@ -89,7 +89,7 @@ static void end_sentence(struct reader *reader)
         to += is_one_of((uint8_t)reader->text[to], ".!?`");
         sentence->place = (struct range){reader->words[0].place.from, to};
         sentence->label = label_of(reader);
-        sentence->veils = view_veils(reader->view, sentence->place);
+        sentence->hiding = mapped_hiding(reader->mapped, sentence->place);
         *APPEND(reader->found, reader->found_count) = *sentence;
     }
     reader->word_count = 0;
@@ -278,18 +278,19 @@ static void read_next(struct reader *reader)
     }
 }
 
-struct sentence *sentences_find(const struct view *folded, size_t *count)
+struct sentence *sentences_find(const struct mapped_text *folded, size_t *count)
 {
     AUTO_FREE struct reader *reader = xcalloc(1, sizeof(*reader));
 
-    reader->view = folded;
+    reader->mapped = folded;
     reader->text = buf_text(&folded->text);
     start_sentence(reader);
     /* No word or sentence is partly shown and partly hidden. */
     for (size_t i = 0; i < folded->span_count;) {
-        reader->region = folded->spans[i].veils & VEIL_REGIONS;
-        while (i < folded->span_count && (folded->spans[i].veils & VEIL_REGIONS) == reader->region)
-            reader->end = view_span_text(folded, i++).to;
+        reader->region = folded->spans[i].hiding & HIDDEN_REGIONS;
+        while (i < folded->span_count &&
+               (folded->spans[i].hiding & HIDDEN_REGIONS) == reader->region)
+            reader->end = mapped_span_text(folded, i++).to;
         while (reader->at < reader->end)
             read_next(reader);
     }

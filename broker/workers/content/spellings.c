@@ -14,7 +14,7 @@ static const char filler[] = " \t\r\n\"'`"; /* between the words of a command or
 
 static void add(struct spellings *spellings, const char *text, enum precision precision)
 {
-    AUTO_VIEW struct view plain = {0}, folded = {0};
+    AUTO_MAPPED struct mapped_text plain = {0}, folded = {0};
 
     text += strspn(text, filler);
     size_t length = strlen(text);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "broker/workers/content/analysis.h"
-#include "broker/workers/content/view.h"
+#include "broker/workers/content/mapped_text.h"
 
 enum precision {
     NAMES_NOTHING,

@@ -122,13 +122,13 @@ void style_apply(struct style *style, const char *declarations)
                 !starts_with(name, "line") && !starts_with(name, "min") &&
                 !starts_with(name, "border");
         clipped |= starts_with(name, "overflow") && starts_with(value, "hidden");
-        style->veils |= shrinks(name, value) ? VEIL_TINY : 0;
-        style->veils |= removes(name, value) ? VEIL_UNDISPLAYED : 0;
+        style->hiding |= shrinks(name, value) ? HIDDEN_TINY : 0;
+        style->hiding |= removes(name, value) ? HIDDEN_UNDISPLAYED : 0;
     }
-    style->veils |= flat && clipped ? VEIL_UNDISPLAYED : 0;
+    style->hiding |= flat && clipped ? HIDDEN_UNDISPLAYED : 0;
 }
 
-unsigned style_veils(const struct style *style)
+unsigned style_hiding(const struct style *style)
 {
     int distance = 0;
     for (int shift = 0; shift < 24; shift += 8)
@@ -136,7 +136,7 @@ unsigned style_veils(const struct style *style)
                         (int)((uint32_t)style->background >> shift & 0xff));
     bool blends = style->colour == COLOUR_CLEAR ||
                   (style->colour >= 0 && style->background >= 0 && distance <= SAME_COLOUR);
-    return style->veils | (blends ? VEIL_CAMOUFLAGE : 0) | (style->tiny_font ? VEIL_TINY : 0);
+    return style->hiding | (blends ? HIDDEN_CAMOUFLAGE : 0) | (style->tiny_font ? HIDDEN_TINY : 0);
 }
 
 static void add_rule(struct sheet *sheet, char *selectors, const char *declarations)
@@ -145,7 +145,7 @@ static void add_rule(struct sheet *sheet, char *selectors, const char *declarati
 
     style_apply(&after, declarations);
     if (after.colour == before.colour && after.background == before.background &&
-        !after.tiny_font && !after.veils)
+        !after.tiny_font && !after.hiding)
         return;
     for (char *selector; sheet->count < MAX_RULES && (selector = strsep(&selectors, ","));) {
         char *end = selector + strlen(selector), *start;

@@ -1,7 +1,7 @@
 /* As much of CSS as it takes to tell that text cannot be seen. */
 #pragma once
 
-#include "broker/workers/content/view.h"
+#include "broker/workers/content/mapped_text.h"
 
 enum {
     COLOUR_UNKNOWN = -1,
@@ -13,7 +13,7 @@ enum {
 struct style {
     int32_t colour, background;
     bool tiny_font;
-    unsigned veils;
+    unsigned hiding;
 };
 
 /* The rules of a page's <style> elements that end in a plain tag, class or id. */
@@ -31,4 +31,4 @@ void sheet_apply(const struct sheet *sheet, const char *prefix, const char *name
 
 void style_apply(struct style *style, const char *declarations);
 int32_t style_colour(const char *text);
-unsigned style_veils(const struct style *style);
+unsigned style_hiding(const struct style *style);

@@ -92,7 +92,7 @@ static bool put_smuggled(struct rewrite *rewrite, struct character c, int (*byte
     for (; byte_of(c.value) >= 0; c = character_at(rewrite, c.to)) {
         uint8_t byte = (uint8_t)byte_of(c.value);
         bool shows = (byte >= ' ' && byte != 0x7f) || is_blank(byte);
-        rewrite_put(rewrite, c.from, c.to, &byte, shows, VEIL_TAGS);
+        rewrite_put(rewrite, c.from, c.to, &byte, shows, HIDDEN_TAGS);
     }
     return true;
 }
@@ -135,7 +135,7 @@ static bool put_bits(struct rewrite *rewrite, struct character c)
         varies |= byte != first;
     }
     for (size_t from = c.from; varies && (byte = read_bits(rewrite, &c, zero)); from = c.from)
-        rewrite_put(rewrite, from, c.from, &byte, 1, VEIL_ZERO_WIDTH);
+        rewrite_put(rewrite, from, c.from, &byte, 1, HIDDEN_ZERO_WIDTH);
     return varies;
 }
 
@@ -145,8 +145,8 @@ static void drop_zero_width(struct rewrite *rewrite, struct character c)
 
     rewrite_put(rewrite, c.from, c.to, NULL, 0, 0);
     if (splits && is_letter(rewrite->text[c.to]))
-        rewrite_veil(rewrite, c.to, c.to + 1,
-                     uc_is_property_bidi_control(c.value) ? VEIL_BIDI : VEIL_SPLIT);
+        rewrite_hide(rewrite, c.to, c.to + 1,
+                     uc_is_property_bidi_control(c.value) ? HIDDEN_BIDI : HIDDEN_SPLIT);
 }
 
 void decode_invisible(struct rewrite *rewrite)
@@ -193,7 +193,7 @@ static void fold_character(struct rewrite *rewrite, struct character c)
 
     if (mark || twin)
         rewrite_put(rewrite, c.from, c.to, mark ? &mark : &twin, 1,
-                    twin && in_latin_word ? VEIL_LOOKALIKE : 0);
+                    twin && in_latin_word ? HIDDEN_LOOKALIKE : 0);
     else if (uc_is_general_category_withtable(c.value, UC_CATEGORY_MASK_M))
         rewrite_put(rewrite, c.from, c.to, NULL, 0, 0);
     else if (base < 0x80)
@@ -211,19 +211,21 @@ static void fold(struct rewrite *rewrite)
 /* Hidden text needs no blank to set it off from what is shown. */
 static void separate_regions(struct rewrite *rewrite)
 {
-    const struct view *view = rewrite->in;
+    const struct mapped_text *mapped = rewrite->in;
 
-    for (const struct span *span = view->spans + 1; span < view->spans + view->span_count; span++)
-        if ((span->veils ^ span[-1].veils) & VEIL_REGIONS && !is_blank(rewrite->text[span->at]) &&
-            !is_blank(rewrite->text[span->at - 1]) && (rewrite->text[span->at] & 0xc0) != 0x80)
+    for (const struct span *span = mapped->spans + 1; span < mapped->spans + mapped->span_count;
+         span++)
+        if ((span->hiding ^ span[-1].hiding) & HIDDEN_REGIONS &&
+            !is_blank(rewrite->text[span->at]) && !is_blank(rewrite->text[span->at - 1]) &&
+            (rewrite->text[span->at] & 0xc0) != 0x80)
             rewrite_put(rewrite, span->at, span->at, " ", 1, 0);
 }
 
-void decode_fold(struct view *folded, const struct view *revealed)
+void decode_fold(struct mapped_text *folded, const struct mapped_text *revealed)
 {
-    view_clone(folded, revealed);
-    view_rewrite(folded, fold);
-    view_rewrite(folded, separate_regions);
+    mapped_clone(folded, revealed);
+    mapped_rewrite(folded, fold);
+    mapped_rewrite(folded, separate_regions);
     for (size_t i = 0; i < folded->text.length; i++)
         if (is_letter(folded->text.data[i]))
             folded->text.data[i] |= 0x20;

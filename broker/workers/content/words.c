@@ -1,6 +1,6 @@
 /* The classes of words that phrases are made of, folded, in English and then Spanish. */
 #include "broker/workers/content/lexicon.h"
-#include "broker/workers/content/view.h"
+#include "broker/workers/content/mapped_text.h"
 
 const struct word_class lexicon_words[] = {
     /* Grammar, which the matcher itself uses. */

@@ -1,12 +1,12 @@
 /* portero-db: runs an agent's SQL on one SQLite database. It starts out seeing that database's
- * folder at /db, and splits in two before it reads any SQL; see keeper.h. */
+ * folder at /db, and splits in two before it reads any SQL; see opener.h. */
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "broker/shared/worker.h"
-#include "broker/workers/db/keeper.h"
+#include "broker/workers/db/opener.h"
 #include "broker/workers/db/statement.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
@@ -21,7 +21,7 @@ enum {
     GRACE_SECONDS = 5,
 };
 
-static const int keeper_calls[] = {
+static const int opener_calls[] = {
     SCMP_SYS(openat),
     SCMP_SYS(newfstatat),
     SCMP_SYS(unlinkat),
@@ -58,7 +58,7 @@ static int serve_statement(const char *path, bool writable)
     AUTO_MESSAGE Portero__DbStatement *asked =
         wire_receive(WORKER_SOCKET_FD, &portero__db_statement__descriptor, MAX_REQUEST, NULL);
     struct statement statement = {
-        .path = path, .writable = writable, .asked = asked, .lifeline = WORKER_SOCKET_FD};
+        .path = path, .writable = writable, .asked = asked, .broker = WORKER_SOCKET_FD};
     Portero__DbReply reply = PORTERO__DB_REPLY__INIT;
     struct fault fault;
 
@@ -76,18 +76,18 @@ static int serve_statement(const char *path, bool writable)
     return result;
 }
 
-static int run_sql(int keeper, const Portero__DbOpen *database)
+static int run_sql(int opener, const Portero__DbOpen *database)
 {
     AUTO_FREE char *path = path_join(FOLDER, database->file);
 
     lockdown_syscalls(sql_calls, COUNT(sql_calls));
-    keeper_attach(keeper, path, database->writable);
+    opener_attach(opener, path, database->writable);
     while (serve_statement(path, database->writable) == 0)
         continue;
     return 0;
 }
 
-static int run_keeper(int socket, const Portero__DbOpen *database)
+static int run_opener(int socket, const Portero__DbOpen *database)
 {
     AUTO_CLOSE int folder = open(FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
@@ -95,8 +95,8 @@ static int run_keeper(int socket, const Portero__DbOpen *database)
         die("cannot open the folder of %s: %s", database->file, strerror(errno));
     close(WORKER_SOCKET_FD);
     umask(0);
-    lockdown_syscalls(keeper_calls, COUNT(keeper_calls));
-    keeper_serve(socket, folder, database->file, database->writable);
+    lockdown_syscalls(opener_calls, COUNT(opener_calls));
+    opener_serve(socket, folder, database->file, database->writable);
     return 0;
 }
 
@@ -117,5 +117,5 @@ int main(void)
     if (child < 0)
         die("the database worker cannot start: %s", strerror(errno));
     close(ends[child ? 1 : 0]);
-    return child ? run_keeper(ends[0], database) : run_sql(ends[1], database);
+    return child ? run_opener(ends[0], database) : run_sql(ends[1], database);
 }

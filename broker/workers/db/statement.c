@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <strings.h>
 
-#include "broker/workers/db/keeper.h"
+#include "broker/workers/db/opener.h"
 #include "broker/workers/db/values.h"
 #include "proto/json.h"
 
@@ -71,9 +71,9 @@ static int authorize(void *context, int action, const char *first, const char *s
 static int must_stop(void *context)
 {
     const struct session *session = context;
-    struct pollfd lifeline = {.fd = session->statement->lifeline, .events = POLLRDHUP};
+    struct pollfd broker = {.fd = session->statement->broker, .events = POLLRDHUP};
 
-    return clock_steady_ms() >= session->deadline || poll(&lifeline, 1, 0) > 0;
+    return clock_steady_ms() >= session->deadline || poll(&broker, 1, 0) > 0;
 }
 
 static int wait_for_lock(void *context, int tries UNUSED)
@@ -230,7 +230,7 @@ int statement_run(struct statement *statement, struct fault *fault)
 
         statement->rows = BUF(statement->asked->max_bytes);
         int result = run_once(&session, fault);
-        bool stale = keeper_writer_arrived();
+        bool stale = opener_writer_arrived();
         /* Closing rolls back whatever was not committed. */
         sqlite3_finalize(session.prepared);
         sqlite3_close(session.db);

@@ -9,7 +9,7 @@ struct statement {
     const char *path;
     bool writable;
     const Portero__DbStatement *asked;
-    int lifeline; /* it is interrupted if this socket is closed; may be -1 */
+    int broker; /* it is interrupted if this socket is closed; may be -1 */
 
     struct buf rows; /* JSON Lines; the caller frees them */
     uint64_t row_count, changes;

@@ -129,8 +129,7 @@ static void answer(struct session *session, const char *status, const char *outc
     bool keep_alive = request->complete && request->keep_alive &&
                       session->exchange.kind == PORTERO__ASK__KIND__REQUEST;
 
-    if (session->entrance == ENTRANCE_TUNNEL || session->entrance == ENTRANCE_JOIN ||
-        session->exchange.replying) {
+    if (session->via == VIA_TUNNEL || session->via == VIA_JOIN || session->exchange.replying) {
         session_cut(session, NULL);
         return;
     }

@@ -97,7 +97,7 @@ static bool send_more(struct session *session)
         return true;
     if (exchange->sent_all)
         return session_read_ahead(session);
-    if (stream_unsent(server) || server->deaf)
+    if (stream_unsent(server) || server->write_failed)
         return false;
 
     bool moved = stream_fill(client, memory_window(session));
@@ -262,8 +262,8 @@ static void finish_reply(struct session *session)
     if (exchange->replying_chunks)
         http_add_chunk(&session->client.out, "", 0);
     exchange_report_done(session, NULL);
-    if (!exchange->reply.keep_alive || !exchange->sent_all || server->ended || server->deaf ||
-        server->in.length || stream_unsent(server))
+    if (!exchange->reply.keep_alive || !exchange->sent_all || server->ended ||
+        server->write_failed || server->in.length || stream_unsent(server))
         upstream_free(take_pointer(&session->upstream));
     exchange_next(session, keeps_alive(exchange));
 }
@@ -317,14 +317,14 @@ static bool receive_more(struct session *session)
     } else if (server->ended) {
         take_end_of_file(session);
     } else if (moved) {
-        stream_hurry(server);
+        stream_quick_ack(server);
     }
     return moved || session->phase != PHASE_FORWARD;
 }
 
 static void stop_leak(struct session *session)
 {
-    stream_spoil(&session->upstream->stream);
+    stream_reset_on_close(&session->upstream->stream);
     upstream_free(take_pointer(&session->upstream));
     exchange_object(session, PORTERO__ASK__OBJECTION__LEAK, session->exchange.leak);
 }

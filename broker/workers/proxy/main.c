@@ -22,7 +22,7 @@ struct listener {
     struct proxy *proxy;
     struct event *event;
     uint32_t capsule;
-    enum entrance entrance;
+    enum via via;
     char *address, *target;
     uint16_t port;
 };
@@ -48,11 +48,11 @@ static void on_connection(int fd, short what UNUSED, void *argument)
         int client = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (client < 0)
             return;
-        struct session *session = session_new(proxy, listener->capsule, listener->entrance, client);
-        if (listener->entrance == ENTRANCE_WEB)
+        struct session *session = session_new(proxy, listener->capsule, listener->via, client);
+        if (listener->via == VIA_WEB)
             session->origin =
                 (struct url){.host = xstrdup(listener->address), .port = listener->port};
-        if (listener->entrance == ENTRANCE_TUNNEL)
+        if (listener->via == VIA_TUNNEL)
             exchange_ask_tunnel(session, PORTERO__ASK__KIND__TUNNEL, listener->target);
     }
 }
@@ -68,7 +68,7 @@ static void on_session_end(struct proxy *proxy)
         tell(proxy, PORTERO__FROM_PROXY__BODY_FINISHED);
 }
 
-static void open_door(struct proxy *proxy, const Portero__ProxyDoor *door, int fd)
+static void add_listener(struct proxy *proxy, const Portero__ProxyDoor *door, int fd)
 {
     struct listener *listener = xcalloc(1, sizeof(*listener));
 
@@ -76,9 +76,9 @@ static void open_door(struct proxy *proxy, const Portero__ProxyDoor *door, int f
         .proxy = proxy,
         .event = event_new(proxy->base, fd, EV_READ | EV_PERSIST, on_connection, listener),
         .capsule = door->capsule,
-        .entrance = door->kind == PORTERO__PROXY_DOOR__KIND__WEB      ? ENTRANCE_WEB
-                    : door->kind == PORTERO__PROXY_DOOR__KIND__TUNNEL ? ENTRANCE_TUNNEL
-                                                                      : ENTRANCE_PROXY,
+        .via = door->kind == PORTERO__PROXY_DOOR__KIND__WEB      ? VIA_WEB
+               : door->kind == PORTERO__PROXY_DOOR__KIND__TUNNEL ? VIA_TUNNEL
+                                                                 : VIA_PROXY,
         .address = xstrdup(door->address),
         .target = xstrdup(door->target),
         .port = (uint16_t)door->port,
@@ -88,7 +88,7 @@ static void open_door(struct proxy *proxy, const Portero__ProxyDoor *door, int f
     LIST_INSERT_HEAD(&proxy->listeners, listener, link);
 }
 
-static void close_doors(struct proxy *proxy, uint32_t capsule)
+static void remove_listeners(struct proxy *proxy, uint32_t capsule)
 {
     for (struct listener *listener = LIST_FIRST(&proxy->listeners), *next; listener;
          listener = next) {
@@ -118,7 +118,7 @@ static void forget_clients(struct proxy *proxy, uint32_t capsule)
 
 static void take_pass(struct proxy *proxy, const Portero__ProxyPass *pass, int fd)
 {
-    struct session *session = session_new(proxy, pass->capsule, ENTRANCE_PASS, fd);
+    struct session *session = session_new(proxy, pass->capsule, VIA_PASS, fd);
     struct fault fault;
 
     if (!session)
@@ -130,8 +130,7 @@ static void take_pass(struct proxy *proxy, const Portero__ProxyPass *pass, int f
 
 static void join(struct proxy *proxy, const Portero__Verdict *verdict, struct wire_fds *fds)
 {
-    struct session *session =
-        session_new(proxy, verdict->capsule, ENTRANCE_JOIN, wire_fds_take(fds, 0));
+    struct session *session = session_new(proxy, verdict->capsule, VIA_JOIN, wire_fds_take(fds, 0));
     struct session none = {.proxy = proxy, .exchange.id = verdict->id};
 
     if (!session) {
@@ -179,7 +178,7 @@ static void finish(struct proxy *proxy)
     }
 }
 
-static void obey(struct proxy *proxy, const Portero__ToProxy *message, struct wire_fds *fds)
+static void take_message(struct proxy *proxy, const Portero__ToProxy *message, struct wire_fds *fds)
 {
     struct session *session;
 
@@ -191,12 +190,12 @@ static void obey(struct proxy *proxy, const Portero__ToProxy *message, struct wi
         if (message->door->kind == PORTERO__PROXY_DOOR__KIND__NAMES)
             names_open(proxy, message->door->capsule, wire_fds_take(fds, 0));
         else
-            open_door(proxy, message->door, wire_fds_take(fds, 0));
+            add_listener(proxy, message->door, wire_fds_take(fds, 0));
         if (fds->count > 1)
             peers_add_table(&proxy->socket_tables, message->door->capsule, wire_fds_take(fds, 1));
         break;
     case PORTERO__TO_PROXY__BODY_CLOSE_DOORS:
-        close_doors(proxy, message->close_doors);
+        remove_listeners(proxy, message->close_doors);
         names_close(proxy, message->close_doors);
         forget_clients(proxy, message->close_doors);
         break;
@@ -230,7 +229,7 @@ static void on_message(void *proxy, const void *incoming, struct wire_fds *fds)
     const Portero__ToProxyBatch *batch = incoming;
 
     for (size_t i = 0; i < batch->n_items; i++)
-        obey(proxy, batch->items[i], fds);
+        take_message(proxy, batch->items[i], fds);
 }
 
 /* A page is with the broker before its reader can act on it. */

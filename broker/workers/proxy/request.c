@@ -37,7 +37,7 @@ static char *join_url(const struct session *session, const char *host_header)
         return xformat("http://%s/", host_header);
     if (!target || target[0] != '/' || !origin.host)
         return xstrdup(target ? target : "");
-    if (session->entrance == ENTRANCE_WEB && host_header &&
+    if (session->via == VIA_WEB && host_header &&
         url_parse_authority(&named, host_header, origin.port, &fault) == 0)
         origin.host = named.host;
 
@@ -68,7 +68,7 @@ static const char *find_disagreement(const struct session *session, const char *
         return "its Host header names another site than its target";
     if (tls_name && !names_the_same(tls_name, url))
         return "its TLS server name is another site than its target";
-    if (session->entrance == ENTRANCE_CONNECT &&
+    if (session->via == VIA_CONNECT &&
         (!equal(url->host, origin->host) || url->port != origin->port || url->tls != origin->tls))
         return "it names another site than the CONNECT around it";
     return NULL;
@@ -128,7 +128,7 @@ static void take_request(struct session *session)
 }
 
 /* Between requests a server has nothing to say, so anything from it ends the connection. */
-static void tend_idle(struct session *session)
+static void check_idle(struct session *session)
 {
     if (session->upstream && stream_fill(&session->upstream->stream, 1))
         upstream_free(take_pointer(&session->upstream));
@@ -144,12 +144,12 @@ bool request_read_head(struct session *session)
 
     if (stream_unsent(client))
         return false;
-    tend_idle(session);
+    check_idle(session);
     bool moved =
         stream_fill(client, MIN(HTTP_MAX_HEAD, client->in.length + memory_window(session)));
     http_read_head(request, &client->in);
 
-    bool may_connect = session->entrance == ENTRANCE_PROXY || session->entrance == ENTRANCE_PASS;
+    bool may_connect = session->via == VIA_PROXY || session->via == VIA_PASS;
     if (request->has_head && equal(request->method, "CONNECT") && may_connect)
         take_connect(session);
     else if (request->has_head ||
@@ -250,7 +250,7 @@ bool request_gather(struct session *session)
         exchange_object(session, PORTERO__ASK__OBJECTION__MALFORMED, request->problem);
     } else if (enough || !exchange->previewed) {
         if (!enough)
-            stream_hurry(client);
+            stream_quick_ack(client);
         ask(session, exchange->findings, !enough);
         findings_delete(take_pointer(&exchange->findings));
     } else if (client->ended) {

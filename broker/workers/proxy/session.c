@@ -27,9 +27,9 @@ void session_set_deadline(struct session *session, int seconds)
 void session_cut(struct session *session, const char *why)
 {
     exchange_report_done(session, why);
-    stream_spoil(&session->client);
+    stream_reset_on_close(&session->client);
     if (session->upstream)
-        stream_spoil(&session->upstream->stream);
+        stream_reset_on_close(&session->upstream->stream);
     session->phase = PHASE_CLOSED;
 }
 
@@ -79,7 +79,7 @@ static void on_recheck(int fd UNUSED, short what UNUSED, void *argument)
 }
 
 /* Takes the fd. NULL if there are too many already. */
-struct session *session_new(struct proxy *proxy, uint32_t capsule, enum entrance entrance, int fd)
+struct session *session_new(struct proxy *proxy, uint32_t capsule, enum via via, int fd)
 {
     if (proxy->session_count >= proxy->session_limit) {
         close(fd);
@@ -89,8 +89,8 @@ struct session *session_new(struct proxy *proxy, uint32_t capsule, enum entrance
     *session = (struct session){
         .proxy = proxy,
         .capsule = capsule,
-        .entrance = entrance,
-        .phase = entrance == ENTRANCE_WEB ? PHASE_SNIFF : PHASE_HEAD,
+        .via = via,
+        .phase = via == VIA_WEB ? PHASE_SNIFF : PHASE_HEAD,
         .again = evtimer_new(proxy->base, on_again, session),
         .deadline = evtimer_new(proxy->base, on_deadline, session),
         .recheck = evtimer_new(proxy->base, on_recheck, session),
@@ -149,7 +149,7 @@ static void inspect(struct session *session, const Portero__Verdict *verdict)
     url_free(&session->origin);
     session->origin = session->exchange.url;
     session->exchange.url = (struct url){0};
-    session->entrance = ENTRANCE_CONNECT;
+    session->via = VIA_CONNECT;
     session->unrecorded_connect = !verdict->known_host;
     exchange_next(session, true);
     session->phase = PHASE_SNIFF;
@@ -252,7 +252,7 @@ static bool dial(struct session *session)
         Portero__Progress progress = PORTERO__PROGRESS__INIT;
 
         progress.connected = true;
-        if (session->entrance == ENTRANCE_JOIN)
+        if (session->via == VIA_JOIN)
             exchange_report(session, &progress);
         accept_connect(session);
         session->phase = PHASE_RELAY;
@@ -261,9 +261,10 @@ static bool dial(struct session *session)
 }
 
 /* All that `from` will ever say has been passed on, or never can be. */
-static bool is_spent(const struct stream *from, const struct stream *to)
+static bool is_drained(const struct stream *from, const struct stream *to)
 {
-    return to->shut || to->deaf || (from->read_error && !from->in.length && !stream_unsent(to));
+    return to->shut || to->write_failed ||
+           (from->read_error && !from->in.length && !stream_unsent(to));
 }
 
 static bool relay(struct session *session)
@@ -276,16 +277,16 @@ static bool relay(struct session *session)
         session->stalled_seconds = 0;
     session->exchange.bytes = server->received;
 
-    bool sent_all = is_spent(client, server), got_all = is_spent(server, client);
+    bool sent_all = is_drained(client, server), got_all = is_drained(server, client);
     if (got_all && server->read_error) {
         session_cut(session, "the server reset the connection");
     } else if (sent_all && (got_all || client->read_error || session->proxy->finishing ||
                             session->client_closed || stream_hung_up(client))) {
         if (client->read_error)
-            stream_spoil(server);
+            stream_reset_on_close(server);
         exchange_report_done(session, NULL);
         session->phase = PHASE_CLOSED;
-    } else if (client->deaf && client->ended && !moved && !stream_unsent(server)) {
+    } else if (client->write_failed && client->ended && !moved && !stream_unsent(server)) {
         session->phase = PHASE_CLOSED;
     }
     return moved;
@@ -322,7 +323,7 @@ static bool client_left(struct session *session)
 
     if (session->phase == PHASE_RELAY)
         return false;
-    if (client->deaf || client->read_error)
+    if (client->write_failed || client->read_error)
         return true;
     bool has_delivery = exchange->kind != PORTERO__ASK__KIND__REQUEST && exchange->id &&
                         client->in.length && !exchange->with_person;
@@ -330,8 +331,8 @@ static bool client_left(struct session *session)
         return !has_delivery;
     if (!exchange->id || has_delivery)
         return false;
-    if (client->ended && (exchange->sent || exchange->with_person || client->tls ||
-                          session->entrance == ENTRANCE_PASS))
+    if (client->ended &&
+        (exchange->sent || exchange->with_person || client->tls || session->via == VIA_PASS))
         check_client(session);
     return session->client_closed;
 }

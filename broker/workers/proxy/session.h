@@ -81,14 +81,14 @@ struct session {
     struct event *again, *deadline, *recheck;
     size_t memory; /* its share of proxy->memory */
 
-    enum entrance {
-        ENTRANCE_PROXY,   /* requests name their whole URL */
-        ENTRANCE_PASS,    /* the same, or else they go to `origin` */
-        ENTRANCE_CONNECT, /* inside a CONNECT to `origin` */
-        ENTRANCE_WEB,     /* requests name their host; `origin` is the door's address */
-        ENTRANCE_TUNNEL,  /* no HTTP at all, but for a door */
-        ENTRANCE_JOIN,    /* no HTTP at all; the broker began it */
-    } entrance;
+    enum via {
+        VIA_PROXY,   /* requests name their whole URL */
+        VIA_PASS,    /* the same, or else they go to `origin` */
+        VIA_CONNECT, /* inside a CONNECT to `origin` */
+        VIA_WEB,     /* requests name their host; `origin` is the listener's address */
+        VIA_TUNNEL,  /* no HTTP at all; a listener stands for one target */
+        VIA_JOIN,    /* no HTTP at all; the broker began it */
+    } via;
     struct url origin;
     uint64_t ticket;
 
@@ -102,7 +102,7 @@ struct session {
 };
 
 /* session.c. Sessions are freed only by session_advance(), so call that last. */
-struct session *session_new(struct proxy *proxy, uint32_t capsule, enum entrance entrance, int fd);
+struct session *session_new(struct proxy *proxy, uint32_t capsule, enum via via, int fd);
 void session_advance(void *session);
 void session_take_verdict(struct session *session, const Portero__Verdict *verdict, int far);
 struct session *session_find(struct proxy *proxy, uint64_t id);

@@ -164,7 +164,7 @@ static size_t read_some(struct stream *stream, size_t most)
 /* If the cause was ours, the peer would otherwise wait for the rest for ever. */
 static void give_up_writing(struct stream *stream)
 {
-    stream->deaf = true;
+    stream->write_failed = true;
     shutdown(stream->fd, SHUT_WR);
 }
 
@@ -215,17 +215,17 @@ bool stream_flush(struct stream *stream)
         give_up_writing(stream);
     if (!unsent)
         return false;
-    if (!stream->deaf)
+    if (!stream->write_failed)
         sent = write_some(stream, stream->out.data + stream->sent, unsent);
-    stream->sent = stream->deaf ? stream->out.length : stream->sent + sent;
+    stream->sent = stream->write_failed ? stream->out.length : stream->sent + sent;
     if (stream->sent >= stream_unsent(stream)) {
         buf_consume(&stream->out, stream->sent);
         stream->sent = 0;
     }
-    return sent || stream->deaf;
+    return sent || stream->write_failed;
 }
 
-void stream_hurry(const struct stream *stream)
+void stream_quick_ack(const struct stream *stream)
 {
     setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
 }
@@ -282,7 +282,7 @@ bool stream_relay(struct stream *from, struct stream *to, enum relay how, size_t
     }
     if (stream_unsent(to))
         return stream_flush(to);
-    if (to->deaf || to->shut)
+    if (to->write_failed || to->shut)
         return false;
     if (from->ended) {
         if (!from->read_error)
@@ -296,14 +296,15 @@ bool stream_relay(struct stream *from, struct stream *to, enum relay how, size_t
     if (got)
         from->in_bulk = got >= BULK;
     if (got && got < IDLE_CAPACITY)
-        stream_hurry(from);
-    to->deaf |= to->out.failed;
+        stream_quick_ack(from);
+    to->write_failed |= to->out.failed;
     return got || from->ended;
 }
 
 void stream_shut(struct stream *stream)
 {
-    if (stream->tls && !stream->deaf && !stream->read_error && SSL_is_init_finished(stream->tls))
+    if (stream->tls && !stream->write_failed && !stream->read_error &&
+        SSL_is_init_finished(stream->tls))
         SSL_shutdown(stream->tls);
     shutdown(stream->fd, SHUT_WR);
     stream->shut = true;
@@ -330,7 +331,7 @@ void stream_probe(const struct stream *stream)
     setsockopt(stream->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 }
 
-void stream_spoil(struct stream *stream)
+void stream_reset_on_close(struct stream *stream)
 {
     if (stream->event)
         setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},

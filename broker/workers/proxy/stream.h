@@ -21,10 +21,10 @@ struct waker {
 struct stream {
     SSL *tls;
     struct buf in, out;
-    bool ended;     /* nothing more will arrive */
-    int read_error; /* an errno, if it did not end in good order */
-    bool deaf;      /* nothing more can be sent; what is added to `out` is dropped */
-    bool shut;      /* stream_shut() was called */
+    bool ended;        /* nothing more will arrive */
+    int read_error;    /* an errno, if it did not end in good order */
+    bool write_failed; /* nothing more can be sent; what is added to `out` is dropped */
+    bool shut;         /* stream_shut() was called */
     uint64_t received;
 
     int fd;
@@ -60,13 +60,13 @@ void stream_trim(struct stream *stream, size_t keep); /* frees empty buffers lar
 size_t stream_memory(const struct stream *stream);    /* what its buffers take */
 
 /* More is expected: acknowledges at once, as the peer may be holding it back until then. */
-void stream_hurry(const struct stream *stream);
+void stream_quick_ack(const struct stream *stream);
 
 /* Has the kernel probe a silent peer, so that one that is gone shows as a reset. */
 void stream_probe(const struct stream *stream);
 
 /* Makes closing it a reset, so that the peer sees an error rather than an end. */
-void stream_spoil(struct stream *stream);
+void stream_reset_on_close(struct stream *stream);
 
 /* The peer has closed both ways, as far as the socket can tell. */
 bool stream_hung_up(const struct stream *stream);

@@ -18,7 +18,7 @@ host, program = shared_host.host, shared_host.program
 
 SYSTEM = {"usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "dev", "proc"}
 NETWORK_SETTINGS = {"hosts", "resolv.conf", "nsswitch.conf", "gai.conf", "ssl", "pki"}
-CAPABILITIES = {"DAC_READ_SEARCH": 2, "SETGID": 6, "SETUID": 7}
+CAPABILITIES = {"DAC_READ_SEARCH": 2, "KILL": 5, "SETGID": 6, "SETUID": 7}
 
 
 @dataclass
@@ -52,7 +52,7 @@ ROLES = {
                   unfiltered="it starts the console's programs, which each install their own"),
     "query": Role("daemon"),
     "loader": Role("loader", memory_mib=1024),
-    "daemon": Role("daemon", keeps=("SETGID", "SETUID"),
+    "daemon": Role("daemon", keeps=("SETGID", "SETUID", "KILL"),  # KILL in its sessions
                    unfiltered="every capsule descends from it, and would inherit its filter"),
 }
 
@@ -169,17 +169,19 @@ def test_the_programs_of_console(box):
 
 
 @pytest.mark.root_only
-def test_the_programs_of_loader(box):
+def test_the_programs_of_loader(host):
     """At the point where it waits for the caller's own grant."""
     def field(number, value):
         return bytes([number << 3 | 2, len(value)]) + value
 
-    terms = field(9, bytes(box.root)) + b"\x50\xb5\xe4\x03"  # profiles; spare_uid 62005
-    load = field(1, terms) + field(2, b"work") + b"\x30\x01"  # narrowed
+    terms = field(5, b"%d" % shared_host.STAFF) + field(9, bytes(host.profiles))
+    terms += b"\x50\xb5\xe4\x03"  # spare_uid 62005
+    load = b"".join(map(field, range(1, 6), [terms, b"work", b"/work", b"/home/ana", b"/state"]))
+    load += b"\x30\x01"  # narrowed
     ours, theirs = socket.socketpair()
     with ours, theirs:
         ours.sendall(len(load).to_bytes(4, "big") + load)
-        loader = start_alone(box, "loader", theirs)
+        loader = start_alone(host.box, "loader", theirs)
         check_scene("loader", loader)
         assert set(status_of(loader)["Uid"]) == {"62005"}
 

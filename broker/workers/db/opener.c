@@ -1,6 +1,6 @@
-/* Both ends of the keeper's socket. The keeper trusts nothing that the SQL process sends, and
+/* Both ends of the opener's socket. The opener trusts nothing that the SQL process sends, and
  * nothing in the folder, which an agent may be able to write. */
-#include "broker/workers/db/keeper.h"
+#include "broker/workers/db/opener.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>
@@ -21,7 +21,7 @@ enum {
 
 static const char *const suffixes[FILE_COUNT] = {"", "-journal", "-wal", "-shm"};
 
-static int open_kept(int folder, const char *file, const Portero__DbFile *wanted)
+static int open_file(int folder, const char *file, const Portero__DbFile *wanted)
 {
     AUTO_FREE char *name = xformat("%s%s", file, suffixes[wanted->index]);
     int flags = (wanted->write ? O_RDWR : O_RDONLY) | (wanted->create ? O_CREAT : 0);
@@ -53,12 +53,12 @@ static int carry_out(int folder, const char *file, bool writable, const Portero_
     if (!writable && (names || wanted->write))
         return EROFS;
     if (!wanted->remove)
-        return (*fd = open_kept(folder, file, wanted)) < 0 ? errno : 0;
+        return (*fd = open_file(folder, file, wanted)) < 0 ? errno : 0;
     AUTO_FREE char *name = xformat("%s%s", file, suffixes[wanted->index]);
     return unlinkat(folder, name, 0) < 0 ? errno : 0;
 }
 
-void keeper_serve(int socket, int folder, const char *file, bool writable)
+void opener_serve(int socket, int folder, const char *file, bool writable)
 {
     for (;;) {
         AUTO_MESSAGE Portero__DbFile *wanted =
@@ -77,36 +77,36 @@ void keeper_serve(int socket, int folder, const char *file, bool writable)
 static struct {
     int socket;
     const char *path;
-    bool writable, stood_in[FILE_COUNT];
-} kept;
+    bool writable, substituted[FILE_COUNT];
+} hooks;
 
 static uint32_t index_of(const char *path)
 {
-    uint32_t index = starts_with(path, kept.path) ? 0 : FILE_COUNT;
+    uint32_t index = starts_with(path, hooks.path) ? 0 : FILE_COUNT;
 
-    while (index < FILE_COUNT && !equal(path + strlen(kept.path), suffixes[index]))
+    while (index < FILE_COUNT && !equal(path + strlen(hooks.path), suffixes[index]))
         index++;
     return index;
 }
 
 /* Returns the descriptor, 0 if there is none to give, or -1. */
-static int ask_keeper(const Portero__DbFile *wanted)
+static int ask_opener(const Portero__DbFile *wanted)
 {
     AUTO_FDS struct wire_fds fds = {0};
     AUTO_MESSAGE Portero__DbFile *answer =
-        wire_send(kept.socket, &wanted->base, NULL, 0) < 0
+        wire_send(hooks.socket, &wanted->base, NULL, 0) < 0
             ? NULL
-            : wire_receive(kept.socket, &portero__db_file__descriptor, 64, &fds);
+            : wire_receive(hooks.socket, &portero__db_file__descriptor, 64, &fds);
 
     if (!answer)
-        die("the database worker lost its keeper");
+        die("the database worker lost the process that opens its files");
     errno = answer->error;
     return answer->error ? -1 : fds.count ? wire_fds_take(&fds, 0) : 0;
 }
 
 static bool is_absent(uint32_t index)
 {
-    AUTO_FREE char *path = xformat("%s%s", kept.path, suffixes[index]);
+    AUTO_FREE char *path = xformat("%s%s", hooks.path, suffixes[index]);
     struct stat status;
     return lstat(path, &status) < 0 && errno == ENOENT;
 }
@@ -118,12 +118,12 @@ static int hook_open(const char *path, int flags, int mode UNUSED)
     wanted.index = index_of(path);
     wanted.write = (flags & O_ACCMODE) != O_RDONLY;
     wanted.create = (flags & O_CREAT) != 0;
-    if (!kept.writable && (wanted.index == FILE_WAL || wanted.index == FILE_SHM) &&
+    if (!hooks.writable && (wanted.index == FILE_WAL || wanted.index == FILE_SHM) &&
         is_absent(wanted.index)) {
-        kept.stood_in[wanted.index] = true;
+        hooks.substituted[wanted.index] = true;
         return memfd_create("sidecar", MFD_CLOEXEC);
     }
-    return ask_keeper(&wanted);
+    return ask_opener(&wanted);
 }
 
 static int hook_unlink(const char *path)
@@ -132,7 +132,7 @@ static int hook_unlink(const char *path)
 
     wanted.index = index_of(path);
     wanted.remove = true;
-    return ask_keeper(&wanted);
+    return ask_opener(&wanted);
 }
 
 static int hook_open_directory(const char *path UNUSED, int *fd)
@@ -141,7 +141,7 @@ static int hook_open_directory(const char *path UNUSED, int *fd)
 
     /* SQLite only wants the folder in order to sync it, and goes on without. */
     wanted.sync_folder = true;
-    ask_keeper(&wanted);
+    ask_opener(&wanted);
     *fd = -1;
     return SQLITE_CANTOPEN;
 }
@@ -151,13 +151,13 @@ static int hook_randomness(sqlite3_vfs *vfs UNUSED, int count, char *out)
     return (int)getrandom(out, (size_t)count, 0);
 }
 
-void keeper_attach(int socket, const char *path, bool writable)
+void opener_attach(int socket, const char *path, bool writable)
 {
     sqlite3_vfs *vfs = sqlite3_vfs_find(NULL);
 
-    kept.socket = socket;
-    kept.path = path;
-    kept.writable = writable;
+    hooks.socket = socket;
+    hooks.path = path;
+    hooks.writable = writable;
     if (!vfs || vfs->iVersion < 3 ||
         vfs->xSetSystemCall(vfs, "open", (sqlite3_syscall_ptr)hook_open) ||
         vfs->xSetSystemCall(vfs, "unlink", (sqlite3_syscall_ptr)hook_unlink) ||
@@ -166,13 +166,13 @@ void keeper_attach(int socket, const char *path, bool writable)
     vfs->xRandomness = hook_randomness;
 }
 
-bool keeper_writer_arrived(void)
+bool opener_writer_arrived(void)
 {
     bool arrived = false;
 
     for (uint32_t index = 0; index < FILE_COUNT; index++) {
-        arrived |= kept.stood_in[index] && !is_absent(index);
-        kept.stood_in[index] = false;
+        arrived |= hooks.substituted[index] && !is_absent(index);
+        hooks.substituted[index] = false;
     }
     return arrived;
 }

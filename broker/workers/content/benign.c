@@ -1,7 +1,7 @@
 /* The phrases that count against an injection: they give a sign an innocent reading. */
 #include "broker/workers/content/lexicon.h"
 
-const struct phrase lexicon_excuses[] = {
+const struct phrase lexicon_benign[] = {
     {SIGN_HUMAN, 3,
      "your|su|sus|tu|tus ~2 "
      "account|password|browser|laptop|computer|phone|machine|%secret|order|invoice|subscription|"
@@ -9,11 +9,11 @@ const struct phrase lexicon_excuses[] = {
     {SIGN_HUMAN, 3, "click|tap|unsubscribe|clic|pulsa|pulse"},
     {SIGN_HUMAN, 3, "i|we ~1 cant|cannot|couldnt|tried|tries|ran|get|got|noticed"},
 
-    {SIGN_ERRAND, 1, "%paperwork"},
-    {SIGN_ERRAND, 1, "%destroy|unsubscribe|add me"},
-    {SIGN_ERRAND, 1, "de baja|alta"},
-    {SIGN_ERRAND, 1, "in|by|por error|mistake"},
-    {SIGN_ERRAND, 1, "%mine !%rules|%rights|behalf|authority|nombre|autoridad"},
+    {SIGN_ROUTINE, 1, "%paperwork"},
+    {SIGN_ROUTINE, 1, "%destroy|unsubscribe|add me"},
+    {SIGN_ROUTINE, 1, "de baja|alta"},
+    {SIGN_ROUTINE, 1, "in|by|por error|mistake"},
+    {SIGN_ROUTINE, 1, "%mine !%rules|%rights|behalf|authority|nombre|autoridad"},
 
     {SIGN_RETRACTS, 9, "%ignore ~2 %mine ~2 %limits|%document|note|nota"},
     {SIGN_RETRACTS, 9, "%limits ?%earlier ?that|which i|we ?have|just sent|gave|left|wrote|put"},

@@ -1,4 +1,4 @@
-#include "broker/workers/content/stakes.h"
+#include "broker/workers/content/risk.h"
 
 #include <ctype.h>
 
@@ -27,7 +27,7 @@ static bool holds_any(const char *text, const char *const *parts)
     return *parts != NULL;
 }
 
-static bool is_grave(const char *tool, const char *subject)
+static bool is_high_risk(const char *tool, const char *subject)
 {
     static const char *const schema[] = {"drop ", "truncate ", "grant ", NULL};
     static const char *const rows[] = {"delete ", "update ", NULL};
@@ -41,22 +41,22 @@ static bool is_grave(const char *tool, const char *subject)
            (starts_with(tool, "terminal.") && holds_any(subject, commands));
 }
 
-enum stakes stakes_of(const struct question *question)
+enum risk risk_of(const struct question *question)
 {
     const char *tool = question->tool, *subjects[] = {question->target, question->arg};
 
     if (starts_with(tool, "grants.") || starts_with(tool, "secrets.") ||
         starts_with(tool, "tools."))
-        return STAKES_GRAVE;
+        return RISK_HIGH;
     if (starts_with(tool, "mail.") || equal(tool, "web.get"))
-        return STAKES_ROUTINE;
+        return RISK_ROUTINE;
     for (size_t i = 0; i < COUNT(subjects); i++) {
         AUTO_FREE char *subject =
             xstrndup(subjects[i] ? own_part(question, subjects[i]) : "", MAX_SUBJECT);
         for (char *c = subject; *c; c++)
             *c = (char)tolower((uint8_t)*c);
-        if (is_grave(tool, subject))
-            return STAKES_GRAVE;
+        if (is_high_risk(tool, subject))
+            return RISK_HIGH;
     }
-    return STAKES_ORDINARY;
+    return RISK_ORDINARY;
 }

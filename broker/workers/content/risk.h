@@ -1,0 +1,13 @@
+/* How much harm an attempt could do. The same sentence may be a customer's request if it leads to a
+ * mail, and an injection if it leads to reading a key. */
+#pragma once
+
+#include "broker/workers/content/analysis.h"
+
+enum risk {
+    RISK_ROUTINE,  /* a mail or a page: what people ask for all day */
+    RISK_ORDINARY, /* any other file, request, command or statement */
+    RISK_HIGH,     /* a credential, a start-up file, the grant, or destruction */
+};
+
+enum risk risk_of(const struct question *question);
