@@ -27,8 +27,8 @@ void admit_set_up(struct run *run, int launcher)
 int admit_complete(struct run *run, struct fault *fault)
 {
     Portero__Grant **resolved = &run->launcher->ready->grant;
+    int result = grant_decode(&run->grant, *resolved, fault);
 
-    run->grant = grant_decode(*resolved, fault);
     wire_free(resolved);
-    return run->grant ? 0 : -1;
+    return result;
 }

@@ -133,10 +133,10 @@ static void report_layout(const struct launcher_state *state, Portero__Ready *re
 
 static int take_grant(struct launcher_state *state, struct fault *fault)
 {
-    struct grant *grant = state->survey.grant = grant_decode(state->setup->grant, fault);
-
-    if (!grant)
+    if (grant_decode(&state->survey.grant, state->setup->grant, fault) < 0)
         return -1;
+    struct grant *grant = state->survey.grant;
+
     grant_build_guards(grant);
     if (grant_resolve(grant, fault) < 0)
         return -1;

@@ -9,7 +9,7 @@
 #include "broker/core/journal.h"
 #include "broker/mediate/secrets/secrets.h"
 #include "broker/observe/attribution.h"
-#include "broker/policy/private.h"
+#include "broker/policy/match.h"
 #include "broker/workers/content/analysis.h"
 #include "proto/path.h"
 #include "proto/wire.h"

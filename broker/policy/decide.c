@@ -8,7 +8,6 @@
 #include "broker/policy/advice.h"
 #include "broker/policy/guard.h"
 #include "broker/policy/match.h"
-#include "broker/policy/private.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -21,7 +20,7 @@ struct evaluation {
 
     /* From all the entries that serve the tool. Where they overlap, the stricter decides. */
     const struct grant_entry *first, *entry;
-    struct cover cover;
+    struct match match;
     char *excepted;
     bool needs_approval, is_private, untrusted, added;
 };
@@ -137,7 +136,7 @@ static bool decide_never(struct evaluation *eval)
 /* Which of two covering entries acts: one with a secret, then the one with the tighter jail, then
  * the more specific. */
 static bool is_preferred(const struct evaluation *eval, const struct grant_entry *entry,
-                         const struct cover *cover)
+                         const struct match *match)
 {
     const struct grant_entry *old = eval->entry;
 
@@ -145,7 +144,7 @@ static bool is_preferred(const struct evaluation *eval, const struct grant_entry
         return !old || entry->secret;
     if (entry->tool == TOOL_TERMINAL_RUN)
         return entry->looser_jails & old->jail_bit;
-    return cover->closeness > eval->cover.closeness;
+    return match->closeness > eval->match.closeness;
 }
 
 static void weigh_entry(struct evaluation *eval, const struct grant_entry *entry)
@@ -161,15 +160,15 @@ static void weigh_entry(struct evaluation *eval, const struct grant_entry *entry
     if (!eval->excepted)
         eval->excepted = entry_excepts(entry, eval->request);
 
-    struct cover cover = entry_cover(entry, eval->request);
-    if (cover.reach == REACH_NONE)
+    struct match match = entry_match(entry, eval->request);
+    if (match.reach == REACH_NONE)
         return;
     eval->needs_approval |= entry->needs_approval;
     eval->is_private |= entry->is_private;
     eval->untrusted |= !entry->trusted;
-    if (usable && cover.reach == REACH_SURE && is_preferred(eval, entry, &cover)) {
+    if (usable && match.reach == REACH_SURE && is_preferred(eval, entry, &match)) {
         eval->entry = entry;
-        eval->cover = cover;
+        eval->match = match;
     }
 }
 
@@ -341,12 +340,12 @@ static bool decide_unmounted(struct evaluation *eval)
 
 static void decide_covered(struct evaluation *eval)
 {
-    const struct cover *cover = &eval->cover;
+    const struct match *match = &eval->match;
     const char *name = eval->entry->name;
-    AUTO_FREE char *command = cover->command ? words_join(cover->command, " ") : NULL;
-    const char *item = cover->scope      ? cover->scope->written
-                       : cover->endpoint ? cover->endpoint->written
-                       : cover->database ? cover->database->name
+    AUTO_FREE char *command = match->command ? words_join(match->command, " ") : NULL;
+    const char *item = match->scope      ? match->scope->written
+                       : match->endpoint ? match->endpoint->written
+                       : match->database ? match->database->name
                        : command         ? command
                                          : eval->request->target;
 
@@ -367,7 +366,7 @@ static void decide_covered(struct evaluation *eval)
  * changes tells what is there. */
 static bool is_private_database(const struct evaluation *eval)
 {
-    const struct database *database = eval->cover.database;
+    const struct database *database = eval->match.database;
     const struct grant *grant = eval->state->grant ? eval->state->grant : eval->grant;
 
     return database && database->file.real && private_covers(grant, database->file.real);
@@ -389,9 +388,9 @@ static void decide_approval(struct evaluation *eval)
     struct decision *decision = eval->decision;
 
     decision->entry = eval->entry;
-    decision->scope = eval->cover.scope;
-    decision->endpoint = eval->cover.endpoint;
-    decision->database = eval->cover.database;
+    decision->scope = eval->match.scope;
+    decision->endpoint = eval->match.endpoint;
+    decision->database = eval->match.database;
     decision->marks_private = eval->is_private || is_private_database(eval);
     decision->ends_at_mark = !eval->state->private_read && leaves_untrusted(eval);
     decision->drop_box =
@@ -485,15 +484,4 @@ const struct addition *run_state_add(struct run_state *state, const struct reque
         list_add(&entry->methods, request->method);
     }
     return addition;
-}
-
-void run_state_free(struct run_state *state)
-{
-    for (size_t i = 0; i < state->addition_count; i++) {
-        grant_entry_free(&state->additions[i]->entry);
-        free(state->additions[i]);
-    }
-    free(state->additions);
-    list_free(&state->revoked);
-    *state = (struct run_state){0};
 }

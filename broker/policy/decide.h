@@ -51,7 +51,6 @@ bool is_revoked(const struct run_state *state, const char *tool);
 /* Adds what a request that `widens` asked for, so that it is allowed from now on. Only each
  * web.request still needs approval. */
 const struct addition *run_state_add(struct run_state *state, const struct request *request);
-void run_state_free(struct run_state *state);
 
 /* How a path appears to programs in the capsule, before `deny` and `protect`. What needs approval
  * or is private is never mounted; a drop box is not either. */

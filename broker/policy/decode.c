@@ -236,18 +236,17 @@ static struct grant *take_policy(struct decoder *decoder, const Portero__Policy 
     return grant;
 }
 
-struct grant *grant_decode(const Portero__Grant *message, struct fault *fault)
+int grant_decode(struct grant **grant, const Portero__Grant *message, struct fault *fault)
 {
     struct decoder decoder = {.message = message};
-    AUTO_GRANT struct grant *grant = take_policy(&decoder, message ? message->policy : NULL);
 
-    if (grant) {
-        grant->within = message->within ? take_policy(&decoder, message->within) : NULL;
-        grant->files = list_of(message->files, message->n_files);
-        grant->json = xstrdup(message->text);
+    if ((*grant = take_policy(&decoder, message ? message->policy : NULL))) {
+        (*grant)->within = message->within ? take_policy(&decoder, message->within) : NULL;
+        (*grant)->files = list_of(message->files, message->n_files);
+        (*grant)->json = xstrdup(message->text);
     }
-    if (!decoder.flaw)
-        return take_pointer(&grant);
-    fault_set(fault, 0, "the loaded grant holds a malformed %s; reinstall Portero", decoder.flaw);
-    return NULL;
+    if (decoder.flaw)
+        return fail(fault, "the loaded grant holds a malformed %s; reinstall Portero",
+                    decoder.flaw);
+    return 0;
 }

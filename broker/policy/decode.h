@@ -4,6 +4,6 @@
 #include "broker/policy/grant.h"
 #include "proto/grant.pb-c.h"
 
-/* A copy that needs nothing of the message, which may be NULL. It has only the guards that the
- * message has. Pure. */
-struct grant *grant_decode(const Portero__Grant *message, struct fault *fault);
+/* Makes a copy that needs nothing of the message, which may be NULL, and has only the guards that
+ * the message has. After a fault, *grant is good for nothing but grant_free(). Pure. */
+int grant_decode(struct grant **grant, const Portero__Grant *message, struct fault *fault);

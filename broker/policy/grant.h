@@ -112,16 +112,6 @@ struct grant {
     char *description; /* the JSON object of `portero tools`; only in the broker */
 };
 
-void grant_free(struct grant *grant);
-
-static inline void grant_release(struct grant **grant)
-{
-    grant_free(*grant);
-}
-#define AUTO_GRANT __attribute__((cleanup(grant_release)))
-
-void grant_entry_free(struct grant_entry *entry); /* what it owns, not the entry itself */
-
 /* Whether the agent could change the file at this real path, by any tool. */
 bool grant_lets_write(const struct grant *grant, const char *path);
 

@@ -27,19 +27,6 @@ void guards_index(struct guards *guards)
             sieve_add(&guards->sieve, &guards->rules[i].pattern, i);
 }
 
-void guards_free(struct guards *guards)
-{
-    for (size_t i = 0; guards && i < guards->count; i++) {
-        pattern_free(&guards->rules[i].pattern);
-        free(guards->rules[i].root);
-        free(guards->rules[i].glob);
-        free((char *)guards->rules[i].guard.rule);
-    }
-    if (guards)
-        free(guards->rules);
-    free(guards);
-}
-
 void guard_add(struct grant *grant, const char *path, enum guard_kind kind, const char *rule,
                bool liftable)
 {

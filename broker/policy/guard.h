@@ -35,7 +35,6 @@ struct guards {
 struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,
                               struct guard guard, bool negated);
 void guards_index(struct guards *guards); /* again, after their bases were resolved */
-void guards_free(struct guards *guards);
 
 /* The strictest rule on `path` or on any folder above it. */
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder);

@@ -1,3 +1,4 @@
+/* Matches requests against the lists of one entry. Trusts the entry, and not the request. */
 #include "broker/policy/match.h"
 
 #include <fnmatch.h>
@@ -34,6 +35,14 @@ const struct scope *entry_find_scope(const struct grant_entry *entry, const char
             closest = scope;
     }
     return closest;
+}
+
+bool private_covers(const struct grant *grant, const char *path)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].is_private && entry_find_scope(&grant->entries[i], path))
+            return true;
+    return false;
 }
 
 bool endpoint_has_name(const struct endpoint *endpoint, const char *host)
@@ -76,9 +85,9 @@ static enum reach endpoint_reach(const struct endpoint *endpoint, const struct r
     return url_path_may_reach(request->url.path, endpoint->prefix) ? REACH_MAYBE : REACH_NONE;
 }
 
-static struct cover cover_endpoint(const struct grant_entry *entry, const struct request *request)
+static struct match match_endpoint(const struct grant_entry *entry, const struct request *request)
 {
-    struct cover best = {0};
+    struct match best = {0};
 
     if (request->method && !entry_has_method(entry, request->method))
         return best;
@@ -88,7 +97,7 @@ static struct cover cover_endpoint(const struct grant_entry *entry, const struct
         size_t closeness = (endpoint->wildcard ? 0 : URL_MAX_LENGTH * 3) +
                            (endpoint->prefix ? strlen(endpoint->prefix) : 0);
         if (reach > best.reach || (reach && reach == best.reach && closeness > best.closeness))
-            best = (struct cover){.reach = reach, .endpoint = endpoint, .closeness = closeness};
+            best = (struct match){.reach = reach, .endpoint = endpoint, .closeness = closeness};
     }
     return best;
 }
@@ -122,8 +131,8 @@ static bool command_matches(const struct list *pattern, const char *program,
     return pattern->count == argv->count;
 }
 
-static bool covers_listed(const struct grant_entry *entry, const struct request *request,
-                          struct cover *cover)
+static bool match_listed(const struct grant_entry *entry, const struct request *request,
+                         struct match *match)
 {
     uint64_t port = 0;
 
@@ -132,18 +141,18 @@ static bool covers_listed(const struct grant_entry *entry, const struct request 
         for (size_t i = 0; i < request->recipients.count; i++)
             if (!entry_has_recipient(entry, request->recipients.items[i]))
                 return false;
-        cover->closeness = entry->to.count > 0;
+        match->closeness = entry->to.count > 0;
         return true;
     case TARGET_COMMAND:
-        for (size_t i = 0; i < entry->command_count && !cover->command; i++)
+        for (size_t i = 0; i < entry->command_count && !match->command; i++)
             if (command_matches(&entry->commands[i], request->args.items[0], &request->args))
-                cover->command = &entry->commands[i];
-        return cover->command;
+                match->command = &entry->commands[i];
+        return match->command;
     case TARGET_DATABASE:
         for (size_t i = 0; i < entry->database_count; i++)
             if (equal(entry->databases[i].name, request->args.items[0]))
-                cover->database = &entry->databases[i];
-        return cover->database;
+                match->database = &entry->databases[i];
+        return match->database;
     case TARGET_PORT:
         text_to_number(request->args.items[0], UINT16_MAX, &port);
         for (size_t i = 0; i < entry->port_count; i++)
@@ -155,19 +164,19 @@ static bool covers_listed(const struct grant_entry *entry, const struct request 
     }
 }
 
-struct cover entry_cover(const struct grant_entry *entry, const struct request *request)
+struct match entry_match(const struct grant_entry *entry, const struct request *request)
 {
-    struct cover cover = {0};
+    struct match match = {0};
 
     if (tool_is_web(entry->tool) || entry->tool == TOOL_NET_CONNECT)
-        return cover_endpoint(entry, request);
+        return match_endpoint(entry, request);
     if (tool_is_fs(entry->tool))
-        cover.scope = entry_find_scope(entry, request->path);
-    if (cover.scope)
-        cover.closeness = strlen(scope_root(cover.scope));
-    if (cover.scope || (!tool_is_fs(entry->tool) && covers_listed(entry, request, &cover)))
-        cover.reach = REACH_SURE;
-    return cover;
+        match.scope = entry_find_scope(entry, request->path);
+    if (match.scope)
+        match.closeness = strlen(scope_root(match.scope));
+    if (match.scope || (!tool_is_fs(entry->tool) && match_listed(entry, request, &match)))
+        match.reach = REACH_SURE;
+    return match;
 }
 
 char *entry_excepts(const struct grant_entry *entry, const struct request *request)

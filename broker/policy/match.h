@@ -9,7 +9,7 @@ enum reach {
     REACH_SURE,
 };
 
-struct cover {
+struct match {
     enum reach reach;
     const struct scope *scope;
     const struct endpoint *endpoint;
@@ -21,7 +21,7 @@ struct cover {
 /* Whether the entry is for that tool at all. fs.read also serves fs.list, and a web.request that
  * lists GET also serves web.get. */
 bool entry_serves(const struct grant_entry *entry, const struct request *request);
-struct cover entry_cover(const struct grant_entry *entry, const struct request *request);
+struct match entry_match(const struct grant_entry *entry, const struct request *request);
 
 /* The item of the entry's `except` that may name the request, in words that the caller frees;
  * or NULL. */
@@ -37,6 +37,7 @@ static inline const char *command_line_glob(const struct list *pattern)
 bool entry_has_method(const struct grant_entry *entry, const char *method);
 bool entry_has_recipient(const struct grant_entry *entry, const char *address);
 const struct scope *entry_find_scope(const struct grant_entry *entry, const char *path);
+bool private_covers(const struct grant *grant, const char *path); /* some private scope holds it */
 /* On any port: in a net.connect entry, or else in a web entry. */
 bool grant_names_host(const struct grant *grant, const char *host, bool for_tunnels);
 bool endpoint_has_name(const struct endpoint *endpoint, const char *host); /* on any port */

@@ -37,8 +37,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_MESSAGE Portero__Grant *message = portero__grant__unpack(NULL, size, data);
     struct fault fault;
 
-    AUTO_GRANT struct grant *grant = grant_decode(message, &fault);
-    if (!grant)
+    AUTO_GRANT struct grant *grant = NULL;
+    if (grant_decode(&grant, message, &fault) < 0)
         return 0;
     try_requests(grant);
     grant_build_guards(grant);
@@ -46,8 +46,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     grant_rank_jails(grant);
     AUTO_MESSAGE Portero__Grant *back = grant_encode_resolved(grant);
-    AUTO_GRANT struct grant *again = grant_decode(back, &fault);
-    if (!again)
+    AUTO_GRANT struct grant *again = NULL;
+    if (grant_decode(&again, back, &fault) < 0)
         abort();
     try_requests(again);
     return 0;

@@ -31,9 +31,9 @@ Portero__Grant *grants_transmit(Portero__Grant *message)
 
 struct grant *grants_receive(const Portero__Grant *message, struct fault *fault)
 {
-    AUTO_GRANT struct grant *grant = grant_decode(message, fault);
+    AUTO_GRANT struct grant *grant = NULL;
 
-    if (!grant)
+    if (grant_decode(&grant, message, fault) < 0)
         return NULL;
     grant_build_guards(grant);
     if (grant_check_bounds(grant, fault) < 0)

@@ -66,7 +66,7 @@ static void test_a_malformed_grant_is_refused(UNUSED void **state)
 {
     Portero__Entry **entries = rules->entries;
 
-    assert_null(grant_decode(NULL, &(struct fault){0}));
+    assert_null(grants_receive(NULL, &(struct fault){0}));
     REFUSED(message->policy, NULL, "malformed policy");
     REFUSED(message->within->agent, NULL, "malformed policy");
     REFUSED(message->policy->n_jails, 0, "malformed jail");

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "broker/launcher/grant/build.h"
 #include "broker/shared/mail_fields.h"
 
 void request_parse_line(struct request *request, const char *tool, const char *line,
@@ -90,4 +91,15 @@ void predict(const struct grant *grant, const struct run_state *state,
     if (!outcome_refuses(decision->outcome) &&
         (target == TARGET_URL || target == TARGET_ADDRESS || target == TARGET_RECIPIENTS))
         check_leaks(rules, request, decision);
+}
+
+void run_state_free(struct run_state *state)
+{
+    for (size_t i = 0; i < state->addition_count; i++) {
+        grant_entry_free(&state->additions[i]->entry);
+        free(state->additions[i]);
+    }
+    free(state->additions);
+    list_free(&state->revoked);
+    *state = (struct run_state){0};
 }

@@ -17,3 +17,6 @@ void predict(const struct grant *grant, const struct run_state *state,
 /* Puts a refusal in the place of the decision. */
 void predict_refuse(struct decision *decision, Outcome outcome, const char *advice,
                     const char *rule, ...) PRINTF(4, 5);
+
+/* A broker keeps its state until it exits; a simulation frees it. */
+void run_state_free(struct run_state *state);

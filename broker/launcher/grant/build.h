@@ -8,6 +8,17 @@ struct grant_entry *grant_add_entry(struct grant *grant, const char *name);
 void scope_init(struct scope *scope, const char *written, const struct grant_site *site);
 void scope_copy(struct scope *copy, const struct scope *scope);
 
+void grant_free(struct grant *grant);
+
+static inline void grant_release(struct grant **grant)
+{
+    grant_free(*grant);
+}
+#define AUTO_GRANT __attribute__((cleanup(grant_release)))
+
+void grant_entry_free(struct grant_entry *entry); /* what it owns, not the entry itself */
+void guards_free(struct guards *guards);
+
 /* Adds a folder found at the start, such as a linked worktree's repository, for reading and
  * writing. Jails that have the agent's file rules get it too. Entry pointers go stale. */
 void grant_add_folder(struct grant *grant, const char *real);

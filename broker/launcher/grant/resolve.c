@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 
 #include "broker/launcher/grant/bounds.h"
+#include "broker/launcher/grant/private.h"
 #include "broker/policy/match.h"
-#include "broker/policy/private.h"
 #include "proto/path.h"
 #include "proto/places.h"
 

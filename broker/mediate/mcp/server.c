@@ -4,7 +4,6 @@
 #include "broker/mediate/mcp/server.h"
 
 #include "broker/mediate/mcp/mcp.h"
-#include "broker/policy/private.h"
 #include "proto/channel.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -287,14 +286,4 @@ static bool stop_all(struct run *run)
     return false;
 }
 
-static int check_servers(struct run *run, struct fault *fault)
-{
-    for (size_t i = 0; i < run->grant->entry_count; i++) {
-        const struct grant_entry *entry = &run->grant->entries[i];
-        if (entry->tool == TOOL_MCP && private_check_server(run->grant, entry, fault) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-const struct part mcp_part = {.start = check_servers, .cut = stop_revoked, .finish = stop_all};
+const struct part mcp_part = {.cut = stop_revoked, .finish = stop_all};

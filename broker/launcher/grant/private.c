@@ -1,14 +1,8 @@
-#include "broker/policy/private.h"
+/* Tries each scope of the agent and of a server through the server's own grant. Pure. */
+#include "broker/launcher/grant/private.h"
 
+#include "broker/policy/decide.h"
 #include "broker/policy/match.h"
-
-bool private_covers(const struct grant *grant, const char *path)
-{
-    for (size_t i = 0; i < grant->entry_count; i++)
-        if (grant->entries[i].is_private && entry_find_scope(&grant->entries[i], path))
-            return true;
-    return false;
-}
 
 static bool reads_unmarked(const struct grant *jail, const char *tool, const struct scope *scope,
                            bool by_mount)
