@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "broker/shared/daemon_socket.h"
-#include "broker/shared/spot.h"
+#include "broker/shared/field.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/text.h"
@@ -83,108 +83,108 @@ int check_only_root_fills(const char *folder, struct fault *fault)
     return result;
 }
 
-static int read_path(const struct spot *top, const char *key, const char *usual, char **path)
+static int read_path(const struct field *top, const char *key, const char *usual, char **path)
 {
-    struct spot spot = spot_key(top, key);
-    const char *text = spot.value ? spot_string(&spot) : usual;
+    struct field field = field_key(top, key);
+    const char *text = field.value ? field_string(&field) : usual;
 
     if (!text)
         return -1;
     if (*text != '/')
-        return spot_fail(&spot, "must be an absolute path");
+        return field_fail(&field, "must be an absolute path");
     *path = path_clean(xstrdup(text));
     return 0;
 }
 
-static int read_certificates(const struct spot *top, struct buf *certificates)
+static int read_certificates(const struct field *top, struct buf *certificates)
 {
-    struct spot spot = spot_key(top, "cacert");
+    struct field field = field_key(top, "cacert");
     AUTO_FREE char *path = NULL;
 
     *certificates = BUF(4 * MIB);
-    if (!spot.value)
+    if (!field.value)
         return 0;
     if (read_path(top, "cacert", NULL, &path) < 0 || check_only_root_writes(path, top->fault) < 0)
         return -1;
     if (read_file(AT_FDCWD, path, certificates) < 0)
-        return spot_fail(&spot, "cannot read %s: %s", path, strerror(errno));
+        return field_fail(&field, "cannot read %s: %s", path, strerror(errno));
     if (!strstr(buf_text(certificates), "-----BEGIN CERTIFICATE-----"))
-        return spot_fail(&spot, "%s holds no certificate in PEM form", path);
+        return field_fail(&field, "%s holds no certificate in PEM form", path);
     return 0;
 }
 
 /* Sets *id for a number, which may be in quotes, and otherwise *name. */
-static int read_name_or_id(const struct spot *spot, const char **name, uint64_t *id)
+static int read_name_or_id(const struct field *field, const char **name, uint64_t *id)
 {
-    if (json_is_number(spot->value)) {
+    if (json_is_number(field->value)) {
         *name = NULL;
-        return spot_number(spot, 0, MAX_ID, id);
+        return field_number(field, 0, MAX_ID, id);
     }
-    if (spot->value && !(*name = spot_string(spot)))
+    if (field->value && !(*name = field_string(field)))
         return -1;
     if (text_to_number(*name, MAX_ID, id))
         *name = NULL;
     return 0;
 }
 
-static int read_account(const struct spot *top, struct config *config)
+static int read_account(const struct field *top, struct config *config)
 {
-    struct spot spot = spot_key(top, "account");
+    struct field field = field_key(top, "account");
     const char *name = "portero";
     uint64_t id = 0;
 
-    if (read_name_or_id(&spot, &name, &id) < 0)
+    if (read_name_or_id(&field, &name, &id) < 0)
         return -1;
     const struct passwd *account = name ? getpwnam(name) : getpwuid((uid_t)id);
     if (name && !account)
-        return spot_fail(&spot, "there is no user \"%s\"; `systemd-sysusers` makes Portero's own",
-                         name);
+        return field_fail(&field, "there is no user \"%s\"; `systemd-sysusers` makes Portero's own",
+                          name);
     config->uid = account ? account->pw_uid : (uid_t)id;
     config->gid = account ? account->pw_gid : (gid_t)id;
     if (!config->uid || !config->gid)
-        return spot_fail(&spot, "must be an account of its own, and not in root's group");
+        return field_fail(&field, "must be an account of its own, and not in root's group");
     return 0;
 }
 
-static int read_group(const struct spot *top, const char *key, const char *name, gid_t *gid)
+static int read_group(const struct field *top, const char *key, const char *name, gid_t *gid)
 {
-    struct spot spot = spot_key(top, key);
+    struct field field = field_key(top, key);
     uint64_t id = 0;
 
-    if (read_name_or_id(&spot, &name, &id) < 0)
+    if (read_name_or_id(&field, &name, &id) < 0)
         return -1;
     const struct group *group = name ? getgrnam(name) : NULL;
     if (name && !group)
-        return spot_fail(&spot, "there is no group \"%s\"; `systemd-sysusers` makes Portero's own",
-                         name);
+        return field_fail(&field,
+                          "there is no group \"%s\"; `systemd-sysusers` makes Portero's own", name);
     *gid = group ? group->gr_gid : (gid_t)id;
     return 0;
 }
 
-static int read_numbers(const struct spot *top, struct config *config)
+static int read_numbers(const struct field *top, struct config *config)
 {
-    struct spot quotas = spot_key(top, "quotas");
+    struct field quotas = field_key(top, "quotas");
     const struct {
-        struct spot spot;
+        struct field field;
         uint64_t least, usual, most, *value;
     } numbers[] = {
-        {spot_key(top, "storeMiB"), 1, 16384, MAX_ID, &config->store_mib},
-        {spot_key(top, "connections"), 1, 512, 65536, &config->connections},
-        {spot_key(&quotas, "runs"), 1, 16, 65536, &config->quotas.runs},
-        {spot_key(&quotas, "queries"), 1, 8, 65536, &config->quotas.queries},
-        {spot_key(&quotas, "descriptors"), 1024, 8192, MIB, &config->quotas.descriptors},
-        {spot_key(&quotas, "processes"), 32, DAEMON_PROCESSES, MIB, &config->quotas.processes},
-        {spot_key(&quotas, "recordsPerDay"), 1, 1000000, MAX_ID, &config->quotas.records_per_day},
-        {spot_key(&quotas, "mibPerDay"), 1, 512, MAX_ID, &config->quotas.mib_per_day},
+        {field_key(top, "storeMiB"), 1, 16384, MAX_ID, &config->store_mib},
+        {field_key(top, "connections"), 1, 512, 65536, &config->connections},
+        {field_key(&quotas, "runs"), 1, 16, 65536, &config->quotas.runs},
+        {field_key(&quotas, "queries"), 1, 8, 65536, &config->quotas.queries},
+        {field_key(&quotas, "descriptors"), 1024, 8192, MIB, &config->quotas.descriptors},
+        {field_key(&quotas, "processes"), 32, DAEMON_PROCESSES, MIB, &config->quotas.processes},
+        {field_key(&quotas, "recordsPerDay"), 1, 1000000, MAX_ID, &config->quotas.records_per_day},
+        {field_key(&quotas, "mibPerDay"), 1, 512, MAX_ID, &config->quotas.mib_per_day},
     };
 
     if (quotas.value &&
-        spot_check_keys(&quotas, "runs queries descriptors processes recordsPerDay mibPerDay") < 0)
+        field_check_keys(&quotas, "runs queries descriptors processes recordsPerDay mibPerDay") < 0)
         return -1;
     for (size_t i = 0; i < COUNT(numbers); i++) {
         *numbers[i].value = numbers[i].usual;
-        if (numbers[i].spot.value &&
-            spot_number(&numbers[i].spot, numbers[i].least, numbers[i].most, numbers[i].value) < 0)
+        if (numbers[i].field.value && field_number(&numbers[i].field, numbers[i].least,
+                                                   numbers[i].most, numbers[i].value) < 0)
             return -1;
     }
     return 0;
@@ -200,10 +200,10 @@ int config_load(struct config *config, const char *path, struct fault *fault)
     if (check_only_root_writes(path, fault) < 0)
         return -1;
     AUTO_DOCUMENT json_t *document = document_load(text.data, text.length, path, fault);
-    struct spot top = {.value = document, .key = path, .fault = fault};
+    struct field top = {.value = document, .key = path, .fault = fault};
     if (!document ||
-        spot_check_keys(&top, "socket state profiles account approvers auditors storeMiB "
-                              "connections quotas cacert") < 0 ||
+        field_check_keys(&top, "socket state profiles account approvers auditors storeMiB "
+                               "connections quotas cacert") < 0 ||
         read_path(&top, "socket", DAEMON_SOCKET, &config->socket) < 0 ||
         read_path(&top, "state", "/var/lib/portero", &config->state) < 0 ||
         read_path(&top, "profiles", DAEMON_PROFILES, &config->profiles) < 0 ||

@@ -63,7 +63,7 @@ static void merge(json_t *whole, json_t *layer)
 
 static int add_layer(struct composer *composer, json_t *layer, const char *origin)
 {
-    struct spot top = {.value = layer, .key = origin, .fault = composer->fault};
+    struct field top = {.value = layer, .key = origin, .fault = composer->fault};
 
     if (grant_read(composer->grant, &top, LAYER_AGENT) < 0)
         return -1;
@@ -90,7 +90,7 @@ static int add_profile(struct composer *composer, const char *name);
 
 static int add_document(struct composer *composer, json_t *layer, const char *origin)
 {
-    struct spot top = {.value = layer, .key = origin, .fault = composer->fault};
+    struct field top = {.value = layer, .key = origin, .fault = composer->fault};
     AUTO_FREE char *base = NULL;
 
     if (read_name(&top, "extends", &base) < 0)

@@ -72,24 +72,24 @@ static int endpoint_parse(struct endpoint *endpoint, const char *text, enum tool
     return *path ? parse_prefix(endpoint, path, fault) : 0;
 }
 
-static int read_endpoint(const struct spot *spot, void *result)
+static int read_endpoint(const struct field *field, void *result)
 {
     struct reading *reading = result;
     struct grant_entry *entry = reading->entry;
-    const char *text = spot_string(spot);
+    const char *text = field_string(field);
 
     if (!text)
         return -1;
     struct endpoint *endpoint = APPEND(entry->endpoints, entry->endpoint_count);
     if (entry->tool != TOOL_NET_CONNECT || !starts_with(text, "unix:")) {
-        if (endpoint_parse(endpoint, text, entry->tool, spot->fault) < 0)
-            return spot_fail(spot, "%s", spot->fault->text);
+        if (endpoint_parse(endpoint, text, entry->tool, field->fault) < 0)
+            return field_fail(field, "%s", field->fault->text);
         return 0;
     }
     const char *path = text + strlen("unix:");
     if (!*path || *path == '@')
-        return spot_fail(spot, "write the socket's path after unix:; an abstract one has none");
-    if (check_meaning(spot, path, optional_path_misreading) < 0)
+        return field_fail(field, "write the socket's path after unix:; an abstract one has none");
+    if (check_meaning(field, path, optional_path_misreading) < 0)
         return -1;
     endpoint->written = xstrdup(text);
     scope_init(&endpoint->socket, path, reading->site);
@@ -97,70 +97,70 @@ static int read_endpoint(const struct spot *spot, void *result)
     return 0;
 }
 
-static int read_entry_scope(const struct spot *spot, void *result)
+static int read_entry_scope(const struct field *field, void *result)
 {
     struct reading *reading = result;
     struct scope *scope = APPEND(reading->entry->scopes, reading->entry->scope_count);
 
-    if (read_scope(spot, scope, reading->site) < 0)
+    if (read_scope(field, scope, reading->site) < 0)
         return -1;
     scope->optional = reading->optional;
-    return scope->optional ? check_meaning(spot, scope->written, optional_path_misreading) : 0;
+    return scope->optional ? check_meaning(field, scope->written, optional_path_misreading) : 0;
 }
 
-static int read_files(const struct spot *object, struct reading *reading)
+static int read_files(const struct field *object, struct reading *reading)
 {
-    if (spot_bool(object, "private", &reading->entry->is_private) < 0 ||
-        spot_bool(object, "optional", &reading->optional) < 0)
+    if (field_bool(object, "private", &reading->entry->is_private) < 0 ||
+        field_bool(object, "optional", &reading->optional) < 0)
         return -1;
-    return spot_each(object, "scope", read_entry_scope, reading);
+    return field_each(object, "scope", read_entry_scope, reading);
 }
 
-static int read_method(const struct spot *spot, void *result)
+static int read_method(const struct field *field, void *result)
 {
     struct list *methods = result;
 
-    if (read_word(spot, methods) < 0)
+    if (read_word(field, methods) < 0)
         return -1;
     char *method = methods->items[methods->count - 1];
     for (char *at = method; *at; at++)
         *at = (char)toupper((uint8_t)*at);
     if (equal(method, "CONNECT"))
-        return spot_fail(spot, "a tunnel is a tool of its own; grant net.connect");
+        return field_fail(field, "a tunnel is a tool of its own; grant net.connect");
     if (equal(method, "ALL") || equal(method, "ANY"))
-        return spot_fail(spot,
-                         "%s is no method; list each one, or remove \"methods\" for all but GET, "
-                         "HEAD and TRACE",
-                         method);
-    return method_is_valid(method) ? 0 : spot_fail(spot, "this must be one method, such as POST");
+        return field_fail(field,
+                          "%s is no method; list each one, or remove \"methods\" for all but GET, "
+                          "HEAD and TRACE",
+                          method);
+    return method_is_valid(method) ? 0 : field_fail(field, "this must be one method, such as POST");
 }
 
 /* An empty list would mean the opposite of what it says. */
-static int read_unless_empty(const struct spot *object, const char *key, spot_reader *read,
+static int read_unless_empty(const struct field *object, const char *key, field_reader *read,
                              struct list *list)
 {
-    struct spot spot = spot_key(object, key);
+    struct field field = field_key(object, key);
 
-    if (spot_each(object, key, read, list) < 0)
+    if (field_each(object, key, read, list) < 0)
         return -1;
-    if (spot.value && !list->count)
-        return spot_fail(&spot, "this list cannot be empty; fill it, or remove the whole entry");
+    if (field.value && !list->count)
+        return field_fail(&field, "this list cannot be empty; fill it, or remove the whole entry");
     return 0;
 }
 
 /* Exceptions are read as the allowlist is, into an entry of their own. A host there needs no port,
  * whatever the tool. */
-static int read_except(const struct spot *object, struct reading *reading, spot_reader *read)
+static int read_except(const struct field *object, struct reading *reading, field_reader *read)
 {
     if (!json_object_get(object->value, "except"))
         return 0;
 
     struct reading inner = {xcalloc(1, sizeof(struct grant_entry)), reading->site, false};
     reading->entry->except = inner.entry;
-    return spot_each(object, "except", read, &inner);
+    return field_each(object, "except", read, &inner);
 }
 
-static int read_network(const struct spot *object, struct reading *reading)
+static int read_network(const struct field *object, struct reading *reading)
 {
     if (read_unless_empty(object, "methods", read_method, &reading->entry->methods) < 0 ||
         read_except(object, reading, read_endpoint) < 0)
@@ -168,43 +168,43 @@ static int read_network(const struct spot *object, struct reading *reading)
     const struct grant_entry *except = reading->entry->except;
     for (size_t i = 0; except && i < except->endpoint_count; i++)
         if (reading->entry->tool == TOOL_NET_CONNECT && except->endpoints[i].prefix)
-            return spot_fail(object,
-                             "except \"%.300s\": a stream has no path; write HOST or HOST:PORT",
-                             except->endpoints[i].written);
-    return spot_each(object, "allowlist", read_endpoint, reading);
+            return field_fail(object,
+                              "except \"%.300s\": a stream has no path; write HOST or HOST:PORT",
+                              except->endpoints[i].written);
+    return field_each(object, "allowlist", read_endpoint, reading);
 }
 
-static int read_port(const struct spot *spot, void *result)
+static int read_port(const struct field *field, void *result)
 {
     struct grant_entry *entry = result;
     uint64_t port = 0;
 
-    if (spot_number(spot, 1, UINT16_MAX, &port) < 0)
+    if (field_number(field, 1, UINT16_MAX, &port) < 0)
         return -1;
     if (port == CONSOLE_PORT)
-        return spot_fail(spot, "port %d belongs to Portero's console; choose another",
-                         CONSOLE_PORT);
+        return field_fail(field, "port %d belongs to Portero's console; choose another",
+                          CONSOLE_PORT);
     *APPEND(entry->ports, entry->port_count) = (uint16_t)port;
     return 0;
 }
 
-static int read_listen(const struct spot *object, struct reading *reading)
+static int read_listen(const struct field *object, struct reading *reading)
 {
-    return spot_each(object, "ports", read_port, reading->entry);
+    return field_each(object, "ports", read_port, reading->entry);
 }
 
-static int read_recipient(const struct spot *spot, void *list)
+static int read_recipient(const struct field *field, void *list)
 {
-    const char *text = spot_string(spot);
+    const char *text = field_string(field);
 
     if (!text)
         return -1;
     if (!address_is_valid(text) || strchr(text + starts_with(text, "*@"), '*'))
-        return spot_fail(spot,
-                         "\"%.200s\" is neither an address nor a whole domain; write "
-                         "\"name@example.com\" or \"*@example.com\"",
-                         text);
-    return read_word(spot, list);
+        return field_fail(field,
+                          "\"%.200s\" is neither an address nor a whole domain; write "
+                          "\"name@example.com\" or \"*@example.com\"",
+                          text);
+    return read_word(field, list);
 }
 
 int grant_mail_server(const char *smtp, struct url *server, struct fault *fault)
@@ -228,131 +228,133 @@ int grant_mail_server(const char *smtp, struct url *server, struct fault *fault)
     return 0;
 }
 
-static int read_mail(const struct spot *object, struct reading *reading)
+static int read_mail(const struct field *object, struct reading *reading)
 {
     struct grant_entry *entry = reading->entry;
-    struct spot from = spot_key(object, "from"), smtp = spot_key(object, "smtp");
-    struct spot approval = spot_key(object, "requiresHumanApproval");
+    struct field from = field_key(object, "from"), smtp = field_key(object, "smtp");
+    struct field approval = field_key(object, "requiresHumanApproval");
 
     if (!entry->needs_approval)
-        return spot_fail(&approval, "mail always needs approval; write true, or remove this key");
-    if ((from.value && !spot_string(&from)) || (smtp.value && !spot_string(&smtp)))
+        return field_fail(&approval, "mail always needs approval; write true, or remove this key");
+    if ((from.value && !field_string(&from)) || (smtp.value && !field_string(&smtp)))
         return -1;
     entry->from = from.value ? xstrdup(json_string_value(from.value)) : NULL;
     entry->smtp = smtp.value ? xstrdup(json_string_value(smtp.value)) : NULL;
     if (entry->from && !address_is_valid(entry->from))
-        return spot_fail(&from, "this must be a bare address, such as \"agent@example.com\"");
+        return field_fail(&from, "this must be a bare address, such as \"agent@example.com\"");
     struct url server = {0};
     if (entry->smtp && grant_mail_server(entry->smtp, &server, smtp.fault) < 0)
-        return spot_fail(&smtp, "%s", smtp.fault->text);
+        return field_fail(&smtp, "%s", smtp.fault->text);
     url_free(&server);
     if (entry->secret && !entry->smtp)
-        return spot_fail(object, "a \"secret\" is for logging in to a server; add \"smtp\"");
+        return field_fail(object, "a \"secret\" is for logging in to a server; add \"smtp\"");
     return read_unless_empty(object, "to", read_recipient, &entry->to);
 }
 
-static int read_argument(const struct spot *spot, void *result)
+static int read_argument(const struct field *field, void *result)
 {
     struct list *argv = result;
 
-    if (argv->count == 0 || !json_is_string(spot->value))
-        return read_word(spot, argv);
-    if (equal(json_string_value(spot->value), "\u2026"))
-        return spot_fail(
-            spot, "this is one character, an ellipsis; for any further arguments, type three dots");
-    list_add(argv, json_string_value(spot->value));
+    if (argv->count == 0 || !json_is_string(field->value))
+        return read_word(field, argv);
+    if (equal(json_string_value(field->value), "\u2026"))
+        return field_fail(
+            field,
+            "this is one character, an ellipsis; for any further arguments, type three dots");
+    list_add(argv, json_string_value(field->value));
     return 0;
 }
 
-static int read_argv(const struct spot *spot, struct list *argv)
+static int read_argv(const struct field *field, struct list *argv)
 {
-    if (!json_is_array(spot->value) || json_array_size(spot->value) == 0)
-        return spot_fail(spot, "a command is a list of its arguments, never a shell string; write "
-                               "it like [\"git\", \"status\"]");
-    return spot_each(spot, NULL, read_argument, argv);
+    if (!json_is_array(field->value) || json_array_size(field->value) == 0)
+        return field_fail(field,
+                          "a command is a list of its arguments, never a shell string; write "
+                          "it like [\"git\", \"status\"]");
+    return field_each(field, NULL, read_argument, argv);
 }
 
-static int read_command(const struct spot *spot, void *result)
+static int read_command(const struct field *field, void *result)
 {
     struct grant_entry *entry = ((struct reading *)result)->entry;
     struct list *argv = APPEND(entry->commands, entry->command_count);
 
-    if (read_argv(spot, argv) < 0)
+    if (read_argv(field, argv) < 0)
         return -1;
     if (program_is_shell_line(argv->items[0]))
-        return spot_fail(spot, "write each argument by itself, like [\"git\", \"status\"]");
+        return field_fail(field, "write each argument by itself, like [\"git\", \"status\"]");
     for (size_t i = 0; i + 1 < argv->count; i++)
         if (equal(argv->items[i], "..."))
-            return spot_fail(spot, "\"...\" can only come last; \"*\" is any one argument");
+            return field_fail(field, "\"...\" can only come last; \"*\" is any one argument");
     return 0;
 }
 
-static int read_excepted_line(const struct spot *object, struct grant_entry *entry)
+static int read_excepted_line(const struct field *object, struct grant_entry *entry)
 {
-    struct spot line = spot_key(object, "line");
+    struct field line = field_key(object, "line");
     struct list *pattern = APPEND(entry->commands, entry->command_count);
 
-    if (spot_check_keys(object, "line") < 0)
+    if (field_check_keys(object, "line") < 0)
         return -1;
     list_add(pattern, "..."); /* see command_line_glob() */
     return read_word(&line, pattern);
 }
 
 /* Taken literally, "--force*" would forbid nothing that was meant. */
-static int read_excepted_command(const struct spot *spot, void *result)
+static int read_excepted_command(const struct field *field, void *result)
 {
     struct grant_entry *entry = ((struct reading *)result)->entry;
 
-    if (json_is_object(spot->value))
-        return read_excepted_line(spot, entry);
-    if (read_command(spot, result) < 0)
+    if (json_is_object(field->value))
+        return read_excepted_line(field, entry);
+    if (read_command(field, result) < 0)
         return -1;
     const struct list *argv = &entry->commands[entry->command_count - 1];
     for (size_t i = 0; i < argv->count; i++)
         if (strchr(argv->items[i], '*') && !equal(argv->items[i], "*"))
-            return spot_fail(spot,
-                             "\"%.200s\": a wildcard cannot be part of an argument; list each "
-                             "spelling, write \"*\" for any one argument and a last \"...\" for "
-                             "any further ones, or match the text with {\"line\": \"git push*\"}",
-                             argv->items[i]);
+            return field_fail(field,
+                              "\"%.200s\": a wildcard cannot be part of an argument; list each "
+                              "spelling, write \"*\" for any one argument and a last \"...\" for "
+                              "any further ones, or match the text with {\"line\": \"git push*\"}",
+                              argv->items[i]);
     return 0;
 }
 
-static int read_jail(const struct spot *object, struct reading *reading)
+static int read_jail(const struct field *object, struct reading *reading)
 {
-    struct spot spot = spot_key(object, "grant");
+    struct field field = field_key(object, "grant");
     struct grant *jail = reading->entry->jail = grant_new(reading->site);
 
     reading->entry->jail_is_default =
-        reading->entry->tool == TOOL_TERMINAL_RUN && !json_object_get(spot.value, "tools");
-    if (spot.value && grant_read(jail, &spot, LAYER_JAIL) < 0)
+        reading->entry->tool == TOOL_TERMINAL_RUN && !json_object_get(field.value, "tools");
+    if (field.value && grant_read(jail, &field, LAYER_JAIL) < 0)
         return -1;
     for (size_t i = 0; i < jail->entry_count; i++)
         if (jail->entries[i].jail || jail->entries[i].tool == TOOL_NET_LISTEN)
-            return spot_fail(&spot, "a jail cannot have %s; remove it", jail->entries[i].name);
+            return field_fail(&field, "a jail cannot have %s; remove it", jail->entries[i].name);
     return 0;
 }
 
-static int read_terminal(const struct spot *object, struct reading *reading)
+static int read_terminal(const struct field *object, struct reading *reading)
 {
-    if (spot_each(object, "allowlist", read_command, reading) < 0 ||
+    if (field_each(object, "allowlist", read_command, reading) < 0 ||
         read_except(object, reading, read_excepted_command) < 0)
         return -1;
     return read_jail(object, reading);
 }
 
-static int read_databases(const struct spot *object, struct reading *reading)
+static int read_databases(const struct field *object, struct reading *reading)
 {
-    struct spot databases = spot_key(object, "databases");
+    struct field databases = field_key(object, "databases");
     const char *name;
     json_t *value;
 
     if (!json_is_object(databases.value))
-        return spot_fail(&databases, "this must name each file, as in {\"crm\": \"crm.sqlite\"}");
+        return field_fail(&databases, "this must name each file, as in {\"crm\": \"crm.sqlite\"}");
     json_object_foreach (databases.value, name, value) {
-        struct spot file = spot_key(&databases, name);
+        struct field file = field_key(&databases, name);
         if (!name_is_valid(name))
-            return spot_fail(&file, "a database's name takes letters, digits, dots and hyphens");
+            return field_fail(&file, "a database's name takes letters, digits, dots and hyphens");
         struct database *database =
             APPEND(reading->entry->databases, reading->entry->database_count);
         database->name = xstrdup(name);
@@ -372,26 +374,27 @@ static void expand_home(struct list *argv, const struct grant_site *site)
         }
 }
 
-static int read_server_tool(const struct spot *spot, void *list)
+static int read_server_tool(const struct field *field, void *list)
 {
-    if (read_word(spot, list) < 0)
+    if (read_word(field, list) < 0)
         return -1;
-    return check_meaning(spot, json_string_value(spot->value), server_tool_misreading);
+    return check_meaning(field, json_string_value(field->value), server_tool_misreading);
 }
 
-static int read_server(const struct spot *object, struct reading *reading)
+static int read_server(const struct field *object, struct reading *reading)
 {
-    struct spot command = spot_key(object, "command");
+    struct field command = field_key(object, "command");
 
     if (!command.value)
-        return spot_fail(object, "%s needs \"command\", the server's arguments as a list",
-                         reading->entry->name);
+        return field_fail(object, "%s needs \"command\", the server's arguments as a list",
+                          reading->entry->name);
     if (read_argv(&command, &reading->entry->command) < 0 ||
-        spot_each(object, "allowlist", read_server_tool, &reading->entry->offered) < 0)
+        field_each(object, "allowlist", read_server_tool, &reading->entry->offered) < 0)
         return -1;
     const char *program = reading->entry->command.items[0];
     if (program[strcspn(program, "/ ")] == ' ')
-        return spot_fail(&command, "write each argument by itself, like [\"node\", \"server.js\"]");
+        return field_fail(&command,
+                          "write each argument by itself, like [\"node\", \"server.js\"]");
     expand_home(&reading->entry->command, reading->site);
     return read_jail(object, reading);
 }
@@ -401,7 +404,7 @@ static int read_server(const struct spot *object, struct reading *reading)
 static const struct {
     const char *keys;
     const char *required, *example;
-    int (*read)(const struct spot *object, struct reading *reading);
+    int (*read)(const struct field *object, struct reading *reading);
 } forms[TOOL_COUNT] = {
     [TOOL_FS_READ] = {KEYS("scope private optional"), "scope", "[\"docs/\"]", read_files},
     [TOOL_FS_LIST] = {KEYS("scope optional"), "scope", "[\"docs/\"]", read_files},
@@ -422,28 +425,28 @@ static const struct {
                   read_server},
 };
 
-static const char *read_tool_name(const struct spot *object)
+static const char *read_tool_name(const struct field *object)
 {
-    struct spot spot = spot_key(object, "name");
+    struct field field = field_key(object, "name");
 
-    if (!spot.value) {
-        spot_report(object, "each tool is an object with a \"name\", such as "
-                            "{\"name\": \"fs.read\", \"scope\": [\"docs/\"]}");
+    if (!field.value) {
+        field_report(object, "each tool is an object with a \"name\", such as "
+                             "{\"name\": \"fs.read\", \"scope\": [\"docs/\"]}");
         return NULL;
     }
-    const char *name = spot_string(&spot);
+    const char *name = field_string(&field);
     if (!name || tool_from_name(name) != TOOL_UNKNOWN)
         return name;
     if (tool_is_never(name))
-        spot_report(&spot, "%s can never be granted; remove this entry", name);
+        field_report(&field, "%s can never be granted; remove this entry", name);
     else if (starts_with(name, "mcp."))
-        spot_report(&spot, "a server's name takes letters, digits, dots and hyphens");
+        field_report(&field, "a server's name takes letters, digits, dots and hyphens");
     else
-        spot_fail_unknown(&spot, "tool", name, &TOOL_NAMES[1]);
+        field_fail_unknown(&field, "tool", name, &TOOL_NAMES[1]);
     return NULL;
 }
 
-int read_entry(const struct spot *object, void *result)
+int read_entry(const struct field *object, void *result)
 {
     struct grant *grant = result;
     const char *name = read_tool_name(object);
@@ -455,13 +458,13 @@ int read_entry(const struct spot *object, void *result)
     enum tool_id tool = entry->tool;
 
     entry->needs_approval = tool == TOOL_WEB_REQUEST || tool == TOOL_MAIL_SEND;
-    if (spot_check_keys(object, forms[tool].keys) < 0 ||
-        spot_bool(object, "requiresHumanApproval", &entry->needs_approval) < 0 ||
-        spot_bool(object, "trusted", &entry->trusted) < 0 ||
+    if (field_check_keys(object, forms[tool].keys) < 0 ||
+        field_bool(object, "requiresHumanApproval", &entry->needs_approval) < 0 ||
+        field_bool(object, "trusted", &entry->trusted) < 0 ||
         read_name(object, "secret", &entry->secret) < 0)
         return -1;
     if (!json_object_get(object->value, forms[tool].required))
-        return spot_fail(object, "%s needs \"%s\", such as \"%s\": %s", name, forms[tool].required,
-                         forms[tool].required, forms[tool].example);
+        return field_fail(object, "%s needs \"%s\", such as \"%s\": %s", name, forms[tool].required,
+                          forms[tool].required, forms[tool].example);
     return forms[tool].read(object, &reading);
 }

@@ -12,93 +12,94 @@ enum {
     MAX_AGENT_LENGTH = 128,
 };
 
-int read_name(const struct spot *object, const char *key, char **name)
+int read_name(const struct field *object, const char *key, char **name)
 {
-    struct spot spot = spot_key(object, key);
-    if (!spot.value)
+    struct field field = field_key(object, key);
+    if (!field.value)
         return 0;
 
-    const char *text = spot_string(&spot);
+    const char *text = field_string(&field);
     if (!text)
         return -1;
     /* The text is not shown: under `secret` it may be a key, pasted by mistake. */
     if (!name_is_valid(text))
-        return spot_fail(&spot, "this must be a name: up to %d letters, digits, dots and hyphens",
-                         NAME_MAX_LENGTH);
+        return field_fail(&field, "this must be a name: up to %d letters, digits, dots and hyphens",
+                          NAME_MAX_LENGTH);
     free(*name);
     *name = xstrdup(text);
     return 0;
 }
 
-int read_scope(const struct spot *spot, struct scope *scope, const struct grant_site *site)
+int read_scope(const struct field *field, struct scope *scope, const struct grant_site *site)
 {
-    const char *text = spot_string(spot);
+    const char *text = field_string(field);
 
     if (!text)
         return -1;
     if (text[0] == '~' && text[1] && text[1] != '/')
-        return spot_fail(spot, "only ~/ stands for a home folder; write the whole path, or "
-                               "start a name such as this with ./");
+        return field_fail(field, "only ~/ stands for a home folder; write the whole path, or "
+                                 "start a name such as this with ./");
     scope_init(scope, text, site);
     if (strlen(scope->path) >= PATH_MAX)
-        return spot_fail(spot, "the path is longer than %d bytes", PATH_MAX - 1);
+        return field_fail(field, "the path is longer than %d bytes", PATH_MAX - 1);
     return 0;
 }
 
-static int read_runtime(const struct spot *spot, void *result)
+static int read_runtime(const struct field *field, void *result)
 {
     struct grant *grant = result;
-    return read_scope(spot, APPEND(grant->runtime, grant->runtime_count), &grant->site);
+    return read_scope(field, APPEND(grant->runtime, grant->runtime_count), &grant->site);
 }
 
-static int read_agent(const struct spot *object, struct grant *grant)
+static int read_agent(const struct field *object, struct grant *grant)
 {
-    struct spot spot = spot_key(object, "agent");
-    if (!spot.value)
+    struct field field = field_key(object, "agent");
+    if (!field.value)
         return 0;
 
-    const char *text = spot_string(&spot);
+    const char *text = field_string(&field);
     if (!text)
         return -1;
     AUTO_BUF struct buf shown = BUF(MAX_AGENT_LENGTH);
     text_escape(&shown, text, strlen(text));
     if (shown.failed || !equal(buf_text(&shown), text))
-        return spot_fail(&spot, "an agent's name is at most %d bytes of visible text",
-                         MAX_AGENT_LENGTH);
+        return field_fail(&field, "an agent's name is at most %d bytes of visible text",
+                          MAX_AGENT_LENGTH);
     free(grant->agent);
     grant->agent = xstrdup(text);
     return 0;
 }
 
-int read_word(const struct spot *spot, void *list)
+int read_word(const struct field *field, void *list)
 {
-    const char *text = spot_string(spot);
+    const char *text = field_string(field);
 
     if (text)
         list_add(list, text);
     return text ? 0 : -1;
 }
 
-int check_meaning(const struct spot *spot, const char *text,
+int check_meaning(const struct field *field, const char *text,
                   const char *(*misreading)(const char *))
 {
     const char *problem = misreading(text);
-    return problem ? spot_fail(spot, "\"%.300s\": %s", json_string_value(spot->value), problem) : 0;
+    return problem ? field_fail(field, "\"%.300s\": %s", json_string_value(field->value), problem)
+                   : 0;
 }
 
-static int read_account(const struct spot *spot, void *list)
+static int read_account(const struct field *field, void *list)
 {
-    if (read_word(spot, list) < 0)
+    if (read_word(field, list) < 0)
         return -1;
-    return check_meaning(spot, json_string_value(spot->value), account_misreading);
+    return check_meaning(field, json_string_value(field->value), account_misreading);
 }
 
 /* A misspelt name in `never` would forbid nothing, so only known ones pass. */
-static int read_never(const struct spot *spot, void *list)
+static int read_never(const struct field *field, void *list)
 {
     static const char *const families[] = {"fs.*", "web.*", "net.*",     "mail.*",   "terminal.*",
                                            "db.*", "mcp.*", "secrets.*", "grants.*", "tools.*"};
-    const char *name = spot_string(spot);
+    const char *name = field_string(field);
 
     if (!name)
         return -1;
@@ -106,61 +107,61 @@ static int read_never(const struct spot *spot, void *list)
     for (size_t i = 0; i < COUNT(families); i++)
         known |= equal(name, families[i]);
     if (!known)
-        return spot_fail_unknown(spot, "tool", name,
-                                 &(TOOL_NAMES " secrets.read grants.modify tools.register")[1]);
-    return read_word(spot, list);
+        return field_fail_unknown(field, "tool", name,
+                                  &(TOOL_NAMES " secrets.read grants.modify tools.register")[1]);
+    return read_word(field, list);
 }
 
-static int read_ask(const struct spot *spot, void *list)
+static int read_ask(const struct field *field, void *list)
 {
-    const char *name = spot_string(spot);
+    const char *name = field_string(field);
 
     if (!name)
         return -1;
     enum tool_id tool = tool_from_name(name);
     if (tool_is_fs(tool) || tool_is_web(tool) || tool == TOOL_NET_CONNECT ||
         tool == TOOL_MAIL_SEND || tool == TOOL_TERMINAL_RUN)
-        return read_word(spot, list);
+        return read_word(field, list);
     if (tool != TOOL_UNKNOWN || tool_is_never(name))
-        return spot_fail(spot, "nobody can be asked to widen %s; remove it from this list", name);
-    return spot_fail_unknown(
-        spot, "tool", name,
+        return field_fail(field, "nobody can be asked to widen %s; remove it from this list", name);
+    return field_fail_unknown(
+        field, "tool", name,
         "fs.read fs.list fs.write web.get web.request net.connect mail.send terminal.run");
 }
 
-static int read_variable(const struct spot *spot, void *list)
+static int read_variable(const struct field *field, void *list)
 {
-    const char *name = spot_string(spot);
+    const char *name = field_string(field);
 
     if (!name)
         return -1;
     if (name[strspn(name, ALPHANUMERIC "_")])
-        return spot_fail(spot, "this must be one variable's name alone, such as \"EDITOR\"; its "
-                               "value comes from the environment of `portero run`");
-    return read_word(spot, list);
+        return field_fail(field, "this must be one variable's name alone, such as \"EDITOR\"; its "
+                                 "value comes from the environment of `portero run`");
+    return read_word(field, list);
 }
 
-static int read_pattern(const struct spot *spot, void *list)
+static int read_pattern(const struct field *field, void *list)
 {
-    const char *text = spot_string(spot);
+    const char *text = field_string(field);
 
     if (!text)
         return -1;
     const char *problem = pattern_problem(text);
     if (problem)
-        return spot_fail(spot, "\"%.200s\" is not a pattern: %s", text, problem);
-    return read_word(spot, list);
+        return field_fail(field, "\"%.200s\" is not a pattern: %s", text, problem);
+    return read_word(field, list);
 }
 
-static int read_witness(const struct spot *object, struct grant *grant)
+static int read_witness(const struct field *object, struct grant *grant)
 {
     static const char *const modes[] = {
         [WITNESS_PATHS] = "paths", [WITNESS_ALL] = "all", [WITNESS_OFF] = "off"};
-    struct spot spot = spot_key(object, "witness");
-    if (!spot.value)
+    struct field field = field_key(object, "witness");
+    if (!field.value)
         return 0;
 
-    const char *text = spot_string(&spot);
+    const char *text = field_string(&field);
     if (!text)
         return -1;
     for (size_t mode = 0; mode < COUNT(modes); mode++)
@@ -168,10 +169,10 @@ static int read_witness(const struct spot *object, struct grant *grant)
             grant->witness = (enum witness_mode)mode;
             return 0;
         }
-    return spot_fail_unknown(&spot, "mode", text, "paths all off");
+    return field_fail_unknown(&field, "mode", text, "paths all off");
 }
 
-static int read_limits(const struct spot *object, struct limits *limits)
+static int read_limits(const struct field *object, struct limits *limits)
 {
     const struct {
         const char *key;
@@ -182,59 +183,59 @@ static int read_limits(const struct spot *object, struct limits *limits)
         {"seconds", &limits->seconds, INT32_MAX},
         {"records", &limits->records, UINT64_C(1) << 53},
     };
-    struct spot spot = spot_key(object, "limits");
+    struct field field = field_key(object, "limits");
 
-    if (spot.value && spot_check_keys(&spot, "memoryMiB processes seconds records") < 0)
+    if (field.value && field_check_keys(&field, "memoryMiB processes seconds records") < 0)
         return -1;
     for (size_t i = 0; i < COUNT(fields); i++) {
-        struct spot field = spot_key(&spot, fields[i].key);
-        if (spot_number(&field, 1, fields[i].most, fields[i].value) < 0)
+        struct field limit = field_key(&field, fields[i].key);
+        if (field_number(&limit, 1, fields[i].most, fields[i].value) < 0)
             return -1;
     }
     return 0;
 }
 
-static int read_version(const struct spot *object)
+static int read_version(const struct field *object)
 {
-    struct spot spot = spot_key(object, "version");
+    struct field field = field_key(object, "version");
 
-    if (spot.value && json_integer_value(spot.value) != 1)
-        return spot_fail(&spot, "this Portero reads grants of version 1 (a number, without "
-                                "quotes); a later version needs a later Portero");
+    if (field.value && json_integer_value(field.value) != 1)
+        return field_fail(&field, "this Portero reads grants of version 1 (a number, without "
+                                  "quotes); a later version needs a later Portero");
     return 0;
 }
 
-static int read_within(const struct spot *object, struct grant *grant)
+static int read_within(const struct field *object, struct grant *grant)
 {
-    struct spot spot = spot_key(object, "within");
+    struct field field = field_key(object, "within");
 
-    if (!spot.value)
+    if (!field.value)
         return 0;
     if (grant->within)
-        return spot_fail(&spot, "the profile that this extends already has a \"within\"");
-    if (json_object_get(spot.value, "extends"))
-        return spot_fail(&spot, "this grant must be written out, without \"extends\"");
+        return field_fail(&field, "the profile that this extends already has a \"within\"");
+    if (json_object_get(field.value, "extends"))
+        return field_fail(&field, "this grant must be written out, without \"extends\"");
     grant->within = grant_new(&grant->site);
-    return grant_read(grant->within, &spot, LAYER_BOUND);
+    return grant_read(grant->within, &field, LAYER_BOUND);
 }
 
-int grant_read(struct grant *grant, const struct spot *object, enum layer_kind kind)
+int grant_read(struct grant *grant, const struct field *object, enum layer_kind kind)
 {
     static const char *const keys[] = {
         [LAYER_AGENT] = BOUND_KEYS " within", [LAYER_BOUND] = BOUND_KEYS, [LAYER_JAIL] = JAIL_KEYS};
 
-    if (read_version(object) < 0 || spot_check_keys(object, keys[kind]) < 0 ||
-        read_agent(object, grant) < 0 || spot_each(object, "tools", read_entry, grant) < 0 ||
-        spot_each(object, "never", read_never, &grant->never) < 0 ||
-        spot_each(object, "ask", read_ask, &grant->ask) < 0 ||
-        spot_each(object, "deny", read_pattern, &grant->deny) < 0 ||
-        spot_each(object, "protect", read_pattern, &grant->protect) < 0 ||
-        spot_each(object, "runtime", read_runtime, grant) < 0 ||
-        spot_each(object, "env", read_variable, &grant->env) < 0 ||
-        spot_each(object, "users", read_account, &grant->users) < 0 ||
-        spot_each(object, "groups", read_account, &grant->groups) < 0 ||
+    if (read_version(object) < 0 || field_check_keys(object, keys[kind]) < 0 ||
+        read_agent(object, grant) < 0 || field_each(object, "tools", read_entry, grant) < 0 ||
+        field_each(object, "never", read_never, &grant->never) < 0 ||
+        field_each(object, "ask", read_ask, &grant->ask) < 0 ||
+        field_each(object, "deny", read_pattern, &grant->deny) < 0 ||
+        field_each(object, "protect", read_pattern, &grant->protect) < 0 ||
+        field_each(object, "runtime", read_runtime, grant) < 0 ||
+        field_each(object, "env", read_variable, &grant->env) < 0 ||
+        field_each(object, "users", read_account, &grant->users) < 0 ||
+        field_each(object, "groups", read_account, &grant->groups) < 0 ||
         read_name(object, "home", &grant->home_name) < 0 ||
-        spot_bool(object, "fdsOnly", &grant->fds_only) < 0 || read_witness(object, grant) < 0 ||
+        field_bool(object, "fdsOnly", &grant->fds_only) < 0 || read_witness(object, grant) < 0 ||
         read_limits(object, &grant->limits) < 0)
         return -1;
     return read_within(object, grant);

@@ -16,8 +16,8 @@ static const char usage[] =
 static int settings_import(struct import *import, const struct settings *settings,
                            struct fault *fault)
 {
-    struct spot top = {.value = settings->document, .key = settings->name, .fault = fault};
-    struct spot permissions = spot_key(&top, "permissions"), sandbox = spot_key(&top, "sandbox");
+    struct field top = {.value = settings->document, .key = settings->name, .fault = fault};
+    struct field permissions = field_key(&top, "permissions"), sandbox = field_key(&top, "sandbox");
     const char *key;
     json_t *value;
 
@@ -27,13 +27,13 @@ static int settings_import(struct import *import, const struct settings *setting
     if (permissions_import(import, &permissions) < 0 || sandbox_import(import, &sandbox) < 0)
         return -1;
     json_object_foreach (top.value, key, value) {
-        struct spot spot = spot_key(&top, key);
-        import->spot = &spot;
+        struct field field = field_key(&top, key);
+        import->field = &field;
         if (import->stance == STANCE_ALLOW && value != permissions.value &&
             value != sandbox.value && !equal(key, "$schema"))
             merge_report(import);
     }
-    import->spot = NULL;
+    import->field = NULL;
     return 0;
 }
 

@@ -8,7 +8,7 @@
 void report(struct import *import, enum fate fate, const char *format, ...)
 {
     static const char *const fates[] = {"kept", "changed", "unsupported"};
-    const struct spot *spot = import->spot;
+    const struct field *field = import->field;
     char reason[1024];
     va_list arguments;
 
@@ -23,8 +23,8 @@ void report(struct import *import, enum fate fate, const char *format, ...)
     AUTO_FREE char *differences = words_join(&import->differences, "; ");
     list_free(&import->differences);
     /* Only a list's items are shown: a setting's value may be a key. */
-    const char *rule = spot->key ? NULL : json_string_value(spot->value);
-    AUTO_FREE char *way = spot_way(spot);
+    const char *rule = field->key ? NULL : json_string_value(field->value);
+    AUTO_FREE char *way = field_path(field);
     explain_line(stderr, 0, "%-11s %s%s%.300s: %s%s%s", fates[fate], way, rule ? " " : "",
                  rule ? rule : "", reason, *differences ? "; " : "", differences);
 }

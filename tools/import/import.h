@@ -3,7 +3,7 @@
  * restricts may come out wider than it was written, and what allows only narrower. */
 #pragma once
 
-#include "broker/shared/spot.h"
+#include "broker/shared/field.h"
 #include "tools/grant/load.h"
 
 /* In the order in which rules win. */
@@ -65,7 +65,7 @@ struct import {
     /* The file and the rule at hand. */
     const struct settings *file;
     enum stance stance;
-    const struct spot *spot;
+    const struct field *field;
     struct list differences;
 };
 
@@ -108,5 +108,5 @@ void host_rule_import(struct import *import, const char *host, bool every_method
 extern const char command_caveat[];
 
 /* permissions.c and sandbox.c: all the rules of import->stance. */
-int permissions_import(struct import *import, const struct spot *permissions);
-int sandbox_import(struct import *import, const struct spot *sandbox);
+int permissions_import(struct import *import, const struct field *permissions);
+int sandbox_import(struct import *import, const struct field *sandbox);

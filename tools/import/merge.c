@@ -170,7 +170,7 @@ static void report_managed_switch(struct import *import, bool in_force, const ch
 {
     if (import->file->source != SOURCE_MANAGED)
         report(import, FATE_UNSUPPORTED, "it counts only in managed settings");
-    else if (json_is_true(import->spot->value) != in_force)
+    else if (json_is_true(import->field->value) != in_force)
         report(import, FATE_UNSUPPORTED, "another managed file overrides it");
     else
         report(import, FATE_KEPT, "%s", in_force ? effect : "every file counts");
@@ -179,13 +179,13 @@ static void report_managed_switch(struct import *import, bool in_force, const ch
 void merge_report(struct import *import)
 {
     struct merged *merged = &import->merged;
-    const struct spot *spot = import->spot;
-    const char *key = spot->key, *section = spot->parent->parent ? spot->parent->key : "";
+    const struct field *field = import->field;
+    const char *key = field->key, *section = field->parent->parent ? field->parent->key : "";
     const bool *flag = equal(section, "permissions") ? restriction(merged, key) : NULL;
 
     if (equal(section, "permissions") && equal(key, "defaultMode"))
         report_mode(import);
-    else if (flag && json_is_true(spot->value))
+    else if (flag && json_is_true(field->value))
         report(import, FATE_CHANGED, "%s",
                flag == &merged->never_asks
                    ? "ask rules become deny rules, whichever file sets it"

@@ -96,10 +96,10 @@ static void import_named(struct import *import, const char *name, const char *sp
                    : "a capsule does not see this tool; only Claude Code can apply the rule");
 }
 
-static int import_rule(const struct spot *spot, void *context)
+static int import_rule(const struct field *field, void *context)
 {
     struct import *import = context;
-    const char *rule = spot_string(spot), *ignored = merge_ignores_rules(import, import->file);
+    const char *rule = field_string(field), *ignored = merge_ignores_rules(import, import->file);
 
     if (!rule)
         return -1;
@@ -109,7 +109,7 @@ static int import_rule(const struct spot *spot, void *context)
     if (!equal(name, rule))
         ignored = "Claude Code ignores a rule with a space before or after it";
     char *open = strchr(name, '(');
-    import->spot = spot;
+    import->field = field;
     if (open && (!ends_with(name, ")") || equal(open, "()"))) {
         report(import, FATE_UNSUPPORTED, "Claude Code ignores it, as its bracket is %s",
                equal(open, "()") ? "empty" : "never closed");
@@ -129,16 +129,16 @@ static int import_rule(const struct spot *spot, void *context)
     return 0;
 }
 
-static int import_directory(const struct spot *spot, void *context)
+static int import_directory(const struct field *field, void *context)
 {
     struct import *import = context;
-    const char *text = spot_string(spot), *ignored = merge_ignores_folders(import, import->file);
+    const char *text = field_string(field), *ignored = merge_ignores_folders(import, import->file);
 
     if (!text)
         return -1;
     AUTO_FREE char *folder = path_absolute(text, import->site->cwd, import->site->home);
     AUTO_FREE char *path = paths_from(import, folder, "");
-    import->spot = spot;
+    import->field = field;
     if (ignored)
         report(import, FATE_UNSUPPORTED, "%s", ignored);
     else if (strchr(text, '$') && pattern_misreading(text))
@@ -150,7 +150,7 @@ static int import_directory(const struct spot *spot, void *context)
     return 0;
 }
 
-int permissions_import(struct import *import, const struct spot *permissions)
+int permissions_import(struct import *import, const struct field *permissions)
 {
     static const char *const lists[] = {
         [STANCE_DENY] = "deny", [STANCE_ASK] = "ask", [STANCE_ALLOW] = "allow"};
@@ -158,23 +158,23 @@ int permissions_import(struct import *import, const struct spot *permissions)
     json_t *value;
 
     if (permissions->value && !json_is_object(permissions->value))
-        return spot_fail(permissions, "this must be an object, in { }");
+        return field_fail(permissions, "this must be an object, in { }");
     for (enum stance list = STANCE_DENY; list <= STANCE_ALLOW; list++) {
         /* Where no question may be asked, Claude Code refuses what it would have asked about. */
         enum stance stance = list == STANCE_ASK && import->merged.never_asks ? STANCE_DENY : list;
         if (stance == import->stance &&
-            spot_each(permissions, lists[list], import_rule, import) < 0)
+            field_each(permissions, lists[list], import_rule, import) < 0)
             return -1;
     }
     if (import->stance != STANCE_ALLOW)
         return 0;
     json_object_foreach (permissions->value, key, value) {
-        struct spot spot = spot_key(permissions, key);
-        import->spot = &spot;
+        struct field field = field_key(permissions, key);
+        import->field = &field;
         if (!equal(key, "deny") && !equal(key, "ask") && !equal(key, "allow") &&
             !equal(key, "additionalDirectories"))
             merge_report(import);
     }
-    import->spot = NULL;
-    return spot_each(permissions, "additionalDirectories", import_directory, import);
+    import->field = NULL;
+    return field_each(permissions, "additionalDirectories", import_directory, import);
 }

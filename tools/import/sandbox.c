@@ -53,7 +53,7 @@ static void import_path(struct import *import, const char *key, const char *text
         import->file->source != SOURCE_MANAGED)
         report(import, FATE_UNSUPPORTED, "managed settings set allowManagedReadPathsOnly");
     else if (equal(key, "denyRead") &&
-             is_closed_already(import, import->spot->parent->parent->value, path))
+             is_closed_already(import, import->field->parent->parent->value, path))
         report(import, FATE_KEPT, "nothing there is readable unless another rule names it");
     else
         paths_import(import, path, ends_with(key, "Write"));
@@ -91,7 +91,7 @@ static void import_way_out(struct import *import, UNUSED const char *key, UNUSED
 
 static void import_secret_file(struct import *import, UNUSED const char *key, const char *text)
 {
-    const char *mode = json_string_value(json_object_get(import->spot->value, "mode"));
+    const char *mode = json_string_value(json_object_get(import->field->value, "mode"));
     AUTO_FREE char *path = sandbox_path(import, text);
 
     if (!mode || !equal(mode, "mask") || pattern_problem(path)) {
@@ -107,7 +107,7 @@ static void import_secret_file(struct import *import, UNUSED const char *key, co
 
 static void import_secret_variable(struct import *import, UNUSED const char *key, const char *text)
 {
-    const char *mode = json_string_value(json_object_get(import->spot->value, "mode"));
+    const char *mode = json_string_value(json_object_get(import->field->value, "mode"));
 
     if (mode && equal(mode, "mask"))
         report(import, FATE_CHANGED,
@@ -142,24 +142,24 @@ struct listing {
     const struct list_rule *rule;
 };
 
-static int import_item(const struct spot *spot, void *context)
+static int import_item(const struct field *field, void *context)
 {
     const struct listing *listing = context;
     struct import *import = listing->import;
-    const char *field = json_is_object(spot->value) ? listing->rule->field : NULL;
-    struct spot holder = field ? spot_key(spot, field) : *spot;
-    const char *text = spot_string(&holder);
+    const char *key = json_is_object(field->value) ? listing->rule->field : NULL;
+    struct field holder = key ? field_key(field, key) : *field;
+    const char *text = field_string(&holder);
 
     if (!text)
         return -1;
-    import->spot = spot;
+    import->field = field;
     if (import->stance == STANCE_ALLOW && !import->file->is_runtime && !import->merged.sandbox_on)
         report_difference(import, "Claude Code applies it only once sandbox.enabled is set");
     listing->rule->import(import, listing->rule->key, text);
     return 0;
 }
 
-static void import_switch(struct import *import, const struct spot *spot)
+static void import_switch(struct import *import, const struct field *field)
 {
     /* Each is kept if it has the value that a capsule always has. */
     static const struct {
@@ -179,26 +179,26 @@ static void import_switch(struct import *import, const struct spot *spot)
         {"allowGitConfig", false, "git's config is writable only if a scope names it"},
     };
 
-    import->spot = spot;
+    import->field = field;
     for (size_t i = 0; i < COUNT(switches); i++)
-        if (equal(spot->key, switches[i].key)) {
+        if (equal(field->key, switches[i].key)) {
             bool same =
-                json_is_boolean(spot->value) && json_is_true(spot->value) == switches[i].always;
+                json_is_boolean(field->value) && json_is_true(field->value) == switches[i].always;
             report(import, same ? FATE_KEPT : FATE_UNSUPPORTED, "%s", switches[i].reason);
             return;
         }
     merge_report(import);
 }
 
-static int import_section(struct import *import, const struct spot *section, const char *name)
+static int import_section(struct import *import, const struct field *section, const char *name)
 {
     const char *key;
     json_t *value;
 
     if (section->value && !json_is_object(section->value))
-        return spot_fail(section, "this must be an object, in { }");
+        return field_fail(section, "this must be an object, in { }");
     json_object_foreach (section->value, key, value) {
-        struct spot spot = spot_key(section, key);
+        struct field field = field_key(section, key);
         struct listing listing = {import, NULL};
         bool is_section = false;
         for (size_t i = 0; i < COUNT(list_rules); i++) {
@@ -206,19 +206,19 @@ static int import_section(struct import *import, const struct spot *section, con
             if (equal(name, list_rules[i].section) && equal(key, list_rules[i].key))
                 listing.rule = &list_rules[i];
         }
-        if (is_section && import_section(import, &spot, key) < 0)
+        if (is_section && import_section(import, &field, key) < 0)
             return -1;
         if (listing.rule && listing.rule->stance == import->stance &&
-            spot_each(section, key, import_item, &listing) < 0)
+            field_each(section, key, import_item, &listing) < 0)
             return -1;
         if (!is_section && !listing.rule && import->stance == STANCE_ALLOW &&
             !equal(key, "$schema"))
-            import_switch(import, &spot);
+            import_switch(import, &field);
     }
     return 0;
 }
 
-int sandbox_import(struct import *import, const struct spot *sandbox)
+int sandbox_import(struct import *import, const struct field *sandbox)
 {
     return import_section(import, sandbox, "");
 }

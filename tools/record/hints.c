@@ -3,7 +3,7 @@
 #include "tools/record/hints.h"
 
 #include "broker/policy/advice.h"
-#include "broker/shared/spot.h"
+#include "broker/shared/field.h"
 #include "proto/path.h"
 
 enum {
