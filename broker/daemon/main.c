@@ -150,7 +150,8 @@ static int check_quota(const struct daemon *daemon, const struct client *client,
                     "you already have as many %s at once as the system broker's quotas.%s allows "
                     "(%" PRIu64 "); wait for one to end",
                     what, what, held);
-    /* Runs leave room for those who would answer or stop them. */
+    /* A quarter of the connections is kept for queries, so that runs can be answered and stopped.
+     */
     if (daemon->session_count >= config->connections ||
         (is_run && of_kind >= config->connections - config->connections / 4))
         return fail(fault, "the system broker is serving all the connections that it may; wait "

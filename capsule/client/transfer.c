@@ -135,7 +135,7 @@ static void upload_send(struct upload *upload, int socket)
     if (sent >= 0) {
         upload->next += sent;
         upload->left -= (size_t)sent;
-    } else if (errno != EAGAIN && errno != EINTR) { /* the far end reads no more, yet may speak */
+    } else if (errno != EAGAIN && errno != EINTR) { /* the far end reads no more, but may write */
         upload->error = errno;
         upload->left = 0;
         upload->from = -1;
@@ -155,7 +155,7 @@ static int upload_fill(portero_call *call, struct upload *upload)
     return 0;
 }
 
-/* The far end has said its last, and may still be reading. Input that is at hand goes to it, but
+/* The far end has ended its output, and may still be reading. Input that is at hand goes to it, but
  * none is waited for: a terminal's may never end. */
 static int upload_finish(portero_call *call, struct upload *upload, int socket)
 {

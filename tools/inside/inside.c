@@ -1,3 +1,4 @@
+/* Making a call and reporting its end, for the commands that run in a capsule. */
 #include "tools/inside/inside.h"
 
 static void say_pending(portero_call *call, void *context UNUSED)

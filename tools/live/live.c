@@ -1,3 +1,4 @@
+/* Finding the state folder and reporting failures, for the commands that act on live runs. */
 #include "tools/live/live.h"
 
 #include <stdio.h>

@@ -1,3 +1,5 @@
+/* Lays out a waiting request for a person. An agent wrote it, so each of its lines is escaped and
+ * has a margin that it cannot forge. */
 #include "tools/live/show.h"
 
 #include <jansson.h>

@@ -1,3 +1,5 @@
+/* Options, opening the store, and cells of tables and CSV. Any text in a record may be an agent's,
+ * so it is escaped on its way out. */
 #include "tools/record/common.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-/* portero log */
+/* portero log: lists, follows or counts the records that match a filter. */
 #include <inttypes.h>
 #include <search.h>
 
@@ -108,7 +108,7 @@ struct group {
     uint64_t count;
 };
 
-struct census {
+struct tally {
     int field;
     bool every_kind, answers;
     struct group probe;
@@ -134,24 +134,24 @@ static int compare_count(const void *left, const void *right)
 
 static bool count_record(void *context, const Record *record)
 {
-    struct census *census = context;
+    struct tally *tally = context;
     bool repeat = record->kind == KIND(REPEAT);
-    bool attempt = record->kind == KIND(ATTEMPT) && (!record->ref || census->answers);
+    bool attempt = record->kind == KIND(ATTEMPT) && (!record->ref || tally->answers);
 
-    buf_truncate(&census->probe.value, 0);
-    row_field(&census->probe.value, record, census->field);
-    if (!(attempt || repeat || census->every_kind) || !census->probe.value.length)
+    buf_truncate(&tally->probe.value, 0);
+    row_field(&tally->probe.value, record, tally->field);
+    if (!(attempt || repeat || tally->every_kind) || !tally->probe.value.length)
         return true;
 
-    struct group **found = tsearch(&census->probe, &census->tree, compare_value);
-    if (!found || census->probe.value.failed)
+    struct group **found = tsearch(&tally->probe, &tally->tree, compare_value);
+    if (!found || tally->probe.value.failed)
         die("out of memory");
-    if (*found == &census->probe) {
-        *found = *APPEND(census->groups, census->count) = xcalloc(1, sizeof(**found));
-        **found = census->probe;
-        census->probe.value = BUF(SIZE_MAX);
+    if (*found == &tally->probe) {
+        *found = *APPEND(tally->groups, tally->count) = xcalloc(1, sizeof(**found));
+        **found = tally->probe;
+        tally->probe.value = BUF(SIZE_MAX);
     }
-    (*found)->count += repeat && !census->every_kind ? record->count : 1;
+    (*found)->count += repeat && !tally->every_kind ? record->count : 1;
     return true;
 }
 
@@ -184,7 +184,7 @@ static int count_by(struct listing *listing, struct query query, const char *fie
                     struct fault *fault)
 {
     uint64_t limit = query.limit ? query.limit : UINT64_MAX;
-    struct census census = {
+    struct tally tally = {
         .field = row_field_find(field),
         .every_kind = equal(field, "kind") || equal(field, "status") ||
                       (query.kind && query.kind != KIND(ATTEMPT)),
@@ -195,19 +195,19 @@ static int count_by(struct listing *listing, struct query query, const char *fie
     };
 
     query.limit = 0;
-    int result = reader_query(listing->reader, &query, count_record, &census, fault);
-    if (census.count)
-        qsort(census.groups, census.count, sizeof(*census.groups), compare_count);
+    int result = reader_query(listing->reader, &query, count_record, &tally, fault);
+    if (tally.count)
+        qsort(tally.groups, tally.count, sizeof(*tally.groups), compare_count);
     if (listing->format != FORMAT_JSON)
         buf_format(&listing->out,
                    listing->format == FORMAT_CSV ? "%s,count\r\n" : "    count  %s\n", field);
-    for (size_t i = 0; result == 0 && emit(&listing->out) && i < census.count && i < limit; i++)
-        show_group(&listing->out, listing->format, field, census.groups[i]);
+    for (size_t i = 0; result == 0 && emit(&listing->out) && i < tally.count && i < limit; i++)
+        show_group(&listing->out, listing->format, field, tally.groups[i]);
     if (result == 0)
-        hint_once(listing, &query, census.count);
-    tdestroy(census.tree, group_free);
-    buf_free(&census.probe.value);
-    free(census.groups);
+        hint_once(listing, &query, tally.count);
+    tdestroy(tally.tree, group_free);
+    buf_free(&tally.probe.value);
+    free(tally.groups);
     return result;
 }
 

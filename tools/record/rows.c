@@ -1,3 +1,4 @@
+/* Records as rows. Fields are escaped when they become cells, and not before. */
 #include "tools/record/rows.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
-/* One thread for each direction, so that a reader that stalls holds up nothing else. */
+/* Copies between the caller's streams and the capsule's, and notes what could not be copied. Each
+ * direction has a thread, so that a reader that stalls holds up nothing else. */
 #include "tools/run/relay.h"
 
 #include <fcntl.h>

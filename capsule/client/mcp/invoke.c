@@ -276,7 +276,7 @@ static json_t *call_server(const char *server, const char *tool, json_t *argumen
         return failure(call, client_fail(call, EPROTO, "cannot read the server's result"), "");
     if (!json_is_array(json_object_get(answer, "content")))
         json_object_set_new(answer, "content", json_array());
-    /* These belong to the other connection, and must not pass for Portero's own word. */
+    /* These belong to the other connection, and must not pass for Portero's own. */
     json_object_del(answer, "resultType");
     json_object_del(answer, "_meta");
     return json_incref(answer);

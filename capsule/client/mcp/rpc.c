@@ -1,3 +1,4 @@
+/* Lines and JSON-RPC messages. The peer may be anyone's program, so a line has a limit. */
 #include "capsule/client/mcp/rpc.h"
 
 #include "capsule/client/client.h"

@@ -164,7 +164,7 @@ def _relay(stream: socket.socket, data: bytes) -> bytes:
             if selector.select()[0][1] & selectors.EVENT_READ:
                 chunk = stream.recv(CHUNK)
                 if not chunk:
-                    if left:  # the far end has said its last, and may still be reading
+                    if left:  # the far end has ended its output, and may still be reading
                         stream.setblocking(True)
                         stream.sendall(left, socket.MSG_NOSIGNAL)
                     return bytes(received)
