@@ -66,16 +66,16 @@ static int listen_at(const char *path)
     return fd;
 }
 
-/* The launcher binds IP doors, as ports below 1024 need a capability, and moves the others. */
-static void make_doors(const Portero__Confine *confine, int *sockets)
+/* The launcher binds IP listeners, as ports below 1024 need a capability, and moves the others. */
+static void make_listeners(const Portero__Confine *confine, int *sockets)
 {
     for (size_t i = 0; i < confine->n_doors; i++) {
-        const Portero__Door *door = confine->doors[i];
-        int family = strchr(door->address, ':') ? AF_INET6 : AF_INET;
-        int type = door->datagrams ? SOCK_DGRAM : SOCK_STREAM;
+        const Portero__Door *wanted = confine->doors[i];
+        int family = strchr(wanted->address, ':') ? AF_INET6 : AF_INET;
+        int type = wanted->datagrams ? SOCK_DGRAM : SOCK_STREAM;
         AUTO_FREE char *path = xformat(CAPSULE_DOOR_FORMAT, i);
-        sockets[i] = door->port ? must(socket(family, type | SOCK_CLOEXEC, 0), "make a socket")
-                                : listen_at(path);
+        sockets[i] = wanted->port ? must(socket(family, type | SOCK_CLOEXEC, 0), "make a socket")
+                                  : listen_at(path);
         tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &sockets[i], 1);
     }
 }
@@ -126,8 +126,8 @@ static int set_up(void)
     up.fd[1] = listen_at(CAPSULE_SOCKET);
     /* With this the proxy tells a client that closed from one that only stopped sending. */
     AUTO_CLOSE int socket_table = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    AUTO_FREE int *doors = xcalloc(confine->n_doors + 1, sizeof(*doors));
-    make_doors(confine, doors);
+    AUTO_FREE int *listeners = xcalloc(confine->n_doors + 1, sizeof(*listeners));
+    make_listeners(confine, listeners);
     tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_READY, true, (int[]){mounts, up.fd[0]}, 2);
 
     must(install(confine->filter, 0), "install the system call filter");
@@ -139,8 +139,8 @@ static int set_up(void)
     up.fd[0] = wire_fds_take(&root, 0);
     /* Sent from here, so that the launcher never waits for the broker to read them. */
     for (size_t i = 0; i < confine->n_doors; i++) {
-        tell(broker, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &doors[i], 1);
-        close(doors[i]);
+        tell(broker, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &listeners[i], 1);
+        close(listeners[i]);
     }
     tell(broker, PORTERO__FROM_INIT__BODY_UP, true, up.fd, up.count);
     return broker;

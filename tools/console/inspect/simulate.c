@@ -166,9 +166,12 @@ enum status inspect_simulate(const void *body, size_t length, struct buf *json)
     if (simulate(&run, object) < 0) {
         status = answer_error(json, STATUS_BAD_REQUEST, "%s", run.fault.text);
     } else {
-        buf_add_text(json, "{\"attempts\":");
-        acta_json(json, &run.acta);
-        buf_add_text(json, ",\"simulated\":true}");
+        AUTO_BUF struct buf attempts = BUF(json->limit);
+        acta_json(&attempts, &run.acta);
+        json_begin_object(json, NULL);
+        json_add_buf(json, "attempts", &attempts);
+        json_add_bool(json, "simulated", true);
+        json_end_object(json);
     }
     acta_free(&run.acta);
     analysis_free(run.analysis);
