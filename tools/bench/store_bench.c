@@ -173,6 +173,7 @@ int main(int argc, char **argv)
 {
     uint64_t count = 0;
 
+    store_explain_crashes(EXIT_PORTERO);
     if (argc == 3 && (equal(argv[1], "feed") || equal(argv[1], "hold"))) {
         struct store *store = open_store(argv[2]);
         if (equal(argv[1], "feed"))

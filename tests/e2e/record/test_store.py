@@ -282,9 +282,10 @@ def test_a_cut_store_is_appended_to_only_if_nothing_but_free_pages_went(box, blo
 
 
 @pytest.mark.parametrize("call", ["pwrite64", "fsync", "fdatasync", "renameat", "fallocate"])
-def test_a_first_use_that_is_killed_at_any_point_is_finished_by_the_next(box, call):
+@pytest.mark.parametrize("mishap", ["signal=KILL", "error=ENOSPC"])
+def test_a_first_use_that_ends_at_any_point_is_finished_by_the_next(box, call, mishap):
     for number in itertools.count(1):
-        first = box.host("strace", "-o", "/dev/null", f"--inject={call}:signal=KILL:when={number}",
+        first = box.host("strace", "-o", "/dev/null", f"--inject={call}:{mishap}:when={number}",
                          STORE_BENCH, "feed", box.state)
         assert not box.records()
         assert append(box, [start()]) == 1
@@ -294,3 +295,32 @@ def test_a_first_use_that_is_killed_at_any_point_is_finished_by_the_next(box, ca
         if first.returncode == 0:
             break
     assert number > 1
+
+
+def test_no_garbled_page_ends_a_program_without_a_reason(box):
+    support_run(box)
+    fill(box, 300)
+    data = box.state / "store" / "data.mdb"
+    whole, rng, said = data.read_bytes(), random.Random(7), ""
+    for at in range(0, len(whole), PAGE):
+        kept = rng.choice([0, 16, 64])  # with its header, a page is believed for longer
+        data.write_bytes(whole[:at + kept] + rng.randbytes(PAGE - kept) + whole[at + PAGE:])
+        for result in (box.portero("verify"), box.portero("log"),
+                       box.host(STORE_BENCH, "feed", box.state, input=commit_text([start()]))):
+            assert result.returncode in (0, 1, 125), (at, result.args)
+            assert result.returncode == 0 or "portero: " in result.stderr
+            said += result.stderr
+    assert "its pages do not hold together); restore it from a backup" in said
+
+
+def test_a_backup_by_mdb_copy_is_restored_as_the_manual_says(box):
+    writer = feeder(box)
+    ok(box.host("mdb_copy", box.state / "store", box.project))
+    writer.communicate(commit_text([start()]))
+    shutil.rmtree(box.state / "store")
+    assert "data.mdb is missing" in box.run("true").stderr and not (box.state / "store").exists()
+    (box.state / "store").mkdir()
+    shutil.copy(box.project / "data.mdb", box.state / "store")
+    ok(box.run("true"))
+    assert [r["kind"] for r in box.records()][:2] == ["attempt", "start"]
+    ok(box.portero("verify"))
