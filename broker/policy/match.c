@@ -113,14 +113,10 @@ bool entry_has_recipient(const struct grant_entry *entry, const char *address)
     return entry->to.count == 0;
 }
 
-/* `program` points into the first argument, at where the comparison starts. */
+/* `program` is compared in place of the first argument. */
 static bool command_matches(const struct list *pattern, const char *program,
                             const struct list *argv)
 {
-    if (command_line_glob(pattern)) {
-        AUTO_FREE char *line = words_join(argv, " ");
-        return fnmatch(pattern->items[1], line + (program - argv->items[0]), 0) == 0;
-    }
     for (size_t i = 0; i < pattern->count; i++) {
         if (equal(pattern->items[i], "..."))
             return true;
@@ -179,6 +175,13 @@ struct match entry_match(const struct grant_entry *entry, const struct request *
     return match;
 }
 
+/* `name` points to where the program's name starts, after any folder, in the first argument. */
+static bool line_matches(const char *glob, const char *name, const struct list *argv)
+{
+    AUTO_FREE char *line = words_join(argv, " ");
+    return fnmatch(glob, line, 0) == 0 || fnmatch(glob, line + (name - argv->items[0]), 0) == 0;
+}
+
 char *entry_excepts(const struct grant_entry *entry, const struct request *request)
 {
     const struct grant_entry *except = entry->except;
@@ -192,9 +195,10 @@ char *entry_excepts(const struct grant_entry *entry, const struct request *reque
     }
     for (size_t i = 0; except && i < except->command_count; i++) {
         const struct list *pattern = &except->commands[i], *argv = &request->args;
-        const char *glob = command_line_glob(pattern);
-        if (command_matches(pattern, argv->items[0], argv) ||
-            command_matches(pattern, path_name(argv->items[0]), argv))
+        const char *glob = command_line_glob(pattern), *name = path_name(argv->items[0]);
+        if (glob ? line_matches(glob, name, argv)
+                 : command_matches(pattern, argv->items[0], argv) ||
+                       command_matches(pattern, name, argv))
             return glob ? xstrdup(glob) : words_join(pattern, " ");
     }
     return NULL;

@@ -1,3 +1,4 @@
+/* Checks, compiles and matches patterns. Pure; both patterns and paths may be anyone's. */
 #include "broker/policy/pattern.h"
 
 #include <fnmatch.h>
@@ -46,8 +47,25 @@ void pattern_free(struct pattern *pattern)
     list_free(&pattern->parts);
 }
 
+/* "{a,b}" is either of two plain names. Only built-in rules have this form: in a grant's patterns,
+ * pattern_problem() refuses it. */
+static bool is_choice(const char *glob)
+{
+    return glob[0] == '{' && strchr(glob, ',') && ends_with(glob, "}");
+}
+
+static bool choice_has(const char *choice, const char *name)
+{
+    for (size_t size; *++choice; choice += size)
+        if ((size = strcspn(choice, ",}")) == strlen(name) && strncmp(choice, name, size) == 0)
+            return true;
+    return false;
+}
+
 static bool name_matches(const char *glob, const char *name)
 {
+    if (is_choice(glob))
+        return choice_has(glob, name);
     if (is_literal(glob))
         return equal(glob, name);
     if (glob[0] == '*' && is_literal(glob + 1))
@@ -112,33 +130,81 @@ bool pattern_may_match_below(const struct pattern *pattern, const char *folder)
     return !pattern->base.path;
 }
 
-static void set_bits(uint64_t *table, size_t from, size_t to, uint64_t bit)
+/* How many bytes the class at `at` lists, if it does no more than that, as "[aA]". Otherwise 0. */
+static size_t class_size(const char *at)
 {
-    for (size_t i = from; i <= to; i++)
+    size_t size = *at == '[' ? strcspn(at + 1, "[]\\!^-") : 0;
+    return size && at[size + 1] == ']' ? size : 0;
+}
+
+/* Marks each byte that the part of a glob at `at` may match. */
+static void mark_bytes(uint64_t table[256], const char *at, uint64_t bit)
+{
+    size_t size = class_size(at);
+
+    for (size_t i = size ? 1 : 0; i <= size; i++)
+        table[(uint8_t)at[i]] |= bit;
+    for (size_t i = 0; !size && strchr(special, *at) && i < 256; i++)
         table[i] |= bit;
 }
 
-static void sieve_add_name(struct sieve *sieve, const char *name, bool is_glob, uint64_t bit)
+static void sieve_add_glob(struct sieve *sieve, const char *glob, uint64_t bit)
 {
-    size_t length = strlen(name), slot = length < 63 ? length : 63;
-    uint8_t first = (uint8_t)name[0], last = (uint8_t)name[length ? length - 1 : 0];
-    bool any_first = is_glob && strchr(special, first), any_last = is_glob && strchr(special, last);
+    const char *last = glob + strlen(glob) - 1, *at = glob + strcspn(glob, "[\\");
 
-    set_bits(sieve->first, any_first ? 0 : first, any_first ? 255 : first, bit);
-    set_bits(sieve->last, any_last ? 0 : last, any_last ? 255 : last, bit);
-    set_bits(sieve->length, is_glob ? 0 : slot, is_glob ? 63 : slot, bit);
+    for (size_t size; (size = class_size(at)); at += strcspn(at, "[\\")) {
+        last = at + size + 1 == last ? at : last;
+        at += size + 2;
+    }
+    mark_bytes(sieve->first, glob, bit);
+    mark_bytes(sieve->last, last, bit);
+}
+
+static uint32_t hash_name(const char *name, size_t length)
+{
+    uint32_t hash = 2166136261U; /* FNV-1a */
+
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (uint8_t)name[i]) * 16777619U;
+    return hash;
+}
+
+/* Returns the name's length. It ends at any byte of `ends`. */
+static size_t sieve_add_name(struct sieve *sieve, const char *name, const char *ends, uint64_t bit)
+{
+    size_t length = strcspn(name, ends);
+    uint32_t hash = hash_name(name, length);
+
+    sieve->names[hash % SIEVE_SLOTS] |= bit;
+    sieve->names[(hash >> 16) % SIEVE_SLOTS] |= bit;
+    return length;
 }
 
 void sieve_add(struct sieve *sieve, const struct pattern *pattern, size_t number)
 {
+    const struct list *parts = &pattern->parts;
+    const char *name = parts->count ? parts->items[parts->count - 1] : NULL;
     uint64_t bit = UINT64_C(1) << (number % 64);
 
-    if (pattern->parts.count) {
-        const char *glob = pattern->parts.items[pattern->parts.count - 1];
-        sieve_add_name(sieve, glob, !is_literal(glob), bit);
-        return;
+    if (!name) {
+        sieve_add_name(sieve, path_name(pattern->base.path), "", bit);
+        if (pattern->base.real)
+            sieve_add_name(sieve, path_name(pattern->base.real), "", bit);
+    } else if (is_choice(name)) {
+        while (*++name)
+            name += sieve_add_name(sieve, name, ",}", bit);
+    } else if (is_literal(name)) {
+        sieve_add_name(sieve, name, "", bit);
+    } else {
+        sieve_add_glob(sieve, name, bit);
     }
-    sieve_add_name(sieve, path_name(pattern->base.path), false, bit);
-    if (pattern->base.real)
-        sieve_add_name(sieve, path_name(pattern->base.real), false, bit);
+}
+
+uint64_t sieve_pass(const struct sieve *sieve, const char *name)
+{
+    size_t length = strlen(name);
+    uint32_t hash = hash_name(name, length);
+
+    return (sieve->names[hash % SIEVE_SLOTS] & sieve->names[(hash >> 16) % SIEVE_SLOTS]) |
+           (sieve->first[(uint8_t)name[0]] & sieve->last[(uint8_t)name[length ? length - 1 : 0]]);
 }

@@ -20,16 +20,15 @@ bool pattern_matches(const struct pattern *pattern, const char *path, const char
                      bool is_folder);
 bool pattern_may_match_below(const struct pattern *pattern, const char *folder);
 
-/* Rules out most names in three look-ups. Pattern N owns bit N % 64. */
+enum {
+    SIEVE_SLOTS = 512
+};
+
+/* Rules out most names in a time that does not grow with the number of patterns: a Bloom filter for
+ * plain names, and the first and last byte for globs. Pattern N owns bit N % 64. */
 struct sieve {
-    uint64_t first[256], last[256], length[64];
+    uint64_t names[SIEVE_SLOTS], first[256], last[256];
 };
 
 void sieve_add(struct sieve *sieve, const struct pattern *pattern, size_t number);
-
-static inline uint64_t sieve_pass(const struct sieve *sieve, const char *name)
-{
-    size_t length = strlen(name);
-    return sieve->first[(uint8_t)name[0]] & sieve->last[(uint8_t)name[length ? length - 1 : 0]] &
-           sieve->length[length < 63 ? length : 63];
-}
+uint64_t sieve_pass(const struct sieve *sieve, const char *name); /* the bits that may match */

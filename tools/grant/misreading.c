@@ -127,7 +127,9 @@ const char *pattern_problem(const char *text)
         return "\"..\" cannot appear in it; start it with ~/ or // to reach outside the project";
     if (slashed[1] == '~' && slashed[2] != '/')
         return "only ~/ stands for a home folder; put a backslash before a plain ~";
-    if (brace && (brace == text || brace[-1] != '\\') && strchr(brace, ',') && strchr(brace, '}'))
+    while (brace && brace > text && brace[-1] == '\\')
+        brace = strchr(brace + 1, '{');
+    if (brace && strchr(brace, ',') && strchr(brace, '}'))
         return "braces are not expanded; write one pattern for each choice";
     for (const char *at = text; *at; at++) {
         if (*at == '[' && !memchr(at + 1, ']', strcspn(at + 1, "/")))

@@ -1,5 +1,6 @@
 /* Compiles a grant's `deny` and `protect`, and the built-in rules, into its guards. Pure. */
 #include "broker/launcher/grant/build.h"
+#include "broker/launcher/grant/protected.h"
 #include "broker/policy/builtin.h"
 #include "proto/path.h"
 

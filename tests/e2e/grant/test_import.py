@@ -135,7 +135,8 @@ def test_a_sandbox_that_is_off_keeps_no_allowance(box):
 def test_a_run_hides_what_an_imported_rule_denies(box):
     for name in ("x/Secrets/a", "x/CONTRASEÑA", "x/public/a"):
         box.write(name, f"text of {name}\n")
-    made = Imported(box, project={"permissions": {"deny": ["Read(secrets/**)", "Read(contraseña)"]}})
+    rules = ["Read(secrets/**)", "Read(contraseña)"]
+    made = Imported(box, project={"permissions": {"deny": rules}})
     result = box.sh("cat x/Secrets/a x/CONTRASEÑA x/public/a", flags=["--grant", made.file])
     assert result.stdout == "text of x/public/a\n"
 
@@ -159,7 +160,7 @@ def test_an_excepted_line_binds_a_narrower_grant_and_is_checked(box):
     listed = entry("...", **{"except": [["git", "push"]]})
     ok(check(entry("ls", "..."), listed))
     assert check(entry("/usr/bin/git", "..."), listed).returncode == 125
-    for item, words in (({}, "must be a string"), ({"lines": "a"}, "line"), ({"line": ""}, "empty")):
+    for item, words in (({}, "a string"), ({"lines": "a"}, "line"), ({"line": ""}, "empty")):
         result = box.portero("check", box.grant_file([entry("...", **{"except": [item]})]))
         assert result.returncode == 125 and words in result.stderr
 
