@@ -122,7 +122,6 @@ struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fa
 
 static void report_layout(const struct launcher_state *state, Portero__Ready *ready)
 {
-    ready->grant = grant_encode_resolved(state->survey.grant);
     ready->capsule_uid = state->mounts.capsule_uid;
     ready->capsule_gid = state->mounts.capsule_gid;
     ready->home = (char *)state->user.home;
@@ -179,5 +178,5 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     if (!(state->layouts[0] = layout_make(state, grant, setup->program, fault)))
         return -1;
     report_layout(state, ready);
-    return 0;
+    return (ready->grant = grant_encode_resolved(grant, fault)) ? 0 : -1;
 }

@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (grant_check_bounds(grant, &fault) < 0)
         return 0;
     grant_rank_jails(grant);
-    AUTO_MESSAGE Portero__Grant *back = grant_encode_resolved(grant);
+    AUTO_MESSAGE Portero__Grant *back = grant_encode_resolved(grant, &fault);
     AUTO_GRANT struct grant *again = NULL;
     if (grant_decode(&again, back, &fault) < 0)
         abort();

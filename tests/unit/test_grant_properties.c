@@ -260,7 +260,8 @@ static void test_a_grant_decides_the_same_after_its_way_to_the_broker(UNUSED voi
         AUTO_MESSAGE Portero__Grant *sent = grants_transmit(grant_encode(loaded, &fault));
         AUTO_GRANT struct grant *in_launcher = grants_receive(sent, &fault);
         hold(in_launcher, fault.text, loaded, loaded);
-        AUTO_MESSAGE Portero__Grant *back = grants_transmit(grant_encode_resolved(in_launcher));
+        AUTO_MESSAGE Portero__Grant *back =
+            grants_transmit(grant_encode_resolved(in_launcher, &fault));
         AUTO_GRANT struct grant *in_broker = NULL;
         hold(grant_decode(&in_broker, back, &fault) == 0, fault.text, loaded, loaded);
 

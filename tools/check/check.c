@@ -248,7 +248,8 @@ static int resolve_grant(struct grant *grant, struct list *obstacles, struct fau
     if (!message || grant_resolve_ahead(grant, obstacles, fault) < 0)
         return -1;
     grant_each_own_path(grant, prefix, guard_real, grant);
-    return 0;
+    AUTO_MESSAGE Portero__Grant *resolved = grant_encode_resolved(grant, fault);
+    return resolved ? 0 : -1;
 }
 
 static void warn(const char *before, const struct list *texts)

@@ -158,9 +158,10 @@ static Portero__Policy *encode_policy(const struct grant *grant, bool resolved)
     return to;
 }
 
-static Portero__Grant *encode_grant(const struct grant *grant, bool resolved)
+static Portero__Grant *encode_grant(const struct grant *grant, bool resolved, struct fault *fault)
 {
-    Portero__Grant *to = message_new(&portero__grant__descriptor);
+    size_t most = (size_t)GRANT_MAX_MESSAGE * (resolved ? 2 : 1);
+    AUTO_MESSAGE Portero__Grant *to = message_new(&portero__grant__descriptor);
 
     to->policy = encode_policy(grant, resolved);
     to->within = grant->within && !resolved ? encode_policy(grant->within, false) : NULL;
@@ -169,23 +170,21 @@ static Portero__Grant *encode_grant(const struct grant *grant, bool resolved)
     to->state = copy_text(grant->site.state);
     to->files = copy_list(&grant->files, &to->n_files);
     to->text = copy_text(grant->json);
-    return to;
+    if (portero__grant__get_packed_size(to) <= most)
+        return take_pointer(&to);
+    fault_set(fault, 0,
+              "the grant takes more than %zu MiB once each jail has its copy of the rules; merge "
+              "some terminal.run entries, or name fewer paths",
+              most / MIB);
+    return NULL;
 }
 
 Portero__Grant *grant_encode(const struct grant *grant, struct fault *fault)
 {
-    AUTO_MESSAGE Portero__Grant *message = encode_grant(grant, false);
-
-    if (portero__grant__get_packed_size(message) <= GRANT_MAX_MESSAGE)
-        return take_pointer(&message);
-    fault_set(fault, 0,
-              "the grant takes more than %zu MiB once each jail has its copy of the rules; merge "
-              "some terminal.run entries, or name fewer paths",
-              GRANT_MAX_MESSAGE / MIB);
-    return NULL;
+    return encode_grant(grant, false, fault);
 }
 
-Portero__Grant *grant_encode_resolved(const struct grant *grant)
+Portero__Grant *grant_encode_resolved(const struct grant *grant, struct fault *fault)
 {
-    return encode_grant(grant, true);
+    return encode_grant(grant, true, fault);
 }

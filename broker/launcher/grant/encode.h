@@ -9,8 +9,8 @@
  * frees this and the next with wire_free(). */
 Portero__Grant *grant_encode(const struct grant *grant, struct fault *fault);
 
-/* For the broker: with guards and descriptions, and without `within`. */
-Portero__Grant *grant_encode_resolved(const struct grant *grant);
+/* For the broker: with guards and descriptions, and without `within`. It may take twice as much. */
+Portero__Grant *grant_encode_resolved(const struct grant *grant, struct fault *fault);
 
 /* What the grant allows, as the JSON object of `portero tools`. The caller frees it. */
 char *grant_describe_tools(const struct grant *grant);

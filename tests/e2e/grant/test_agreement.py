@@ -113,6 +113,14 @@ def test_a_grant_that_starts_no_run_passes_nowhere(box, tools, words):
     assert answer.status == 400 and words in answer.body["error"]
 
 
+@pytest.mark.parametrize("patterns, words", [(5, None), (80, "than 48 MiB"), (120, "than 24 MiB")])
+def test_a_grant_that_its_jails_make_too_large(box, patterns, words):
+    grant = {"deny": [f"{i}{'x' * 3800}*" for i in range(patterns)],
+             "tools": [{"name": "terminal.run", "allowlist": [["true"]]}] * 64}
+    for result in (box.run("true", grant=grant), box.portero("check", box.grant_file(grant))):
+        assert result.returncode == (125 if words else 0) and (words or "") in result.stderr
+
+
 def test_the_simulation_knows_keys_and_private_databases(box):
     grant = {"tools": [WEB, {"name": "fs.read", "scope": ["hr"], "private": True},
                        {"name": "db.query", "databases": {"d": "hr/d.sqlite"}}]}
