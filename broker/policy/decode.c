@@ -53,7 +53,8 @@ static char *take_name(struct decoder *decoder, const char *text, bool optional)
 
 static struct scope take_scope(struct decoder *decoder, const Portero__Scope *from)
 {
-    if (!require(decoder, from && strlen(from->path) < PATH_MAX, "scope"))
+    require(decoder, from && strlen(from->path) < PATH_MAX, "scope");
+    if (!from)
         return (struct scope){0};
     return (struct scope){.written = xstrdup(from->written),
                           .path = take_path(decoder, from->path, false),

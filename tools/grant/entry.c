@@ -257,10 +257,6 @@ static int read_argument(const struct field *field, void *result)
 
     if (argv->count == 0 || !json_is_string(field->value))
         return read_word(field, argv);
-    if (equal(json_string_value(field->value), "\u2026"))
-        return field_fail(
-            field,
-            "this is one character, an ellipsis; for any further arguments, type three dots");
     list_add(argv, json_string_value(field->value));
     return 0;
 }
@@ -310,6 +306,10 @@ static int read_excepted_command(const struct field *field, void *result)
     if (read_command(field, result) < 0)
         return -1;
     const struct list *argv = &entry->commands[entry->command_count - 1];
+    if (equal(argv->items[argv->count - 1], "\u2026"))
+        return field_fail(
+            field,
+            "this ends in one character, an ellipsis; for any further arguments, type three dots");
     for (size_t i = 0; i < argv->count; i++)
         if (strchr(argv->items[i], '*') && !equal(argv->items[i], "*"))
             return field_fail(field,

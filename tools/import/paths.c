@@ -124,7 +124,10 @@ void paths_import(struct import *import, const char *path, bool writes)
                             : literal                ? objection_to(import, literal, writes)
                                                      : NULL;
     bool outside = starts_with(path, "//") || starts_with(path, "~/");
+    AUTO_FREE char *scope = literal ? advice_path(import->site, literal) : NULL;
 
+    if (scope && !objection)
+        objection = optional_path_misreading(scope);
     if (path[0] == '!')
         report(import, FATE_UNSUPPORTED, "an exception is not carried over");
     else if (import->stance == STANCE_DENY)

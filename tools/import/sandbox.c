@@ -67,9 +67,11 @@ static void import_host(struct import *import, UNUSED const char *key, const cha
 static void import_socket(struct import *import, UNUSED const char *key, const char *text)
 {
     AUTO_FREE char *item = xformat("unix:%s", text);
+    const char *problem =
+        text[0] == '@' ? "an abstract socket cannot be granted" : optional_path_misreading(text);
 
-    if (text[0] == '@') {
-        report(import, FATE_UNSUPPORTED, "an abstract socket cannot be granted");
+    if (problem) {
+        report(import, FATE_UNSUPPORTED, "%s", problem);
         return;
     }
     if (import->merged.managed_domains_only && import->file->source != SOURCE_MANAGED) {

@@ -199,8 +199,10 @@ static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
         bool kept = theirs->commands && !strchr(item.entry->commands[item.index].items[0], '/') &&
                     relate((struct item){theirs, i}, item) == APART;
         for (size_t j = 0; own && j < item_count(own); j++)
-            kept |= own->commands ? lists_equal(&own->commands[j], &theirs->commands[i])
-                                  : same_endpoint(&own->endpoints[j], &theirs->endpoints[i]);
+            kept |= own->commands && theirs->commands
+                        ? lists_equal(&own->commands[j], &theirs->commands[i])
+                        : own->endpoints && theirs->endpoints &&
+                              same_endpoint(&own->endpoints[j], &theirs->endpoints[i]);
         if (!kept)
             return false;
     }

@@ -109,15 +109,15 @@ def test_the_loader_is_confined_before_it_reads_the_callers_grant(host):
         return len(message).to_bytes(4, "big") + message
 
     def answer_of(peer):
-        return peer.recv(int.from_bytes(peer.recv(4, socket.MSG_WAITALL), "big"), socket.MSG_WAITALL)
+        length = int.from_bytes(peer.recv(4, socket.MSG_WAITALL), "big")
+        return peer.recv(length, socket.MSG_WAITALL)
 
-    spare = 62050
+    spare, path = 62050, host.program.parents[1] / "libexec/portero/portero-loader"
     terms = wire_field(5, str(STAFF).encode()) + wire_field(9, bytes(host.profiles)) + \
         bytes([10 << 3, spare & 0x7f | 0x80, spare >> 7 & 0x7f | 0x80, spare >> 14])
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        loader = host.box.spawn("sh", "-c", 'exec "$0" 3<&0 </dev/null',
-                                host.program.parents[1] / "libexec/portero/portero-loader", stdin=theirs)
+        loader = host.box.spawn("sh", "-c", 'exec "$0" 3<&0 </dev/null', path, stdin=theirs)
         ours.sendall(frame(wire_field(1, terms) + wire_field(2, b"work") + b"".join(
             wire_field(number, b"/p") for number in (3, 4, 5)) + bytes([6 << 3, 1])))
         assert b"fs.write" in answer_of(ours)

@@ -1,4 +1,6 @@
 """Text in another notation is refused with its fix, or warned of. Its sound twin passes."""
+import json
+
 import pytest
 
 from harness import ok
@@ -126,5 +128,18 @@ def test_what_may_be_meant_is_a_warning(box, make, words, doubtful, right):
 
 def test_a_range_in_a_flag_starts_no_run(box):
     result = box.run("true", flags=["--web", "10.0.0.0/8"])
-    assert result.returncode == 125 and '--web: "10.0.0.0/8": a grant takes no range' in result.stderr
+    assert result.returncode == 125
+    assert '--web: "10.0.0.0/8": a grant takes no range' in result.stderr
     ok(box.run("true", flags=["--web", "example.com/8"]))
+
+
+def test_import_reports_what_a_grant_would_refuse(box):
+    box.write(".claude/settings.json", json.dumps({
+        "permissions": {"additionalDirectories": ["/opt/a*"]},
+        "sandbox": {"enabled": True, "network": {"allowUnixSockets": ["/opt/*.sock", "/opt/s"],
+                                                 "deniedDomains": ["10.0.0.0/8"]}}}))
+    result = box.portero("import", "claude")
+    assert "unix:/opt/s" in ok(result)
+    fates = [line.split()[0] for line in result.stderr.splitlines()
+             if any(text in line for text in ("/opt/a*", "*.sock", "10.0.0.0/8"))]
+    assert fates == ["unsupported"] * 3
