@@ -196,7 +196,8 @@ static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
 
     for (size_t i = 0; theirs && i < item_count(theirs); i++) {
         /* An exception also matches a program that is named with its folder. */
-        bool kept = theirs->commands && !strchr(item.entry->commands[item.index].items[0], '/') &&
+        bool kept = theirs->commands && item.entry->commands &&
+                    !strchr(item.entry->commands[item.index].items[0], '/') &&
                     relate((struct item){theirs, i}, item) == APART;
         for (size_t j = 0; own && j < item_count(own); j++)
             kept |= own->commands && theirs->commands
