@@ -195,11 +195,14 @@ char *entry_excepts(const struct grant_entry *entry, const struct request *reque
     }
     for (size_t i = 0; except && i < except->command_count; i++) {
         const struct list *pattern = &except->commands[i], *argv = &request->args;
-        const char *glob = command_line_glob(pattern), *name = path_name(argv->items[0]);
-        if (glob ? line_matches(glob, name, argv)
-                 : command_matches(pattern, argv->items[0], argv) ||
-                       command_matches(pattern, name, argv))
-            return glob ? xstrdup(glob) : words_join(pattern, " ");
+        const char *name = path_name(argv->items[0]);
+        if (command_is_line(pattern)) {
+            if (line_matches(pattern->items[1], name, argv))
+                return xstrdup(pattern->items[1]);
+        } else if (command_matches(pattern, argv->items[0], argv) ||
+                   command_matches(pattern, name, argv)) {
+            return words_join(pattern, " ");
+        }
     }
     return NULL;
 }

@@ -27,11 +27,15 @@ struct match entry_match(const struct grant_entry *entry, const struct request *
  * or NULL. */
 char *entry_excepts(const struct grant_entry *entry, const struct request *request);
 
-/* The exception {"line": GLOB} is held as ["...", GLOB], which no list of arguments can be. Returns
- * GLOB, or NULL for a list. */
-static inline const char *command_line_glob(const struct list *pattern)
+/* The exception {"line": GLOB} is held as ["...", GLOB], which no list of arguments can be. */
+static inline bool command_is_line(const struct list *pattern)
 {
-    return pattern->count == 2 && equal(pattern->items[0], "...") ? pattern->items[1] : NULL;
+    return pattern->count == 2 && equal(pattern->items[0], "...");
+}
+
+static inline const char *command_line_glob(const struct list *pattern) /* NULL for a list */
+{
+    return command_is_line(pattern) ? pattern->items[1] : NULL;
 }
 
 bool entry_has_method(const struct grant_entry *entry, const char *method);

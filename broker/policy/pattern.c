@@ -1,4 +1,4 @@
-/* Checks, compiles and matches patterns. Pure; both patterns and paths may be anyone's. */
+/* Compiles and matches patterns. Pure; both patterns and paths may be anyone's. */
 #include "broker/policy/pattern.h"
 
 #include <fnmatch.h>
@@ -156,8 +156,12 @@ static void sieve_add_glob(struct sieve *sieve, const char *glob, uint64_t bit)
         last = at + size + 1 == last ? at : last;
         at += size + 2;
     }
-    mark_bytes(sieve->first, glob, bit);
-    mark_bytes(sieve->last, last, bit);
+    if (strchr(special, *last) && !class_size(last)) {
+        mark_bytes(sieve->starts, glob, bit);
+    } else {
+        mark_bytes(sieve->first, glob, bit);
+        mark_bytes(sieve->last, last, bit);
+    }
 }
 
 static uint32_t hash_name(const char *name, size_t length)
@@ -206,5 +210,6 @@ uint64_t sieve_pass(const struct sieve *sieve, const char *name)
     uint32_t hash = hash_name(name, length);
 
     return (sieve->names[hash % SIEVE_SLOTS] & sieve->names[(hash >> 16) % SIEVE_SLOTS]) |
+           sieve->starts[(uint8_t)name[0]] |
            (sieve->first[(uint8_t)name[0]] & sieve->last[(uint8_t)name[length ? length - 1 : 0]]);
 }

@@ -28,6 +28,9 @@ enum {
  * plain names, and the first and last byte for globs. Pattern N owns bit N % 64. */
 struct sieve {
     uint64_t names[SIEVE_SLOTS], first[256], last[256];
+    /* For globs that may end in any byte. In `last`, one that shared its bit with a glob that may
+     * start with any would pass every name. */
+    uint64_t starts[256];
 };
 
 void sieve_add(struct sieve *sieve, const struct pattern *pattern, size_t number);

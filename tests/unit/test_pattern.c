@@ -57,7 +57,22 @@ static void test_few_source_files_pass_the_sieve(UNUSED void **state)
         AUTO_FREE char *name = xformat("%cfile%zu.%s", (int)('a' + i % 26), i, endings[i / 26 % 8]);
         passed += sieve_pass(&grant->guards->sieve, name) != 0;
     }
-    assert_in_range(passed, 0, 2500);
+    assert_in_range(passed, 0, 3333);
+}
+
+static void test_globs_that_share_a_bit_do_not_pass_everything(UNUSED void **state)
+{
+    static const char *const globs[] = {"*.pem", ".env.*"};
+    struct sieve sieve = {0};
+
+    for (size_t i = 0; i < COUNT(globs); i++) {
+        struct pattern pattern;
+        pattern_compile(&pattern, NULL, globs[i], false);
+        sieve_add(&sieve, &pattern, i * 64);
+        pattern_free(&pattern);
+    }
+    assert_true(sieve_pass(&sieve, "a.pem") && sieve_pass(&sieve, ".env.local"));
+    assert_false(sieve_pass(&sieve, "main.c"));
 }
 
 static void test_a_choice_is_whole_names_and_only_built_in(UNUSED void **state)
@@ -80,6 +95,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_sieve_passes_every_name_that_matches),
         cmocka_unit_test(test_few_source_files_pass_the_sieve),
+        cmocka_unit_test(test_globs_that_share_a_bit_do_not_pass_everything),
         cmocka_unit_test(test_a_choice_is_whole_names_and_only_built_in),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -82,7 +82,8 @@ static void import_named(struct import *import, const char *name, const char *sp
     bool found = false;
 
     for (size_t i = 0; i < COUNT(claude_tools); i++) {
-        if (is_glob ? fnmatch(name, claude_tools[i].name, 0) : strcmp(name, claude_tools[i].name))
+        if (is_glob ? fnmatch(name, claude_tools[i].name, 0) != 0
+                    : !equal(name, claude_tools[i].name))
             continue;
         if (is_glob)
             report_difference(import, "only Claude Code can apply it to its other tools");
