@@ -14,6 +14,7 @@ $(AGENTS)/.ready: tests/agents/package.json
 
 .PHONY: test-agents
 test-agents: all $(AGENTS)/.ready ## run the real Claude Code and Codex in capsules, and check `import`
+	@tools/packaging/install-deps agents
 	@set -e; trap 'rm -rf $(BUILD)/agents' EXIT; mkdir -p $(BUILD)/agents; \
 		cp -alf $(AGENTS)/node_modules $(BUILD)/agents; \
 		JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow \

@@ -49,6 +49,8 @@ static void import_path(struct import *import, const char *key, const char *text
 {
     AUTO_FREE char *path = sandbox_path(import, text);
 
+    if (import->stance == STANCE_DENY && strchr(text, '?'))
+        report_difference(import, "its ? matches no character outside ASCII");
     if (equal(key, "allowRead") && import->merged.managed_reads_only &&
         import->file->source != SOURCE_MANAGED)
         report(import, FATE_UNSUPPORTED, "managed settings set allowManagedReadPathsOnly");

@@ -14,8 +14,9 @@ from harness import PORTERO, ok
 Setting = namedtuple("Setting", "file key value fate")
 Row = namedtuple("Row", "setting claude grant request")
 TOOLS = {"Read": "fs.read", "Write": "fs.write", "Edit": "fs.write", "WebFetch": "web.get",
-         "Bash": "terminal.run"}
-LISTS = ("deny", "ask", "allow", "additionalDirectories")
+         "Bash": "terminal.run", "cat": "fs.read", "touch": "fs.write"}
+LISTS = ("deny", "ask", "allow", "additionalDirectories", "denyRead", "denyWrite", "allowRead",
+         "allowWrite")
 CASES = dict(text.split("\n", 1) for text in
              Path(__file__).with_name("claude_cases.txt").read_text().split("\n== ")[1:])
 each_case = pytest.mark.parametrize("name", CASES)
@@ -46,32 +47,38 @@ def settings_path(box, file):
     }.get(file, managed / "managed-settings.d" / f"{Path(file).name}.json")
 
 
+def full_key(setting):
+    return setting.key[1:] if setting.key.startswith(".") else f"permissions.{setting.key}"
+
+
 def prepare(box, name):
     settings, rows, steps = parse(CASES[name].replace("ROOT", str(box.root)))
     box.env.update(rest.split("=") for verb, rest in steps if verb == "export")
     ok(box.host("sh", "-ec", "\n".join(rest for verb, rest in steps if verb == "$")))
     settings = [setting._replace(file=settings_path(box, setting.file)) for setting in settings]
     documents = {}
-    for file, key, value, _ in settings:
-        document = documents.setdefault(file, {"permissions": {}})
-        holder = document if key.startswith(".") else document["permissions"]
+    for setting in settings:
+        holder = documents.setdefault(setting.file, {})
+        *sections, key = full_key(setting).split(".")
+        for section in sections:
+            holder = holder.setdefault(section, {})
         if key in LISTS:
-            holder.setdefault(key, []).append(value)
+            holder.setdefault(key, []).append(setting.value)
         else:
-            holder[key.lstrip(".")] = json.loads(value)
+            holder[key] = json.loads(setting.value)
     for file, document in documents.items():
         box.write(file, json.dumps(document))
     for folder in (rest for verb, rest in steps if verb == "cd"):
         box.project = (box.project / folder).resolve()
     for tool, argument in (row.request.split(" ", 1) for row in rows):
-        if tool == "Read":
+        if tool in ("Read", "cat", "touch"):
             box.write(argument, "text")
     return settings, rows
 
 
 def reported_fates(box, report, setting):
-    key = setting.key[1:] if setting.key.startswith(".") else f"permissions.{setting.key}"
-    rule = rf"\[\d+\] {re.escape(setting.value)}" if setting.key in LISTS else ""
+    key = full_key(setting)
+    rule = rf"\[\d+\] {re.escape(setting.value)}" if key.split(".")[-1] in LISTS else ""
     return {fate for fate, file in re.findall(rf"^(\w+) +(\S+): {key}{rule}: ", report, re.M)
             if setting.file in (box.project / file, Path(f"{box.root}{file}"))}
 

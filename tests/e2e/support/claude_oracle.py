@@ -25,6 +25,8 @@ def with_own_etc(box):
 
 def _tool_call(box, request):
     tool, argument = request.split(" ", 1)
+    if tool in ("cat", "touch"):
+        return "Bash", {"command": request}
     if tool == "Bash":
         return tool, {"command": argument}
     if tool == "WebFetch":
@@ -86,7 +88,8 @@ def _verdict(result):
     text = str(result["content"])
     if not result.get("is_error") or re.search("proxy refused", text):
         return "allow"
-    return "deny" if re.search("denied|deny rule|is disabled|setting blocks", text) else text
+    refused = "denied|deny rule|is disabled|setting blocks|Read-only file|cat: .*No such"
+    return "deny" if re.search(refused, text) else text
 
 
 def ask_claude(box, requests):
