@@ -293,7 +293,12 @@ static int read_excepted_line(const struct field *object, struct grant_entry *en
     if (field_check_keys(object, "line") < 0)
         return -1;
     list_add(pattern, "..."); /* see command_line_glob() */
-    return read_word(&line, pattern);
+    if (read_word(&line, pattern) < 0)
+        return -1;
+    if (starts_with(pattern->items[1], " ") || ends_with(pattern->items[1], " "))
+        return field_fail(&line, "it starts or ends with a space, which no usual command does; "
+                                 "remove that, or write [ ]");
+    return 0;
 }
 
 /* Taken literally, "--force*" would forbid nothing that was meant. */

@@ -94,6 +94,8 @@ static json_t *line_pattern(const struct list *words, bool longer)
 
     for (const char *at = line; *at; at++)
         buf_format(&glob, "%s%c", strchr("?[\\", *at) ? "\\" : longer && !at[1] ? "[! ]" : "", *at);
+    if (ends_with(line, " "))
+        buf_add_byte(&glob, '*'); /* a grant refuses a line that ends with a space */
     document_set(object, "line", document_string(buf_text(&glob)));
     return object;
 }

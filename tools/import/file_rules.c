@@ -38,7 +38,7 @@ static void add_other_starts(const struct import *import, const struct file_rule
     if (rule->is_own && import->file->root_is_guess && !equal(rule->root, import->site->cwd))
         list_take(paths, paths_from(import, import->site->cwd, glob));
     for (size_t i = 0; !rule->root && !starts_with(glob, "..") && i < folders->count; i++)
-        if (!equal(folders->items[i], import->site->cwd) && !pattern_misreading(folders->items[i]))
+        if (!equal(folders->items[i], import->site->cwd))
             list_take(paths, paths_from(import, folders->items[i], glob));
 }
 

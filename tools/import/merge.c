@@ -1,6 +1,7 @@
 /* The settings that take one value, and bear on the rules of every file: the mode, and the switches
  * that leave only managed rules in force. */
 #include "proto/path.h"
+#include "tools/grant/misreading.h"
 #include "tools/import/import.h"
 
 static const char managed_rules_key[] = "allowManagedPermissionRulesOnly";
@@ -121,7 +122,7 @@ static void merge_folders(struct import *import, const struct settings *file)
 
     for (size_t i = 0; !merge_ignores_folders(import, file) && i < json_array_size(folders); i++) {
         const char *text = json_string_value(json_array_get(folders, i));
-        if (text)
+        if (text && !(strchr(text, '$') && pattern_misreading(text)))
             list_take(&import->merged.folders,
                       path_clean(path_absolute(text, import->site->cwd, import->site->home)));
     }

@@ -160,7 +160,8 @@ def test_an_excepted_line_binds_a_narrower_grant_and_is_checked(box):
     listed = entry("...", **{"except": [["git", "push"]]})
     ok(check(entry("ls", "..."), listed))
     assert check(entry("/usr/bin/git", "..."), listed).returncode == 125
-    for item, words in (({}, "a string"), ({"lines": "a"}, "line"), ({"line": ""}, "empty")):
+    for item, words in (({}, "a string"), ({"lines": "a"}, "line"), ({"line": ""}, "empty"),
+                        ({"line": " git*"}, "a space")):
         result = box.portero("check", box.grant_file([entry("...", **{"except": [item]})]))
         assert result.returncode == 125 and words in result.stderr
 
