@@ -106,8 +106,10 @@ int cgroups_make(struct cgroups *cgroups, const struct limits *limits, uint64_t 
                         "Start Portero with `systemd-run --user --scope portero run ...`, or take "
                         "the limit out of the grant");
         /* The file is missing where there is no swap to account for. */
-        set(folder, unified ? "memory.swap.max" : "memory.memsw.limit_in_bytes",
-            unified ? 0 : bytes);
+        if (set(folder, unified ? "memory.swap.max" : "memory.memsw.limit_in_bytes",
+                unified ? 0 : bytes) < 0 &&
+            errno != ENOENT)
+            return fail_errno(fault, "cannot apply limits.memoryMiB to swap");
         cgroups->memory_events =
             path_join(folder, unified ? "memory.events" : "memory.oom_control");
     }
