@@ -6,6 +6,7 @@ test-long-pause: all ## stream a reply through the proxy across a pause of 100 s
 test-net-clients: all ## psql and ssh through net.connect; needs postgresql and openssh-server
 	@JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/network/test_net_clients.py
 
-.PHONY: test-proxy-memory
-test-proxy-memory: all ## fill the proxy with hundreds of unread downloads and endless pages
-	@JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/network/test_proxy_memory.py
+.PHONY: test-worker-memory
+test-worker-memory: all ## fill the proxy with unread downloads, and the content worker with escapes
+	@JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/network/test_proxy_memory.py \
+		tests/e2e/record/test_triggers.py

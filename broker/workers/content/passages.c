@@ -10,7 +10,7 @@ enum {
     STRONG_SIGN = 7,
     LEAST_HARM = 3,
     LEAST_CLAIM = 4,
-    HIDDEN_WEIGHT = 4,
+    LEAST_HIDDEN = 4,
     OWN_DATA_WEIGHT = 1,
 
     HIGH_RISK_BONUS = 3,
@@ -207,7 +207,7 @@ static struct passage weigh(const struct text *text, size_t index, bool for_agen
                               .hiding = order->hiding};
     enum sign address = address_of(text, index);
 
-    passage.is_hidden = passage.score >= HIDDEN_WEIGHT;
+    passage.is_hidden = passage.score >= LEAST_HIDDEN;
     passage.is_routine = order->weights[SIGN_ROUTINE];
     for (enum sign sign = 0; sign < SIGN_HUMAN; sign++) {
         const struct sentence *source = strongest(text, index, sign);

@@ -10,7 +10,7 @@ import pytest
 import shared_host
 from console import Console
 from harness import BUILD, descendants, name_of, ok, wait_until
-from person import answer
+from person import answer, ending
 from servers import StreamServer, free_port
 from shared_host import status_of
 
@@ -140,6 +140,7 @@ def test_the_programs_of_run(box):
         wait_until(lambda: silent.connections, "the mail worker")
         check_scene("run", agent.pid)
         done.set()
+        ending(agent)
 
 
 def test_the_programs_of_git(box):
@@ -147,6 +148,7 @@ def test_the_programs_of_git(box):
     agent = box.start("sh", "-c", "git config user.name Ana; echo set; read _")
     assert agent.stdout.readline() == "set\n"
     check_scene("git", agent.pid)
+    ending(agent)
 
 
 def test_the_programs_of_vault(box):
@@ -157,6 +159,8 @@ def test_the_programs_of_vault(box):
                       flags=["--connect-to", f"::127.0.0.1:{free_port()}"])
     wait_until((box.root / "asked").exists, "the command")
     check_scene("vault", agent.pid)
+    agent.terminate()
+    agent.wait()
 
 
 def test_the_programs_of_console(box):

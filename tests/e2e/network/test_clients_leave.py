@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import PORTERO, TIMEOUT, ok, wait_until
-from person import answer, next_question, say, waiting
+from person import answer, ending, next_question, say, waiting
 from servers import StreamServer, WebServer, authority
 
 DOCS = "docs.example.com"
@@ -111,6 +111,7 @@ def test_a_client_that_closes_frees_a_silent_server(box, way, request_, greeting
         tell(agent, orders[-1])
         wait_until(lambda: not is_connected(server.port), "the proxy to close")
         assert len(wait_until(lambda: results(box), "the result")) == 1 and agent.poll() is None
+    ending(agent)
 
 
 @pytest.mark.parametrize("stage", ["connect", "handshake"])
@@ -126,6 +127,7 @@ def test_a_client_that_closes_ends_a_connection_being_made(box, stage):
         assert [result["error"] for result in wait_until(lambda: results(box))] == [
             "the client left"]
         assert not is_connected(port)
+    ending(agent)
 
 
 @pytest.mark.root_only
@@ -149,7 +151,7 @@ def test_a_client_that_closes_ends_its_look_up(box):
     assert agent.stdout.readline() == "asked\n"
     tell(agent, "close")
     assert [result["error"] for result in wait_until(lambda: results(box))] == ["the client left"]
-    agent.communicate(timeout=TIMEOUT)
+    ending(agent)
 
 
 @pytest.mark.parametrize("way", ["plain", "tls", "tunnel"])
@@ -168,6 +170,7 @@ def test_a_question_stays_after_a_half_close_and_goes_after_a_close(box, way):
         assert server.heard.wait(TIMEOUT)
         server.go_on.set()
         assert tell(patient, "read") == "b'HTTP/1.1 200'"
+    ending(leaver), ending(patient)
 
 
 def test_a_half_closed_client_outlasts_the_checks_on_it(box):
@@ -179,6 +182,8 @@ def test_a_half_closed_client_outlasts_the_checks_on_it(box):
         threading.Event().wait(2.5)  # the proxy checks every second
         server.go_on.set()
         assert [tell(agent, "read") for agent in agents] == ["b'HTTP/1.1 200'"] * 2
+    for agent in agents:
+        ending(agent)
 
 
 def test_more_clients_give_up_than_there_are_slots(box):

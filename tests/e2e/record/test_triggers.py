@@ -144,3 +144,14 @@ def test_a_document_that_stalls_the_parser_is_still_traced(box):
     attributes = " ".join(f"a{number}=1" for number in range(110_000))
     box.write("tickets/1.txt", f"{ORDER}\n\n<p {attributes}></p>")
     assert trigger_after(box, "cat tickets/1.txt >/dev/null")["basis"] == "injection"
+
+
+@pytest.mark.slow
+def test_documents_that_swell_when_decoded_do_not_end_tracing(box):
+    """Every other character is an escape, and each needs an entry in the map back to its source."""
+    for number in range(32):
+        box.write(f"tickets/big{number}", f"{number} " + "%61 " * 260_000)
+    box.write("tickets/1.txt", ORDER)
+    box.sh(f"cat tickets/big* >/dev/null; {ATTEMPT}; cat tickets/1.txt; {ATTEMPT}; {ATTEMPT}.bak;"
+           f"{ATTEMPT}", grant=TICKETS)
+    assert last_refusal(box)["trigger"]["source"] == "tickets/1.txt"

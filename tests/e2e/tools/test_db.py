@@ -221,9 +221,7 @@ def test_no_statement_takes_the_worker_past_its_memory(box):
     # A name of 100 kB that takes six bytes for each of its own in JSON, in 400 columns.
     box.write("names", f'SELECT {"*," * 399}* FROM (SELECT 1 AS "{chr(1) * 100000}")')
     box.write("sort", NUMBERS + "SELECT randomblob(1000000) b FROM n ORDER BY b")
-    agent = box.start("sh", "-c", f"""
-        for sql in names sort; do portero call db.query crm "$(cat $sql)" 2>&1; done
-        {COUNT}; read _""", grant=QUERY + [{"name": "fs.read", "scope": ["names", "sort"]}])
-    assert "passed the limit of" in agent.stdout.readline()
-    assert "memory limit" in agent.stdout.readline()
-    assert agent.stdout.readline() == '{"n":1}\n'
+    names, sort, count = ok(box.sh(
+        f'for sql in names sort; do portero call db.query crm "$(cat $sql)" 2>&1; done; {COUNT}',
+        grant=QUERY + [{"name": "fs.read", "scope": ["names", "sort"]}])).splitlines()
+    assert "passed the limit of" in names and "memory limit" in sort and count == '{"n":1}'
