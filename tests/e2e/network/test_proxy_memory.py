@@ -1,4 +1,4 @@
-"""Whatever clients and servers make the proxy hold, it stays under a ceiling and goes on serving."""
+"""Whatever clients and servers make the proxy hold, it stays under a ceiling and still serves."""
 import gzip
 import resource
 import threading

@@ -1,6 +1,6 @@
-"""Real mail servers, each in a sandbox of its own. They listen on loopback, and all that they can do
-with a message is write it into the test's folder. Like strict relays, both refuse a bare name after
-EHLO. They know ana and luis at example.com, and take messages of up to 100 KiB."""
+"""Real mail servers, each in a sandbox of its own. They listen on loopback, and can only write a
+message into the test's folder. Like strict relays, both refuse a bare name after EHLO. They know
+ana and luis at example.com, and take messages of up to 100 KiB."""
 import email
 import email.policy
 import select
