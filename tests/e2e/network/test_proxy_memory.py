@@ -19,7 +19,7 @@ MIB = 1 << 20
 # Opens argv[1] connections that each send argv[3] and then argv[2] bytes, and read no more than
 # the start of a reply. Keeps them all open while it makes an ordinary request.
 HOARD = f"""
-import resource, socket, ssl, sys, urllib.request
+import resource, socket, ssl, sys, time, urllib.request
 resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 count, filler, head, scheme = int(sys.argv[1]), b"x" * int(sys.argv[2]), sys.argv[3], sys.argv[4]
 context, kept = ssl.create_default_context(), []
@@ -38,6 +38,9 @@ for _ in range(count):
             connection.recv(1)
     except OSError:
         pass
+while filler and any(line.split()[3] == "01" and line.split()[4] != "00000000:00000000"
+                     for line in open("/proc/net/tcp")):
+    time.sleep(0.05)  # until the proxy has read all that is queued
 print(urllib.request.urlopen(scheme + "://{DOCS}/").read().decode(), flush=True)
 input()
 """
