@@ -11,8 +11,8 @@ PYTHON ?= /usr/bin/python3
 .SECONDARY:
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 
-include mk/compile.mk
-include $(filter-out mk/compile.mk,$(sort $(wildcard mk/*.mk)))
+include mk/compile.mk mk/programs.mk
+include $(filter-out mk/compile.mk mk/programs.mk,$(sort $(wildcard mk/*.mk)))
 
 .PHONY: all clean help
 all: $(PROGRAMS) ## build everything into build/

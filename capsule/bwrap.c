@@ -9,9 +9,6 @@
 #include "proto/places.h"
 
 /* Links into /usr on most systems, and folders of their own on the rest. */
-static const char *const system_folders[] = {"/usr",   "/bin",   "/sbin",  "/lib",
-                                             "/lib32", "/lib64", "/libx32"};
-
 char *bwrap_find(const char *search_path, bool (*is_safe)(const char *path, void *context),
                  void *context, struct fault *fault)
 {
@@ -48,21 +45,13 @@ void bwrap_begin(struct list *argv)
               "--unshare-cgroup-try", "--hostname", "portero", "--cap-drop", "ALL", "--clearenv",
               "--die-with-parent", "--as-pid-1", "--new-session", "--chdir", "/", "--proc", "/proc",
               "--dev", "/dev", NULL);
-    for (size_t i = 0; i < COUNT(system_folders); i++) {
+    for (size_t i = 0; system_folders[i]; i++) {
         char target[PATH_MAX] = "";
         if (readlink(system_folders[i], target, sizeof(target) - 1) > 0)
             bwrap_add(argv, "--symlink", target, system_folders[i], NULL);
         else if (errno == EINVAL)
             bwrap_add(argv, "--ro-bind", system_folders[i], system_folders[i], NULL);
     }
-}
-
-bool bwrap_shows(const char *path)
-{
-    for (size_t i = 0; i < COUNT(system_folders); i++)
-        if (path_below(path, system_folders[i]))
-            return true;
-    return false;
 }
 
 bool bwrap_shows_by_accident(const char *path)

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "proto/fault.h"
+#include "proto/places.h"
 #include "proto/spawn.h"
-
-#define SYSTEM_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* The first bwrap on `search_path` that `is_safe`, which may be NULL, accepts. */
 char *bwrap_find(const char *search_path, bool (*is_safe)(const char *path, void *context),
@@ -14,9 +13,6 @@ char *bwrap_find(const char *search_path, bool (*is_safe)(const char *path, void
  * read-only. */
 void bwrap_begin(struct list *argv);
 void bwrap_add(struct list *argv, ...) __attribute__((sentinel));
-
-/* Whether every sandbox sees this path, as part of the system's programs. */
-bool bwrap_shows(const char *path);
 
 /* Whether the path is below /usr without being a system folder, as a project in /usr/src/app is. */
 bool bwrap_shows_by_accident(const char *path);

@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "capsule/watched.h"
 #include "proto/io.h"
 
 /* The same number on every architecture, and newer than libseccomp 2.5. No later call has been
@@ -49,33 +50,6 @@ static const struct {
     {SCMP_SYS(chmod), 1, -1},   {SCMP_SYS(fchmod), 1, -1}, {SCMP_SYS(fchmodat), 2, -1},
     {FCHMODAT2, 2, -1},         {SCMP_SYS(creat), 1, -1},  {SCMP_SYS(mknod), 1, -1},
     {SCMP_SYS(mknodat), 2, -1}, {SCMP_SYS(open), 2, 1},    {SCMP_SYS(openat), 3, 2},
-};
-
-static const struct watched_call watched[] = {
-    {SCMP_SYS(openat), CALL_OPENS, 1, 2, 3, 0, 0},
-    {SCMP_SYS(open), CALL_OPENS, 0, 1, 2, 0, 0},
-    {SCMP_SYS(creat), CALL_CREATES, 0, 1, 0, 0, 0},
-    {SCMP_SYS(mknod), CALL_CREATES, 0, 1, 0, 0, 0},
-    {SCMP_SYS(mknodat), CALL_CREATES, 1, 2, 0, 0, 0},
-    {SCMP_SYS(symlink), CALL_CREATES, 0, 2, 0, 0, 0},
-    {SCMP_SYS(symlinkat), CALL_CREATES, 2, 3, 0, 0, 0},
-    {SCMP_SYS(link), CALL_CREATES, 0, 2, 0, 0, 1},
-    {SCMP_SYS(linkat), CALL_CREATES, 3, 4, 0, 1, 2},
-    {SCMP_SYS(rename), CALL_CREATES, 0, 2, 0, 0, 1},
-    {SCMP_SYS(renameat), CALL_CREATES, 3, 4, 0, 1, 2},
-    {SCMP_SYS(renameat2), CALL_CREATES, 3, 4, 0, 1, 2},
-    {SCMP_SYS(mkdir), CALL_MAKES_FOLDER, 0, 1, 0, 0, 0},
-    {SCMP_SYS(mkdirat), CALL_MAKES_FOLDER, 1, 2, 0, 0, 0},
-    {SCMP_SYS(unlink), CALL_REMOVES, 0, 1, 0, 0, 0},
-    {SCMP_SYS(unlinkat), CALL_REMOVES, 1, 2, 0, 0, 0},
-    {SCMP_SYS(rmdir), CALL_REMOVES, 0, 1, 0, 0, 0},
-    {SCMP_SYS(stat), CALL_LOOKS, 0, 1, 0, 0, 0},
-    {SCMP_SYS(lstat), CALL_LOOKS, 0, 1, 0, 0, 0},
-    {SCMP_SYS(newfstatat), CALL_LOOKS, 1, 2, 0, 0, 0},
-    {SCMP_SYS(statx), CALL_LOOKS, 1, 2, 0, 0, 0},
-    {SCMP_SYS(execve), CALL_LOOKS, 0, 1, 0, 0, 0},
-    {SCMP_SYS(execveat), CALL_LOOKS, 1, 2, 0, 0, 0},
-    {SCMP_SYS(connect), CALL_CONNECTS, 0, 2, 0, 0, 0},
 };
 
 struct rules {
@@ -178,14 +152,6 @@ int filter_build(struct buf *out, struct fault *fault)
     return export_rules(&rules, out, fault);
 }
 
-const struct watched_call *filter_watched_call(int number)
-{
-    for (size_t i = 0; i < COUNT(watched); i++)
-        if (watched[i].number == number)
-            return &watched[i];
-    return NULL;
-}
-
 static struct scmp_arg_cmp has_whole_path(const struct watched_call *call)
 {
     return bits_are(call->folder - 1, UINT32_MAX, (uint32_t)AT_FDCWD);
@@ -208,7 +174,8 @@ int filter_build_witness(struct buf *out, bool all, struct fault *fault)
 {
     struct rules rules = {.context = seccomp_init(SCMP_ACT_ALLOW)};
 
-    for (const struct watched_call *call = watched; call < watched + COUNT(watched); call++) {
+    for (const struct watched_call *call = watched_calls; call < watched_calls + watched_call_count;
+         call++) {
         if (all || call->effect == CALL_CREATES || call->effect == CALL_MAKES_FOLDER ||
             (call->effect == CALL_REMOVES && !call->folder))
             add(&rules, SCMP_ACT_NOTIFY, call->number, 0, NULL);

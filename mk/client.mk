@@ -2,7 +2,7 @@
 # folder has its own copy of the library.
 
 LIBRARY := $(BUILD)/lib/libportero.so.0
-LIBRARY_OBJECTS := $(call object,$(wildcard capsule/client/*.c))
+LIBRARY_OBJECTS := $(call object,$(libportero_SOURCES))
 PYTHON_MODULE := $(patsubst capsule/client/%,$(BUILD)/lib/portero/%, \
 	$(wildcard capsule/client/python/portero/*.py capsule/client/python/portero/py.typed))
 
@@ -10,11 +10,11 @@ EMBEDDING := $(BUILD)/lib/libportero.so $(BUILD)/include/portero.h $(BUILD)/lib/
 
 all: $(EMBEDDING) $(BUILD)/lib/portero/libportero.so.0 $(PYTHON_MODULE)
 
-$(LIBRARY): $(LIBRARY_OBJECTS) $(ARCHIVE) capsule/client/libportero.map
+$(LIBRARY): $(LIBRARY_OBJECTS) $(SUPPORT) capsule/client/libportero.map
 	@mkdir -p $(@D)
 	$(call SAY,LINK)$(LINK) -shared -Wl,-soname,$(@F),--no-undefined \
 		-Wl,--version-script,capsule/client/libportero.map \
-		-o $@ $(LIBRARY_OBJECTS) $(ARCHIVE) $(LIBRARIES)
+		-o $@ $(LIBRARY_OBJECTS) $(SUPPORT) $(LIBRARIES)
 
 $(BUILD)/lib/libportero.so: $(LIBRARY)
 	@ln -sf $(<F) $@

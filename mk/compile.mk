@@ -1,6 +1,4 @@
-# How C is built. Every DIR/main.c becomes the program portero-DIR, and tools/ becomes `portero`.
-# All other code goes into one archive, from which a program takes only what it calls;
-# --as-needed does the same for libraries, so no role loads another's parser.
+# How C is compiled. mk/programs.mk says which files each program is made of.
 
 PACKAGES := libprotobuf-c libcap-ng libseccomp lmdb jansson libevent_core libsodium libidn2 \
 	openssl gumbo libcurl sqlite3 zlib
@@ -36,29 +34,13 @@ LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lm
 SAY = $(if $(V),,@printf '  %-6s %s\n' $(1) $@;)
 
 object = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-SOURCES := $(sort $(shell find proto capsule broker tools/grant tools/console -name '*.c'))
-COMMAND_SOURCES := $(sort $(wildcard tools/*.c tools/*/*.c))
-COMMAND_SOURCES := $(filter-out tools/bench/% tools/examples/% $(SOURCES),$(COMMAND_SOURCES))
-MAINS := $(filter %/main.c,$(SOURCES))
 SCHEMAS := $(wildcard proto/*.proto)
 GENERATED := $(SCHEMAS:%.proto=$(BUILD)/gen/%.pb-c.h)
-ARCHIVE := $(BUILD)/obj/internal.a
-ARCHIVED := $(call object,$(filter-out $(MAINS),$(SOURCES))) $(LLHTTP_OBJECTS) \
-	$(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o)
 
-role = $(BUILD)/libexec/portero/portero-$(notdir $(patsubst %/main.c,%, \
-	$(patsubst broker/main/main.c,broker,$(patsubst tools/console/main.c,serve,$(1)))))
-PROGRAMS := $(BUILD)/bin/portero $(foreach main,$(MAINS),$(call role,$(main)))
-$(foreach main,$(MAINS),$(eval $(call role,$(main)): $(call object,$(main))))
-$(BUILD)/bin/portero: $(call object,$(COMMAND_SOURCES))
-$(call role,broker/main/main.c): $(call object,$(filter broker/main/% broker/core/%,$(SOURCES)))
-
-# A capsule started by root runs these under another uid, whatever the builder's umask.
-$(PROGRAMS): $(ARCHIVE)
-	@mkdir -p $(@D)
-	$(call SAY,LINK)$(LINK) -pie -o $@ $(filter %.o,$^) $(ARCHIVE) $(LIBRARIES) && chmod 755 $@
-
-$(ARCHIVE): $(ARCHIVED)
+# What is not Portero's own source: the code that protoc-c writes, and llhttp where the system has
+# no library of it.
+SUPPORT := $(BUILD)/obj/support.a
+$(SUPPORT): $(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o) $(LLHTTP_OBJECTS)
 	$(call SAY,AR)rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)

@@ -4,13 +4,11 @@ faulty = $(patsubst $(BUILD)/%,$(BUILD)/faults/%,$(1))
 FAULTY := $(call faulty,$(PROGRAMS))
 WRAPPED = syscall $(shell sed -nE 's/^(CALL|MEMORY).([a-z0-9_]+),.*/\2/p' tests/faults/faults.c)
 
-$(foreach main,$(MAINS),$(eval $(call faulty,$(call role,$(main))): $(call object,$(main))))
-$(call faulty,$(BUILD)/bin/portero): $(call object,$(COMMAND_SOURCES))
-$(call faulty,$(call role,broker/main/main.c)): $(call object,$(filter broker/main/% broker/core/%,$(SOURCES)))
+$(foreach name,$(NAMES),$(eval $(call faulty,$(call program,$(name))): $(call objects,$(name))))
 
-$(FAULTY): $(call object,tests/faults/faults.c) $(ARCHIVE)
+$(FAULTY): $(call object,tests/faults/faults.c) $(SUPPORT)
 	@mkdir -p $(@D)
-	$(call SAY,LINK)$(LINK) -s $(WRAPPED:%=-Wl,--wrap=%) -pie -o $@ $(filter %.o,$^) $(ARCHIVE) \
+	$(call SAY,LINK)$(LINK) -s $(WRAPPED:%=-Wl,--wrap=%) -pie -o $@ $(filter %.o,$^) $(SUPPORT) \
 		$(LIBRARIES) && chmod 755 $@
 
 .PHONY: faulty stress

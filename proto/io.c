@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 /* After a failed call: true if it is worth repeating, having waited for the fd where needed. */
@@ -93,4 +94,17 @@ int set_nonblocking(int fd)
 {
     int flags = fcntl(fd, F_GETFL);
     return flags < 0 ? -1 : flags & O_NONBLOCK ? 0 : fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+}
+
+bool mount_is_root(int at)
+{
+    struct statx status;
+    return statx(at, "", AT_EMPTY_PATH, 0, &status) == 0 &&
+           status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+bool mount_is_read_only(int at)
+{
+    struct statvfs status;
+    return fstatvfs(at, &status) < 0 || status.f_flag & ST_RDONLY;
 }

@@ -20,3 +20,7 @@ int replace_file(int folder, const char *name, const void *bytes, size_t count, 
 int open_resolved(int folder, const char *path, int flags, mode_t mode, uint64_t resolve);
 
 __attribute__((warn_unused_result)) int set_nonblocking(int fd);
+
+/* Of the mount that an open file lies on. */
+bool mount_is_root(int at);
+bool mount_is_read_only(int at);

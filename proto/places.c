@@ -110,3 +110,14 @@ int place_open_folder(int state, const char *name, struct fault *fault)
     fault->code = errno = error;
     return -1;
 }
+
+const char *const system_folders[] = {"/usr",   "/bin",   "/sbin",   "/lib",
+                                      "/lib32", "/lib64", "/libx32", NULL};
+
+bool place_is_system(const char *path)
+{
+    for (size_t i = 0; system_folders[i]; i++)
+        if (path_below(path, system_folders[i]))
+            return true;
+    return false;
+}

@@ -5,11 +5,17 @@
 
 #define CAPSULE_FOLDER "/run/portero"
 #define CAPSULE_SOCKET CAPSULE_FOLDER "/broker.sock"
-#define CAPSULE_DOOR_FORMAT CAPSULE_FOLDER "/door-%zu.sock"
+#define CAPSULE_LISTENER_FORMAT CAPSULE_FOLDER "/listener-%zu.sock"
 #define CAPSULE_BIN CAPSULE_FOLDER "/bin"    /* portero; on the PATH */
 #define CAPSULE_LIB CAPSULE_FOLDER "/lib"    /* PREFIX/lib/portero; libportero.so.0 */
 #define CAPSULE_PYTHON CAPSULE_LIB "/python" /* on the PYTHONPATH */
 #define CAPSULE_CA CAPSULE_FOLDER "/ca.pem"  /* the certificates that the capsule trusts */
+
+#define SYSTEM_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* The folders of the system's programs, which every sandbox sees read-only. Ends with NULL. */
+extern const char *const system_folders[];
+bool place_is_system(const char *path);
 
 /* A path below the folder that holds bin/ and libexec/, be it build/ or the install prefix. */
 char *place_installed(const char *relative);

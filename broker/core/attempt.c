@@ -1,65 +1,80 @@
-#include "broker/core/attempt_inner.h"
-
+/* The path of a request: decide, find what led to it, ask a person if need be, record, and only
+ * then let its owner act. Only this file and question.c ever change a decision. */
 #include <stdio.h>
 
-#include "broker/observe/sources.h"
-#include "broker/observe/summary.h"
+#include "broker/core/private.h"
 #include "proto/text.h"
-#include "proto/wire.h"
 
 /* The witness does not wait for records, so beyond this many it gets no attribution. */
 enum {
     MAX_UNSETTLED_ATTRIBUTED = 1024
 };
 
-void attempts_start(struct run *run)
+static LIST_HEAD(attempts, attempt_private) cuttable;
+static size_t unsettled;
+
+bool attempts_unsettled(void)
 {
-    run->attempts = xcalloc(1, sizeof(*run->attempts));
+    return unsettled > 0;
 }
 
-bool attempts_busy(const struct run *run)
+void attempt_init(struct attempt *attempt, struct capsule *capsule)
 {
-    return run->attempts->unsettled > 0;
-}
+    struct attempt_private *private = xcalloc(1, sizeof(*private));
 
-void attempt_init(struct attempt *attempt, const struct capsule *capsule)
-{
+    *private = (struct attempt_private){.attempt = attempt, .time_ns = clock_wall_ns()};
     *attempt = (struct attempt){
         .via = PORTERO__RECORD__VIA__BROKER,
-        .run = capsule->run,
-        .capsule_id = capsule->id,
-        .grant = capsule->grant,
-        .jail = capsule->jail_of ? capsule->jail_of->name : "",
-        .time_ns = clock_wall_ns(),
-        .inner = xcalloc(1, sizeof(struct attempt_inner)),
+        .run = &core.run,
+        .capsule = capsule_ref(capsule),
+        .decision = &private->decision,
+        .private = private,
     };
 }
 
 void attempt_free(struct attempt *attempt)
 {
-    struct attempt_inner *inner = attempt->inner;
+    struct attempt_private *private = attempt->private;
 
+    if (private->listed)
+        LIST_REMOVE(private, link);
+    question_free(private->question);
+    free(private->unrecorded);
+    free(private);
     request_free(&attempt->request);
     free(attempt->exe);
-    free(attempt->unrecorded);
-    if (inner) {
-        buf_free(&inner->frozen);
-        wire_free(&inner->trigger);
-        free(inner->approver);
-        free(inner->matter);
-        free(inner->excerpt);
-        free(inner);
-    }
+    capsule_unref(attempt->capsule);
     *attempt = (struct attempt){0};
 }
 
+bool attempt_is_refused(const struct attempt *attempt)
+{
+    return outcome_refuses(attempt->decision->outcome);
+}
+
+bool attempt_is_unrecorded(const struct attempt *attempt)
+{
+    return attempt->private->unrecorded;
+}
+
+uint64_t attempt_seq(const struct attempt *attempt)
+{
+    return attempt->private->seq;
+}
+
+/* The owner may have chosen a key or a jail from the entry of an earlier decision. So once that
+ * entry is revoked the attempt is too, even where another entry would cover it. */
 const struct decision *attempt_decide(struct attempt *attempt)
 {
-    struct decision *decision = &attempt->decision;
+    struct attempt_private *private = attempt->private;
+    struct decision *decision = &private->decision;
+    const struct grant_entry *jail_of = attempt->capsule->jail_of;
 
-    if (attempt->inner->overruled)
-        return decision;
-    decide(attempt->grant, &attempt->run->state, &attempt->request, decision);
+    attempt->request.jail = jail_of ? jail_of->name : NULL;
+    if (!private->overruled && decision->entry)
+    private->overruled = decide_continue(&core.state, &attempt->request, decision) == CUT_REVOKED;
+    if (!private->overruled)
+        decide(attempt->capsule->grant, &core.state, &attempt->request, decision);
     return decision;
 }
 
@@ -67,7 +82,7 @@ static void put_text(char *field, size_t size, const char *text)
 {
     AUTO_BUF struct buf shown = BUF(size - 1); /* which stops between two characters */
 
-    text_escape(&shown, text ? text : "", text ? strlen(text) : 0);
+    text_escape(&shown, text, strlen(text));
     snprintf(field, size, "%s", buf_text(&shown));
 }
 
@@ -79,37 +94,76 @@ void attempt_refuse(struct attempt *attempt, Outcome outcome, const char *rule, 
         die("an attempt was refused with an outcome that permits");
     put_text(refusal.rule, sizeof(refusal.rule), rule);
     put_text(refusal.advice, sizeof(refusal.advice), advice);
-    attempt->decision = refusal;
-    attempt->inner->overruled = true;
+    attempt->private->decision = refusal;
+    attempt->private->overruled = true;
+}
+
+/* Leaves the decision as it is: what has begun was permitted, and its replies say so. */
+static enum cut cut_of(const struct attempt *attempt)
+{
+    struct decision now = *attempt->decision;
+    return decide_continue(&core.state, &attempt->request, &now);
 }
 
 bool attempt_may_act(const struct attempt *attempt)
 {
-    return outcome_permits(attempt->decision.outcome) && attempt->seq && !attempt->unrecorded;
+    return attempt->private->acting && !attempt_is_refused(attempt) && !cut_of(attempt);
 }
 
 char *attempt_explain(const struct attempt *attempt)
 {
     const struct request *request = &attempt->request;
-    const struct decision *decision = &attempt->decision;
+    struct decision decision = *attempt->decision;
     AUTO_FREE char *asked =
         xformat("%.100s%s%.500s", request->tool, *request->arg ? " " : "", request->arg);
     AUTO_BUF struct buf shown = BUF(8 * KIB);
 
     text_escape(&shown, asked, strlen(asked));
-    if (attempt->unrecorded && !outcome_refuses(decision->outcome))
+    if (!attempt_is_refused(attempt) && attempt->private->unrecorded)
         return xformat("%s was not done, because it could not be recorded: %s", buf_text(&shown),
-                       attempt->unrecorded);
+                       attempt->private->unrecorded);
+    if (!attempt_is_refused(attempt))
+        decide_continue(&core.state, request, &decision);
     return xformat("%s was refused as %s by the rule: %s%s%s", buf_text(&shown),
-                   outcome_name(decision->outcome), decision->rule, *decision->advice ? "; " : "",
-                   decision->advice);
+                   outcome_name(decision.outcome), decision.rule, *decision.advice ? "; " : "",
+                   decision.advice);
 }
 
+void attempt_result(const struct attempt *attempt, const Portero__Result *result)
+{
+    Portero__Record record = PORTERO__RECORD__INIT;
+
+    record.kind = PORTERO__RECORD__KIND__RESULT;
+    record.ref = attempt->private->seq;
+    record.result = (Portero__Result *)result;
+    if (record.ref)
+        journal_note(&record);
+}
+
+static void make_cuttable(struct attempt_private *private)
+{
+    if (!private->listed)
+        LIST_INSERT_HEAD(&cuttable, private, link);
+    private->listed = true;
+}
+
+/* The run may have narrowed while the record was written. The witness's calls are done by now. */
 static void settle(void *argument)
 {
     struct attempt *attempt = argument;
+    struct attempt_private *private = attempt->private;
+    Portero__Result result = PORTERO__RESULT__INIT;
 
-    attempt->run->attempts->unsettled--;
+    if (outcome_permits(private->decision.outcome) && private->seq &&
+        attempt->via != PORTERO__RECORD__VIA__WITNESS) {
+        enum cut why = decide_continue(&core.state, &attempt->request, &private->decision);
+        result.error = why == CUT_REVOKED ? "revoked before it was done"
+                                          : "private data was read before it was done";
+        if (why)
+            attempt_result(attempt, &result);
+        private->acting = !why;
+    }
+    unsettled--;
     attempt->on_settled(attempt);
 }
 
@@ -118,80 +172,52 @@ static void settle_from_loop(int fd UNUSED, short what UNUSED, void *attempt)
     settle(attempt);
 }
 
-/* A revocation may have come while the record was being written, or connections cut. */
-static void heed_revocation(struct attempt *attempt)
-{
-    const struct run_state *state = &attempt->run->state;
-    Portero__Result result = PORTERO__RESULT__INIT;
-    struct decision now;
-
-    if (!state->all_revoked && !state->revoked.count)
-        return;
-    decide(attempt->grant, state, &attempt->request, &now);
-    if (now.outcome != OUTCOME_REVOKED)
-        return;
-    attempt->decision = now;
-    result.error = "revoked before it was done";
-    journal_result(attempt->run, attempt->seq, &result);
-}
-
-static void settle_after_cut(void *argument)
-{
-    struct attempt *attempt = argument;
-
-    attempt->run->attempts->private_cut_done = true;
-    heed_revocation(attempt);
-    settle(attempt);
-}
-
 static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
 {
     struct attempt *attempt = argument;
-    struct run *run = attempt->run;
+    struct attempt_private *private = attempt->private;
+    bool is_pending = private->decision.outcome == OUTCOME_PENDING;
 
-    attempt->seq = seq;
-    if (fault)
-        attempt->unrecorded = xstrdup(fault->text);
-    if (attempt->inner->counts_repeats)
-        repeats_recorded(run, &attempt->inner->repeat_key, seq);
-    if (attempt->decision.outcome == OUTCOME_PENDING && !fault) {
-        asking_ask(attempt);
-        return;
-    }
-    if (attempt->decision.outcome == OUTCOME_PENDING)
-        asking_cancel(attempt);
-    if (attempt_may_act(attempt) && attempt->via != PORTERO__RECORD__VIA__WITNESS)
-        heed_revocation(attempt);
-    if (attempt_may_act(attempt) && attempt->decision.marks_private &&
-        !run->attempts->private_cut_done)
-        run_cut(run, CUT_PRIVATE, settle_after_cut, attempt);
+    private->seq = seq;
+    if (fault && !private->unrecorded)
+    private->unrecorded = xstrdup(fault->text);
+    if (private->counts_repeats)
+        services.repeat_recorded(&private->repeat_key, seq);
+    if (is_pending && fault)
+        question_cancel(private->question);
+    if (is_pending && !fault)
+        question_ask(private->question);
+    else if (private->decision.marks_private)
+        cut_await(settle, attempt);
     else
         settle(attempt);
 }
 
 static Portero__Record record_of(const struct attempt *attempt)
 {
-    const struct attempt_inner *inner = attempt->inner;
+    const struct attempt_private *private = attempt->private;
+    struct question *question = private->question;
     Portero__Record record = PORTERO__RECORD__INIT;
 
     record.kind = PORTERO__RECORD__KIND__ATTEMPT;
-    record.time_ns = inner->ref ? 0 : attempt->time_ns;
-    record.ref = inner->ref ? inner->ref : attempt->overturns;
+    record.time_ns = question && question->answered ? 0 : private->time_ns;
+    record.ref = private->ref;
     record.tool = wire_bytes(attempt->request.tool);
     record.arg = wire_bytes(attempt->request.arg);
     record.target = wire_bytes(attempt->request.target);
-    record.outcome = attempt->decision.outcome;
-    record.rule = (char *)attempt->decision.rule;
-    record.approver = inner->approver ? inner->approver : "";
+    record.outcome = private->decision.outcome;
+    record.rule = (char *)private->decision.rule;
     record.via = attempt->via;
     record.exe = wire_bytes(attempt->exe);
     record.strength =
         attempt->watched ? PORTERO__RECORD__STRENGTH__WATCHED : PORTERO__RECORD__STRENGTH__ENFORCED;
     record.probe = attempt->probe;
-    record.jail = (char *)attempt->jail;
-    record.trigger = inner->trigger;
-    if (inner->ref || attempt->decision.outcome == OUTCOME_PENDING)
-        record.request_sha256 = (ProtobufCBinaryData){SHA256_SIZE, (uint8_t *)inner->sha256};
+    record.jail = attempt->capsule->jail_of ? attempt->capsule->jail_of->name : "";
+    if (question && (question->answered || record.outcome == OUTCOME_PENDING)) {
+        record.approver = question->approver ? question->approver : "";
+        record.trigger = question->trigger;
+        record.request_sha256 = (ProtobufCBinaryData){SHA256_SIZE, question->sha256};
+    }
     return record;
 }
 
@@ -206,71 +232,120 @@ static void record_with(void *argument, Portero__Trigger *const *triggers, size_
         record.candidates = (Portero__Trigger **)triggers + 1;
         record.n_candidates = count - 1;
         if (record.outcome == OUTCOME_PENDING)
-            asking_keep_trigger(attempt, triggers[0], excerpt);
+            question_keep_trigger(attempt->private->question, triggers[0], excerpt);
     }
-    (attempt->via == PORTERO__RECORD__VIA__WITNESS ? journal_note : journal_commit)(
-        attempt->run, &record, on_recorded, attempt);
+    journal_add(&record, attempt->via == PORTERO__RECORD__VIA__WITNESS ? RECORD_SOON : RECORD_NOW,
+                attempt->target_limit, on_recorded, attempt);
 }
 
 /* True if it was counted, or dropped past the limit, and so gets no record of its own. */
 static bool is_tallied(struct attempt *attempt)
 {
-    struct run *run = attempt->run;
-    struct attempt_inner *inner = attempt->inner;
+    struct attempt_private *private = attempt->private;
     bool witnessed = attempt->via == PORTERO__RECORD__VIA__WITNESS;
-    uint64_t limit = run->grant->limits.records;
 
-    if (witnessed && limit && run->state.records >= limit) {
-        journal_drop(run);
+    if (witnessed && is_past_record_limit(core.run.grant, &core.state)) {
+        journal_drop();
         return true;
     }
-    inner->counts_repeats = !inner->ref && !attempt->overturns &&
-                            (witnessed || outcome_refuses(attempt->decision.outcome));
-    if (!inner->counts_repeats)
+    private->counts_repeats = !private->ref && (witnessed || attempt_is_refused(attempt));
+    if (!private->counts_repeats)
         return false;
     Portero__Record record = record_of(attempt);
-    return repeats_count(run, &record, &inner->repeat_key, &attempt->seq);
+    return services.count_repeat(&record, &private->repeat_key, &private->seq);
 }
 
 void attempt_proceed(struct attempt *attempt)
 {
-    struct run *run = attempt->run;
-    const struct decision *decision = &attempt->decision;
+    const struct decision *decision = attempt->decision;
+    const struct question *question = attempt->private->question;
 
-    if (decision->outcome == OUTCOME_PENDING && !asking_begin(attempt))
+    if (decision->outcome == OUTCOME_PENDING && !question_begin(attempt))
         return;
     /* At once, so that whatever is decided while this one is recorded already meets the mark. */
     if (outcome_permits(decision->outcome) && decision->marks_private)
-        run->state.private_read = true;
-    if (outcome_refuses(decision->outcome) && !attempt->probe)
-        summary_add_refusal(run, attempt);
+        cut_for_mark();
+    if (attempt_is_refused(attempt) && !attempt->probe)
+        services.note_refusal(attempt);
 
     if (is_tallied(attempt))
-        run_later(run, settle_from_loop, attempt);
-    else if (outcome_permits(decision->outcome) || attempt->probe || attempt->inner->ref ||
-             run->attempts->unsettled > MAX_UNSETTLED_ATTRIBUTED)
+        run_later(settle_from_loop, attempt);
+    else if (outcome_permits(decision->outcome) || attempt->probe ||
+             (question && question->answered) || unsettled > MAX_UNSETTLED_ATTRIBUTED ||
+             journal_is_congested())
         record_with(attempt, NULL, 0, NULL);
     else
-        sources_attribute(run, &attempt->request, record_with, attempt);
+        services.attribute(&attempt->request, record_with, attempt);
 }
 
 void attempt_submit(struct attempt *attempt)
 {
-    attempt->run->attempts->unsettled++;
-    if (attempt->via != PORTERO__RECORD__VIA__WITNESS)
+    struct attempt_private *private = attempt->private;
+
+    unsettled++;
+    if (!private->ref)
+    private->ref = private->seq;
+    private->seq = 0;
+    private->acting = false;
+    if (attempt->via != PORTERO__RECORD__VIA__WITNESS) {
         attempt_decide(attempt);
+        make_cuttable(private);
+    }
     attempt_proceed(attempt);
 }
 
-void attempt_overturn(struct attempt *attempt)
+void attempt_follows(struct attempt *attempt, const struct attempt *earlier)
 {
-    attempt->overturns = attempt->seq;
-    attempt->seq = 0;
-    attempt_submit(attempt);
+    attempt->private->ref = earlier->private->seq;
+}
+
+bool attempt_redeem(struct attempt *attempt, const struct attempt *earlier)
+{
+    struct attempt_private *private = attempt->private;
+    Outcome now = attempt_decide(attempt)->outcome;
+
+    if (!attempt_may_act(earlier) || earlier->capsule != attempt->capsule ||
+        earlier->request.id != attempt->request.id ||
+        !equal(earlier->request.target, attempt->request.target) ||
+        (now != OUTCOME_ALLOWED &&
+         (now != OUTCOME_PENDING || earlier->decision->outcome != OUTCOME_APPROVED)))
+        return false;
+    private->decision.outcome = OUTCOME_ALLOWED;
+    private->seq = earlier->private->seq;
+    private->acting = true;
+    make_cuttable(private);
+    return true;
 }
 
 void attempt_abandon(struct attempt *attempt)
 {
-    attempt->inner->abandoned = true;
-    asking_withdraw(attempt);
+    attempt->private->abandoned = true;
+    approvals_withdraw(attempt->private->question);
+}
+
+/* An owner may free any attempt when it is told, so each is taken from a list of those still to
+ * see. One that is being recorded is asked again when it settles. */
+void attempts_review(void)
+{
+    struct attempts unseen = LIST_HEAD_INITIALIZER(unseen);
+    struct attempt_private *private;
+
+    while ((private = LIST_FIRST(&cuttable))) {
+        LIST_REMOVE(private, link);
+        LIST_INSERT_HEAD(&unseen, private, link);
+    }
+    while ((private = LIST_FIRST(&unseen))) {
+        struct attempt *attempt = private->attempt;
+        enum cut why = cut_of(attempt);
+
+        LIST_REMOVE(private, link);
+        LIST_INSERT_HEAD(&cuttable, private, link);
+        if (why)
+            approvals_withdraw(private->question);
+        if (why && private->acting) {
+            private->acting = false;
+            if (attempt->on_cut)
+                attempt->on_cut(attempt, why);
+        }
+    }
 }

@@ -1,16 +1,10 @@
 /* A capsule's life as the broker sees it, through the socket to its init. Init starts out as
  * Portero's own code, but shares a sandbox with the agent, so once the command runs it is believed
- * only about its own capsule. */
-#include "broker/core/capsule.h"
-
+ * only about its own capsule, and ending the capsule does not depend on it. */
 #include <signal.h>
+#include <sys/syscall.h>
 
-#include "broker/core/environment.h"
-#include "broker/core/launcher_link.h"
-#include "broker/main/tables.h"
-#include "broker/mediate/net/listeners.h"
-#include "broker/observe/witness/witness.h"
-#include "proto/channel.h"
+#include "broker/core/private.h"
 #include "proto/path.h"
 
 enum {
@@ -23,17 +17,36 @@ struct dial {
     void *context;
 };
 
-struct capsule_inner {
-    struct channel *init;
-    struct calls *calls;
-    struct witness *witness;
-    STAILQ_HEAD(, dial) dials;
-    bool up, started, killed;
-};
+static LIST_HEAD(, capsule_private) capsules;
+static uint32_t last_id;
+
+bool capsules_remain(void)
+{
+    return !LIST_EMPTY(&capsules);
+}
+
+uint32_t capsule_jail_number(const struct capsule *capsule)
+{
+    return capsule->jail_of ? (uint32_t)capsule->jail_of->index + 1 : 0;
+}
+
+struct capsule *capsule_ref(struct capsule *capsule)
+{
+    capsule->private->references++;
+    return capsule;
+}
+
+void capsule_unref(struct capsule *capsule)
+{
+    if (--capsule->private->references)
+        return;
+    free(capsule->private);
+    free(capsule);
+}
 
 static void tell_init(struct capsule *capsule, Portero__ToInit *order)
 {
-    channel_send(capsule->inner->init, &order->base, NULL, 0);
+    channel_send(capsule->private->init, &order->base, NULL, 0);
 }
 
 void capsule_signal(struct capsule *capsule, int number)
@@ -43,16 +56,10 @@ void capsule_signal(struct capsule *capsule, int number)
     order.body_case = PORTERO__TO_INIT__BODY_SIGNAL;
     order.signal = number;
     /* Nothing is there yet to catch it, and it would have ended the command. */
-    if (!capsule->inner->up && (number == SIGTERM || number == SIGINT || number == SIGHUP))
-        run_end(capsule->run, 128 + number, NULL);
+    if (!capsule->private->commanded && (number == SIGTERM || number == SIGINT || number == SIGHUP))
+        run_end(128 + number, NULL);
     else
         tell_init(capsule, &order);
-}
-
-void capsule_kill(struct capsule *capsule)
-{
-    capsule->inner->killed = true;
-    capsule_signal(capsule, SIGKILL);
 }
 
 void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *context, int socket),
@@ -62,7 +69,7 @@ void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *con
     struct dial *dial = xcalloc(1, sizeof(*dial));
 
     *dial = (struct dial){.done = done, .context = context};
-    STAILQ_INSERT_TAIL(&capsule->inner->dials, dial, link);
+    STAILQ_INSERT_TAIL(&capsule->private->dials, dial, link);
     order.body_case = PORTERO__TO_INIT__BODY_DIAL;
     order.dial = port;
     tell_init(capsule, &order);
@@ -70,110 +77,146 @@ void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *con
 
 static void end_dial(struct capsule *capsule, int socket)
 {
-    AUTO_FREE struct dial *dial = STAILQ_FIRST(&capsule->inner->dials);
+    AUTO_FREE struct dial *dial = STAILQ_FIRST(&capsule->private->dials);
 
-    STAILQ_REMOVE_HEAD(&capsule->inner->dials, link);
+    STAILQ_REMOVE_HEAD(&capsule->private->dials, link);
     dial->done(dial->context, socket);
 }
 
-struct capsule *capsule_find(struct run *run, uint32_t id)
+static void discard(struct capsule *capsule)
 {
-    struct capsule *capsule;
+    struct capsule_private *private = capsule->private;
 
-    LIST_FOREACH (capsule, &run->capsules, link)
-        if (capsule->id == id)
-            return capsule;
-    return NULL;
-}
-
-uint32_t capsule_jail_number(const struct capsule *capsule)
-{
-    return capsule->jail_of ? (uint32_t)capsule->jail_of->index + 1 : 0;
-}
-
-static void capsule_free(struct capsule *capsule)
-{
-    channel_free(capsule->inner->init);
-    doors_free(capsule);
-    close_fd(&capsule->root);
-    close_fd(&capsule->socket_table);
-    list_free(&capsule->argv);
+    for (; capsule->listener_count; capsule->listener_count--) {
+        struct listener *last = &capsule->listeners[capsule->listener_count - 1];
+        free(last->address);
+        free(last->target);
+        close_fd(&last->socket);
+    }
+    free(take_pointer(&capsule->listeners));
     list_free(&capsule->environment);
-    buf_free(&capsule->trusted_certificates);
-    free(capsule->cwd);
-    free(capsule->inner);
-    free(capsule);
+    buf_free(&capsule->hosts);
+    buf_free(&capsule->certificates);
+    close_fd(&capsule->socket_table);
+    channel_free(private->init);
+    close_fd(&private->root);
+    close_fd(&private->init_pidfd);
+    list_free(&private->argv);
+    free(private->cwd);
+    capsule_unref(capsule);
 }
 
 static void capsule_end(struct capsule *capsule, int status, const char *error)
 {
-    struct capsule_inner *inner = capsule->inner;
+    struct capsule_private *private = capsule->private;
 
-    calls_close(inner->calls);
-    witness_close(inner->witness);
-    while (!STAILQ_EMPTY(&inner->dials))
+    capsule->ended = true;
+    while (!STAILQ_EMPTY(&private->dials))
         end_dial(capsule, -1);
-    for (const struct part *const *part = parts; inner->up && *part; part++)
-        if ((*part)->capsule_down)
+    EACH_PART (part)
+        if (private->up && (*part)->capsule_down)
             (*part)->capsule_down(capsule);
-    LIST_REMOVE(capsule, link);
+    LIST_REMOVE(private, link);
     capsule->owner.on_exit(capsule, status, error);
-    capsule_free(capsule);
+    if (private->exit) {
+        event_free(private->exit);
+        cut_done();
+    }
+    discard(capsule);
 }
 
-static void send_command(struct capsule *capsule)
+static void on_killed(int pidfd UNUSED, short what UNUSED, void *capsule)
 {
-    const struct run *run = capsule->run;
-    Portero__Streams streams = PORTERO__STREAMS__INIT;
+    capsule_end(capsule, KILLED, NULL);
+}
+
+/* Process 1 takes its namespace along, and its pidfd is readable only when the rest are gone. One
+ * that is not up has run no command, and exits when its socket closes. */
+void capsule_kill(struct capsule *capsule)
+{
+    struct capsule_private *private = capsule->private;
+
+    if (private->exit || capsule->ended)
+        return;
+    cut_begin();
+    channel_pause(private->init, true);
+    private->exit =
+        run_watch(private->init_pidfd, private->up ? EV_READ : 0, on_killed, capsule, 0);
+    if (!private->up) {
+        event_active(private->exit, EV_TIMEOUT, 0);
+        return;
+    }
+    rights_use(RIGHTS_CAPSULE);
+    if (syscall(SYS_pidfd_send_signal, private->init_pidfd, SIGKILL, NULL, 0) < 0 && errno != ESRCH)
+        die("cannot kill a capsule: %s", strerror(errno)); /* which does */
+    rights_use(RIGHTS_OWN);
+}
+
+void capsules_kill(bool revoked_only)
+{
+    const struct capsule_private *private;
+
+    LIST_FOREACH (private, &capsules, link) {
+        const struct grant_entry *entry = private->capsule->jail_of;
+        if (!revoked_only || (entry && is_revoked(&core.state, entry->name)))
+            capsule_kill(private->capsule);
+    }
+}
+
+void capsule_release(struct capsule *capsule)
+{
+    struct capsule_private *private = capsule->private;
+    Portero__Streams pipes = PORTERO__STREAMS__INIT;
     Portero__Command command = PORTERO__COMMAND__INIT;
     Portero__ToInit order = PORTERO__TO_INIT__INIT;
 
-    streams.two_way = capsule->jail_of && capsule->jail_of->tool == TOOL_MCP;
-    command.argv = capsule->argv.items;
-    command.n_argv = capsule->argv.count;
+    if (!private->up || !core.start_recorded || private->exit)
+        return;
+    pipes.two_way = capsule->owner.two_way;
+    command.argv = private->argv.items;
+    command.n_argv = private->argv.count;
     command.environment = capsule->environment.items;
     command.n_environment = capsule->environment.count;
-    command.cwd = capsule->cwd;
-    command.streams = capsule->jail_of ? &streams : run->launch->streams;
-    command.umask = run->launch->umask;
-    command.max_processes = run->launcher->ready->max_processes;
+    command.cwd = private->cwd;
+    command.streams = capsule->jail_of ? &pipes : core.run.launch->streams;
+    command.umask = core.run.launch->umask;
+    command.max_processes = core.ready->max_processes;
     order.body_case = PORTERO__TO_INIT__BODY_COMMAND;
     order.command = &command;
+    private->commanded = true;
     tell_init(capsule, &order);
 }
 
 static void on_up(struct capsule *capsule, struct wire_fds *fds)
 {
-    struct capsule_inner *inner = capsule->inner;
+    struct capsule_private *private = capsule->private;
 
-    inner->up = true;
-    if (!inner->killed)
-        send_command(capsule);
-    capsule->root = wire_fds_take(fds, 0);
-    inner->calls = calls_open(capsule, wire_fds_take(fds, 1));
-    if (fds->count > 2)
-        inner->witness = witness_open(capsule, wire_fds_take(fds, 2));
-    for (const struct part *const *part = parts; *part; part++)
+    private->up = true;
+    capsule_release(capsule);
+    private->root = wire_fds_take(fds, 0);
+    capsule->calls = wire_fds_take(fds, 1);
+    private->init_pidfd = wire_fds_take(fds, 2);
+    capsule->notifications = wire_fds_take(fds, 3);
+    EACH_PART (part)
         if ((*part)->capsule_up)
             (*part)->capsule_up(capsule);
 }
 
-static void tell_caller(struct capsule *capsule, Portero__ToCaller__BodyCase what,
-                        const struct wire_fds *fds)
+static void tell_caller(Portero__ToCaller__BodyCase what, const struct wire_fds *fds)
 {
     Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
 
     message.body_case = what;
     if (what == PORTERO__TO_CALLER__BODY_STARTED)
-        message.started = capsule->run->id;
-    channel_send(capsule->run->to_caller, &message.base, fds->fd, fds->count);
+        message.started = core.run.id;
+    channel_send(core.caller, &message.base, fds->fd, fds->count);
 }
 
 static void on_started(struct capsule *capsule, struct wire_fds *fds)
 {
-    capsule->inner->started = true;
+    capsule->private->started = true;
     if (!capsule->jail_of)
-        tell_caller(capsule, PORTERO__TO_CALLER__BODY_STARTED, fds);
+        tell_caller(PORTERO__TO_CALLER__BODY_STARTED, fds);
     else
         capsule->owner.on_start(
             capsule, (int[]){wire_fds_take(fds, 0), wire_fds_take(fds, 1), wire_fds_take(fds, 2)});
@@ -182,23 +225,24 @@ static void on_started(struct capsule *capsule, struct wire_fds *fds)
 static void on_message(void *argument, const void *message, struct wire_fds *fds)
 {
     struct capsule *capsule = argument;
-    const struct capsule_inner *inner = capsule->inner;
+    const struct capsule_private *private = capsule->private;
     const Portero__FromInit *said = message;
     Portero__FromInit__BodyCase what = said->body_case;
 
-    if (what == PORTERO__FROM_INIT__BODY_DOOR && !inner->up && said->door < capsule->door_count)
-        capsule->doors[said->door].listener = wire_fds_take(fds, 0);
+    if (what == PORTERO__FROM_INIT__BODY_LISTENER && !private->up &&
+        said->listener < capsule->listener_count)
+        capsule->listeners[said->listener].socket = wire_fds_take(fds, 0);
     else if (what == PORTERO__FROM_INIT__BODY_SOCKET_TABLE && capsule->socket_table < 0)
         capsule->socket_table = wire_fds_take(fds, 0);
-    else if (what == PORTERO__FROM_INIT__BODY_UP && !inner->up && fds->count >= 2)
+    else if (what == PORTERO__FROM_INIT__BODY_UP && !private->up && fds->count >= 3)
         on_up(capsule, fds);
-    else if (what == PORTERO__FROM_INIT__BODY_FAILED && !inner->up)
+    else if (what == PORTERO__FROM_INIT__BODY_FAILED && !private->up)
         capsule_end(capsule, EXIT_PORTERO, said->failed);
-    else if (what == PORTERO__FROM_INIT__BODY_STARTED && inner->up && !inner->started)
+    else if (what == PORTERO__FROM_INIT__BODY_STARTED && private->commanded && !private->started)
         on_started(capsule, fds);
     else if (what == PORTERO__FROM_INIT__BODY_STOPPED && !capsule->jail_of)
-        tell_caller(capsule, PORTERO__TO_CALLER__BODY_STOPPED, &(struct wire_fds){0});
-    else if (what == PORTERO__FROM_INIT__BODY_DIALLED && !STAILQ_EMPTY(&inner->dials))
+        tell_caller(PORTERO__TO_CALLER__BODY_STOPPED, &(struct wire_fds){0});
+    else if (what == PORTERO__FROM_INIT__BODY_DIALLED && !STAILQ_EMPTY(&private->dials))
         end_dial(capsule, wire_fds_take(fds, 0));
     else if (what == PORTERO__FROM_INIT__BODY_EXITED)
         capsule_end(capsule, said->exited & 0xff, NULL);
@@ -208,100 +252,100 @@ static void on_close(void *argument, const char *problem UNUSED)
 {
     struct capsule *capsule = argument;
 
-    if (capsule->inner->started)
-        capsule_end(capsule, KILLED, NULL);
+    if (capsule->private->started)
+        capsule_kill(capsule);
     else
         capsule_end(capsule, EXIT_PORTERO, "the capsule ended before its command could start");
 }
 
-static const struct channel_type init_channel = {
-    .incoming = &portero__from_init__descriptor,
-    .max_size = 16 * KIB,
-    .max_fds = 4,
-    .on_message = on_message,
-    .on_close = on_close,
-};
-
-static int order_start(struct capsule *capsule, const struct buf *hosts, struct fault *fault)
+static int order_start(struct capsule *capsule, struct fault *fault)
 {
     Portero__StartCapsule order = PORTERO__START_CAPSULE__INIT;
-    AUTO_FREE Portero__Door *doors = xcalloc(capsule->door_count, sizeof(*doors));
-    AUTO_FREE Portero__Door **pointers = xcalloc(capsule->door_count, sizeof(*pointers));
+    AUTO_FREE Portero__Listener *listeners = xcalloc(capsule->listener_count, sizeof(*listeners));
+    AUTO_FREE Portero__Listener **pointers = xcalloc(capsule->listener_count, sizeof(*pointers));
 
-    for (size_t i = 0; i < capsule->door_count; i++) {
-        portero__door__init(pointers[i] = &doors[i]);
-        doors[i].address = capsule->doors[i].address;
-        doors[i].port = capsule->doors[i].port;
-        doors[i].datagrams = capsule->doors[i].kind == DOOR_NAMES;
+    for (size_t i = 0; i < capsule->listener_count; i++) {
+        portero__listener__init(pointers[i] = &listeners[i]);
+        listeners[i].address = capsule->listeners[i].address;
+        listeners[i].port = capsule->listeners[i].port;
+        listeners[i].datagrams = capsule->listeners[i].datagrams;
     }
     order.jail = capsule_jail_number(capsule);
-    order.doors = pointers;
-    order.n_doors = capsule->door_count;
-    order.hosts = (char *)buf_text(hosts);
-    order.certificates = (ProtobufCBinaryData){capsule->trusted_certificates.length,
-                                               capsule->trusted_certificates.data};
-    order.cwd = capsule->cwd;
-    return launcher_connect(capsule->run, ORDER(start_capsule, START_CAPSULE, &order), fault);
+    order.listeners = pointers;
+    order.n_listeners = capsule->listener_count;
+    order.hosts = (char *)buf_text(&capsule->hosts);
+    order.certificates =
+        (ProtobufCBinaryData){capsule->certificates.length, capsule->certificates.data};
+    order.cwd = capsule->private->cwd;
+    return launcher_connect(ORDER(start_capsule, START_CAPSULE, &order), fault);
 }
 
-/* Takes the capsule, whose argv is set. */
-static struct capsule *start(struct capsule *capsule, struct fault *fault)
+static struct capsule *start(const struct grant_entry *jail_of, char *const *argv, size_t count,
+                             const char *cwd, struct capsule_owner owner, struct fault *fault)
 {
-    struct run *run = capsule->run;
-    AUTO_BUF struct buf hosts = BUF(MIB);
+    static const struct channel_type type = {.incoming = &portero__from_init__descriptor,
+                                             .max_size = 16 * KIB,
+                                             .max_fds = 4,
+                                             .on_message = on_message,
+                                             .on_close = on_close};
+    struct capsule *capsule = xcalloc(1, sizeof(*capsule));
+    struct capsule_private *private = xcalloc(1, sizeof(*private));
     int result = 0;
 
-    capsule->id = ++run->capsules_started;
-    capsule->root = capsule->socket_table = -1;
-    capsule->trusted_certificates = BUF(8 * MIB);
-    capsule->inner = xcalloc(1, sizeof(*capsule->inner));
-    STAILQ_INIT(&capsule->inner->dials);
-    doors_plan(capsule, &hosts);
+    *capsule = (struct capsule){.run = &core.run,
+                                .id = ++last_id,
+                                .grant = jail_of ? jail_of->jail : core.run.grant,
+                                .jail_of = jail_of,
+                                .hosts = BUF(MIB),
+                                .certificates = BUF(8 * MIB),
+                                .socket_table = -1,
+                                .calls = -1,
+                                .notifications = -1,
+                                .owner = owner,
+                                .private = private};
+    *private = (struct capsule_private){
+        .capsule = capsule, .references = 1, .cwd = xstrdup(cwd), .root = -1, .init_pidfd = -1};
+    STAILQ_INIT(&private->dials);
+    for (size_t i = 0; i < count; i++)
+        list_add(&private->argv, argv[i]);
     environment_build(capsule);
-    for (const struct part *const *part = parts; result == 0 && *part; part++)
-        if ((*part)->prepare)
+    EACH_PART (part)
+        if (result == 0 && (*part)->prepare)
             result = (*part)->prepare(capsule, fault);
 
-    int socket = result < 0 ? -1 : order_start(capsule, &hosts, fault);
+    int socket = result < 0 ? -1 : order_start(capsule, fault);
     if (socket < 0) {
-        capsule_free(capsule);
+        discard(capsule);
         return NULL;
     }
-    capsule->inner->init = channel_new(run->base, socket, &init_channel, capsule);
-    LIST_INSERT_HEAD(&run->capsules, capsule, link);
+    private->init = channel_new(core.run.base, socket, &type, capsule);
+    LIST_INSERT_HEAD(&capsules, private, link);
     return capsule;
 }
 
-struct capsule *capsule_start_agent(struct run *run, struct capsule_owner owner,
-                                    struct fault *fault)
+struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fault)
 {
-    struct capsule *capsule = xcalloc(1, sizeof(*capsule));
-
-    *capsule = (struct capsule){
-        .run = run, .grant = run->grant, .cwd = xstrdup(run->launch->cwd), .owner = owner};
-    for (size_t i = 0; i < run->launch->n_argv; i++)
-        list_add(&capsule->argv, run->launch->argv[i]);
-    return start(capsule, fault);
+    const Portero__Launch *launch = core.run.launch;
+    return start(NULL, launch->argv, launch->n_argv, launch->cwd, owner, fault);
 }
 
-struct capsule *capsule_start_jail(struct run *run, const struct grant_entry *entry,
-                                   char *const *argv, const char *cwd, struct capsule_owner owner,
-                                   struct fault *fault)
+struct capsule *capsule_start_jail(const struct grant_entry *entry, const struct list *argv,
+                                   const char *cwd, struct capsule_owner owner, struct fault *fault)
 {
-    if (run->ending || entry->index >= run->grant->entry_count ||
-        entry != &run->grant->entries[entry->index]) {
-        fault_set(fault, 0, run->ending ? "the run is ending" : "a jail cannot start another");
+    const struct run *run = &core.run;
+    AUTO_FREE char *asked = path_clean(path_absolute(cwd, run->launch->cwd, NULL));
+    const char *problem =
+        run->ending ? "the run is ending"
+        : entry->index >= run->grant->entry_count || entry != &run->grant->entries[entry->index]
+            ? "a jail cannot start another"
+        : is_revoked(run->state, entry->name) ? "the tool was revoked"
+                                              : NULL;
+
+    if (problem) {
+        fault_set(fault, 0, "%s", problem);
         return NULL;
     }
-    struct capsule *capsule = xcalloc(1, sizeof(*capsule));
-    *capsule = (struct capsule){.run = run, .grant = entry->jail, .jail_of = entry, .owner = owner};
     /* The agent chooses the folder, so only one that the jail is meant to see will do. */
-    capsule->cwd = path_clean(path_absolute(cwd ? cwd : ".", run->launch->cwd, NULL));
-    if (decide_mount(entry->jail, capsule->cwd) == MOUNTED_NOT) {
-        free(capsule->cwd);
-        capsule->cwd = xstrdup(run->launch->cwd);
-    }
-    for (; *argv; argv++)
-        list_add(&capsule->argv, *argv);
-    return start(capsule, fault);
+    cwd = decide_mount(entry->jail, asked) == MOUNTED_NOT ? run->launch->cwd : asked;
+    return start(entry, argv->items, argv->count, cwd, owner, fault);
 }

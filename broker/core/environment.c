@@ -1,23 +1,14 @@
-#include "broker/core/environment.h"
-
+/* A capsule's variables: a few harmless ones of the caller's, those that the grant names, and
+ * Portero's own. */
 #include <fnmatch.h>
 
-#include "broker/core/launcher_link.h"
-#include "broker/mediate/net/listeners.h"
-#include "capsule/bwrap.h"
+#include "broker/core/private.h"
 #include "proto/places.h"
+#include "proto/spawn.h"
 
 static const char *const harmless[] = {
     "TERM", "COLORTERM",     "NO_COLOR",         "LANG", "LANGUAGE", "LC_*",
     "TZ",   "PYENV_VERSION", "RUSTUP_TOOLCHAIN",
-};
-
-static const char *const proxy_names[] = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"};
-
-static const char *const certificate_names[] = {
-    "SSL_CERT_FILE",       "CURL_CA_BUNDLE",     "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT",
-    "CARGO_HTTP_CAINFO",   "AWS_CA_BUNDLE",      "DENO_CERT",
 };
 
 static void unset(struct list *environment, const char *name)
@@ -51,24 +42,10 @@ static bool passes(const struct grant *grant, const char *name)
     return false;
 }
 
-static void set_network(struct capsule *capsule)
-{
-    AUTO_FREE char *proxy = xformat("http://" PROXY_ADDRESS ":%d", PROXY_PORT);
-
-    for (size_t i = 0; i < COUNT(proxy_names); i++)
-        capsule_set_variable(capsule, proxy_names[i], proxy);
-    /* A server started in the capsule stays reachable; granted loopback ports have doors. */
-    capsule_set_variable(capsule, "NO_PROXY", "localhost,127.0.0.1,::1");
-    capsule_set_variable(capsule, "no_proxy", "localhost,127.0.0.1,::1");
-    capsule_set_variable(capsule, "NODE_USE_ENV_PROXY", "1");
-    for (size_t i = 0; i < COUNT(certificate_names); i++)
-        capsule_set_variable(capsule, certificate_names[i], CAPSULE_CA);
-}
-
 void environment_build(struct capsule *capsule)
 {
     const Portero__Launch *launch = capsule->run->launch;
-    const Portero__Ready *ready = capsule->run->launcher->ready;
+    const Portero__Ready *ready = core.ready;
     struct list *environment = &capsule->environment;
 
     for (size_t i = 0; i < launch->n_environment; i++) {
@@ -88,8 +65,8 @@ void environment_build(struct capsule *capsule)
         {"HOME", ready->home},
         {"USER", ready->user},
         {"LOGNAME", ready->user},
-        {"SHELL", shell && bwrap_shows(shell) ? shell : "/bin/sh"},
-        {"PWD", capsule->cwd},
+        {"SHELL", shell && place_is_system(shell) ? shell : "/bin/sh"},
+        {"PWD", capsule->private->cwd},
         {"TMPDIR", "/tmp"},
         {"PYTHONPATH", python_path},
         {"PORTERO_RUN", capsule->run->id},
@@ -99,6 +76,4 @@ void environment_build(struct capsule *capsule)
     };
     for (size_t i = 0; i < COUNT(own); i++)
         capsule_set_variable(capsule, own[i][0], own[i][1]);
-    if (!capsule->grant->fds_only)
-        set_network(capsule);
 }

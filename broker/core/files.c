@@ -1,12 +1,11 @@
-#include "broker/core/files.h"
-
+/* Paths as a capsule sees them, resolved and opened in the trees that the launcher hands over. A
+ * tree is a detached mount of one scope with its masks, so no path leads out of it. */
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 
-#include "broker/core/launcher_link.h"
-#include "broker/core/rights.h"
+#include "broker/core/private.h"
 #include "proto/io.h"
 #include "proto/path.h"
 
@@ -15,128 +14,136 @@ enum {
     WITHIN = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS
 };
 
-struct view_tree {
+static struct tree {
     uint32_t jail;
-    char *path;
+    char *asked; /* a scope's root, or with FILES_EXACTLY any folder */
     bool writable;
-    int fd;
+    char *path; /* where the launcher rooted it */
+    int fd;     /* -1 if it could not be had */
+} * trees;
+static size_t tree_count;
+
+struct fetch {
+    struct tree wanted;
+    void (*done)(void *context, const struct fault *fault);
+    void *context;
 };
 
-static void deepen(const char **root, const struct scope *scopes, size_t count, const char *path)
+const char *files_root_of(const struct capsule *capsule, const char *path)
 {
-    for (size_t i = 0; i < count; i++)
-        if (scopes[i].real && path_below(path, scopes[i].real) &&
-            (!*root || strlen(scopes[i].real) > strlen(*root)))
-            *root = scopes[i].real;
-}
+    const char *root = grant_root_of(capsule->grant, path);
 
-const char *view_root_of(const struct capsule *capsule, const char *path)
-{
-    const struct grant *grant = capsule->grant;
-    const struct run_state *state = &capsule->run->state;
-    const char *root = NULL;
-
-    deepen(&root, grant->runtime, grant->runtime_count, path);
-    for (size_t i = 0; i < grant->entry_count; i++)
-        deepen(&root, grant->entries[i].scopes, grant->entries[i].scope_count, path);
-    for (size_t i = 0; !capsule->jail_of && i < state->addition_count; i++)
-        deepen(&root, state->additions[i]->entry.scopes, state->additions[i]->entry.scope_count,
-               path);
+    for (size_t i = 0; !capsule->jail_of && i < core.state.addition_count; i++)
+        root = scopes_root_of(core.state.additions[i]->scopes, core.state.additions[i]->scope_count,
+                              path, root);
     return root;
 }
 
-static struct view_tree *find_tree(const struct capsule *capsule, const char *root, bool writable)
+static struct tree tree_wanted(const struct capsule *capsule, const char *path, unsigned how)
 {
-    const struct launcher *launcher = capsule->run->launcher;
+    const char *root = how & FILES_EXACTLY ? NULL : files_root_of(capsule, path);
 
-    for (size_t i = 0; i < launcher->tree_count; i++) {
-        struct view_tree *tree = &launcher->trees[i];
-        if (tree->jail == capsule_jail_number(capsule) && tree->writable == writable &&
-            equal(tree->path, root))
+    return (struct tree){capsule_jail_number(capsule), (char *)(root ? root : path),
+                         how & FILES_WRITABLE, NULL, -1};
+}
+
+static struct tree *find_tree(struct tree wanted)
+{
+    for (struct tree *tree = trees; tree < trees + tree_count; tree++)
+        if (tree->jail == wanted.jail && tree->writable == wanted.writable &&
+            equal(tree->asked, wanted.asked))
             return tree;
-    }
     return NULL;
 }
 
-static const struct view_tree *fetch_tree(const struct capsule *capsule, const char *path,
-                                          bool writable, bool exactly, struct fault *fault)
+bool files_has_tree(const struct capsule *capsule, const char *path, unsigned how)
 {
-    struct launcher *launcher = capsule->run->launcher;
-    Portero__OpenTree order = PORTERO__OPEN_TREE__INIT;
-    AUTO_FDS struct wire_fds fds = {0};
+    const struct tree *tree = find_tree(tree_wanted(capsule, path, how));
+    return tree && tree->fd >= 0;
+}
 
-    order.jail = capsule_jail_number(capsule);
-    order.path = (char *)path;
-    order.writable = writable;
-    order.exactly = exactly;
-    AUTO_MESSAGE Portero__FromLauncher *answer =
-        launcher_ask(capsule->run, ORDER(open_tree, OPEN_TREE, &order), &fds, fault);
-    if (!answer)
-        return NULL;
+static void on_tree(void *argument, const Portero__FromLauncher *answer, struct wire_fds *fds,
+                    const struct fault *fault)
+{
+    AUTO_FREE struct fetch *fetch = argument;
+    struct tree *tree = find_tree(fetch->wanted);
 
-    struct view_tree *tree = find_tree(capsule, answer->tree_path, writable);
-    if (!tree) {
-        tree = APPEND(launcher->trees, launcher->tree_count);
-        *tree = (struct view_tree){order.jail, xstrdup(answer->tree_path), writable, -1};
+    if (tree)
+        free(fetch->wanted.asked);
+    else
+        *(tree = APPEND(trees, tree_count)) = fetch->wanted;
+    if (answer) {
+        free(tree->path);
+        close_fd(&tree->fd);
+        tree->path = xstrdup(answer->tree_path);
+        tree->fd = wire_fds_take(fds, 0);
     }
-    close_fd(&tree->fd);
-    tree->fd = wire_fds_take(&fds, 0);
-    return tree;
+    fetch->done(fetch->context, fault);
 }
 
-static const struct view_tree *tree_for(const struct capsule *capsule, const char *path,
-                                        bool writable, struct fault *fault)
+void files_fetch(const struct capsule *capsule, const char *path, unsigned how,
+                 void (*done)(void *context, const struct fault *fault), void *context)
 {
-    const char *root = view_root_of(capsule, path);
-    const struct view_tree *tree = root ? find_tree(capsule, root, writable) : NULL;
+    struct fetch *fetch = xcalloc(1, sizeof(*fetch));
+    Portero__OpenTree order = PORTERO__OPEN_TREE__INIT;
 
-    return tree ? tree : fetch_tree(capsule, path, writable, false, fault);
+    *fetch = (struct fetch){tree_wanted(capsule, path, how), done, context};
+    order.jail = fetch->wanted.jail;
+    order.path = fetch->wanted.asked = xstrdup(fetch->wanted.asked);
+    order.writable = how & FILES_WRITABLE;
+    order.exactly = how & FILES_EXACTLY;
+    launcher_ask(ORDER(open_tree, OPEN_TREE, &order), on_tree, fetch);
 }
 
-int view_reopen(struct run *run, int fd, int flags)
+int files_reopen(int fd, int flags)
 {
     char path[32];
 
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    capsule_rights_enter(run);
+    rights_use(RIGHTS_CAPSULE);
     int opened = open(path, (flags & ~(O_CREAT | O_NOFOLLOW)) | O_CLOEXEC, 0);
-    run_rights_leave(run);
+    rights_use(RIGHTS_OWN);
     return opened;
 }
 
-static int open_as(void (*enter)(struct run *run), struct run *run, int root, const char *relative,
-                   int flags)
+static int open_as(enum rights rights, int root, const char *relative, int flags)
 {
     if (!*relative)
-        return view_reopen(run, root, flags);
-    enter(run);
+        return files_reopen(root, flags);
+    rights_use(rights);
     int fd = open_resolved(root, relative, flags, 0666, WITHIN);
-    run_rights_leave(run);
+    rights_use(RIGHTS_OWN);
     return fd;
 }
 
-static int open_within(struct run *run, int tree, const char *relative, int flags)
+static int open_in(const struct tree *tree, const char *path, int flags)
 {
+    const char *relative = tree && tree->fd >= 0 ? path_below(path, tree->path) : NULL;
     bool reads = (flags & O_ACCMODE) == O_RDONLY;
-    return open_as(reads ? reader_rights_enter : capsule_rights_enter, run, tree, relative, flags);
+
+    errno = EACCES;
+    return relative ? open_as(reads ? RIGHTS_READER : RIGHTS_CAPSULE, tree->fd, relative, flags)
+                    : -1;
 }
 
 /* O_PATH, and ELOOP if a link is on the way. */
-static int look_up(const struct capsule *capsule, const char *path, unsigned how)
+static int look_up(const struct capsule *capsule, const char *path, unsigned how,
+                   struct resolved *resolved)
 {
-    int flags = O_PATH | (how & VIEW_NO_FOLLOW ? O_NOFOLLOW : 0);
-    struct fault ignored;
+    int flags = O_PATH | (how & FILES_NO_FOLLOW ? O_NOFOLLOW : 0);
+    const char *root = how & FILES_BY_MOUNT ? NULL : files_root_of(capsule, path);
 
-    if (how & VIEW_BY_MOUNT || !view_root_of(capsule, path))
-        return open_as(capsule_rights_enter, capsule->run, capsule->root, path[1] ? path + 1 : ".",
-                       flags);
-    const struct view_tree *tree = tree_for(capsule, path, false, &ignored);
-    errno = EACCES;
-    return tree ? open_within(capsule->run, tree->fd, path_below(path, tree->path), flags) : -1;
+    if (!root)
+        return open_as(RIGHTS_CAPSULE, capsule->private->root, path[1] ? path + 1 : ".", flags);
+    const struct tree *tree = find_tree(tree_wanted(capsule, root, FILES_EXACTLY));
+    if (!tree && !resolved->lacks_tree)
+        resolved->lacks_tree = root;
+    return open_in(tree, path, flags);
 }
 
 /* Resolves one component at a time. What does not exist is taken as it is written. */
-static char *follow_links(const struct capsule *capsule, const char *absolute, unsigned how)
+static char *follow_links(const struct capsule *capsule, const char *absolute, unsigned how,
+                          struct resolved *resolved)
 {
     AUTO_FREE char *done = xstrdup("/"), *todo = xstrdup(absolute);
     int links = 0;
@@ -144,8 +151,8 @@ static char *follow_links(const struct capsule *capsule, const char *absolute, u
     for (char *rest = todo, *name; (name = strsep(&rest, "/"));) {
         char target[PATH_MAX] = "";
         AUTO_FREE char *next = path_clean(path_join(done, name));
-        bool stays = !*name || (!rest && how & VIEW_NO_FOLLOW);
-        AUTO_CLOSE int fd = stays ? -1 : look_up(capsule, next, how | VIEW_NO_FOLLOW);
+        bool stays = !*name || (!rest && how & FILES_NO_FOLLOW);
+        AUTO_CLOSE int fd = stays ? -1 : look_up(capsule, next, how | FILES_NO_FOLLOW, resolved);
 
         if (fd < 0 || readlinkat(fd, "", target, sizeof(target) - 1) <= 0 || ++links > MAX_LINKS) {
             free(done);
@@ -161,18 +168,18 @@ static char *follow_links(const struct capsule *capsule, const char *absolute, u
     return take_pointer(&done);
 }
 
-void view_resolve(const struct capsule *capsule, const char *absolute, unsigned how,
-                  struct resolved *resolved)
+void files_resolve(const struct capsule *capsule, const char *absolute, unsigned how,
+                   struct resolved *resolved)
 {
     bool is_plain = !strstr(absolute, "/..") || strlen(absolute) >= 2 * PATH_MAX;
 
     *resolved = (struct resolved){.path = path_clean(xstrdup(absolute)), .fd = -1};
     if (is_plain)
-        resolved->fd = look_up(capsule, resolved->path, how);
+        resolved->fd = look_up(capsule, resolved->path, how, resolved);
     if (!is_plain || (resolved->fd < 0 && errno == ELOOP)) {
         free(resolved->path);
-        resolved->path = follow_links(capsule, absolute, how);
-        resolved->fd = look_up(capsule, resolved->path, how);
+        resolved->path = follow_links(capsule, absolute, how, resolved);
+        resolved->fd = look_up(capsule, resolved->path, how, resolved);
     }
     if (resolved->fd < 0 || fstat(resolved->fd, &resolved->status) < 0) {
         resolved->error = errno;
@@ -187,35 +194,32 @@ void resolved_free(struct resolved *resolved)
     free(take_pointer(&resolved->path));
 }
 
-static void make_parents(struct run *run, int root, const char *relative)
+static void make_parents(int root, const char *relative)
 {
     AUTO_FREE char *components = path_parent(relative);
     AUTO_CLOSE int folder = fcntl(root, F_DUPFD_CLOEXEC, 3);
 
-    capsule_rights_enter(run);
+    rights_use(RIGHTS_CAPSULE);
     for (char *rest = components, *name; folder >= 0 && (name = strsep(&rest, "/"));) {
         AUTO_CLOSE int parent = folder;
         mkdirat(parent, name, 0777);
         folder = open_resolved(parent, name, O_PATH | O_DIRECTORY, 0, WITHIN);
     }
-    run_rights_leave(run);
+    rights_use(RIGHTS_OWN);
 }
 
-int view_open(const struct capsule *capsule, const char *path, int flags, struct fault *fault)
+int files_open(const struct capsule *capsule, const char *path, unsigned how, int flags,
+               struct fault *fault)
 {
-    struct run *run = capsule->run;
-    const struct view_tree *tree = tree_for(capsule, path, (flags & O_ACCMODE) != O_RDONLY, fault);
+    const struct tree *tree = find_tree(tree_wanted(capsule, path, how));
     int careful = flags | O_NONBLOCK | O_NOCTTY; /* it may turn out to be a FIFO */
+    mode_t own_mask = flags & O_CREAT ? umask(core.run.launch->umask & 0777) : 0;
+    AUTO_CLOSE int fd = open_in(tree, path, careful);
     struct stat status;
 
-    if (!tree)
-        return -1;
-    const char *relative = path_below(path, tree->path);
-    mode_t own_mask = flags & O_CREAT ? umask(run->launch->umask & 0777) : 0;
-    AUTO_CLOSE int fd = open_within(run, tree->fd, relative, careful);
     if (fd < 0 && errno == ENOENT && flags & O_CREAT) {
-        make_parents(run, tree->fd, relative);
-        fd = open_within(run, tree->fd, relative, careful);
+        make_parents(tree->fd, path_below(path, tree->path));
+        fd = open_in(tree, path, careful);
     }
     if (flags & O_CREAT)
         umask(own_mask);
@@ -227,29 +231,16 @@ int view_open(const struct capsule *capsule, const char *path, int flags, struct
     return take_fd(&fd);
 }
 
-int view_open_folder(const struct capsule *capsule, const char *path, bool writable, bool exactly,
-                     struct fault *fault)
+char *files_locate(const char *name, const struct stat *identity)
 {
-    /* Asked for anew each time, as a tree that has lost a mask must not be handed out again. */
-    const struct view_tree *tree = fetch_tree(capsule, path, writable, exactly, fault);
+    struct stat status;
 
-    if (!tree)
-        return -1;
-    capsule->run->launcher->handed_out_folder = true;
-    int fd =
-        open_within(capsule->run, tree->fd, path_below(path, tree->path), O_RDONLY | O_DIRECTORY);
-    return fd >= 0 ? fd : fail_errno(fault, "cannot open %s", path);
-}
-
-char *view_locate_handed_out(struct run *run, const char *name, const struct stat *identity)
-{
-    for (size_t i = 0; i < run->launcher->tree_count; i++) {
-        const struct view_tree *tree = &run->launcher->trees[i];
-        AUTO_CLOSE int fd = open_within(run, tree->fd, name + 1, O_PATH);
-        struct stat status;
+    for (const struct tree *tree = trees; tree < trees + tree_count; tree++) {
+        AUTO_FREE char *path = tree->fd < 0 ? NULL : path_join(tree->path, name + 1);
+        AUTO_CLOSE int fd = path ? open_as(RIGHTS_READER, tree->fd, name + 1, O_PATH) : -1;
         if (fd >= 0 && fstat(fd, &status) == 0 && status.st_ino == identity->st_ino &&
             status.st_dev == identity->st_dev)
-            return path_join(tree->path, name + 1);
+            return take_pointer(&path);
     }
     return NULL;
 }

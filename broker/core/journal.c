@@ -1,177 +1,280 @@
-#include "broker/core/journal.h"
-
-#include "broker/mediate/secrets/secrets.h"
-#include "proto/wire.h"
+/* The broker's way into the store, which portero-recorder writes. One commit is under way at a
+ * time, and what arrives meanwhile shares the next. Nothing here waits. */
+#include "broker/core/private.h"
+#include "proto/recorder.pb-c.h"
 
 enum {
     RIDE_ALONG_MS = 50,
-    MAX_WAITING = 4096,
-    MAX_WAITING_BYTES = 16 * 1024 * 1024,
+    RETRY_MS = 1000,
+    COMMIT_RECORDS = 4096,
+    COMMIT_BYTES = 16 * 1024 * 1024,
     MAX_FIELD = 64 * 1024, /* of a tool's name, an argument or a target */
 };
 
-struct waiter {
+struct entry {
+    TAILQ_ENTRY(entry) link;
+    ProtobufCBinaryData packed;
+    Portero__Commit__Blob *blobs;
+    size_t blob_count, bytes;
+    uint64_t stands_for; /* how many records a gap would count in its place */
+    enum urgency urgency;
     journal_done *done;
     void *context;
-    bool is_note;
 };
 
-struct batch {
-    Portero__Record **records;
-    struct waiter *waiters;
-    struct blob *blobs;
-    size_t record_count, waiter_count, blob_count, bytes;
-};
+TAILQ_HEAD(entries, entry);
 
-struct journal {
-    struct store *store;
+static struct journal {
+    struct channel *recorder;
     struct event *due;
-    struct batch batch;
+    struct entries waiting, sent, failed;
+    struct entry next; /* the blobs of the record to come */
+    size_t bytes;
     uint64_t dropped; /* since the last gap record */
-};
+    bool urgent, closing, closed;
+} journal;
 
-static void mask(struct run *run, ProtobufCBinaryData *field)
+struct progress journal_progress;
+
+bool journal_is_congested(void)
 {
-    if (field->len)
-        secrets_mask(run, field->data, field->len, true);
+    return journal_progress.given - journal_progress.done > 4 * COMMIT_RECORDS ||
+           journal.bytes > 2 * COMMIT_BYTES;
 }
 
-static Portero__Record *copy_record(struct run *run, const Portero__Record *given)
+void journal_blob(const struct blob *blob)
 {
-    Portero__Record record = *given;
-    AUTO_BUF struct buf packed = BUF(64 * MIB);
+    Portero__Commit__Blob *copy = APPEND(journal.next.blobs, journal.next.blob_count);
+    uint8_t *bytes = memcpy(xcalloc(SHA256_SIZE + blob->length, 1), blob->sha256, SHA256_SIZE);
 
-    record.run = run->id;
-    record.agent = run->grant->agent;
-    record.time_ns = record.time_ns ? record.time_ns : clock_wall_ns();
-    Portero__Record *copy = wire_pack(&packed, &record.base)
-                                ? portero__record__unpack(NULL, packed.length - 4, packed.data + 4)
-                                : NULL;
-    if (!copy)
-        die("out of memory");
-    run->journal->batch.bytes += packed.length;
+    memcpy(bytes + SHA256_SIZE, blob->length ? blob->bytes : "", blob->length);
+    portero__commit__blob__init(copy);
+    copy->sha256 = (ProtobufCBinaryData){SHA256_SIZE, bytes};
+    copy->content = (ProtobufCBinaryData){blob->length, bytes + SHA256_SIZE};
+    journal.next.bytes += blob->length;
+}
 
-    ProtobufCBinaryData *chosen[] = {&copy->tool, &copy->arg, &copy->target};
-    for (size_t i = 0; i < COUNT(chosen); i++) {
-        mask(run, chosen[i]);
-        if (chosen[i]->len > MAX_FIELD)
-            chosen[i]->len = MAX_FIELD;
+/* Puts a masked copy in the field's place. `copies` owns it. */
+static void mask(ProtobufCBinaryData *field, struct list *copies)
+{
+    if (!field->len)
+        return;
+    field->data = memcpy(xcalloc(field->len + 1, 1), field->data, field->len);
+    list_take(copies, (char *)field->data);
+    services.mask(field->data, field->len, true);
+}
+
+/* No key reaches the store. A field that is too long is cut, and its length and hash are kept. */
+static ProtobufCBinaryData pack(Portero__Record record, size_t target_limit)
+{
+    static const char *const names[] = {"tool", "arg", "target"};
+    ProtobufCBinaryData *fields[] = {&record.tool, &record.arg, &record.target};
+    size_t limits[] = {MAX_FIELD, MAX_FIELD, target_limit ? target_limit : MAX_FIELD};
+    Portero__Truncated cuts[COUNT(fields)], *truncated[COUNT(fields)];
+    struct blob wholes[COUNT(fields)];
+    Portero__Result result;
+    AUTO_LIST struct list copies = {0};
+
+    record.truncated = truncated;
+    for (size_t i = 0; i < COUNT(fields); i++) {
+        mask(fields[i], &copies);
+        if (fields[i]->len <= limits[i])
+            continue;
+        wholes[i] = blob_of(fields[i]->data, fields[i]->len);
+        portero__truncated__init(truncated[record.n_truncated++] = &cuts[i]);
+        cuts[i].field = (char *)names[i];
+        cuts[i].length = fields[i]->len;
+        cuts[i].sha256 = (ProtobufCBinaryData){SHA256_SIZE, wholes[i].sha256};
+        fields[i]->len = limits[i];
     }
-    for (size_t i = 0; copy->start && i < copy->start->n_argv; i++)
-        mask(run, &copy->start->argv[i]);
-    if (copy->result && *copy->result->error)
-        secrets_mask(run, copy->result->error, strlen(copy->result->error), true);
-    return copy;
+    for (size_t i = 0; record.start && i < record.start->n_argv; i++)
+        mask(&record.start->argv[i], &copies);
+    if (record.result && *record.result->error) {
+        ProtobufCBinaryData error = wire_bytes(record.result->error);
+        mask(&error, &copies);
+        result = *record.result;
+        result.error = (char *)error.data;
+        record.result = &result;
+    }
+    record.run = core.run.id;
+    record.agent = core.run.grant->agent;
+    record.time_ns = record.time_ns ? record.time_ns : clock_wall_ns();
+
+    uint8_t *packed = xcalloc(portero__record__get_packed_size(&record), 1);
+    return (ProtobufCBinaryData){portero__record__pack(&record, packed), packed};
 }
 
-static void add(struct run *run, const Portero__Record *record, struct waiter waiter)
+static void schedule(void)
 {
-    struct journal *journal = run->journal;
-    struct batch *batch = &journal->batch;
-    Portero__Record *copy = copy_record(run, record);
-
-    *APPEND(batch->records, batch->record_count) = copy;
-    *APPEND(batch->waiters, batch->waiter_count) = waiter;
-    run->state.records++;
-    if (!waiter.is_note || batch->record_count >= MAX_WAITING || batch->bytes >= MAX_WAITING_BYTES)
-        event_active(journal->due, EV_TIMEOUT, 0);
-    else if (!event_pending(journal->due, EV_TIMEOUT, NULL))
-        event_add(journal->due, &(struct timeval){0, RIDE_ALONG_MS * 1000});
+    if (!TAILQ_EMPTY(&journal.sent) || TAILQ_EMPTY(&journal.waiting))
+        return;
+    if (journal.urgent || journal_progress.given - journal_progress.done >= COMMIT_RECORDS)
+        event_active(journal.due, EV_TIMEOUT, 0);
+    else if (!evtimer_pending(journal.due, NULL))
+        run_set_timer(journal.due, RIDE_ALONG_MS);
 }
 
-void journal_commit(struct run *run, const Portero__Record *record, journal_done *done,
-                    void *context)
+void journal_flush(void)
 {
-    add(run, record, (struct waiter){done, context, false});
+    journal.urgent = true;
+    schedule();
 }
 
-void journal_note(struct run *run, const Portero__Record *record, journal_done *done, void *context)
+void journal_add(const Portero__Record *record, enum urgency urgency, size_t target_limit,
+                 journal_done *done, void *context)
 {
-    add(run, record, (struct waiter){done, context, true});
+    struct entry *entry = xcalloc(1, sizeof(*entry));
+
+    *entry = journal.next;
+    journal.next = (struct entry){0};
+    entry->packed = pack(*record, target_limit);
+    entry->stands_for = record->count ? record->count : 1;
+    entry->urgency = urgency;
+    entry->done = done;
+    entry->context = context;
+    journal.bytes += entry->bytes += entry->packed.len;
+    TAILQ_INSERT_TAIL(&journal.waiting, entry, link);
+    journal_progress.given++;
+    core.state.records++;
+    journal.urgent |= urgency != RECORD_SOON;
+    schedule();
 }
 
-void journal_drop(struct run *run)
+void journal_note(const Portero__Record *record)
 {
-    run->journal->dropped++;
+    journal_add(record, RECORD_SOON, 0, NULL, NULL);
 }
 
-void journal_result(struct run *run, uint64_t seq, const Portero__Result *result)
+void journal_drop(void)
 {
-    Portero__Record record = PORTERO__RECORD__INIT;
-
-    record.kind = PORTERO__RECORD__KIND__RESULT;
-    record.ref = seq;
-    record.result = (Portero__Result *)result;
-    journal_note(run, &record, NULL, NULL);
+    journal.dropped++;
 }
 
-void journal_blob(struct run *run, const struct blob *blob)
-{
-    struct batch *batch = &run->journal->batch;
-    struct blob *copy = APPEND(batch->blobs, batch->blob_count);
-
-    *copy = *blob;
-    copy->bytes = memcpy(xcalloc(blob->length, 1), blob->length ? blob->bytes : "", blob->length);
-    batch->bytes += blob->length;
-}
-
-void journal_note_gap(struct run *run)
+static void note_gap(void)
 {
     Portero__Record gap = PORTERO__RECORD__INIT;
 
-    if (!run->journal->dropped)
-        return;
     gap.kind = PORTERO__RECORD__KIND__GAP;
-    gap.count = run->journal->dropped;
-    run->journal->dropped = 0;
-    journal_note(run, &gap, NULL, NULL);
+    gap.count = journal.dropped;
+    journal.dropped = 0;
+    if (gap.count)
+        journal_note(&gap);
 }
 
-void journal_flush(struct run *run)
+static void finish_entry(struct entry *entry, uint64_t seq, const struct fault *fault)
 {
-    struct journal *journal = run->journal;
-    struct fault fault;
+    if (fault && entry->urgency == RECORD_SOON)
+        journal.dropped += entry->stands_for;
+    journal.bytes -= entry->bytes;
+    journal_progress.done++;
+    if (entry->done)
+        entry->done(entry->context, seq, fault);
+    for (size_t i = 0; i < entry->blob_count; i++)
+        free(entry->blobs[i].sha256.data);
+    free(entry->blobs);
+    free(entry->packed.data);
+    free(entry);
+}
+
+static void conclude(uint64_t seq, const struct fault *fault)
+{
+    struct entries sent = TAILQ_HEAD_INITIALIZER(sent);
+    bool is_final = journal.closed || !journal.recorder || (fault && fault->code == ESTALE);
+
+    TAILQ_CONCAT(&sent, &journal.sent, link);
+    for (struct entry *entry; (entry = TAILQ_FIRST(&sent));) {
+        TAILQ_REMOVE(&sent, entry, link);
+        if (fault && entry->urgency == RECORD_INSIST && !is_final)
+            TAILQ_INSERT_TAIL(&journal.failed, entry, link);
+        else
+            finish_entry(entry, fault ? 0 : seq++, fault);
+    }
+    /* Nothing more can be recorded, and the agent would work on through its mounts. */
+    if (fault && is_final)
+        run_end(EXIT_PORTERO, fault->text);
+    if (!TAILQ_EMPTY(&journal.waiting))
+        schedule();
+    else if (fault && !is_final)
+        run_set_timer(journal.due, RETRY_MS);
+}
+
+static void conclude_without_recorder(void)
+{
+    conclude(0, &(struct fault){.text = "portero-recorder ended, so nothing can be recorded"});
+}
+
+static void send_commit(int fd UNUSED, short what UNUSED, void *argument UNUSED)
+{
+    Portero__Commit commit = PORTERO__COMMIT__INIT;
+    struct entry *entry;
+    size_t bytes = 0;
 
     /* Past the limit on records, one gap record at the end says it all. */
-    uint64_t limit = run->grant->limits.records;
-    if (!limit || run->state.records < limit)
-        journal_note_gap(run);
-    event_del(journal->due);
-    struct batch batch = journal->batch;
-    if (!batch.record_count)
-        return;
-    journal->batch = (struct batch){0};
-
-    bool failed = store_append(journal->store, batch.records, batch.record_count, batch.blobs,
-                               batch.blob_count, &fault) < 0;
-    for (size_t i = 0; i < batch.record_count; i++) {
-        const struct waiter *waiter = &batch.waiters[i];
-        AUTO_MESSAGE Portero__Record *record = batch.records[i];
-        if (failed && waiter->is_note)
-            journal->dropped += record->count ? record->count : 1;
-        if (waiter->done)
-            waiter->done(waiter->context, failed ? 0 : record->seq, failed ? &fault : NULL);
+    if (!is_past_record_limit(core.run.grant, &core.state))
+        note_gap();
+    event_del(journal.due);
+    TAILQ_CONCAT(&journal.failed, &journal.waiting, link);
+    TAILQ_CONCAT(&journal.waiting, &journal.failed, link);
+    while ((entry = TAILQ_FIRST(&journal.waiting)) && commit.n_records < COMMIT_RECORDS &&
+           bytes < COMMIT_BYTES) {
+        TAILQ_REMOVE(&journal.waiting, entry, link);
+        TAILQ_INSERT_TAIL(&journal.sent, entry, link);
+        *APPEND(commit.records, commit.n_records) = entry->packed;
+        for (size_t i = 0; i < entry->blob_count; i++)
+            *APPEND(commit.blobs, commit.n_blobs) = &entry->blobs[i];
+        bytes += entry->bytes;
     }
-    for (size_t i = 0; i < batch.blob_count; i++)
-        free((void *)batch.blobs[i].bytes);
-    free(batch.records);
-    free(batch.waiters);
-    free(batch.blobs);
+    journal.urgent = entry != NULL;
+    journal.closed = journal.closing && !entry;
+    commit.last = journal.closed;
+    journal_progress.since_ms = clock_steady_ms();
+    if (!journal.recorder)
+        conclude_without_recorder();
+    else if (commit.n_records)
+        channel_send(journal.recorder, &commit.base, NULL, 0);
+    free(commit.records);
+    free(commit.blobs);
 }
 
-static void on_due(int fd UNUSED, short what UNUSED, void *run)
+static void on_committed(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
 {
-    journal_flush(run);
+    const Portero__Committed *answer = message;
+    struct fault fault;
+
+    fault_set(&fault, 0, "%s", answer->error);
+    fault.code = answer->code;
+    conclude(answer->first_seq, *answer->error ? &fault : NULL);
 }
 
-int journal_open(struct run *run, struct fault *fault)
+static void on_recorder_gone(void *owner UNUSED, const char *problem UNUSED)
 {
-    struct store *store = store_open(run->state_path, fault);
+    channel_free(take_pointer(&journal.recorder));
+    conclude_without_recorder();
+}
 
-    if (!store)
-        return -1;
-    run->journal = xcalloc(1, sizeof(*run->journal));
-    run->journal->store = store;
-    run->journal->due = run_watch(run, -1, 0, on_due, run, 0);
-    return 0;
+void journal_open(int recorder)
+{
+    static const struct channel_type type = {.incoming = &portero__committed__descriptor,
+                                             .max_size = 4 * KIB,
+                                             .on_message = on_committed,
+                                             .on_close = on_recorder_gone};
+
+    journal = (struct journal){.recorder = channel_new(core.run.base, recorder, &type, NULL),
+                               .due = run_watch(-1, 0, send_commit, NULL, 0)};
+    TAILQ_INIT(&journal.waiting);
+    TAILQ_INIT(&journal.sent);
+    TAILQ_INIT(&journal.failed);
+}
+
+void journal_end(const Portero__Record *last, journal_done *done)
+{
+    note_gap();
+    journal_add(last, RECORD_NOW, 0, done, NULL);
+    journal.closing = true;
+}
+
+bool journal_close(void)
+{
+    channel_free(take_pointer(&journal.recorder));
+    return TAILQ_EMPTY(&journal.sent);
 }

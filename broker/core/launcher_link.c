@@ -1,82 +1,131 @@
-#include "broker/core/launcher_link.h"
-
+/* The broker's side of its socket to the launcher. After the set-up nothing here waits: orders are
+ * queued, and answers come in their order. Without the launcher there is no capsule, so losing it
+ * ends the run. */
 #include <sys/socket.h>
+
+#include "broker/core/private.h"
+#include "broker/policy/decode.h"
+#include "broker/policy/guard.h"
 
 enum {
     MAX_ANSWER = 64 * 1024 * 1024,
-    MAX_WORKER_NOISE = 64 * 1024
+    MAX_WORKER_NOISE = 64 * 1024,
 };
 
-static int launcher_tell(struct run *run, Portero__ToLauncher *order, int fd, struct fault *fault)
+struct asked {
+    STAILQ_ENTRY(asked) link;
+    launcher_done *done;
+    void *context;
+};
+
+static struct channel *launcher;
+static STAILQ_HEAD(, asked) unanswered = STAILQ_HEAD_INITIALIZER(unanswered);
+struct progress launcher_progress;
+
+static void answer_first(const Portero__FromLauncher *answer, struct wire_fds *fds)
 {
-    if (wire_send(run->launcher->socket, &order->base, &fd, fd >= 0) < 0)
-        return fail_errno(fault, "the launcher is gone");
-    return 0;
+    AUTO_FREE struct asked *asked = STAILQ_FIRST(&unanswered);
+    bool failed = !answer || *answer->error;
+    struct fault fault;
+
+    STAILQ_REMOVE_HEAD(&unanswered, link);
+    launcher_progress.done++;
+    launcher_progress.since_ms = clock_steady_ms();
+    fault_set(&fault, 0, "%s", answer ? answer->error : "the launcher is gone");
+    asked->done(asked->context, failed ? NULL : answer, fds, failed ? &fault : NULL);
 }
 
-static Portero__FromLauncher *hear(struct run *run, struct wire_fds *fds, struct fault *fault)
+static void fail_unanswered(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 {
-    AUTO_MESSAGE Portero__FromLauncher *answer =
-        wire_receive(run->launcher->socket, &portero__from_launcher__descriptor, MAX_ANSWER, fds);
-
-    if (answer && !*answer->error)
-        return take_pointer(&answer);
-    fault_set(fault, 0, "%s", answer ? answer->error : "the launcher is gone");
-    return NULL;
+    while (!STAILQ_EMPTY(&unanswered))
+        answer_first(NULL, NULL);
 }
 
-Portero__FromLauncher *launcher_ask(struct run *run, Portero__ToLauncher *order,
-                                    struct wire_fds *fds, struct fault *fault)
+static void on_answer(void *owner UNUSED, const void *message, struct wire_fds *fds)
 {
-    return launcher_tell(run, order, -1, fault) < 0 ? NULL : hear(run, fds, fault);
+    if (!STAILQ_EMPTY(&unanswered))
+        answer_first(message, fds);
 }
 
-int launcher_connect(struct run *run, Portero__ToLauncher *order, struct fault *fault)
+void launcher_close(void)
 {
-    int ends[2];
-
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(fault, "cannot make a socket");
-    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
-    return launcher_tell(run, order, theirs, fault) < 0 ? -1 : take_fd(&ours);
+    channel_free(take_pointer(&launcher));
 }
 
-/* The launcher holds the other end, so the end of this pipe is the end of the launcher. */
-static void on_worker_errors(int pipe, short what UNUSED, void *argument)
+static void on_close(void *owner UNUSED, const char *problem UNUSED)
+{
+    launcher_close();
+    run_fail("the launcher was killed, and the capsule with it");
+    fail_unanswered(-1, 0, NULL);
+}
+
+void launcher_ask(Portero__ToLauncher *order, launcher_done *done, void *context)
+{
+    struct asked *asked = xcalloc(1, sizeof(*asked));
+
+    *asked = (struct asked){.done = done, .context = context};
+    STAILQ_INSERT_TAIL(&unanswered, asked, link);
+    if (launcher_progress.given++ == launcher_progress.done)
+        launcher_progress.since_ms = clock_steady_ms();
+    if (launcher)
+        channel_send(launcher, &order->base, NULL, 0);
+    else
+        run_later(fail_unanswered, NULL);
+}
+
+int launcher_connect(Portero__ToLauncher *order, struct fault *fault)
+{
+    return launcher ? send_with_socket(launcher, &order->base, fault)
+                    : fail(fault, "the launcher is gone");
+}
+
+static void on_worker_errors(int pipe, short what UNUSED, void *argument UNUSED)
 {
     static size_t shown;
-    struct run *run = argument;
     char text[2048];
     ssize_t length = read(pipe, text, sizeof(text) - 1);
 
-    if (length == 0) {
-        event_del(event_base_get_running_event(run->base));
-        run_end(run, EXIT_PORTERO, "the launcher was killed, and the capsule with it");
-    }
+    if (length == 0)
+        event_del(event_base_get_running_event(core.run.base));
     if (length <= 0 || (shown += (size_t)length) > MAX_WORKER_NOISE)
         return;
     text[text[length - 1] == '\n' ? length - 1 : length] = '\0';
-    run_notice(run, "a worker says: %s", text + (starts_with(text, "portero: ") ? 9 : 0));
+    run_notice("a worker says: %s", text + (starts_with(text, "portero: ") ? 9 : 0));
 }
 
-void launcher_begin(struct run *run, int socket, Portero__Setup *setup)
+/* The loaded grant goes to the launcher unread, and comes back with its paths resolved. */
+int launcher_set_up(int socket, struct fault *fault)
 {
-    struct fault shown_by_await;
-
-    run->launcher = xcalloc(1, sizeof(*run->launcher));
-    run->launcher->socket = socket;
-    if (launcher_tell(run, ORDER(setup, SETUP, setup), -1, &shown_by_await) < 0)
-        shutdown(socket, SHUT_WR); /* or both would wait for ever */
-}
-
-int launcher_await(struct run *run, struct fault *fault)
-{
+    static const struct channel_type type = {.incoming = &portero__from_launcher__descriptor,
+                                             .max_size = MAX_ANSWER,
+                                             .max_fds = 1,
+                                             .on_message = on_answer,
+                                             .on_close = on_close};
+    const Portero__Launch *launch = core.run.launch;
+    Portero__Setup setup = PORTERO__SETUP__INIT;
     AUTO_FDS struct wire_fds fds = {0};
-    Portero__FromLauncher *answer = hear(run, &fds, fault);
 
-    if (!answer)
+    setup.grant = launch->grant;
+    setup.program = launch->argv[0];
+    setup.environment = launch->environment;
+    setup.n_environment = launch->n_environment;
+    setup.system = core.run.system;
+    if (wire_send(socket, &ORDER(setup, SETUP, &setup)->base, NULL, 0) < 0)
+        shutdown(socket, SHUT_WR); /* or both would wait for ever */
+    Portero__FromLauncher *answer = wire_receive(socket, type.incoming, MAX_ANSWER, &fds);
+    if (!answer || *answer->error)
+        return fail(fault, "%s", answer ? answer->error : "the launcher is gone");
+
+    struct grant *grant = NULL;
+    if (grant_decode(&grant, answer->ready->grant, fault) < 0)
         return -1;
-    run->launcher->ready = answer->ready;
-    run_watch(run, wire_fds_take(&fds, 0), EV_READ | EV_PERSIST, on_worker_errors, run, 0);
+    if (core.run.system)
+        guard_add(grant, core.run.state_path, GUARD_DENY, "deny Portero's state folder (built-in)",
+                  false);
+    wire_free(&answer->ready->grant);
+    core.run.grant = core.state.grant = grant;
+    core.ready = answer->ready;
+    run_watch(wire_fds_take(&fds, 0), EV_READ | EV_PERSIST, on_worker_errors, NULL, 0);
+    launcher = channel_new(core.run.base, socket, &type, NULL);
     return 0;
 }

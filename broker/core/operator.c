@@ -1,91 +1,114 @@
 /* The operator socket, live/RUN.sock in the state folder: the only way to answer a question, revoke
- * a tool or stop the run. It trusts the owner of the state folder, outside every capsule. */
-#include "broker/core/operator.h"
-
+ * a tool or stop the run. It trusts the owner of the state folder, outside every capsule. An order
+ * takes effect at once. Its reply waits for what follows from it, but not behind a store or a
+ * launcher that has stalled. */
 #include <fcntl.h>
 #include <signal.h>
 
-#include "broker/core/approvals.h"
-#include "broker/core/peer.h"
+#include "broker/core/private.h"
 #include "broker/policy/match.h"
-#include "broker/query/live.h"
 #include "broker/shared/operator_address.h"
-#include "proto/channel.h"
 #include "proto/places.h"
 #include "proto/text.h"
 
 enum {
     MAX_CONNECTIONS = 64, /* then the oldest makes way */
     MAX_REQUEST = 4096,
+    LOOK_EVERY_MS = 2,
+    STALLED_MS = 500,
+    CUT_PATIENCE_MS = 3000,
 };
 
-extern const struct part operator_part;
-
-struct connection {
-    TAILQ_ENTRY(connection) link;
-    struct run *run;
+struct client {
+    TAILQ_ENTRY(client) link;
     struct channel *channel;
-    bool owed_reply; /* and so not read from, nor freed */
+    struct event *timer;
+    enum {
+        AWAITS_NOTHING,
+        AWAITS_CUT,      /* a revocation: connections and jails, then the rest */
+        AWAITS_LAUNCHER, /* to get as far as `mark` */
+        AWAITS_RECORD,   /* the same of the journal */
+        AWAITS_END,      /* of the run */
+    } awaits;
+    bool revokes;
+    uint64_t mark;
+    int64_t began_ms;
 };
 
-struct operator_socket {
-    int live, listener;
-    char *name;
-    TAILQ_HEAD(, connection) connections;
-    size_t count;
-};
+static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients);
+static size_t client_count;
+static int live = -1;
+static char *socket_name;
+static char *detach_failure; /* of the latest revocation */
 
-static void connection_free(struct connection *connection)
+static void client_free(struct client *client)
 {
-    struct operator_socket *self = connection->run->operator_socket;
-
-    TAILQ_REMOVE(&self->connections, connection, link);
-    self->count--;
-    channel_free(connection->channel);
-    free(connection);
+    TAILQ_REMOVE(&clients, client, link);
+    client_count--;
+    channel_free(client->channel);
+    event_free(client->timer);
+    free(client);
 }
 
-static void reply(struct connection *connection, int code, const char *error)
+static void reply(struct client *client, int code, const char *error)
 {
     Portero__OperatorReply message = PORTERO__OPERATOR_REPLY__INIT;
 
     message.code = code;
     message.error = (char *)error;
-    channel_send(connection->channel, &message.base, NULL, 0);
+    client->awaits = AWAITS_NOTHING;
+    channel_pause(client->channel, false);
+    channel_send(client->channel, &message.base, NULL, 0);
 }
 
-static void on_next_turn(int fd UNUSED, short what UNUSED, void *argument)
+static void await(struct client *client, int what, uint64_t mark)
 {
-    struct connection *connection = argument;
-
-    connection->owed_reply = false;
-    channel_pause(connection->channel, false);
-    reply(connection, 0, "");
+    client->awaits = what;
+    client->mark = mark;
+    client->began_ms = clock_steady_ms();
+    channel_pause(client->channel, true);
+    run_set_timer(client->timer, 0);
 }
 
-/* The order's record is committed in this turn of the loop; the person hears of it afterwards. */
-static void confirm(void *argument)
+static bool has_stalled(const struct progress *progress)
 {
-    struct connection *connection = argument;
-
-    if (event_base_once(connection->run->base, -1, EV_TIMEOUT, on_next_turn, connection,
-                        &(struct timeval){.tv_usec = 1}) < 0)
-        die("cannot set a timer");
+    return progress->done < progress->given && clock_steady_ms() - progress->since_ms > STALLED_MS;
 }
 
-static void owe_reply(struct connection *connection)
+/* `portero stop` returns when its connection closes, which is usually as the broker exits. */
+static void look_at_progress(int fd UNUSED, short what UNUSED, void *argument)
 {
-    connection->owed_reply = true;
-    channel_pause(connection->channel, true);
+    struct client *client = argument;
+    int64_t waited = clock_steady_ms() - client->began_ms;
+    bool is_late = waited > CUT_PATIENCE_MS;
+
+    if (client->awaits == AWAITS_END && !capsules_remain() &&
+        (has_stalled(&journal_progress) || has_stalled(&launcher_progress)))
+        client_free(client);
+    else if (client->awaits == AWAITS_CUT && cut_is_done())
+        await(client, AWAITS_LAUNCHER, client->mark);
+    else if (client->awaits == AWAITS_LAUNCHER && launcher_progress.done >= client->mark)
+        await(client, AWAITS_RECORD, journal_progress.given);
+    else if (client->awaits == AWAITS_RECORD &&
+             (journal_progress.done >= client->mark || waited > STALLED_MS))
+        reply(client, client->revokes && detach_failure ? EBUSY : 0,
+              client->revokes && detach_failure ? detach_failure : "");
+    else if (client->awaits != AWAITS_END && is_late)
+        reply(client, client->revokes ? EBUSY : 0,
+              client->revokes ? "revoked for new calls, but its mounts or connections have not yet "
+                                "been taken back; use `portero stop`"
+                              : "");
+    else
+        run_set_timer(client->timer, LOOK_EVERY_MS);
 }
 
-static void list(struct connection *connection, const Portero__OperatorRequest__List *wanted)
+static void list(struct client *client, const Portero__OperatorRequest__List *wanted)
 {
     Portero__OperatorReply message = PORTERO__OPERATOR_REPLY__INIT;
     AUTO_FREE Portero__Question *copies = NULL;
     size_t count = 0;
 
-    for (Portero__Question *at = NULL; (at = approvals_next(connection->run, at));)
+    for (Portero__Question *at = NULL; (at = approvals_next(at));)
         if (!*wanted->id || equal(wanted->id, at->id))
             *APPEND(copies, count) = *at;
 
@@ -97,19 +120,19 @@ static void list(struct connection *connection, const Portero__OperatorRequest__
     }
     message.questions = pointers;
     message.n_questions = count;
-    message.caller = connection->run->caller;
-    channel_send(connection->channel, &message.base, NULL, 0);
+    message.caller = core.run.caller;
+    channel_send(client->channel, &message.base, NULL, 0);
 }
 
-static char *name_person(const struct run *run, const Portero__OperatorRequest *request)
+static char *name_person(const Portero__OperatorRequest *request)
 {
-    const Portero__Person *person = run->system ? request->on_behalf_of : NULL;
+    const Portero__Person *person = core.run.system ? request->on_behalf_of : NULL;
     AUTO_BUF struct buf shown = BUF(4 * KIB);
     AUTO_FREE char *name = person && *person->name
                                ? xformat("%.64s (uid %u)", person->name, person->uid)
-                               : peer_name(person        ? person->uid
-                                           : run->system ? geteuid()
-                                                         : run->caller);
+                               : peer_name(person            ? person->uid
+                                           : core.run.system ? geteuid()
+                                                             : core.run.caller);
 
     text_escape(&shown, name, strlen(name));
     if (*request->via) {
@@ -119,26 +142,25 @@ static char *name_person(const struct run *run, const Portero__OperatorRequest *
     return xstrdup(buf_text(&shown));
 }
 
-static void answer(struct connection *connection, const Portero__OperatorRequest *request)
+static void answer(struct client *client, const Portero__OperatorRequest *request)
 {
-    struct run *run = connection->run;
     const Portero__OperatorRequest__Answer *given = request->answer;
     uid_t uid = request->on_behalf_of ? request->on_behalf_of->uid : geteuid();
-    AUTO_FREE char *approver = name_person(run, request);
+    AUTO_FREE char *approver = name_person(request);
+    uint64_t asked_before = launcher_progress.given;
 
-    if (run->system && uid == run->caller) {
-        reply(connection, EPERM, "nobody answers for their own run; ask another approver");
+    if (core.run.system && uid == core.run.caller) {
+        reply(client, EPERM, "nobody answers for their own run; ask another approver");
         return;
     }
-    int code = approvals_answer(run, given->id, given->sha256, given->approve, approver);
-    if (code == ESTALE) {
-        reply(connection, code, "that is not the sha256 of this request, which still waits");
-    } else if (code) {
-        reply(connection, code, "that request no longer waits: it was answered or has expired");
-    } else {
-        owe_reply(connection);
-        confirm(connection);
-    }
+    int code = approvals_answer(given->id, given->sha256, given->approve, approver);
+    if (code == ESTALE)
+        reply(client, code, "that is not the sha256 of this request, which still waits");
+    else if (code)
+        reply(client, code, "that request no longer waits: it was answered or has expired");
+    else
+        await(client, AWAITS_LAUNCHER,
+              launcher_progress.given > asked_before ? launcher_progress.given : 0);
 }
 
 /* Whether revoking it takes anything away, from the agent or from a jail. */
@@ -158,145 +180,133 @@ static bool has_tool(const struct grant *grant, const char *name)
            (get.id == TOOL_WEB_GET && grant_asks_for_web(grant));
 }
 
-static void revoke_tool(struct connection *connection, const Portero__OperatorRequest *request)
+static void on_detached(void *context UNUSED, const Portero__FromLauncher *answer UNUSED,
+                        struct wire_fds *fds UNUSED, const struct fault *fault)
 {
-    struct run *run = connection->run;
-    const char *tool = request->revoke->tool;
-    AUTO_FREE char *by = name_person(run, request);
-    struct fault fault;
+    if (fault && !detach_failure)
+        detach_failure = xstrdup(fault->text);
+}
 
-    if (*tool && !has_tool(run->grant, tool)) {
+static void revoke_tool(struct client *client, const Portero__OperatorRequest *request)
+{
+    const char *tool = request->revoke->tool;
+    AUTO_FREE char *by = name_person(request);
+    bool is_fs = !*tool || tool_is_fs(tool_from_name(tool));
+
+    if (*tool && !has_tool(core.run.grant, tool)) {
         AUTO_FREE char *error = xformat("this run has no tool \"%s\", so nothing was revoked; name "
                                         "one as its grant does, or none to revoke them all",
                                         tool);
-        reply(connection, EINVAL, error);
+        reply(client, EINVAL, error);
         return;
     }
-    if (run_revoke(run, *tool ? tool : NULL, by, &fault) < 0) {
-        reply(connection, EBUSY, fault.text);
-        return;
-    }
-    owe_reply(connection);
-    run_cut(run, CUT_REVOKED, confirm, connection);
+    free(take_pointer(&detach_failure));
+    run_revoke(*tool ? tool : NULL, by, on_detached);
+    client->revokes = true;
+    await(client, AWAITS_CUT, is_fs ? launcher_progress.given : 0);
 }
 
-static void stop(struct connection *connection, const Portero__OperatorRequest *request)
+static void stop(struct client *client, const Portero__OperatorRequest *request)
 {
-    AUTO_FREE char *by = name_person(connection->run, request);
+    AUTO_FREE char *by = name_person(request);
     AUTO_FREE char *why = xformat("the run was stopped by %s", by);
 
-    reply(connection, 0, "");
-    if (!connection->run->ending)
-        run_end(connection->run, 128 + SIGKILL, why);
+    run_end(128 + SIGKILL, why);
+    capsules_kill(false);
+    reply(client, 0, "");
+    await(client, AWAITS_END, 0);
 }
 
 static void on_message(void *owner, const void *message, struct wire_fds *fds)
 {
-    struct connection *connection = owner;
+    struct client *client = owner;
     const Portero__OperatorRequest *request = message;
     AUTO_CLOSE int proof = wire_fds_take(fds, 0);
-    const char *objection = peer_objection(channel_socket(connection->channel),
-                                           connection->run->operator_socket->live, proof);
+    const char *objection = peer_objection(channel_socket(client->channel), live, proof);
 
+    client->revokes = false;
     if (objection)
-        reply(connection, EPERM, objection);
+        reply(client, EPERM, objection);
     else if (request->version != OPERATOR_VERSION)
-        reply(connection, EPROTO, "this run was started by another release of Portero; use that");
+        reply(client, EPROTO, "this run was started by another release of Portero; use that");
     else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_LIST)
-        list(connection, request->list);
+        list(client, request->list);
     else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_ANSWER)
-        answer(connection, request);
+        answer(client, request);
     else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_REVOKE)
-        revoke_tool(connection, request);
+        revoke_tool(client, request);
     else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_STOP)
-        stop(connection, request);
+        stop(client, request);
     else
-        reply(connection, EINVAL, "this run's broker does not know that request");
+        reply(client, EINVAL, "this run's broker does not know that request");
 }
 
-static void on_close(void *owner, const char *problem UNUSED)
+static void on_close(void *client, const char *problem UNUSED)
 {
-    connection_free(owner);
+    client_free(client);
 }
 
-static const struct channel_type operator_channel = {
-    .incoming = &portero__operator_request__descriptor,
-    .max_size = MAX_REQUEST,
-    .max_fds = 1,
-    .pause_at = 1,
-    .on_message = on_message,
-    .on_close = on_close,
-};
-
-static void on_connection(int listener, short what UNUSED, void *argument)
+static void on_connection(int listener, short what UNUSED, void *argument UNUSED)
 {
-    struct run *run = argument;
-    struct operator_socket *self = run->operator_socket;
+    static const struct channel_type type = {.incoming = &portero__operator_request__descriptor,
+                                             .max_size = MAX_REQUEST,
+                                             .max_fds = 1,
+                                             .pause_at = 1,
+                                             .on_message = on_message,
+                                             .on_close = on_close};
     int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    struct connection *connection;
+    struct client *client = TAILQ_FIRST(&clients);
 
     if (socket < 0)
         return;
-    if (self->count >= MAX_CONNECTIONS) {
-        TAILQ_FOREACH (connection, &self->connections, link)
-            if (!connection->owed_reply)
-                break;
-        if (connection)
-            connection_free(connection);
-    }
-    connection = xcalloc(1, sizeof(*connection));
-    connection->run = run;
-    connection->channel = channel_new(run->base, socket, &operator_channel, connection);
-    TAILQ_INSERT_TAIL(&self->connections, connection, link);
-    self->count++;
+    while (client && client->awaits)
+        client = TAILQ_NEXT(client, link);
+    if (client && client_count >= MAX_CONNECTIONS)
+        client_free(client);
+    client = xcalloc(1, sizeof(*client));
+    client->channel = channel_new(core.run.base, socket, &type, client);
+    client->timer = run_watch(-1, 0, look_at_progress, client, 0);
+    TAILQ_INSERT_TAIL(&clients, client, link);
+    client_count++;
 }
 
-static int start(struct run *run, struct fault *fault)
+int operator_open(struct fault *fault)
 {
-    AUTO_CLOSE int live = place_open_folder(run->state_folder, OPERATOR_FOLDER, fault);
     AUTO_CLOSE int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    AUTO_FREE char *name = operator_socket_name(run->id), *draft = xformat(".%s", run->id);
+    AUTO_FREE char *name = operator_socket_name(core.run.id), *draft = xformat(".%s", core.run.id);
     struct sockaddr_un address;
 
-    if (live < 0)
+    if ((live = place_open_folder(core.run.state_folder, OPERATOR_FOLDER, fault)) < 0)
         return -1;
     /* Under its name it must already listen, or a client would sweep it away as stale. */
     if (listener < 0 || operator_address(&address, live, draft) < 0 ||
         bind(listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
         listen(listener, SOMAXCONN) < 0 || renameat(live, draft, live, name) < 0) {
         fault_set(fault, errno, "cannot make the run's socket in %s/" OPERATOR_FOLDER,
-                  run->state_path);
+                  core.run.state_path);
         unlinkat(live, draft, 0);
         return -1;
     }
-
-    struct operator_socket *self = run->operator_socket = xcalloc(1, sizeof(*self));
-    self->live = take_fd(&live);
-    self->listener = take_fd(&listener);
-    self->name = take_pointer(&name);
-    TAILQ_INIT(&self->connections);
-    run_watch(run, self->listener, EV_READ | EV_PERSIST, on_connection, run, 0);
+    socket_name = take_pointer(&name);
+    run_watch(take_fd(&listener), EV_READ | EV_PERSIST, on_connection, NULL, 0);
+    confine_allow(OPERATOR_FOLDER, true);
+    confine_allow("/proc", false);
+    confine_allow("/etc/passwd", false);
     return 0;
 }
 
-/* Connections stay open until the broker exits, which is what `portero stop` waits for. */
-static bool finish(struct run *run)
+bool operator_is_busy(void)
 {
-    struct operator_socket *self = run->operator_socket;
-    const struct connection *connection;
+    const struct client *client;
 
-    if (!self)
-        return false;
-    TAILQ_FOREACH (connection, &self->connections, link)
-        if (connection->owed_reply)
+    TAILQ_FOREACH (client, &clients, link)
+        if (client->awaits && client->awaits != AWAITS_END)
             return true;
     return false;
 }
 
-void operator_withdraw(struct run *run)
+void operator_close(void)
 {
-    if (run->operator_socket)
-        unlinkat(run->operator_socket->live, run->operator_socket->name, 0);
+    if (socket_name)
+        unlinkat(live, socket_name, 0);
 }
-
-const struct part operator_part = {.start = start, .finish = finish};

@@ -1,12 +1,11 @@
 /* No capsule can see the state folder, so none can connect. Should that ever fail, two more things
  * keep it from answering: it lives in a pid namespace of its own, and it cannot send the folder's
  * descriptor, not even through a relay, which carries none. */
-#include "broker/core/peer.h"
-
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "broker/core/private.h"
 #include "proto/io.h"
 #include "proto/text.h"
 

@@ -1,32 +1,49 @@
-#include "broker/core/rights.h"
-
+/* Whose rights the broker acts with. Ids are changed by the bare system calls, which affect one
+ * thread; the C library's would change the tracer's too. */
 #include <grp.h>
 #include <linux/capability.h>
+#include <sys/syscall.h>
 
+#include "broker/core/private.h"
 #include "proto/lockdown.h"
 
 static struct ids {
     uid_t uid;
     gid_t gid;
-} own, caller, capsule, current;
+} ids[RIGHTS_READER + 1];
 
-static void become(struct ids ids)
+static void become(struct ids current, struct ids next)
 {
     int saved = errno;
 
-    if ((ids.gid != current.gid && setresgid((gid_t)-1, ids.gid, (gid_t)-1) < 0) ||
-        (ids.uid != current.uid && setresuid((uid_t)-1, ids.uid, (uid_t)-1) < 0))
+    if ((next.gid != current.gid && syscall(SYS_setresgid, -1, next.gid, -1) < 0) ||
+        (next.uid != current.uid && syscall(SYS_setresuid, -1, next.uid, -1) < 0))
         die("cannot change ids: %s", strerror(errno));
-    current = ids;
     errno = saved;
 }
 
+void rights_use(enum rights rights)
+{
+    static enum rights current = RIGHTS_OWN;
+
+    become(ids[current], ids[rights]);
+    current = rights;
+}
+
+void rights_of_tracer(void)
+{
+    become(ids[RIGHTS_OWN], (struct ids){ids[RIGHTS_CAPSULE].uid, ids[RIGHTS_OWN].gid});
+}
+
+/* The caller's ids are never the real or saved ones, which would let the caller send signals. So
+ * the choice stays a capability, in a namespace with no other user. */
 void rights_serve(uid_t caller_uid, gid_t caller_gid)
 {
     static const int choice[] = {CAP_SETUID, CAP_SETGID};
 
-    own = current = (struct ids){geteuid(), getegid()};
-    caller = capsule = (struct ids){caller_uid, caller_gid};
+    for (size_t i = 0; i < COUNT(ids); i++)
+        ids[i] = (struct ids){caller_uid, caller_gid};
+    ids[RIGHTS_OWN] = (struct ids){geteuid(), getegid()};
     lockdown_capabilities(choice, COUNT(choice));
 }
 
@@ -41,46 +58,20 @@ static int join_group(gid_t group)
     return setgroups((size_t)count + 1, groups);
 }
 
-void rights_settle(struct run *run, uid_t capsule_uid, gid_t capsule_gid)
+void rights_settle(void)
 {
-    if (run->system)
+    struct ids own = {geteuid(), getegid()};
+    struct ids capsule = {core.ready->capsule_uid, core.ready->capsule_gid};
+
+    if (core.run.system)
         return;
-    own = caller = current = (struct ids){geteuid(), getegid()};
-    capsule = (struct ids){capsule_uid, capsule_gid};
+    ids[RIGHTS_OWN] = ids[RIGHTS_CALLER] = own;
+    ids[RIGHTS_CAPSULE] = capsule;
+    ids[RIGHTS_READER] = (struct ids){capsule.uid, own.gid};
     /* As the saved ids, the capsule's can be taken up without any capability. */
     if (capsule.uid != own.uid &&
         (join_group(capsule.gid) < 0 || setresgid(own.gid, own.gid, capsule.gid) < 0 ||
          setresuid(own.uid, own.uid, capsule.uid) < 0))
         die("cannot keep the capsule's ids: %s", strerror(errno));
     lockdown_capabilities(NULL, 0);
-}
-
-void run_rights_enter(struct run *run UNUSED)
-{
-    become(caller);
-}
-
-void capsule_rights_enter(struct run *run UNUSED)
-{
-    become(capsule);
-}
-
-void reader_rights_enter(struct run *run)
-{
-    become(run->system ? capsule : (struct ids){capsule.uid, own.gid});
-}
-
-void tracer_rights_enter(struct run *run UNUSED)
-{
-    become((struct ids){capsule.uid, current.gid});
-}
-
-bool tracer_rights_differ(void)
-{
-    return capsule.uid != own.uid;
-}
-
-void run_rights_leave(struct run *run UNUSED)
-{
-    become(own);
 }

@@ -1,38 +1,29 @@
-#include "broker/core/system.h"
-
+/* A run that the daemon started. Its caller is not trusted, so the launch is only their claim. */
 #include <limits.h>
 #include <poll.h>
-#include <sys/socket.h>
 
-#include "broker/core/launcher_link.h"
-#include "broker/core/rights.h"
-#include "broker/policy/guard.h"
-#include "broker/record/allowance.h"
+#include "broker/core/private.h"
+#include "broker/policy/decode.h"
 #include "broker/shared/terms.h"
-#include "capsule/bwrap.h"
 #include "proto/io.h"
 #include "proto/loader.pb-c.h"
 #include "proto/path.h"
-#include "proto/wire.h"
+#include "proto/places.h"
 
 enum {
     LAUNCH_PATIENCE_MS = 10 * 1000,
-    ENDING_PATIENCE_MS = 2000,
     MAX_APPROVAL_TIMEOUT = 24 * 3600,
 };
 
-Portero__FromCaller *system_begin(struct run *run, const Portero__Terms *terms, int caller,
-                                  size_t max_size)
+Portero__FromCaller *system_begin(const Portero__Terms *terms, int caller, size_t max_size)
 {
     struct wire_reader reader = {.type = &portero__from_caller__descriptor, .max_size = max_size};
     int64_t deadline = clock_steady_ms() + LAUNCH_PATIENCE_MS;
     Portero__FromCaller *first = NULL;
 
-    run->system = run->state.administered = true;
-    run->caller = terms->uid;
+    core.run.system = core.state.administered = true;
+    core.run.caller = terms->uid;
     rights_serve(terms->uid, terms->gid);
-    allowance_impose(&(struct allowance){terms->uid, terms->records_per_day, terms->bytes_per_day,
-                                         terms->store_bytes});
     if (set_nonblocking(caller) < 0)
         die("cannot watch a socket: %s", strerror(errno));
     while (wire_read(&reader, caller, &first, NULL) == WIRE_AGAIN) {
@@ -125,29 +116,10 @@ static int load_grant(Portero__Launch *launch, const Portero__Terms *terms, stru
 
 /* For the grant, the state folder is the caller's own: it is hidden as in any run, and keeps their
  * homes. The broker never opens it. The service's is closed to the caller's uid by its mode. */
-int system_admit(struct run *run, const Portero__Terms *terms, Portero__Launch *launch,
-                 struct fault *fault)
+int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fault *fault)
 {
     AUTO_CLOSE UNUSED int loader = LOADER_FD;
 
-    run->state_path = terms->state;
+    core.run.state_path = terms->state;
     return take_launch(launch, terms, fault) < 0 ? -1 : load_grant(launch, terms, fault);
-}
-
-/* The caller can suspend init, which then hears no order. The launcher takes it along. */
-static void on_tick(int fd UNUSED, short what UNUSED, void *argument)
-{
-    static bool was_ending;
-    struct run *run = argument;
-
-    if (was_ending && run->agent)
-        shutdown(run->launcher->socket, SHUT_RDWR);
-    was_ending = run->ending;
-}
-
-void system_watch(struct run *run)
-{
-    guard_add(run->grant, run->state_path, GUARD_DENY, "deny Portero's state folder (built-in)",
-              false);
-    run_watch(run, -1, EV_PERSIST, on_tick, run, ENDING_PATIENCE_MS);
 }

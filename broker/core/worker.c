@@ -1,46 +1,78 @@
-#include "broker/core/worker.h"
-
+/* Starting the broker's helpers. The launcher puts each worker in a sandbox of its own. */
 #include <sys/socket.h>
 
-#include "broker/core/launcher_link.h"
-#include "proto/channel.h"
+#include "broker/core/private.h"
+#include "broker/shared/operator_address.h"
+#include "proto/path.h"
+#include "proto/places.h"
+#include "proto/recorder.pb-c.h"
+#include "proto/spawn.h"
 
-static int start(struct run *run, enum worker_role role, char *database, bool writable,
-                 struct fault *fault)
+static int start(enum worker_role role, char *database, bool writable, struct fault *fault)
 {
     Portero__StartWorker order = PORTERO__START_WORKER__INIT;
 
     order.role = role;
     order.database = database;
     order.writable = writable;
-    return launcher_connect(run, ORDER(start_worker, START_WORKER, &order), fault);
+    return launcher_connect(ORDER(start_worker, START_WORKER, &order), fault);
 }
 
-int worker_start(struct run *run, enum worker_role role, struct fault *fault)
+int worker_start(enum worker_role role, struct fault *fault)
 {
-    return start(run, role, "", false, fault);
+    return start(role, "", false, fault);
 }
 
-int worker_start_on_database(struct run *run, const struct database *database, bool writable,
-                             struct fault *fault)
+int worker_start_on_database(const struct database *database, bool writable, struct fault *fault)
 {
     if (!database->file.real)
         return fail(fault, "the database %s does not exist", database->file.written);
-    return start(run, WORKER_DB, database->file.real, writable, fault);
+    return start(WORKER_DB, database->file.real, writable, fault);
 }
 
-int worker_start_on_host(struct run *run, const char *secret_name, struct fault *fault)
+int worker_start_vault(const char *secret_name, struct fault *fault)
 {
     Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-    int ends[2];
 
-    if (run->system)
+    if (core.run.system)
         return fail(fault, "the system broker runs no command for a secret; store its value");
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(fault, "cannot make a socket");
     message.body_case = PORTERO__TO_CALLER__BODY_RUN_VAULT;
     message.run_vault = (char *)secret_name;
-    channel_send(run->to_caller, &message.base, &ends[1], 1);
+    return send_with_socket(core.caller, &message.base, fault);
+}
+
+int send_with_socket(struct channel *channel, const ProtobufCMessage *message, struct fault *fault)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(fault, "cannot make a socket");
+    channel_send(channel, message, &ends[1], 1);
     close(ends[1]);
     return ends[0];
+}
+
+int recorder_start(const Portero__Terms *terms, struct fault *fault)
+{
+    Portero__OpenStore open = PORTERO__OPEN_STORE__INIT;
+    AUTO_FREE char *path = place_role("recorder"), *name = operator_socket_name(core.run.id);
+    AUTO_FREE char *socket = path_join(OPERATOR_FOLDER, name);
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno(fault, "cannot make a socket");
+    AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+    open.state = (char *)core.run.state_path;
+    open.socket = socket;
+    open.terms = (Portero__Terms *)terms;
+    if (spawn(&(struct spawn){.path = path,
+                              .argv = (char *[]){"portero-recorder", NULL},
+                              .environment = environ,
+                              .fds = {-1, -1, 2, theirs},
+                              .fd_count = 4}) < 0)
+        return fail_errno(fault, "cannot start %s", path);
+    close_fd(&theirs);
+    if (wire_send(ours, &open.base, NULL, 0) < 0)
+        return fail_errno(fault, "cannot reach %s", path);
+    return take_fd(&ours);
 }

@@ -56,7 +56,7 @@ static char *capsule_home(const char *home)
     char *real = path_resolve(home);
 
     if (!path_below(CAPSULE_FOLDER, real) &&
-        (!bwrap_shows(real) || (bwrap_shows_by_accident(real) && access(real, F_OK) == 0)) &&
+        (!place_is_system(real) || (bwrap_shows_by_accident(real) && access(real, F_OK) == 0)) &&
         !strpbrk(real, ":\n") && !path_below(real, "/proc") && !path_below(real, "/etc") &&
         !equal(real, "/dev") && !equal(real, "/dev/null"))
         return real;

@@ -57,19 +57,6 @@ int mount_attach(int tree, int at)
                         MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-bool mount_is_root(int at)
-{
-    struct statx status;
-    return statx(at, "", AT_EMPTY_PATH, 0, &status) == 0 &&
-           status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
-}
-
-bool mount_is_read_only(int at)
-{
-    struct statvfs status;
-    return fstatvfs(at, &status) < 0 || status.f_flag & ST_RDONLY;
-}
-
 void mounts_enter(struct mounts *mounts, int namespace)
 {
     if (namespace != mounts->current && setns(namespace, CLONE_NEWNS) < 0)

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include "proto/fault.h"
+#include "proto/io.h"
 
 enum {
     MAX_IDMAPS = 16
@@ -47,8 +48,6 @@ int mount_clone(int at, bool read_only);
 int mount_clone_alone(int at);
 int mount_attach(int tree, int at);
 int mount_set_read_only(int at, bool read_only, bool recursive);
-bool mount_is_root(int at);
-bool mount_is_read_only(int at);
 
 /* A detached copy of a host path, nosuid and nodev. Under root and with `own`, it appears as the
  * capsule's own. */

@@ -181,7 +181,7 @@ static int hide_if_shown(struct launcher_state *state, const struct sandbox *san
                          const char *path, struct fault *fault)
 {
     const struct list *toolchains = &sandbox->layout->programs.toolchains;
-    bool shown = bwrap_shows(path) || path_below(path, "/etc");
+    bool shown = place_is_system(path) || path_below(path, "/etc");
 
     for (size_t i = 0; i < toolchains->count; i++)
         shown |= path_below(path, toolchains->items[i]) != NULL;
@@ -268,14 +268,14 @@ static void add_aliases(const struct launcher_state *state, const struct sandbox
 static int attach_listeners(struct launcher_state *state, const struct sandbox *sandbox,
                             const Portero__StartCapsule *order, struct fault *fault)
 {
-    for (size_t i = 0; i < order->n_doors; i++) {
-        if (order->doors[i]->port)
+    for (size_t i = 0; i < order->n_listeners; i++) {
+        if (order->listeners[i]->port)
             continue;
-        AUTO_FREE char *bound = xformat(CAPSULE_DOOR_FORMAT, i);
+        AUTO_FREE char *bound = xformat(CAPSULE_LISTENER_FORMAT, i);
         AUTO_CLOSE int socket = mount_locate(sandbox->root, bound + 1);
         mounts_enter(&state->mounts, sandbox->namespace);
         AUTO_CLOSE int tree = mount_clone(socket, false);
-        const char *path = order->doors[i]->address;
+        const char *path = order->listeners[i]->address;
         /* In a scope it can only be mounted over the host's socket, which may not be there yet; and
          * a path through a link has a listener of its own at its target. */
         if (attach(state, sandbox, tree, path, 0, fault) < 0 && fault->code != ELOOP &&

@@ -53,8 +53,9 @@ static bool holds(const char *folder, const char *path)
 /* Never a folder that holds the user's own things, and never against the grant. */
 static bool may_show(const struct grant *grant, const char *real)
 {
-    return !bwrap_shows(real) && !holds(real, grant->site.cwd) && !holds(real, grant->site.home) &&
-           !holds(real, grant->site.state) && guard_path(grant, real, true).kind != GUARD_DENY;
+    return !place_is_system(real) && !holds(real, grant->site.cwd) &&
+           !holds(real, grant->site.home) && !holds(real, grant->site.state) &&
+           guard_path(grant, real, true).kind != GUARD_DENY;
 }
 
 static bool in_toolchain(const struct programs *programs, const char *path)
@@ -152,7 +153,7 @@ void programs_find(struct programs *programs, const struct grant *grant, const c
 
         AUTO_FREE char *real = realpath(folder, NULL);
         enum mounted mounted = real ? decide_mount(grant, real) : MOUNTED_NOT;
-        bool visible = bwrap_shows(folder) || in_toolchain(programs, folder) || mounted;
+        bool visible = place_is_system(folder) || in_toolchain(programs, folder) || mounted;
         if (visible || has_command)
             add_folder(&shown, folder);
         if (real && visible && mounted != MOUNTED_WRITABLE && !is_granted(grant, folder) &&

@@ -105,14 +105,14 @@ static int send_confinement(struct launcher_state *state, const struct sandbox *
     confine.filter = (ProtobufCBinaryData){state->filter.length, state->filter.data};
     confine.witness_filter =
         (ProtobufCBinaryData){state->witness_filter.length, state->witness_filter.data};
-    confine.doors = order->doors;
-    confine.n_doors = order->n_doors;
+    confine.listeners = order->listeners;
+    confine.n_listeners = order->n_listeners;
     if (wire_send(sandbox->init, &confine.base, (int[]){broker, ruleset}, ruleset < 0 ? 1 : 2) < 0)
         return explain(sandbox, fault);
     return 0;
 }
 
-static int bind_listener(const Portero__Door *listener, int socket)
+static int bind_listener(const Portero__Listener *listener, int socket)
 {
     struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)listener->port)};
     struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
@@ -139,7 +139,7 @@ static bool init_is_readable(const struct sandbox *sandbox)
 static int await_init(struct sandbox *sandbox, const Portero__StartCapsule *order,
                       struct fault *fault)
 {
-    for (size_t i = 0; i <= order->n_doors; i++) {
+    for (size_t i = 0; i <= order->n_listeners; i++) {
         AUTO_FDS struct wire_fds fds = {0};
         AUTO_MESSAGE Portero__FromInit *said =
             init_is_readable(sandbox)
@@ -147,12 +147,12 @@ static int await_init(struct sandbox *sandbox, const Portero__StartCapsule *orde
                 : NULL;
         if (!said || !fds.count)
             return explain(sandbox, fault);
-        if (i == order->n_doors) {
+        if (i == order->n_listeners) {
             sandbox->namespace = wire_fds_take(&fds, 0);
             sandbox->root = wire_fds_take(&fds, 1);
-        } else if (order->doors[i]->port && bind_listener(order->doors[i], fds.fd[0]) < 0) {
+        } else if (order->listeners[i]->port && bind_listener(order->listeners[i], fds.fd[0]) < 0) {
             return fail_errno(fault, "cannot listen on %s port %u in the capsule",
-                              order->doors[i]->address, order->doors[i]->port);
+                              order->listeners[i]->address, order->listeners[i]->port);
         }
     }
     return 0;

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 
-#include "broker/core/worker.h"
+#include "broker/shared/worker.h"
 #include "capsule/bwrap.h"
 #include "proto/path.h"
 

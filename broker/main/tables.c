@@ -1,30 +1,30 @@
-#include "broker/main/tables.h"
+/* What the core is given of the layers above it. */
+#include "broker/mediate/call.h"
+#include "broker/mediate/secrets/secrets.h"
+#include "broker/observe/repeats.h"
+#include "broker/observe/sources.h"
+#include "broker/observe/summary.h"
+#include "broker/observe/witness/tracer.h"
 
-#define DECLARATION(id, name, ...) extern const struct handler name;
-TOOL_TABLE(DECLARATION)
+#define HANDLER(id, name, ...) [TOOL_##id] = &(name),
+const struct handler *const handlers[TOOL_COUNT] = {TOOL_TABLE(HANDLER)};
 
-extern const struct part approvals_part, secrets_part, sources_part, drop_part, web_part, mail_part,
-    terminal_part, db_part, mcp_part;
-
-#define ROW(id, name, ...) [TOOL_##id] = &(name),
-static const struct handler *const handlers[TOOL_COUNT] = {TOOL_TABLE(ROW)};
+extern const struct part calls_part, secrets_part, sources_part, repeats_part, summary_part,
+    witness_part, drop_part, terminal_part, mcp_part, net_part, mail_part;
 
 const struct part *const parts[] = {
-    &approvals_part, &operator_part, &secrets_part, &sources_part, &drop_part, &terminal_part,
-    &db_part,        &mcp_part,      &web_part,     &mail_part,    NULL,
+    &calls_part, &secrets_part,  &sources_part, &repeats_part, &summary_part, &witness_part,
+    &drop_part,  &terminal_part, &mcp_part,     &net_part,     &mail_part,    NULL,
 };
 
-const struct handler net_listen_handler;
-
-static void refuse(struct call *call)
-{
-    if (!outcome_refuses(attempt_decide(&call->attempt)->outcome))
-        attempt_refuse(&call->attempt, OUTCOME_INVALID, "this tool takes no calls",
-                       "it is in force from the start of the run");
-}
-
-const struct handler *tool_of(enum tool_id id)
-{
-    static const struct handler uncallable = {.prepare = refuse};
-    return id && handlers[id]->act ? handlers[id] : &uncallable;
-}
+const struct services services = {
+    .mask = secrets_mask,
+    .add_file = sources_add_file,
+    .add_source = sources_add_bytes,
+    .attribute = sources_attribute,
+    .count_repeat = repeats_count,
+    .repeat_recorded = repeats_recorded,
+    .note_refusal = summary_add_refusal,
+    .note_appeared = summary_add_appeared,
+    .identify = tracer_identify,
+};

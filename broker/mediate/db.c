@@ -1,13 +1,9 @@
 /* db.query and db.write. The broker never reads the SQL or the rows: it hands each statement to a
  * worker that sees one database, read-only for a query, and passes the answer on. */
-#include "broker/core/call.h"
-#include "broker/core/journal.h"
-#include "broker/core/worker.h"
-#include "broker/mediate/revoked.h"
-#include "broker/observe/sources.h"
+#include "broker/mediate/call.h"
 #include "proto/channel.h"
+#include "proto/json.h"
 #include "proto/path.h"
-#include "proto/text.h"
 #include "proto/worker_db.pb-c.h"
 
 enum {
@@ -17,8 +13,6 @@ enum {
     MAX_SECONDS = 10,
     MAX_REPLY = 256 * 1024,
 };
-
-extern const struct part db_part;
 
 /* A permitted call, from its place in the queue to its last row. */
 struct query {
@@ -31,19 +25,16 @@ struct query {
 };
 
 struct db_worker {
-    struct run *run;
     struct channel *channel; /* NULL if this place is free */
     const struct database *database;
     bool writable;
     struct query *query; /* NULL while it is idle */
 };
 
-struct databases {
-    struct db_worker workers[MAX_WORKERS];
-    TAILQ_HEAD(, query) queries;
-};
+static struct db_worker workers[MAX_WORKERS];
+static TAILQ_HEAD(, query) queries = TAILQ_HEAD_INITIALIZER(queries);
 
-static void dispatch(struct run *run);
+static void dispatch(void);
 
 static bool writes(const struct call *call)
 {
@@ -69,10 +60,11 @@ static struct call *query_free(struct query *query)
 
     if (query->worker)
         query->worker->query = NULL;
-    TAILQ_REMOVE(&call->attempt.run->databases->queries, query, link);
+    TAILQ_REMOVE(&queries, query, link);
     buf_free(&query->snapshot);
     free(query);
-    call->on_abandon = call->on_drain = NULL;
+    call->on_cancel = NULL;
+    call->on_drain = NULL;
     return call;
 }
 
@@ -99,8 +91,8 @@ static void remember(struct query *query, const Portero__DbReply *reply)
     buf_add(&query->snapshot, reply->data.data, reply->data.len < room ? reply->data.len : room);
     if (!reply->rows || (reply->more && reply->data.len < room))
         return;
-    AUTO_FREE char *name = xformat("db:%s", attempt->decision.database->name);
-    sources_add_bytes(attempt->run, name, query->snapshot.data, query->snapshot.length);
+    AUTO_FREE char *name = xformat("db:%s", attempt->decision->database->name);
+    services.add_source(name, query->snapshot.data, query->snapshot.length);
     query->remembered = true;
 }
 
@@ -114,7 +106,7 @@ static void note_result(const struct query *query, const Portero__DbReply *reply
 
     result.bytes = query->bytes;
     result.note = note;
-    journal_result(attempt->run, attempt->seq, &result);
+    attempt_result(attempt, &result);
 }
 
 static void pass_on(struct query *query, const Portero__DbReply *reply)
@@ -136,7 +128,6 @@ static void on_reply(void *owner, const void *message, struct wire_fds *fds UNUS
 {
     struct db_worker *worker = owner;
     const Portero__DbReply *reply = message;
-    struct run *run = worker->run;
 
     if (!worker->query)
         worker_stop(worker);
@@ -150,20 +141,19 @@ static void on_reply(void *owner, const void *message, struct wire_fds *fds UNUS
         query_abort(worker->query, EPROTO, "the database worker sent too much");
     else
         pass_on(worker->query, reply);
-    dispatch(run);
+    dispatch();
 }
 
 static void on_worker_gone(void *owner, const char *problem UNUSED)
 {
     struct db_worker *worker = owner;
-    struct run *run = worker->run;
 
     if (worker->query)
         query_abort(worker->query, EIO,
                     "the database worker ended early, as it does past the time limit");
     else
         worker_stop(worker);
-    dispatch(run);
+    dispatch();
 }
 
 static const struct channel_type worker_channel = {
@@ -175,15 +165,15 @@ static const struct channel_type worker_channel = {
 
 static bool suits(const struct db_worker *worker, const struct call *call)
 {
-    return worker->database == call->attempt.decision.database && worker->writable == writes(call);
+    return worker->database == call->attempt.decision->database && worker->writable == writes(call);
 }
 
 /* An idle worker on that database, else a free place, else any idle worker's place. */
-static struct db_worker *find_place(struct databases *databases, const struct call *call)
+static struct db_worker *find_place(const struct call *call)
 {
     struct db_worker *place = NULL;
 
-    for (struct db_worker *at = databases->workers; at < databases->workers + MAX_WORKERS; at++) {
+    for (struct db_worker *at = workers; at < workers + MAX_WORKERS; at++) {
         if (at->query)
             continue;
         if (suits(at, call))
@@ -197,14 +187,14 @@ static struct db_worker *find_place(struct databases *databases, const struct ca
 static int worker_open(struct db_worker *worker, const struct call *call, struct fault *fault)
 {
     Portero__DbOpen open = PORTERO__DB_OPEN__INIT;
-    const struct database *database = call->attempt.decision.database;
-    struct run *run = call->attempt.run;
-    int socket = worker_start_on_database(run, database, writes(call), fault);
+    const struct database *database = call->attempt.decision->database;
+    const struct run *run = call->attempt.run;
+    int socket = worker_start_on_database(database, writes(call), fault);
 
     worker_stop(worker);
     if (socket < 0)
         return -1;
-    *worker = (struct db_worker){.run = run, .database = database, .writable = writes(call)};
+    *worker = (struct db_worker){.database = database, .writable = writes(call)};
     worker->channel = channel_new(run->base, socket, &worker_channel, worker);
     open.file = (char *)path_name(database->file.real);
     open.writable = worker->writable;
@@ -231,26 +221,25 @@ static void query_start(struct query *query, struct db_worker *worker)
     channel_send(worker->channel, &statement.base, NULL, 0);
 }
 
-static void dispatch(struct run *run)
+static void dispatch(void)
 {
     for (;;) {
         struct query *query;
-        TAILQ_FOREACH (query, &run->databases->queries, link)
-            if (!query->worker)
+        TAILQ_FOREACH (query, &queries, link)
+            if (!query->worker && attempt_may_act(&query->call->attempt))
                 break;
-        struct db_worker *place = query ? find_place(run->databases, query->call) : NULL;
+        struct db_worker *place = query ? find_place(query->call) : NULL;
         if (!place)
             return;
         query_start(query, place);
     }
 }
 
-static void on_abandon(struct call *call)
+static void on_cancel(struct call *call, enum cut why)
 {
-    struct run *run = call->attempt.run;
-
-    query_abort(call->state, ECANCELED, "the caller left");
-    dispatch(run);
+    query_abort(call->state, ECANCELED,
+                why == CUT_LEFT ? "the caller left" : "the tool was revoked");
+    dispatch();
 }
 
 static void on_drain(struct call *call)
@@ -263,46 +252,23 @@ static void on_drain(struct call *call)
 
 static void act(struct call *call)
 {
-    struct run *run = call->attempt.run;
     struct query *query = xcalloc(1, sizeof(*query));
 
-    if (!run->databases) {
-        run->databases = xcalloc(1, sizeof(*run->databases));
-        TAILQ_INIT(&run->databases->queries);
-    }
     *query = (struct query){.call = call, .snapshot = BUF(SOURCE_MAX_SIZE)};
     call->state = query;
-    call->on_abandon = on_abandon;
+    call->on_cancel = on_cancel;
     call->on_drain = on_drain;
-    TAILQ_INSERT_TAIL(&run->databases->queries, query, link);
-    dispatch(run);
+    TAILQ_INSERT_TAIL(&queries, query, link);
+    dispatch();
 }
 
 static void describe(struct call *call, struct buf *json)
 {
     static const char *const names[] = {"database", "sql", "parameters"};
 
-    for (size_t i = 0; i < COUNT(names) && i < call->attempt.request.args.count; i++) {
-        buf_format(json, "%c\"%s\":", i ? ',' : '{', names[i]);
-        text_json(json, argument(call, i), strlen(argument(call, i)));
-    }
-    buf_add_byte(json, '}');
-}
-
-static void cut(struct run *run, enum cut why)
-{
-    if (run->databases && why == CUT_REVOKED) {
-        for (struct query *query = TAILQ_FIRST(&run->databases->queries), *next; query;
-             query = next) {
-            next = TAILQ_NEXT(query, link);
-            if (call_is_revoked(query->call))
-                query_abort(query, ECANCELED, "the tool was revoked");
-        }
-        dispatch(run);
-    }
-    run_cut_done(run);
+    for (size_t i = 0; i < COUNT(names) && i < call->attempt.request.args.count; i++)
+        json_add_text(json, names[i], argument(call, i));
 }
 
 const struct handler db_query_handler = {.describe = describe, .act = act};
 const struct handler db_write_handler = {.describe = describe, .act = act};
-const struct part db_part = {.cut = cut};

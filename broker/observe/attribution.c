@@ -1,7 +1,5 @@
 #include "broker/observe/attribution.h"
 
-#include "broker/core/worker.h"
-#include "broker/workers/content/analysis.h"
 #include "proto/channel.h"
 #include "proto/text.h"
 
@@ -23,7 +21,7 @@ struct inquiry {
     uint64_t number, last_id;
     int64_t deadline_ms;
     unsigned tries;
-    analyst_done *done;
+    attribution_done *done;
     void *context;
 };
 
@@ -32,10 +30,10 @@ struct sent {
     uint64_t snapshot, inquiry; /* one of them is 0 */
 };
 
-struct analyst {
-    struct run *run;
+static struct {
+    const struct run *run;
     struct spool *spool;
-    bool (*read)(struct run *run, const struct snapshot *snapshot, struct buf *out);
+    bool (*read)(const struct snapshot *snapshot, struct buf *out);
     struct event *timer;
     STAILQ_HEAD(, inquiry) inquiries;
     uint64_t inquiry_count;
@@ -49,16 +47,15 @@ struct analyst {
     int64_t heard_ms;
     uint64_t *forgotten;
     size_t forgotten_count;
-};
+} self;
 
-static void advance(struct analyst *analyst);
+static void advance(void);
 
-static void settle_first(struct analyst *analyst, Portero__ContentAnswer__Finding *const *findings,
-                         size_t count)
+static void settle_first(Portero__ContentAnswer__Finding *const *findings, size_t count)
 {
-    struct inquiry *inquiry = STAILQ_FIRST(&analyst->inquiries);
+    struct inquiry *inquiry = STAILQ_FIRST(&self.inquiries);
 
-    STAILQ_REMOVE_HEAD(&analyst->inquiries, link);
+    STAILQ_REMOVE_HEAD(&self.inquiries, link);
     inquiry->done(inquiry->context, findings, count);
     free(inquiry->tool);
     free(inquiry->arg);
@@ -67,23 +64,23 @@ static void settle_first(struct analyst *analyst, Portero__ContentAnswer__Findin
 }
 
 /* The snapshot that it was reading is next sent without its markup parsed, and then not at all. */
-static void drop_worker(struct analyst *analyst)
+static void drop_worker(void)
 {
-    struct inquiry *first = STAILQ_FIRST(&analyst->inquiries);
+    struct inquiry *first = STAILQ_FIRST(&self.inquiries);
     struct snapshot *snapshot =
-        analyst->sent_count ? spool_find(analyst->spool, analyst->sent[0].snapshot) : NULL;
+        self.sent_count ? spool_find(self.spool, self.sent[0].snapshot) : NULL;
 
     if (snapshot)
         snapshot->failures++;
     if (first)
         first->tries++;
-    if (++analyst->failures == MAX_FAILURES)
-        run_notice(analyst->run, "the content worker keeps failing, so further attempts of this "
-                                 "run are recorded without a trigger");
-    channel_free(take_pointer(&analyst->channel));
-    free(take_pointer(&analyst->forgotten));
-    analyst->last_snapshot = analyst->last_inquiry = 0;
-    analyst->sent_count = analyst->forgotten_count = 0;
+    if (++self.failures == MAX_FAILURES)
+        run_notice("the content worker keeps failing, so further attempts of this "
+                   "run are recorded without a trigger");
+    channel_free(take_pointer(&self.channel));
+    free(take_pointer(&self.forgotten));
+    self.last_snapshot = self.last_inquiry = 0;
+    self.sent_count = self.forgotten_count = 0;
 }
 
 static bool is_sign(const char *sign)
@@ -92,17 +89,16 @@ static bool is_sign(const char *sign)
            !sign[strspn(sign, "abcdefghijklmnopqrstuvwxyz0123456789-")];
 }
 
-static bool is_sound(struct analyst *analyst, const struct inquiry *inquiry,
-                     const Portero__ContentAnswer__Finding *finding)
+static bool is_sound(const struct inquiry *inquiry, const Portero__ContentAnswer__Finding *finding)
 {
-    const struct snapshot *snapshot = spool_find(analyst->spool, finding->id);
+    const struct snapshot *snapshot = spool_find(self.spool, finding->id);
     size_t excerpt_length = strlen(finding->excerpt);
 
     if (!snapshot || finding->id > inquiry->last_id || finding->offset > snapshot->length ||
         finding->length > snapshot->length - finding->offset ||
         finding->basis < PORTERO__TRIGGER__BASIS__MENTIONED ||
         finding->basis > PORTERO__TRIGGER__BASIS__INJECTION || finding->n_signs > MAX_SIGNS ||
-        excerpt_length > ANALYSIS_MAX_EXCERPT || !utf8_valid(finding->excerpt, excerpt_length))
+        excerpt_length > MAX_EXCERPT || !utf8_valid(finding->excerpt, excerpt_length))
         return false;
     for (size_t i = 0; i < finding->n_signs; i++)
         if (!is_sign(finding->signs[i]))
@@ -110,35 +106,34 @@ static bool is_sound(struct analyst *analyst, const struct inquiry *inquiry,
     return true;
 }
 
-static void on_answer(void *owner, const void *message, struct wire_fds *fds UNUSED)
+static void on_answer(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
 {
-    struct analyst *analyst = owner;
     const Portero__ContentAnswer *answer = message;
-    const struct inquiry *first = STAILQ_FIRST(&analyst->inquiries);
+    const struct inquiry *first = STAILQ_FIRST(&self.inquiries);
 
-    if (!analyst->sent_count) {
-        drop_worker(analyst);
-        advance(analyst);
+    if (!self.sent_count) {
+        drop_worker();
+        advance();
         return;
     }
-    struct sent sent = analyst->sent[0];
-    memmove(analyst->sent, analyst->sent + 1, --analyst->sent_count * sizeof(sent));
-    analyst->heard_ms = clock_steady_ms();
+    struct sent sent = self.sent[0];
+    memmove(self.sent, self.sent + 1, --self.sent_count * sizeof(sent));
+    self.heard_ms = clock_steady_ms();
     if (first && first->number == sent.inquiry) {
-        Portero__ContentAnswer__Finding *sound[ANALYSIS_MAX_FINDINGS];
+        Portero__ContentAnswer__Finding *sound[MAX_FINDINGS];
         size_t count = 0;
         for (size_t i = 0; i < answer->n_findings && count < COUNT(sound); i++)
-            if (is_sound(analyst, first, answer->findings[i]))
+            if (is_sound(first, answer->findings[i]))
                 sound[count++] = answer->findings[i];
-        settle_first(analyst, sound, count);
+        settle_first(sound, count);
     }
-    advance(analyst);
+    advance();
 }
 
-static void on_close(void *owner, const char *problem UNUSED)
+static void on_close(void *owner UNUSED, const char *problem UNUSED)
 {
-    drop_worker(owner);
-    advance(owner);
+    drop_worker();
+    advance();
 }
 
 static const struct channel_type worker_channel = {
@@ -148,25 +143,25 @@ static const struct channel_type worker_channel = {
     .on_close = on_close,
 };
 
-static void send_order(struct analyst *analyst, Portero__ContentOrder *order, struct sent sent)
+static void send_order(Portero__ContentOrder *order, struct sent sent)
 {
-    order->forget = analyst->forgotten;
-    order->n_forget = analyst->forgotten_count;
-    channel_send(analyst->channel, &order->base, NULL, 0);
-    analyst->forgotten_count = 0;
-    if (!analyst->sent_count)
-        analyst->heard_ms = clock_steady_ms();
-    analyst->sent[analyst->sent_count++] = sent;
+    order->forget = self.forgotten;
+    order->n_forget = self.forgotten_count;
+    channel_send(self.channel, &order->base, NULL, 0);
+    self.forgotten_count = 0;
+    if (!self.sent_count)
+        self.heard_ms = clock_steady_ms();
+    self.sent[self.sent_count++] = sent;
 }
 
-static void send_snapshot(struct analyst *analyst, const struct snapshot *snapshot)
+static void send_snapshot(const struct snapshot *snapshot)
 {
     Portero__ContentOrder order = PORTERO__CONTENT_ORDER__INIT;
     Portero__ContentOrder__Add add = PORTERO__CONTENT_ORDER__ADD__INIT;
-    AUTO_BUF struct buf bytes = BUF(2 * ANALYSIS_MAX_SIZE);
+    AUTO_BUF struct buf bytes = BUF(2 * SOURCE_MAX_SIZE);
 
-    analyst->last_snapshot = snapshot->id;
-    if (snapshot->failures > 1 || !analyst->read(analyst->run, snapshot, &bytes))
+    self.last_snapshot = snapshot->id;
+    if (snapshot->failures > 1 || !self.read(snapshot, &bytes))
         return;
     AUTO_FREE char *name = xstrndup(buf_text(&bytes), snapshot->name_length);
     add.id = snapshot->id;
@@ -174,10 +169,10 @@ static void send_snapshot(struct analyst *analyst, const struct snapshot *snapsh
     add.content = (ProtobufCBinaryData){snapshot->length, bytes.data + snapshot->name_length};
     add.unparsed = snapshot->failures > 0;
     order.add = &add;
-    send_order(analyst, &order, (struct sent){.snapshot = snapshot->id});
+    send_order(&order, (struct sent){.snapshot = snapshot->id});
 }
 
-static void send_inquiry(struct analyst *analyst, const struct inquiry *inquiry)
+static void send_inquiry(const struct inquiry *inquiry)
 {
     Portero__ContentOrder order = PORTERO__CONTENT_ORDER__INIT;
     Portero__ContentOrder__Ask ask = PORTERO__CONTENT_ORDER__ASK__INIT;
@@ -185,81 +180,72 @@ static void send_inquiry(struct analyst *analyst, const struct inquiry *inquiry)
     ask.tool = inquiry->tool;
     ask.arg = inquiry->arg;
     ask.target = inquiry->target;
-    ask.cwd = analyst->run->launch->cwd;
-    ask.home = analyst->run->launch->home;
+    ask.cwd = self.run->launch->cwd;
+    ask.home = self.run->launch->home;
     order.ask = &ask;
-    analyst->last_inquiry = inquiry->number;
-    send_order(analyst, &order, (struct sent){.inquiry = inquiry->number});
+    self.last_inquiry = inquiry->number;
+    send_order(&order, (struct sent){.inquiry = inquiry->number});
 }
 
 /* A question follows the snapshots that were taken before it, and precedes the others. */
-static void feed(struct analyst *analyst)
+static void feed(void)
 {
-    const struct inquiry *inquiry = STAILQ_FIRST(&analyst->inquiries);
+    const struct inquiry *inquiry = STAILQ_FIRST(&self.inquiries);
 
-    while (inquiry && analyst->sent_count < MAX_UNANSWERED &&
-           channel_backlog(analyst->channel) < MAX_BACKLOG) {
-        const struct snapshot *next = spool_after(analyst->spool, analyst->last_snapshot);
-        if (inquiry->number <= analyst->last_inquiry)
+    while (inquiry && self.sent_count < MAX_UNANSWERED &&
+           channel_backlog(self.channel) < MAX_BACKLOG) {
+        const struct snapshot *next = spool_after(self.spool, self.last_snapshot);
+        if (inquiry->number <= self.last_inquiry)
             inquiry = STAILQ_NEXT(inquiry, link);
         else if (next && next->id <= inquiry->last_id)
-            send_snapshot(analyst, next);
+            send_snapshot(next);
         else
-            send_inquiry(analyst, inquiry);
+            send_inquiry(inquiry);
     }
 }
 
-static bool start_worker(struct analyst *analyst)
+static bool start_worker(void)
 {
     struct fault fault;
-    int socket = worker_start(analyst->run, WORKER_CONTENT, &fault);
+    int socket = worker_start(WORKER_CONTENT, &fault);
 
     if (socket < 0)
-        drop_worker(analyst);
+        drop_worker();
     else
-        analyst->channel = channel_new(analyst->run->base, socket, &worker_channel, analyst);
+        self.channel = channel_new(self.run->base, socket, &worker_channel, NULL);
     return socket >= 0;
 }
 
-static void wake_in(struct analyst *analyst, int64_t ms)
+static void advance(void)
 {
-    evtimer_add(analyst->timer, (&(struct timeval){ms / 1000, ms % 1000 * 1000}));
-}
-
-static void advance(struct analyst *analyst)
-{
-    for (const struct inquiry *first; (first = STAILQ_FIRST(&analyst->inquiries));) {
+    for (const struct inquiry *first; (first = STAILQ_FIRST(&self.inquiries));) {
         int64_t left = first->deadline_ms - clock_steady_ms();
-        if (left <= 0 || first->tries >= MAX_TRIES || analyst->failures >= MAX_FAILURES) {
-            settle_first(analyst, NULL, 0);
-        } else if (analyst->channel || start_worker(analyst)) {
-            feed(analyst);
-            wake_in(analyst, left < SILENCE_MS / 4 ? left : SILENCE_MS / 4);
+        if (left <= 0 || first->tries >= MAX_TRIES || self.failures >= MAX_FAILURES) {
+            settle_first(NULL, 0);
+        } else if (self.channel || start_worker()) {
+            feed();
+            run_set_timer(self.timer, (uint64_t)(left < SILENCE_MS / 4 ? left : SILENCE_MS / 4));
             return;
         }
     }
-    evtimer_del(analyst->timer);
+    evtimer_del(self.timer);
 }
 
-static void on_timer(int fd UNUSED, short what UNUSED, void *owner)
+static void on_timer(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 {
-    struct analyst *analyst = owner;
-
-    if (analyst->sent_count && clock_steady_ms() - analyst->heard_ms >= SILENCE_MS)
-        drop_worker(analyst);
-    advance(analyst);
+    if (self.sent_count && clock_steady_ms() - self.heard_ms >= SILENCE_MS)
+        drop_worker();
+    advance();
 }
 
-struct analyst *analyst_new(struct run *run, struct spool *spool,
-                            bool (*read)(struct run *, const struct snapshot *, struct buf *))
+void attribution_start(const struct run *run, struct spool *spool,
+                       bool (*read)(const struct snapshot *snapshot, struct buf *out))
 {
-    struct analyst *analyst = xcalloc(1, sizeof(*analyst));
-
-    *analyst = (struct analyst){.run = run, .spool = spool, .read = read};
-    STAILQ_INIT(&analyst->inquiries);
-    if (!(analyst->timer = evtimer_new(run->base, on_timer, analyst)))
-        die("out of memory");
-    return analyst;
+    self.run = run;
+    self.spool = spool;
+    self.read = read;
+    self.timer = run_watch(-1, 0, on_timer, NULL, 0);
+    STAILQ_INIT(&self.inquiries);
 }
 
 static char *field(const char *text)
@@ -267,8 +253,7 @@ static char *field(const char *text)
     return xstrndup(text ? text : "", MAX_FIELD);
 }
 
-void analyst_ask(struct analyst *analyst, const struct request *request, analyst_done *done,
-                 void *context)
+void attribution_ask(const struct request *request, attribution_done *done, void *context)
 {
     struct inquiry *inquiry = xcalloc(1, sizeof(*inquiry));
 
@@ -276,23 +261,23 @@ void analyst_ask(struct analyst *analyst, const struct request *request, analyst
         .tool = field(request->tool),
         .arg = field(request->arg),
         .target = field(request->target),
-        .number = ++analyst->inquiry_count,
-        .last_id = spool_last_id(analyst->spool),
+        .number = ++self.inquiry_count,
+        .last_id = spool_last_id(self.spool),
         .deadline_ms = clock_steady_ms() + QUESTION_MS,
         .done = done,
         .context = context,
     };
-    STAILQ_INSERT_TAIL(&analyst->inquiries, inquiry, link);
-    wake_in(analyst, 0);
+    STAILQ_INSERT_TAIL(&self.inquiries, inquiry, link);
+    run_set_timer(self.timer, 0);
 }
 
-void analyst_forget(struct analyst *analyst, uint64_t id)
+void attribution_forget(void *owner UNUSED, uint64_t id)
 {
-    if (id <= analyst->last_snapshot)
-        *APPEND(analyst->forgotten, analyst->forgotten_count) = id;
+    if (id <= self.last_snapshot)
+        *APPEND(self.forgotten, self.forgotten_count) = id;
 }
 
-bool analyst_is_busy(const struct analyst *analyst)
+bool attribution_is_busy(void)
 {
-    return !STAILQ_EMPTY(&analyst->inquiries);
+    return !STAILQ_EMPTY(&self.inquiries);
 }

@@ -24,12 +24,11 @@ struct repeat {
     char *tool, *arg;
 };
 
-struct repeats {
-    SLIST_HEAD(, repeat) buckets[BUCKETS];
-    size_t bytes;
-    struct event *due;
-    int64_t interval_ms;
-};
+static const struct run *this_run;
+static SLIST_HEAD(, repeat) buckets[BUCKETS];
+static size_t kept_bytes;
+static struct event *due;
+static uint64_t interval_ms = FIRST_FLUSH_MS;
 
 static void hash_field(crypto_generichash_state *state, const void *bytes, size_t length)
 {
@@ -38,7 +37,7 @@ static void hash_field(crypto_generichash_state *state, const void *bytes, size_
         crypto_generichash_update(state, bytes, length);
 }
 
-static void make_key(const struct run *run, const Portero__Record *attempt, struct repeat_key *key)
+static void make_key(const Portero__Record *attempt, struct repeat_key *key)
 {
     const ProtobufCBinaryData fields[] = {attempt->tool,
                                           attempt->arg,
@@ -47,9 +46,8 @@ static void make_key(const struct run *run, const Portero__Record *attempt, stru
                                           wire_bytes(attempt->jail),
                                           wire_bytes(attempt->rule)};
     const int numbers[] = {attempt->outcome, attempt->via, attempt->probe};
-    uint64_t limit = run->grant->limits.records;
     /* Past the limit on records, varying the arguments must not buy more of them. */
-    bool past_limit = limit && run->state.records >= limit;
+    bool past_limit = is_past_record_limit(this_run->grant, this_run->state);
     crypto_generichash_state state;
 
     crypto_generichash_init(&state, NULL, 0, sizeof(key->bytes));
@@ -64,16 +62,16 @@ static size_t bucket_of(const struct repeat_key *key)
     return ((size_t)key->bytes[0] << 8 | key->bytes[1]) % BUCKETS;
 }
 
-static struct repeat *find(const struct repeats *repeats, const struct repeat_key *key)
+static struct repeat *find(const struct repeat_key *key)
 {
-    struct repeat *repeat = SLIST_FIRST(&repeats->buckets[bucket_of(key)]);
+    struct repeat *repeat = SLIST_FIRST(&buckets[bucket_of(key)]);
 
     while (repeat && memcmp(&repeat->key, key, sizeof(*key)) != 0)
         repeat = SLIST_NEXT(repeat, link);
     return repeat;
 }
 
-static void flush_one(struct run *run, struct repeat *repeat)
+static void flush_one(struct repeat *repeat)
 {
     Portero__Record record = PORTERO__RECORD__INIT;
 
@@ -86,20 +84,19 @@ static void flush_one(struct run *run, struct repeat *repeat)
     record.via = repeat->via;
     record.probe = repeat->probe;
     repeat->unflushed = 0;
-    journal_note(run, &record, NULL, NULL);
+    journal_note(&record);
 }
 
-static void flush(struct run *run, bool even_without_seq, bool forget)
+static void flush(bool even_without_seq, bool forget)
 {
-    for (size_t i = 0; run->repeats && i < BUCKETS; i++) {
-        for (struct repeat *repeat = SLIST_FIRST(&run->repeats->buckets[i]), *next; repeat;
-             repeat = next) {
+    for (size_t i = 0; kept_bytes && i < BUCKETS; i++) {
+        for (struct repeat *repeat = SLIST_FIRST(&buckets[i]), *next; repeat; repeat = next) {
             next = SLIST_NEXT(repeat, link);
             if (repeat->unflushed && (repeat->seq || even_without_seq))
-                flush_one(run, repeat);
+                flush_one(repeat);
             if (!forget)
                 continue;
-            SLIST_REMOVE_HEAD(&run->repeats->buckets[i], link);
+            SLIST_REMOVE_HEAD(&buckets[i], link);
             free(repeat->tool);
             free(repeat->arg);
             free(repeat);
@@ -107,75 +104,76 @@ static void flush(struct run *run, bool even_without_seq, bool forget)
     }
 }
 
-void repeats_flush(struct run *run)
+/* Past the limit on records, time must not buy more of them either: the counts wait for the end. */
+static void on_due(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 {
-    flush(run, true, false);
+    if (!is_past_record_limit(this_run->grant, this_run->state))
+        flush(false, false);
+    if (interval_ms < LAST_FLUSH_MS)
+        interval_ms *= 2;
 }
 
-static void on_due(int fd UNUSED, short what UNUSED, void *argument)
-{
-    struct run *run = argument;
-
-    flush(run, false, false);
-    if (run->repeats->interval_ms < LAST_FLUSH_MS)
-        run->repeats->interval_ms *= 2;
-}
-
-static char *keep(struct repeats *repeats, ProtobufCBinaryData field)
+static char *keep(ProtobufCBinaryData field)
 {
     size_t length = field.len < MAX_KEPT_ARG ? field.len : MAX_KEPT_ARG;
-    repeats->bytes += length + sizeof(struct repeat);
+    kept_bytes += length + sizeof(struct repeat);
     return xstrndup((const char *)field.data, length);
 }
 
-static struct repeat *remember(struct run *run, const Portero__Record *attempt,
-                               const struct repeat_key *key)
+static struct repeat *remember(const Portero__Record *attempt, const struct repeat_key *key)
 {
-    struct repeats *repeats = run->repeats;
     struct repeat *repeat = xcalloc(1, sizeof(*repeat));
 
-    if (repeats->bytes > MAX_BYTES) {
-        flush(run, true, true);
-        repeats->bytes = 0;
+    if (kept_bytes > MAX_BYTES) {
+        flush(true, true);
+        kept_bytes = 0;
     }
     *repeat = (struct repeat){
         .key = *key, .outcome = attempt->outcome, .via = attempt->via, .probe = attempt->probe};
-    repeat->tool = keep(repeats, attempt->tool);
-    repeat->arg = keep(repeats, attempt->arg);
-    SLIST_INSERT_HEAD(&repeats->buckets[bucket_of(key)], repeat, link);
+    repeat->tool = keep(attempt->tool);
+    repeat->arg = keep(attempt->arg);
+    SLIST_INSERT_HEAD(&buckets[bucket_of(key)], repeat, link);
     return repeat;
 }
 
-bool repeats_count(struct run *run, const Portero__Record *attempt, struct repeat_key *key,
-                   uint64_t *seq)
+bool repeats_count(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq)
 {
-    if (!run->repeats) {
-        run->repeats = xcalloc(1, sizeof(*run->repeats));
-        run->repeats->due = run_watch(run, -1, 0, on_due, run, 0);
-        run->repeats->interval_ms = FIRST_FLUSH_MS;
-    }
-    struct repeats *repeats = run->repeats;
-    make_key(run, attempt, key);
-    struct repeat *repeat = find(repeats, key);
+    make_key(attempt, key);
+    struct repeat *repeat = find(key);
     if (!repeat)
-        repeat = remember(run, attempt, key);
+        repeat = remember(attempt, key);
     if (repeat->recorded < (attempt->via == PORTERO__RECORD__VIA__WITNESS ? 1 : CALLS_RECORDED)) {
         repeat->recorded++;
         return false;
     }
     repeat->unflushed++;
     *seq = repeat->seq;
-    if (!event_pending(repeats->due, EV_TIMEOUT, NULL))
-        event_add(repeats->due, &(struct timeval){repeats->interval_ms / 1000, 0});
+    if (!event_pending(due, EV_TIMEOUT, NULL))
+        run_set_timer(due, interval_ms);
     return true;
 }
 
-void repeats_recorded(struct run *run, const struct repeat_key *key, uint64_t seq)
+void repeats_recorded(const struct repeat_key *key, uint64_t seq)
 {
-    struct repeat *repeat = run->repeats ? find(run->repeats, key) : NULL;
+    struct repeat *repeat = find(key);
 
     if (repeat && seq)
         repeat->seq = seq;
     else if (repeat && repeat->recorded)
         repeat->recorded--;
 }
+
+static int start(const struct run *run, struct fault *fault UNUSED)
+{
+    this_run = run;
+    due = run_watch(-1, 0, on_due, NULL, 0);
+    return 0;
+}
+
+static void report(Portero__Ended *ended UNUSED)
+{
+    flush(true, false);
+    event_del(due);
+}
+
+const struct part repeats_part = {.start = start, .report = report};

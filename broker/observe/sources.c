@@ -6,11 +6,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "broker/core/journal.h"
-#include "broker/mediate/secrets/secrets.h"
 #include "broker/observe/attribution.h"
 #include "broker/policy/match.h"
-#include "broker/workers/content/analysis.h"
 #include "proto/path.h"
 #include "proto/wire.h"
 
@@ -20,6 +17,11 @@ enum {
     MAX_NAME = 4096,
     SEEN_SLOTS = 16384,
     CITED_SLOTS = 61,
+    /* Bytes of snapshots that a run may store: of one source, such as a log that keeps growing, and
+     * of all. Past either, a trigger has the snapshot's hash and the passage alone. */
+    MAX_STORED_OF_ONE = 4 * 1024 * 1024,
+    MAX_STORED = 256 * 1024 * 1024,
+    STORED_SLOTS = 4096,
     CITED_MS = 2000, /* then it is stored again, in case it was pruned */
     /* File times tick this coarsely, so a file this fresh may change again and look the same. */
     FRESH_NS = 20 * 1000 * 1000,
@@ -40,69 +42,49 @@ struct cited {
     uint8_t sha256[SHA256_SIZE];
 };
 
-struct sources {
-    struct spool *spool;
-    struct analyst *analyst;
-    uint8_t hash_key[crypto_shorthash_KEYBYTES];
-    struct cited cited[CITED_SLOTS];
-    struct seen seen[SEEN_SLOTS];
-};
+static const struct run *this_run;
+static struct spool *spool;
+static uint8_t hash_key[crypto_shorthash_KEYBYTES];
+static struct cited recently_cited[CITED_SLOTS];
+static struct seen seen_before[SEEN_SLOTS];
 
 struct waiter {
-    struct run *run;
-    sources_found *found;
+    triggers_found *found;
     void *context;
 };
 
-static void on_evicted(void *owner, uint64_t id)
-{
-    analyst_forget(((struct sources *)owner)->analyst, id);
-}
-
 /* Nothing leaves the spool with a stored secret's value in it. */
-static bool read_masked(struct run *run, const struct snapshot *snapshot, struct buf *out)
+static bool read_masked(const struct snapshot *snapshot, struct buf *out)
 {
-    if (!spool_read(run->sources->spool, snapshot, out))
+    if (!spool_read(spool, snapshot, out))
         return false;
-    secrets_mask(run, out->data, out->length, false);
+    services.mask(out->data, out->length, false);
     return true;
 }
 
-static struct sources *sources_of(struct run *run)
-{
-    if (!run->sources) {
-        struct sources *sources = run->sources = xcalloc(1, sizeof(*sources));
-        sources->spool = spool_new(on_evicted, sources);
-        sources->analyst = analyst_new(run, sources->spool, read_masked);
-        crypto_shorthash_keygen(sources->hash_key);
-    }
-    return run->sources;
-}
-
-static uint64_t hash(const struct sources *sources, const void *bytes, size_t length)
+static uint64_t hash(const void *bytes, size_t length)
 {
     uint64_t value;
-    crypto_shorthash((uint8_t *)&value, bytes, length, sources->hash_key);
+    crypto_shorthash((uint8_t *)&value, bytes, length, hash_key);
     return value;
 }
 
-static uint64_t key_of(const struct sources *sources, const char *name, const void *bytes,
-                       size_t length)
+static uint64_t key_of(const char *name, const void *bytes, size_t length)
 {
-    return hash(sources, name, strlen(name)) * 3 + hash(sources, bytes, length);
+    return hash(name, strlen(name)) * 3 + hash(bytes, length);
 }
 
 /* 0 if it is new, or its snapshot is gone. */
-static uint64_t recall(struct sources *sources, uint64_t key)
+static uint64_t recall(uint64_t key)
 {
-    const struct seen *seen = &sources->seen[key % SEEN_SLOTS];
-    bool holds = seen->key == key && (seen->id == NOT_TEXT || spool_find(sources->spool, seen->id));
+    const struct seen *seen = &seen_before[key % SEEN_SLOTS];
+    bool holds = seen->key == key && (seen->id == NOT_TEXT || spool_find(spool, seen->id));
     return holds ? seen->id : 0;
 }
 
-static uint64_t remember(struct sources *sources, uint64_t key, uint64_t id)
+static uint64_t remember(uint64_t key, uint64_t id)
 {
-    sources->seen[key % SEEN_SLOTS] = (struct seen){key, id};
+    seen_before[key % SEEN_SLOTS] = (struct seen){key, id};
     return id;
 }
 
@@ -132,24 +114,22 @@ static enum spool_lane lane_for(const char *name, size_t length)
 }
 
 /* Returns the snapshot's id, or 0. */
-static uint64_t keep(struct sources *sources, const char *name, const void *bytes, size_t length,
-                     bool is_private)
+static uint64_t keep(const char *name, const void *bytes, size_t length, bool is_private)
 {
-    uint64_t key = key_of(sources, name, bytes, length), id = recall(sources, key);
+    uint64_t key = key_of(name, bytes, length), id = recall(key);
     if (id)
         return id;
 
-    struct snapshot *snapshot =
-        spool_add(sources->spool, lane_for(name, length), name, bytes, length);
+    struct snapshot *snapshot = spool_add(spool, lane_for(name, length), name, bytes, length);
     if (!snapshot)
         return 0;
     snapshot->is_private = is_private;
-    return remember(sources, key, snapshot->id);
+    return remember(key, snapshot->id);
 }
 
-static uint64_t keep_file(struct run *run, const char *path, int fd, size_t size)
+static uint64_t keep_file(const char *path, int fd, size_t size)
 {
-    const char *relative = path_below(path, run->launch->cwd);
+    const char *relative = path_below(path, this_run->launch->cwd);
     AUTO_FREE uint8_t *bytes = xreallocarray(NULL, size, 1);
     ssize_t head = pread(fd, bytes, MIN(size, PEEK), 0), rest = 0;
 
@@ -159,54 +139,70 @@ static uint64_t keep_file(struct run *run, const char *path, int fd, size_t size
         return NOT_TEXT;
     if (head == PEEK && (rest = pread(fd, bytes + PEEK, size - PEEK, PEEK)) < 0)
         return 0;
-    return keep(run->sources, relative && *relative ? relative : path, bytes, (size_t)(head + rest),
-                private_covers(run->grant, path));
+    return keep(relative && *relative ? relative : path, bytes, (size_t)(head + rest),
+                private_covers(this_run->grant, path));
 }
 
-void sources_add_file(struct run *run, const char *path, int fd)
+void sources_add_file(const char *path, int fd)
 {
     struct stat status;
 
     if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
         return;
-    struct sources *sources = sources_of(run);
     int64_t changed_ns = status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec;
     uint64_t state[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
                         (uint64_t)changed_ns};
-    uint64_t key = key_of(sources, path, state, sizeof(state));
-    if (recall(sources, key))
+    uint64_t key = key_of(path, state, sizeof(state));
+    if (recall(key))
         return;
 
     bool is_fresh = llabs(clock_wall_ns() - changed_ns) < FRESH_NS;
-    uint64_t id = keep_file(run, path, fd, (size_t)MIN(status.st_size, SOURCE_MAX_SIZE));
+    uint64_t id = keep_file(path, fd, (size_t)MIN(status.st_size, SOURCE_MAX_SIZE));
     if (id && !is_fresh)
-        remember(sources, key, id);
+        remember(key, id);
 }
 
-void sources_add_bytes(struct run *run, const char *name, const void *bytes, size_t length)
+void sources_add_bytes(const char *name, const void *bytes, size_t length)
 {
     if (!is_text(bytes, length))
         return;
     AUTO_FREE char *short_name = xstrndup(name, MAX_NAME);
     /* Once the run is marked, rows and output may hold private data. A page does not. */
     bool is_page = starts_with(name, "http://") || starts_with(name, "https://");
-    keep(sources_of(run), short_name, bytes, MIN(length, SOURCE_MAX_SIZE),
-         run->state.private_read && !is_page);
+    keep(short_name, bytes, MIN(length, SOURCE_MAX_SIZE),
+         this_run->state->private_read && !is_page);
 }
 
-/* Hashes a snapshot and, unless it is private, stores it. A burst of refusals does so once. */
-static const struct cited *cite(struct run *run, const struct snapshot *snapshot)
+static bool may_store(struct snapshot *snapshot, const void *name)
 {
-    struct cited *cited = &run->sources->cited[snapshot->id % CITED_SLOTS];
+    static struct seen stored[STORED_SLOTS]; /* `id` counts bytes here */
+    static uint64_t total;
+    uint64_t key = hash(name, snapshot->name_length);
+    struct seen *source = &stored[key % STORED_SLOTS];
+    uint64_t bytes = (source->key == key ? source->id : 0) + snapshot->length;
+
+    if (!snapshot->is_stored && !snapshot->is_private && bytes <= MAX_STORED_OF_ONE &&
+        total + snapshot->length <= MAX_STORED) {
+        *source = (struct seen){key, bytes};
+        total += snapshot->length;
+        snapshot->is_stored = true;
+    }
+    return snapshot->is_stored;
+}
+
+/* Hashes a snapshot, and stores it if it may. A burst of refusals does so once. */
+static const struct cited *cite(struct snapshot *snapshot)
+{
+    struct cited *cited = &recently_cited[snapshot->id % CITED_SLOTS];
     AUTO_BUF struct buf bytes = BUF(2 * SOURCE_MAX_SIZE);
 
     if (cited->id == snapshot->id && clock_steady_ms() < cited->until_ms)
         return cited;
-    if (!read_masked(run, snapshot, &bytes))
+    if (!read_masked(snapshot, &bytes))
         return NULL;
     struct blob blob = blob_of(bytes.data + snapshot->name_length, snapshot->length);
-    if (!snapshot->is_private)
-        journal_blob(run, &blob);
+    if (may_store(snapshot, bytes.data))
+        journal_blob(&blob);
     free(cited->name);
     *cited = (struct cited){.id = snapshot->id,
                             .until_ms = clock_steady_ms() + CITED_MS,
@@ -223,11 +219,10 @@ struct evidence {
 };
 
 /* Of a private source, the store gets a passage only if that holds instructions. */
-static bool gather(struct run *run, Portero__ContentAnswer__Finding *finding,
-                   struct evidence *evidence)
+static bool gather(Portero__ContentAnswer__Finding *finding, struct evidence *evidence)
 {
-    const struct snapshot *snapshot = spool_find(run->sources->spool, finding->id);
-    const struct cited *cited = snapshot ? cite(run, snapshot) : NULL;
+    struct snapshot *snapshot = spool_find(spool, finding->id);
+    const struct cited *cited = snapshot ? cite(snapshot) : NULL;
     Portero__Trigger *trigger = &evidence->trigger;
 
     if (!cited)
@@ -246,9 +241,9 @@ static bool gather(struct run *run, Portero__ContentAnswer__Finding *finding,
     if (snapshot->is_private && finding->basis == PORTERO__TRIGGER__BASIS__MENTIONED)
         return true;
     /* Decoding may have uncovered a value that the snapshot holds in another form. */
-    secrets_mask(run, finding->excerpt, strlen(finding->excerpt), true);
+    services.mask(finding->excerpt, strlen(finding->excerpt), true);
     evidence->excerpt = blob_of(finding->excerpt, strlen(finding->excerpt));
-    journal_blob(run, &evidence->excerpt);
+    journal_blob(&evidence->excerpt);
     trigger->excerpt_sha256 = (ProtobufCBinaryData){SHA256_SIZE, evidence->excerpt.sha256};
     return true;
 }
@@ -257,13 +252,13 @@ static void on_findings(void *context, Portero__ContentAnswer__Finding *const *f
                         size_t count)
 {
     AUTO_FREE struct waiter *waiter = context;
-    struct evidence evidence[ANALYSIS_MAX_FINDINGS] = {0};
-    Portero__Trigger *triggers[ANALYSIS_MAX_FINDINGS] = {0};
+    struct evidence evidence[MAX_FINDINGS] = {0};
+    Portero__Trigger *triggers[MAX_FINDINGS] = {0};
     const char *excerpt = NULL;
     size_t found = 0;
 
     for (size_t i = 0; i < count; i++) {
-        if (!gather(waiter->run, findings[i], &evidence[i]))
+        if (!gather(findings[i], &evidence[i]))
             continue;
         if (!found)
             excerpt = evidence[i].excerpt.bytes ? evidence[i].excerpt.bytes : "";
@@ -274,21 +269,24 @@ static void on_findings(void *context, Portero__ContentAnswer__Finding *const *f
         free(evidence[i].source.name);
 }
 
-void sources_attribute(struct run *run, const struct request *request, sources_found *found,
-                       void *context)
+void sources_attribute(const struct request *request, triggers_found *found, void *context)
 {
-    if (!run->sources || !spool_last_id(run->sources->spool)) {
+    if (!spool_last_id(spool)) {
         found(context, NULL, 0, NULL);
         return;
     }
     struct waiter *waiter = xcalloc(1, sizeof(*waiter));
-    *waiter = (struct waiter){run, found, context};
-    analyst_ask(run->sources->analyst, request, on_findings, waiter);
+    *waiter = (struct waiter){found, context};
+    attribution_ask(request, on_findings, waiter);
 }
 
-static bool finish(struct run *run)
+static int start(const struct run *run, struct fault *fault UNUSED)
 {
-    return run->sources && analyst_is_busy(run->sources->analyst);
+    this_run = run;
+    spool = spool_new(attribution_forget, NULL);
+    attribution_start(run, spool, read_masked);
+    crypto_shorthash_keygen(hash_key);
+    return 0;
 }
 
-const struct part sources_part = {.finish = finish};
+const struct part sources_part = {.start = start, .finish = attribution_is_busy};

@@ -25,7 +25,7 @@ struct snapshot {
 
     /* For the owner, and zero at first. */
     uint8_t failures; /* workers that ended over it */
-    bool is_private;
+    bool is_private, is_stored;
 };
 
 struct spool;

@@ -1,11 +1,5 @@
 #include "broker/observe/summary.h"
 
-#include <inttypes.h>
-#include <sys/stat.h>
-
-#include "broker/core/journal.h"
-#include "broker/core/rights.h"
-#include "broker/mediate/secrets/secrets.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/policy/advice.h"
 #include "proto/path.h"
@@ -17,30 +11,15 @@ enum {
     MAX_SHOWN = 160
 };
 
-struct summary {
-    struct line {
-        char *text, *advice;
-        uint64_t count;
-    } lines[MAX_LINES];
-    size_t line_count;
-    uint64_t refusals, others;
-    struct list appeared;
-    size_t appeared_count;
-    bool ran_git;
-};
+static const struct grant *grant;
+static Portero__Summary summary = PORTERO__SUMMARY__INIT;
+static bool ran_git;
 
-static struct summary *summary_of(struct run *run)
-{
-    if (!run->summary)
-        run->summary = xcalloc(1, sizeof(*run->summary));
-    return run->summary;
-}
-
-static void add_short(struct run *run, struct buf *out, const char *text)
+static void add_short(struct buf *out, const char *text)
 {
     AUTO_FREE char *masked = xstrndup(text, 4 * KIB);
 
-    secrets_mask(run, masked, strlen(masked), true);
+    services.mask(masked, strlen(masked), true);
     text_escape(out, masked, strnlen(masked, MAX_SHOWN));
     buf_add_text(out, strlen(masked) > MAX_SHOWN ? "..." : "");
 }
@@ -53,50 +32,47 @@ static const char *advice_for(const struct attempt *attempt)
         return "`git config` cannot change a repository from inside, as its settings can run "
                "programs on the host; set it outside, or use `git -c NAME=VALUE`";
     if (path && exe_is_git(attempt->exe) && attempt->request.id == TOOL_FS_WRITE &&
-        !strstr(path, "/.git/") && attempt->decision.outcome == OUTCOME_FORBIDDEN)
+        !strstr(path, "/.git/") && attempt->decision->outcome == OUTCOME_FORBIDDEN)
         return "git could not bring this file up to date, so it looks changed; run `git restore` "
                "on it outside before you commit";
-    return attempt->decision.advice;
+    return attempt->decision->advice;
 }
 
-void summary_add_refusal(struct run *run, const struct attempt *attempt)
+void summary_add_refusal(const struct attempt *attempt)
 {
-    struct summary *summary = summary_of(run);
     const struct request *request = &attempt->request;
-    AUTO_FREE char *path = request->path ? advice_path(&run->grant->site, request->path) : NULL;
+    AUTO_FREE char *path = request->path ? advice_path(&grant->site, request->path) : NULL;
     AUTO_BUF struct buf text = BUF(8 * KIB);
 
-    buf_format(&text, "%s: ", outcome_name(attempt->decision.outcome));
-    add_short(run, &text, request->tool);
+    buf_format(&text, "%s: ", outcome_name(attempt->decision->outcome));
+    add_short(&text, request->tool);
     if (*request->arg) {
         buf_add_byte(&text, ' ');
-        add_short(run, &text, path ? path : request->arg);
+        add_short(&text, path ? path : request->arg);
     }
     if (attempt->exe) {
         buf_add_text(&text, ", by ");
-        add_short(run, &text, path_name(attempt->exe));
+        add_short(&text, path_name(attempt->exe));
     }
-    buf_format(&text, " (%s)", attempt->decision.rule);
+    buf_format(&text, " (%s)", attempt->decision->rule);
 
-    summary->refusals++;
-    struct line *line = summary->lines, *end = line + summary->line_count;
-    while (line < end && !equal(line->text, buf_text(&text)))
-        line++;
-    if (line == summary->lines + MAX_LINES) {
-        summary->others++;
-        return;
+    size_t at = 0;
+    while (at < summary.n_refusals && !equal(summary.refusals[at]->text, buf_text(&text)))
+        at++;
+    if (at == summary.n_refusals && at < MAX_LINES) {
+        Portero__Summary__Refusal *added = xcalloc(1, sizeof(*added));
+        portero__summary__refusal__init(*APPEND(summary.refusals, summary.n_refusals) = added);
+        added->text = xstrdup(buf_text(&text));
+        added->advice = xstrdup(advice_for(attempt));
+        services.mask(added->advice, strlen(added->advice), true);
     }
-    if (line == end) {
-        *line = (struct line){xstrdup(buf_text(&text)), xstrdup(advice_for(attempt)), 0};
-        secrets_mask(run, line->advice, strlen(line->advice), true);
-        summary->line_count++;
-    }
-    line->count++;
+    if (at < MAX_LINES)
+        summary.refusals[at]->count++;
+    summary.refused++;
 }
 
-void summary_add_appeared(struct run *run, const char *path)
+void summary_add_appeared(const char *path)
 {
-    struct summary *summary = summary_of(run);
     Portero__Record record = PORTERO__RECORD__INIT;
     Portero__Result result = PORTERO__RESULT__INIT;
 
@@ -106,86 +82,34 @@ void summary_add_appeared(struct run *run, const char *path)
     record.target = wire_bytes(path);
     record.strength = PORTERO__RECORD__STRENGTH__WATCHED;
     record.result = &result;
-    journal_note(run, &record, NULL, NULL);
-    if (summary->appeared_count++ < MAX_LINES)
-        list_take(&summary->appeared, advice_path(&run->grant->site, path));
+    journal_note(&record);
+    if (summary.appeared_count++ < MAX_LINES)
+        *APPEND(summary.appeared, summary.n_appeared) = xstrdup(path);
 }
 
-void summary_add_git(struct run *run)
+void summary_add_git(void)
 {
-    summary_of(run)->ran_git = true;
+    ran_git = true;
 }
 
-/* The top of the host's repository around the working directory, short of the home; or NULL. */
-static char *find_repository(struct run *run)
+static int start(const struct run *run, struct fault *fault UNUSED)
 {
-    const struct grant_site *site = &run->grant->site;
-    AUTO_FREE char *folder = xstrdup(site->cwd);
-
-    while (!equal(folder, "/") && !path_below(site->home, folder)) {
-        AUTO_FREE char *git = path_join(folder, ".git");
-        AUTO_FREE char *below = take_pointer(&folder);
-
-        run_rights_enter(run);
-        bool found = lstat(git, &(struct stat){0}) == 0;
-        run_rights_leave(run);
-        if (found)
-            return take_pointer(&below);
-        folder = path_parent(below);
-    }
-    return NULL;
+    grant = run->grant;
+    return 0;
 }
 
-static void add_hidden_repository(struct run *run, struct buf *out)
+static void report(Portero__Ended *ended)
 {
-    AUTO_FREE char *top = find_repository(run);
-
-    if (!top || equal(top, run->grant->site.cwd) || decide_mount(run->grant, top) != MOUNTED_NOT)
+    ended->summary = &summary;
+    if (!ran_git)
         return;
-    AUTO_FREE char *shown = advice_path(&run->grant->site, top);
-    AUTO_FREE char *quoted = advice_quote(shown);
-    buf_add_text(out,
-                 "this folder's repository was out of git's sight; if it needs that, run with -C ");
-    text_escape(out, quoted, strlen(quoted));
-    buf_add_byte(out, '\n');
-}
-
-static void add_refusals(const struct run *run, struct buf *out)
-{
-    const struct summary *summary = run->summary;
-
-    buf_format(out, "%" PRIu64 " refused; see `portero log%s --refused --run %.8s`\n",
-               summary->refusals, run_flag(run), run->id);
-    for (const struct line *line = summary->lines; line < summary->lines + summary->line_count;
-         line++) {
-        buf_format(out, "  %s", line->text);
-        if (line->count > 1)
-            buf_format(out, ", %" PRIu64 " times", line->count);
-        buf_format(out, *line->advice ? "\n    %s\n" : "\n%s", line->advice);
+    summary.git_saw = xstrdup(grant->site.cwd);
+    while (!equal(summary.git_saw, "/")) {
+        AUTO_FREE char *above = path_parent(summary.git_saw);
+        if (decide_mount(grant, above) == MOUNTED_NOT)
+            return;
+        stpcpy(summary.git_saw, above);
     }
-    if (summary->others)
-        buf_format(out, "  and %" PRIu64 " more\n", summary->others);
 }
 
-char *summary_text(struct run *run)
-{
-    const struct summary *summary = run->summary;
-    AUTO_BUF struct buf out = BUF(256 * KIB);
-
-    if (summary && summary->refusals)
-        add_refusals(run, &out);
-    if (summary && summary->ran_git)
-        add_hidden_repository(run, &out);
-    if (summary && summary->appeared_count) {
-        buf_add_text(&out, "new during this run, and able to run code on the host; look first:\n");
-        for (size_t i = 0; i < summary->appeared.count; i++) {
-            buf_add_text(&out, "  ");
-            text_escape(&out, summary->appeared.items[i], strlen(summary->appeared.items[i]));
-            buf_add_byte(&out, '\n');
-        }
-        if (summary->appeared_count > MAX_LINES)
-            buf_format(&out, "  and %zu more; see `portero log%s`\n",
-                       summary->appeared_count - MAX_LINES, run_flag(run));
-    }
-    return xstrndup(buf_text(&out), out.length ? out.length - 1 : 0);
-}
+const struct part summary_part = {.start = start, .report = report};

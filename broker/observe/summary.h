@@ -1,15 +1,10 @@
-/* The few lines that end a run: what was refused, and what it left that deserves a look. */
+/* Collects what `portero run` says at the end: what was refused, and what deserves a look. */
 #pragma once
 
-#include "broker/core/attempt.h"
+#include "broker/core/core.h"
 
-void summary_add_refusal(struct run *run, const struct attempt *attempt);
-
-/* Also records it. */
-void summary_add_appeared(struct run *run, const char *path);
+void summary_add_refusal(const struct attempt *attempt);
+void summary_add_appeared(const char *path); /* also records it */
 
 /* Git was started, which explains nothing by itself if its repository is out of sight. */
-void summary_add_git(struct run *run);
-
-/* Empty if there is nothing to say. The caller frees it. */
-char *summary_text(struct run *run);
+void summary_add_git(void);

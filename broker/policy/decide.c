@@ -77,22 +77,24 @@ static const char *find_revoked(const struct run_state *state, const struct requ
     return NULL;
 }
 
-bool decide_continue(const struct run_state *state, const struct request *request,
-                     struct decision *decision)
+enum cut decide_continue(const struct run_state *state, const struct request *request,
+                         struct decision *decision)
 {
     struct evaluation eval = {.decision = decision};
     const char *revoked = find_revoked(state, request, decision);
 
-    if (revoked)
-        return !conclude(&eval, OUTCOME_REVOKED, "a person revoked it for the rest of this run",
-                         "revoked: %s", revoked);
+    if (revoked) {
+        conclude(&eval, OUTCOME_REVOKED, "a person revoked it for the rest of this run",
+                 "revoked: %s", revoked);
+        return CUT_REVOKED;
+    }
     /* An open question may stay open: the person who answers it sees what would leave. */
-    if (state->private_read && decision->ends_at_mark && !request->sealed &&
-        outcome_permits(decision->outcome))
-        return !conclude(
-            &eval, OUTCOME_REVOKED, "try it again, and a person will be asked",
-            "private data was read, and this has network access that is not `trusted`");
-    return true;
+    if (!state->private_read || !decision->ends_at_mark || request->sealed ||
+        !outcome_permits(decision->outcome))
+        return CUT_NOT;
+    conclude(&eval, OUTCOME_REVOKED, "try it again, and a person will be asked",
+             "private data was read, and this has network access that is not `trusted`");
+    return CUT_PRIVATE;
 }
 
 static bool reaches_portero(const struct grant *grant, const struct request *request)
@@ -130,7 +132,7 @@ static bool decide_never(struct evaluation *eval)
     if (request->id == TOOL_UNKNOWN)
         return conclude(eval, OUTCOME_NOT_GRANTED, "`portero tools` lists what this run may do",
                         "there is no such tool");
-    return !decide_continue(eval->state, request, eval->decision);
+    return decide_continue(eval->state, request, eval->decision) != CUT_NOT;
 }
 
 /* Which of two covering entries acts: one with a secret, then the one with the tighter jail, then
@@ -180,7 +182,7 @@ static void weigh_entries(struct evaluation *eval)
     if (eval->entry || eval->grant->is_jail || eval->request->by_mount)
         return;
     for (size_t i = 0; i < eval->state->addition_count; i++)
-        weigh_entry(eval, &eval->state->additions[i]->entry);
+        weigh_entry(eval, eval->state->additions[i]);
     eval->added = eval->entry;
 }
 
@@ -243,14 +245,17 @@ static bool decide_guards(struct evaluation *eval)
     return conclude(eval, OUTCOME_FORBIDDEN, advice, "%s", guard.rule);
 }
 
+bool is_past_record_limit(const struct grant *grant, const struct run_state *state)
+{
+    return grant->limits.records && state->records >= grant->limits.records;
+}
+
 static bool decide_limits(struct evaluation *eval)
 {
-    uint64_t most = eval->grant->limits.records;
-
-    if (!most || eval->state->records < most || eval->request->by_mount)
+    if (!is_past_record_limit(eval->grant, eval->state) || eval->request->by_mount)
         return false;
     return conclude(eval, OUTCOME_OVER_LIMIT, "to allow more, raise \"records\" under \"limits\"",
-                    "limits.records: %ju", (uintmax_t)most);
+                    "limits.records: %ju", (uintmax_t)eval->grant->limits.records);
 }
 
 static const struct scope *find_runtime(const struct grant *grant, const char *path)
@@ -456,24 +461,23 @@ static struct scope scope_of(const struct request *request)
                           .is_folder = request->is_folder};
 }
 
-const struct addition *run_state_add(struct run_state *state, const struct request *request)
+void run_state_add(struct run_state *state, const struct request *request)
 {
-    struct addition *addition = xcalloc(1, sizeof(*addition));
-    struct grant_entry *entry = &addition->entry;
+    struct grant_entry *entry = xcalloc(1, sizeof(*entry));
 
-    *APPEND(state->additions, state->addition_count) = addition;
+    *APPEND(state->additions, state->addition_count) = entry;
     entry->tool = request->id;
     entry->name = xstrdup(request->tool);
     entry->index = SIZE_MAX;
     if (tool_is_fs(request->id)) {
         *APPEND(entry->scopes, entry->scope_count) = scope_of(request);
-        return addition;
+        return;
     }
     struct endpoint *endpoint = APPEND(entry->endpoints, entry->endpoint_count);
     if (request->path) {
         *endpoint =
             (struct endpoint){.written = xstrdup(request->target), .socket = scope_of(request)};
-        return addition;
+        return;
     }
     endpoint->written = url_authority(&request->url);
     endpoint->host = xstrdup(request->url.host);
@@ -483,5 +487,4 @@ const struct addition *run_state_add(struct run_state *state, const struct reque
         entry->needs_approval = true;
         list_add(&entry->methods, request->method);
     }
-    return addition;
 }

@@ -4,20 +4,15 @@
 #include "broker/policy/request.h"
 #include "proto/outcome.h"
 
-/* One path or host that a person added for the rest of a run, under `ask`. */
-struct addition {
-    struct grant_entry entry; /* with that one scope or endpoint */
-};
-
 /* What has happened in a run that bears on decisions. All zero at a user's own start. */
 struct run_state {
     const struct grant *grant; /* the agent's; may be NULL if that is the one decided on */
     bool administered; /* the grant is a profile of the system broker; only advice depends on it */
     bool private_read; /* the private mark */
     bool all_revoked;
-    struct list revoked; /* tool names */
-    uint64_t records;    /* written so far */
-    struct addition **additions;
+    struct list revoked;            /* tool names */
+    uint64_t records;               /* written so far */
+    struct grant_entry **additions; /* each with one path or host that a person added */
     size_t addition_count;
 };
 
@@ -41,16 +36,24 @@ struct decision {
 void decide(const struct grant *grant, const struct run_state *state, const struct request *request,
             struct decision *decision);
 
+enum cut {
+    CUT_NOT, /* it may go on */
+    CUT_REVOKED,
+    CUT_PRIVATE, /* the private mark was set */
+    CUT_LEFT,    /* the caller is gone; the broker's own reason */
+};
+
 /* Whether what was permitted or pending may go on, at any later moment and for every tool: while it
  * waits, while it is recorded, and while it flows. If not, the decision becomes the refusal. */
-bool decide_continue(const struct run_state *state, const struct request *request,
-                     struct decision *decision);
+enum cut decide_continue(const struct run_state *state, const struct request *request,
+                         struct decision *decision);
 
 bool is_revoked(const struct run_state *state, const char *tool);
+bool is_past_record_limit(const struct grant *grant, const struct run_state *state);
 
 /* Adds what a request that `widens` asked for, so that it is allowed from now on. Only each
  * web.request still needs approval. */
-const struct addition *run_state_add(struct run_state *state, const struct request *request);
+void run_state_add(struct run_state *state, const struct request *request);
 
 /* How a path appears to programs in the capsule, before `deny` and `protect`. What needs approval
  * or is private is never mounted; a drop box is not either. */

@@ -28,6 +28,25 @@ bool grant_lets_write(const struct grant *grant, const char *path)
     return false;
 }
 
+const char *scopes_root_of(const struct scope *scopes, size_t count, const char *path,
+                           const char *root)
+{
+    for (size_t i = 0; i < count; i++)
+        if (scopes[i].real && path_below(path, scopes[i].real) &&
+            (!root || strlen(scopes[i].real) > strlen(root)))
+            root = scopes[i].real;
+    return root;
+}
+
+const char *grant_root_of(const struct grant *grant, const char *path)
+{
+    const char *root = scopes_root_of(grant->runtime, grant->runtime_count, path, NULL);
+
+    for (size_t i = 0; i < grant->entry_count; i++)
+        root = scopes_root_of(grant->entries[i].scopes, grant->entries[i].scope_count, path, root);
+    return root;
+}
+
 bool entry_is_outbound(const struct grant_entry *entry, bool untrusted_only)
 {
     if (untrusted_only && entry->trusted)

@@ -115,6 +115,12 @@ struct grant {
 /* Whether the agent could change the file at this real path, by any tool. */
 bool grant_lets_write(const struct grant *grant, const char *path);
 
+/* The root of the deepest scope or runtime folder that holds a resolved path. The first returns
+ * `root`, which may be NULL, unless one of its scopes is deeper. */
+const char *scopes_root_of(const struct scope *scopes, size_t count, const char *path,
+                           const char *root);
+const char *grant_root_of(const struct grant *grant, const char *path);
+
 /* Whether data can leave the host through the entry, or through its jail. */
 bool entry_is_outbound(const struct grant_entry *entry, bool untrusted_only);
 bool grant_asks_for_web(const struct grant *grant); /* `ask` has web.get or web.request */

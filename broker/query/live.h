@@ -5,16 +5,10 @@
  * not that request's), EPERM (this person may not), EINVAL, or ETIMEDOUT (the run is silent). */
 #pragma once
 
+#include "broker/shared/operator_address.h"
 #include "proto/buf.h"
 #include "proto/fault.h"
 #include "proto/operator.pb-c.h"
-
-enum {
-    OPERATOR_VERSION = 1,
-    OPERATOR_MAX_REPLY = 128 * 1024 * 1024,
-};
-
-#define OPERATOR_FOLDER "live"
 
 struct operator_client {
     const char *state_path;

@@ -29,13 +29,6 @@ struct batch {
     uint64_t ordinal;
 };
 
-struct blob blob_of(const void *bytes, size_t length)
-{
-    struct blob blob = {.bytes = bytes, .length = length};
-    crypto_hash_sha256(blob.sha256, length ? bytes : "", length);
-    return blob;
-}
-
 bool frontier_load(struct txn *txn, struct frontier *frontier)
 {
     MDB_val value;

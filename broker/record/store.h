@@ -1,27 +1,18 @@
 /* The signed, append-only record in LMDB, as a writer sees it. Many processes share one store. */
 #pragma once
 
+#include "proto/blob.h"
 #include "proto/fault.h"
 #include "proto/record.pb-c.h"
 
 enum {
-    STORE_FORMAT = 1,
-    SHA256_SIZE = 32,
+    STORE_FORMAT = 1
 };
 
 typedef Portero__Record Record;
 #define KIND(name) PORTERO__RECORD__KIND__##name
 
 struct store;
-
-/* Content that records name by its hash, and that can be erased while the tree still verifies. */
-struct blob {
-    uint8_t sha256[SHA256_SIZE];
-    const void *bytes;
-    size_t length;
-};
-
-struct blob blob_of(const void *bytes, size_t length);
 
 /* Opens the store of a state folder for appending. The first use makes it, and its signing key. */
 struct store *store_open(const char *state_path, struct fault *fault);
@@ -33,8 +24,7 @@ void store_close(struct store *store);
 int store_append(struct store *store, Portero__Record *const *records, size_t record_count,
                  const struct blob *blobs, size_t blob_count, struct fault *fault);
 
-/* Appends also fail once this file of the state folder is gone. Not while another thread appends.
- */
+/* Appends also fail once this file of the state folder is gone. */
 int store_require_file(struct store *store, const char *name, struct fault *fault);
 
 /* From now on, a crash on the store's pages ends the process with a message and `status`. */

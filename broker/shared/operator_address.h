@@ -7,7 +7,13 @@
 
 #include "proto/base.h"
 
+#define OPERATOR_FOLDER "live"
 #define OPERATOR_SUFFIX ".sock"
+
+enum {
+    OPERATOR_VERSION = 1,
+    OPERATOR_MAX_REPLY = 128 * 1024 * 1024,
+};
 
 /* A question's id is the end of its run's id, so that only that run is asked, then random digits.
  */

@@ -69,14 +69,14 @@ static int listen_at(const char *path)
 /* The launcher binds IP listeners, as ports below 1024 need a capability, and moves the others. */
 static void make_listeners(const Portero__Confine *confine, int *sockets)
 {
-    for (size_t i = 0; i < confine->n_doors; i++) {
-        const Portero__Door *wanted = confine->doors[i];
-        int family = strchr(wanted->address, ':') ? AF_INET6 : AF_INET;
-        int type = wanted->datagrams ? SOCK_DGRAM : SOCK_STREAM;
-        AUTO_FREE char *path = xformat(CAPSULE_DOOR_FORMAT, i);
-        sockets[i] = wanted->port ? must(socket(family, type | SOCK_CLOEXEC, 0), "make a socket")
-                                  : listen_at(path);
-        tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &sockets[i], 1);
+    for (size_t i = 0; i < confine->n_listeners; i++) {
+        const Portero__Listener *asked = confine->listeners[i];
+        int family = strchr(asked->address, ':') ? AF_INET6 : AF_INET;
+        int type = asked->datagrams ? SOCK_DGRAM : SOCK_STREAM;
+        AUTO_FREE char *path = xformat(CAPSULE_LISTENER_FORMAT, i);
+        sockets[i] = asked->port ? must(socket(family, type | SOCK_CLOEXEC, 0), "make a socket")
+                                 : listen_at(path);
+        tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_LISTENER, (int)i, &sockets[i], 1);
     }
 }
 
@@ -108,12 +108,13 @@ static bool is_unprivileged(void)
 static int set_up(void)
 {
     AUTO_FDS struct wire_fds given = {0};
-    AUTO_FDS struct wire_fds up = {.count = 2};
+    AUTO_FDS struct wire_fds up = {.count = 3};
     AUTO_CLOSE int mounts = must(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), "open /proc");
 
     lockdown_memory();
     if (!is_unprivileged() || getpid() != 1)
         die("bwrap left the capsule with privileges");
+    up.fd[2] = must((int)syscall(SYS_pidfd_open, 1, 0), "open a pidfd");
     up.fd[0] = must(open("/", O_PATH | O_CLOEXEC), "open the root");
 
     AUTO_MESSAGE Portero__Confine *confine =
@@ -126,8 +127,8 @@ static int set_up(void)
     up.fd[1] = listen_at(CAPSULE_SOCKET);
     /* With this the proxy tells a client that closed from one that only stopped sending. */
     AUTO_CLOSE int socket_table = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    AUTO_FREE int *listeners = xcalloc(confine->n_doors + 1, sizeof(*listeners));
-    make_listeners(confine, listeners);
+    AUTO_FREE int *sockets = xcalloc(confine->n_listeners + 1, sizeof(*sockets));
+    make_listeners(confine, sockets);
     tell(LAUNCHER_FD, PORTERO__FROM_INIT__BODY_READY, true, (int[]){mounts, up.fd[0]}, 2);
 
     must(install(confine->filter, 0), "install the system call filter");
@@ -138,10 +139,12 @@ static int set_up(void)
     close(up.fd[0]);
     up.fd[0] = wire_fds_take(&root, 0);
     /* Sent from here, so that the launcher never waits for the broker to read them. */
-    for (size_t i = 0; i < confine->n_doors; i++) {
-        tell(broker, PORTERO__FROM_INIT__BODY_DOOR, (int)i, &listeners[i], 1);
-        close(listeners[i]);
+    for (size_t i = 0; i < confine->n_listeners; i++) {
+        tell(broker, PORTERO__FROM_INIT__BODY_LISTENER, (int)i, &sockets[i], 1);
+        close(sockets[i]);
     }
+    if (socket_table >= 0)
+        tell(broker, PORTERO__FROM_INIT__BODY_SOCKET_TABLE, true, &socket_table, 1);
     tell(broker, PORTERO__FROM_INIT__BODY_UP, true, up.fd, up.count);
     return broker;
 }
@@ -192,13 +195,11 @@ static void reap(int broker, pid_t command)
 }
 
 /* What a terminal would send goes to the whole job; the rest to the command alone. */
-static void pass_signal(int broker, pid_t command, int number)
+static void pass_signal(pid_t command, int number)
 {
     bool to_job = number == SIGINT || number == SIGQUIT || number == SIGTSTP || number == SIGCONT ||
                   number == SIGHUP;
 
-    if (number == SIGKILL)
-        end(broker, 128 + SIGKILL);
     if (command > 0 && (!to_job || kill(-command, number) < 0))
         kill(command, number);
     if (command > 0 && (number == SIGTERM || number == SIGHUP))
@@ -243,7 +244,7 @@ int main(void)
         if (order->body_case == PORTERO__TO_INIT__BODY_COMMAND && !command)
             command = start(broker, order->command);
         else if (order->body_case == PORTERO__TO_INIT__BODY_SIGNAL)
-            pass_signal(broker, command, order->signal);
+            pass_signal(command, order->signal);
         else if (order->body_case == PORTERO__TO_INIT__BODY_DIAL)
             dial(broker, (uint16_t)order->dial);
     }

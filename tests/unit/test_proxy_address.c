@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #undef fail /* fault.h has its own */
 
-#include "broker/mediate/net/web_route.h"
+#include "broker/mediate/net/route.h"
 #include "broker/shared/connect_to.h"
 #include "broker/workers/proxy/address.h"
 #include "broker/workers/proxy/chain.h"

@@ -96,7 +96,7 @@ void predict(const struct grant *grant, const struct run_state *state,
 void run_state_free(struct run_state *state)
 {
     for (size_t i = 0; i < state->addition_count; i++) {
-        grant_entry_free(&state->additions[i]->entry);
+        grant_entry_free(state->additions[i]);
         free(state->additions[i]);
     }
     free(state->additions);

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "broker/query/live.h"
 #include "broker/shared/daemon_socket.h"
 #include "proto/io.h"
 #include "proto/json.h"
@@ -16,9 +17,11 @@
 #include "tools/output.h"
 #include "tools/run/options.h"
 #include "tools/run/signals.h"
+#include "tools/run/summary.h"
 
 enum {
-    MAX_MESSAGE = 32 * 1024 * 1024
+    MAX_MESSAGE = 32 * 1024 * 1024,
+    NOTICE_ARG_LENGTH = 120,
 };
 
 struct front {
@@ -143,6 +146,44 @@ static int finish(struct front *front, int status, const char *error, const char
     return front->status_error ? status_after_loss(status) : status;
 }
 
+static const char *store_flag(const struct front *front)
+{
+    return front->options.system ? " --system" : "";
+}
+
+static void announce(struct front *front, const Portero__Question *question)
+{
+    AUTO_BUF struct buf line = BUF(SIZE_MAX), what = BUF(4 * KIB);
+    size_t length = strnlen(question->arg, NOTICE_ARG_LENGTH);
+    const char *flag = store_flag(front);
+
+    json_begin_object(&line, NULL);
+    json_add_text(&line, "event", "approval");
+    question_json_members(&line, question);
+    json_end_object(&line);
+    if (line.failed)
+        die("out of memory");
+    write_status(front, buf_text(&line));
+
+    text_escape(&what, question->arg, length);
+    AUTO_FREE char *notice = xformat(
+        "request %s needs approval: %s %s%s\n  %s: `portero approvals%s`, or `portero approve%s "
+        "%s`",
+        question->id, question->tool, buf_text(&what), question->arg[length] ? "..." : "",
+        *flag ? "an approver answers with" : "in another terminal", flag, flag, question->id);
+    show(front, notice);
+}
+
+static int take_end(struct front *front, const Portero__Ended *ended)
+{
+    AUTO_BUF struct buf summary = BUF(MIB);
+
+    if (ended->summary)
+        summary_write(&summary, ended->summary, &front->options.launch,
+                      front->run ? front->run : "last", store_flag(front));
+    return finish(front, ended->status, ended->error, buf_text(&summary));
+}
+
 /* Returns the exit status once the run has ended, else -1. */
 static int hear_broker(struct front *front)
 {
@@ -164,6 +205,9 @@ static int hear_broker(struct front *front)
     case PORTERO__TO_CALLER__BODY_NOTICE:
         show(front, said->notice);
         break;
+    case PORTERO__TO_CALLER__BODY_QUESTION:
+        announce(front, said->question);
+        break;
     case PORTERO__TO_CALLER__BODY_STOPPED:
         signals_command_stopped(&front->signals);
         break;
@@ -172,7 +216,7 @@ static int hear_broker(struct front *front)
             start_role(front, "vault", said->run_vault, fds.count ? fds.fd[0] : -1, -1);
         break;
     case PORTERO__TO_CALLER__BODY_ENDED:
-        return finish(front, said->ended->status, said->ended->error, said->ended->summary);
+        return take_end(front, said->ended);
     default:
         break;
     }

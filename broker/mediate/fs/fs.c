@@ -1,190 +1,115 @@
-/* fs.read, fs.list and fs.write. The path is resolved before the decision, and opened after it
- * without following any link, so what is opened is what was decided. */
-#include <dirent.h>
+/* fs.read and fs.write. The path is resolved before the decision, and opened after it without
+ * following any link, so what is opened is what was decided. */
+#include "broker/mediate/fs/fs.h"
+
 #include <fcntl.h>
 
-#include "broker/core/files.h"
-#include "broker/core/rights.h"
-#include "broker/mediate/fs/drop.h"
-#include "broker/observe/sources.h"
-#include "broker/policy/guard.h"
 #include "proto/path.h"
 
-enum {
-    MAX_LISTING = 64 * 1024 * 1024,
-    NAMES_PER_REPLY = 128 * 1024
-};
-
-extern const struct handler fs_read_handler, fs_list_handler, fs_write_handler;
-
-static const struct capsule *capsule_of(const struct call *call)
-{
-    return capsule_find(call->attempt.run, call->attempt.capsule_id);
-}
-
 /* A person who is asked to add a path must be told whether it is a whole folder. */
-static bool is_folder_on_host(struct run *run, const char *path)
+static bool is_folder_on_host(const char *path)
 {
     struct stat status;
 
-    run_rights_enter(run);
+    rights_use(RIGHTS_CALLER);
     bool is_folder = stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-    run_rights_leave(run);
+    rights_use(RIGHTS_OWN);
     return is_folder;
 }
 
-static void resolve(struct call *call)
+/* A tree that could not be had is remembered as such, so this comes to an end. */
+static void resolve_again(void *call, const struct fault *fault UNUSED)
+{
+    if (fs_resolve(call))
+        call_prepared(call);
+}
+
+bool fs_resolve(struct call *call)
 {
     struct request *request = &call->attempt.request;
-    const struct capsule *capsule = capsule_of(call);
+    const struct capsule *capsule = call->attempt.capsule;
     AUTO_RESOLVED struct resolved resolved = {0};
 
     if (!request->path || request->invalid)
-        return;
+        return true;
     AUTO_FREE char *asked =
         path_absolute(request->args.items[0], call->cwd, capsule->grant->site.home);
-    view_resolve(capsule, asked, 0, &resolved);
+    files_resolve(capsule, asked, 0, &resolved);
+    if (resolved.lacks_tree) {
+        files_fetch(capsule, resolved.lacks_tree, 0, resolve_again, call);
+        return false;
+    }
     request_set_path(request, resolved.path,
-                     capsule->grant->ask.count && !view_root_of(capsule, resolved.path)
-                         ? is_folder_on_host(capsule->run, resolved.path)
+                     capsule->grant->ask.count && !files_root_of(capsule, resolved.path)
+                         ? is_folder_on_host(resolved.path)
                          : resolved.fd >= 0 && S_ISDIR(resolved.status.st_mode));
+    return true;
 }
 
-static void fail_with(struct call *call, const struct fault *fault)
+static bool hands_over_folder(const struct attempt *attempt)
 {
-    call_fail(call, fault->code, "%s", fault->text);
+    return attempt->request.is_folder && !attempt->decision->drop_box;
 }
 
-static void hand_over(struct call *call, Portero__Reply__Handle handle, int fd)
+/* A person agreed to this folder, not to the scope around it. */
+static unsigned tree_of(const struct attempt *attempt)
 {
-    Portero__Reply reply = PORTERO__REPLY__INIT;
+    bool approved = attempt->decision->outcome == OUTCOME_APPROVED;
 
-    reply.handle = handle;
-    call_finish(call, &reply, &fd, 1);
+    return (attempt->request.id == TOOL_FS_WRITE ? FILES_WRITABLE : 0) |
+           (approved && hands_over_folder(attempt) ? FILES_EXACTLY : 0);
 }
 
-static void hand_over_folder(struct call *call, bool writable)
+/* A name that has turned into a folder since it was resolved is not handed over as a file. */
+static int open_path(const struct call *call, struct fault *fault)
 {
     const struct attempt *attempt = &call->attempt;
-    struct fault fault;
-    /* A person agreed to this folder, not to the scope around it. */
-    AUTO_CLOSE int folder = view_open_folder(capsule_of(call), attempt->request.path, writable,
-                                             attempt->decision.outcome == OUTCOME_APPROVED, &fault);
-
-    if (folder < 0)
-        fail_with(call, &fault);
-    else
-        hand_over(call, PORTERO__REPLY__HANDLE__DIRECTORY, folder);
-}
-
-/* Takes care that a name which has turned into a folder is not handed over as a file. */
-static int open_file(const struct call *call, int flags, struct fault *fault)
-{
-    const char *path = call->attempt.request.path;
-    AUTO_CLOSE int file = view_open(capsule_of(call), path, flags, fault);
+    const char *path = attempt->request.path;
+    int flags = hands_over_folder(attempt) ? O_RDONLY | O_DIRECTORY
+                : attempt->request.id == TOOL_FS_READ
+                    ? O_RDONLY
+                    : O_WRONLY | O_CREAT | (call->append ? O_APPEND : O_TRUNC);
+    AUTO_CLOSE int fd = files_open(attempt->capsule, path, tree_of(attempt), flags, fault);
     struct stat status;
 
     errno = EISDIR;
-    if (file >= 0 && (fstat(file, &status) < 0 || S_ISDIR(status.st_mode)))
+    if (fd >= 0 && !(flags & O_DIRECTORY) && (fstat(fd, &status) < 0 || S_ISDIR(status.st_mode)))
         return fail_errno(fault, "cannot open %s", path);
-    return take_fd(&file);
+    return take_fd(&fd);
 }
 
-static void read_path(struct call *call)
+static void hand_over(void *argument, const struct fault *no_tree)
 {
+    struct call *call = argument;
     const struct attempt *attempt = &call->attempt;
-    struct fault fault;
-
-    if (attempt->request.is_folder) {
-        hand_over_folder(call, false);
-        return;
-    }
-    AUTO_CLOSE int file = open_file(call, O_RDONLY, &fault);
-    if (file < 0) {
-        fail_with(call, &fault);
-        return;
-    }
-    sources_add_file(attempt->run, attempt->request.path, file);
-    hand_over(call, PORTERO__REPLY__HANDLE__FILE, file);
-}
-
-static void write_path(struct call *call)
-{
-    const struct attempt *attempt = &call->attempt;
-    struct fault fault;
-
-    if (attempt->request.is_folder && !attempt->decision.drop_box) {
-        hand_over_folder(call, true);
-        return;
-    }
-    AUTO_CLOSE int file =
-        open_file(call, O_WRONLY | O_CREAT | (call->append ? O_APPEND : O_TRUNC), &fault);
-    if (file < 0)
-        fail_with(call, &fault);
-    else if (attempt->decision.drop_box)
-        drop_begin(call, take_fd(&file));
-    else
-        hand_over(call, PORTERO__REPLY__HANDLE__FILE, file);
-}
-
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-/* Takes the folder. What is denied is left out. */
-static int read_names(const struct call *call, int folder, struct list *names)
-{
-    const struct attempt *attempt = &call->attempt;
-    DIR *listing = fdopendir(folder);
-    size_t bytes = 0;
-
-    if (!listing) {
-        close(folder);
-        return -1;
-    }
-    for (const struct dirent *entry; bytes <= MAX_LISTING && (entry = readdir(listing));) {
-        AUTO_FREE char *path = path_join(attempt->request.path, entry->d_name);
-        bool is_folder = entry->d_type == DT_DIR;
-        if (equal(entry->d_name, ".") || equal(entry->d_name, "..") ||
-            guard_path(attempt->grant, path, is_folder).kind == GUARD_DENY)
-            continue;
-        list_take(names, xformat("%s%s", entry->d_name, is_folder ? "/" : ""));
-        bytes += entry->d_reclen;
-    }
-    closedir(listing);
-    if (names->count)
-        qsort(names->items, names->count, sizeof(char *), by_text);
-    errno = EFBIG;
-    return bytes <= MAX_LISTING ? 0 : -1;
-}
-
-static void list_folder(struct call *call)
-{
-    const char *path = call->attempt.request.path;
     Portero__Reply reply = PORTERO__REPLY__INIT;
-    AUTO_BUF struct buf block = BUF(2 * NAMES_PER_REPLY);
-    AUTO_LIST struct list names = {0};
-    struct fault fault;
-    int folder = view_open(capsule_of(call), path, O_RDONLY | O_DIRECTORY, &fault);
+    struct fault fault = no_tree ? *no_tree : (struct fault){EACCES, "revoked before it was done"};
+    AUTO_CLOSE int fd = no_tree || !attempt_may_act(attempt) ? -1 : open_path(call, &fault);
 
-    if (folder >= 0 && read_names(call, folder, &names) < 0)
-        folder = fail_errno(&fault, "cannot list %s", path);
-    if (folder < 0) {
-        fail_with(call, &fault);
-        return;
+    if (fd < 0) {
+        call_fail(call, fault.code, "%s", fault.text);
+    } else if (attempt->decision->drop_box) {
+        drop_begin(call, take_fd(&fd));
+    } else {
+        if (attempt->request.id == TOOL_FS_READ && !attempt->request.is_folder)
+            services.add_file(attempt->request.path, fd);
+        reply.handle = attempt->request.is_folder ? PORTERO__REPLY__HANDLE__DIRECTORY
+                                                  : PORTERO__REPLY__HANDLE__FILE;
+        call_finish(call, &reply, &fd, 1);
     }
-    for (size_t i = 0; i < names.count; i++) {
-        if (block.length >= NAMES_PER_REPLY) {
-            call_reply(call, &reply, NULL, 0);
-            buf_truncate(&block, 0);
-        }
-        buf_add(&block, names.items[i], strlen(names.items[i]) + 1);
-        reply.data = (ProtobufCBinaryData){block.length, block.data};
-    }
-    call_finish(call, &reply, NULL, 0);
 }
 
-const struct handler fs_read_handler = {.prepare = resolve, .act = read_path};
-const struct handler fs_list_handler = {.prepare = resolve, .act = list_folder};
-const struct handler fs_write_handler = {.prepare = resolve, .act = write_path};
+/* A folder's tree is asked for anew each time: one that has lost a mask is not handed out again. */
+static void act(struct call *call)
+{
+    const struct attempt *attempt = &call->attempt;
+
+    if (hands_over_folder(attempt) ||
+        !files_has_tree(attempt->capsule, attempt->request.path, tree_of(attempt)))
+        files_fetch(attempt->capsule, attempt->request.path, tree_of(attempt), hand_over, call);
+    else
+        hand_over(call, NULL);
+}
+
+const struct handler fs_read_handler = {.prepare = fs_resolve, .act = act};
+const struct handler fs_write_handler = {.prepare = fs_resolve, .act = act};

@@ -1,16 +1,14 @@
 /* mail.send. Once a person's approval is on disk, the fields that they saw go to a mail worker,
  * which writes the message and hands it over once: nothing is queued, retried or resumed after a
  * crash. */
-#include "broker/core/call.h"
-#include "broker/core/journal.h"
-#include "broker/core/worker.h"
+#include "broker/mediate/call.h"
 #include "broker/mediate/mail/outbox.h"
-#include "broker/mediate/net/web_route.h"
-#include "broker/mediate/revoked.h"
+#include "broker/mediate/net/route.h"
 #include "broker/mediate/secrets/secrets.h"
 #include "broker/shared/mail_fields.h"
 #include "proto/channel.h"
 #include "proto/json.h"
+#include "proto/places.h"
 #include "proto/worker_mail.pb-c.h"
 
 #define DEFAULT_SENDER "portero@localhost"
@@ -20,9 +18,6 @@ enum {
     MAX_WORKERS = 32,
     LAST_CHANCE_MS = 12000, /* less than the broker waits for a part, so the result is recorded */
 };
-
-extern const struct handler mail_handler;
-extern const struct part mail_part;
 
 struct letter {
     LIST_ENTRY(letter) link; /* while it has a worker */
@@ -36,11 +31,8 @@ struct letter {
     char *file; /* its name in the outbox */
 };
 
-struct mail {
-    LIST_HEAD(, letter) sending;
-    size_t worker_count;
-    int64_t give_up_ms; /* set once the run is ending */
-};
+static LIST_HEAD(, letter) sending;
+static size_t worker_count;
 
 /* The grant has checked the form: [smtp://|smtps://][USER@]HOST[:PORT][/]. */
 static int parse_server(struct letter *letter, const char *smtp, struct fault *fault)
@@ -98,7 +90,7 @@ static void submit(struct call *call)
     const struct decision *decision = attempt_decide(&call->attempt);
 
     letter->call = call;
-    if (!outcome_refuses(decision->outcome))
+    if (!attempt_is_refused(&call->attempt))
         check(letter, decision->entry);
     letter->use = secrets_submit_mail(&call->attempt, letter->server.host ? &letter->server : NULL,
                                       buf_text(&call->body), call->body.length);
@@ -110,13 +102,11 @@ static void describe(struct call *call, struct buf *json)
     const Portero__Mail *fields = &letter->fields;
     AUTO_FREE char *through = destination(letter);
 
-    json_begin_object(json, NULL);
     json_add_text(json, "through", through);
     json_add_text(json, "from", fields->from);
     json_add_texts(json, "to", fields->to, fields->n_to);
     json_add_text(json, "subject", fields->subject);
     json_add_bytes(json, "body", fields->body.data, fields->body.len);
-    json_end_object(json);
 }
 
 static void succeed(struct letter *letter, const Portero__Delivered *report)
@@ -132,7 +122,7 @@ static void succeed(struct letter *letter, const Portero__Delivered *report)
     result.status = report->status;
     result.bytes = report->size;
     result.note = note;
-    journal_result(attempt->run, attempt->seq, &result);
+    attempt_result(attempt, &result);
     reply.data = wire_bytes(line);
     call_finish(letter->call, &reply, NULL, 0);
 }
@@ -147,12 +137,12 @@ static void on_report(void *owner, const void *message, struct wire_fds *fds UNU
 {
     struct letter *letter = owner;
     const Portero__Delivered *report = message;
-    struct run *run = letter->call->attempt.run;
+    const struct run *run = letter->call->attempt.run;
     AUTO_FREE char *server = destination(letter);
     AUTO_FREE char *error = xstrdup(report->error);
     struct fault fault;
 
-    secrets_mask(run, error, strlen(error), false);
+    secrets_mask(error, strlen(error), false);
     if (report->state == PORTERO__DELIVERED__STATE__NOT_SENT)
         call_fail(letter->call, EIO, "the mail was not sent: %s: %s", server, error);
     else if (report->state != PORTERO__DELIVERED__STATE__SENT)
@@ -180,17 +170,15 @@ static const struct channel_type worker_channel = {
 static int start_worker(struct letter *letter, Portero__Delivery *delivery, int file,
                         struct fault *fault)
 {
-    struct run *run = letter->call->attempt.run;
+    const struct run *run = letter->call->attempt.run;
 
-    if (!run->mail)
-        run->mail = xcalloc(1, sizeof(*run->mail));
-    if (run->mail->worker_count == MAX_WORKERS)
+    if (worker_count == MAX_WORKERS)
         return fail(fault, "%d others are on their way; try again later", MAX_WORKERS);
-    int socket = worker_start(run, WORKER_MAIL, fault);
+    int socket = worker_start(WORKER_MAIL, fault);
     if (socket < 0)
         return -1;
-    run->mail->worker_count++;
-    LIST_INSERT_HEAD(&run->mail->sending, letter, link);
+    worker_count++;
+    LIST_INSERT_HEAD(&sending, letter, link);
     letter->worker = channel_new(run->base, socket, &worker_channel, letter);
     delivery->mail = &letter->fields;
     channel_send(letter->worker, &delivery->base, &file, file >= 0);
@@ -231,13 +219,21 @@ static int put_in_outbox(struct letter *letter, struct fault *fault)
     return file < 0 ? -1 : start_worker(letter, &delivery, file, fault);
 }
 
+/* A caller who leaves does not take an approved mail back. */
+static void on_cancel(struct call *call, enum cut why)
+{
+    if (why != CUT_LEFT)
+        interrupt(call->state, ECANCELED, "mail.send was revoked during delivery");
+}
+
 static void act(struct call *call)
 {
     struct letter *letter = call->state;
     AUTO_FREE char *id =
-        xformat("%s-%llu", call->attempt.run->id, (unsigned long long)call->attempt.seq);
+        xformat("%s-%llu", call->attempt.run->id, (unsigned long long)attempt_seq(&call->attempt));
     struct fault fault;
 
+    call->on_cancel = on_cancel;
     letter->fields.id = id;
     letter->fields.time_ns = clock_wall_ns();
     if ((letter->server.host ? send_by_smtp : put_in_outbox)(letter, &fault) < 0)
@@ -252,7 +248,7 @@ static void release(struct call *call)
         return;
     if (letter->worker) {
         LIST_REMOVE(letter, link);
-        call->attempt.run->mail->worker_count--;
+        worker_count--;
     }
     if (letter->file)
         outbox_discard(call->attempt.run->state_folder, letter->file);
@@ -263,30 +259,38 @@ static void release(struct call *call)
     free(letter->file);
 }
 
-static void cut(struct run *run, enum cut why)
+static bool may_use_outbox(const struct grant *grant)
 {
-    struct letter *letter;
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if ((entry->tool == TOOL_MAIL_SEND && !entry->smtp) ||
+            (entry->jail && may_use_outbox(entry->jail)))
+            return true;
+    }
+    return false;
+}
 
-    while (why == CUT_REVOKED && run->mail && (letter = LIST_FIRST(&run->mail->sending)) &&
-           call_is_revoked(letter->call))
-        interrupt(letter, ECANCELED, "mail.send was revoked during delivery");
-    run_cut_done(run);
+static int start(const struct run *run, struct fault *fault)
+{
+    if (!may_use_outbox(run->grant))
+        return 0;
+    AUTO_CLOSE int outbox = place_open_folder(run->state_folder, OUTBOX, fault);
+    confine_allow(OUTBOX, true);
+    return outbox < 0 ? -1 : 0;
 }
 
 /* An approved mail goes out even if the agent does not wait for it. */
-static bool finish(struct run *run)
+static bool finish(void)
 {
-    struct mail *mail = run->mail;
+    static int64_t give_up_ms;
 
-    if (!mail)
-        return false;
-    if (!mail->give_up_ms)
-        mail->give_up_ms = clock_steady_ms() + LAST_CHANCE_MS;
-    while (clock_steady_ms() >= mail->give_up_ms && !LIST_EMPTY(&mail->sending))
-        interrupt(LIST_FIRST(&mail->sending), ECANCELED, "the run ended during delivery");
-    return !LIST_EMPTY(&mail->sending);
+    if (!give_up_ms)
+        give_up_ms = clock_steady_ms() + LAST_CHANCE_MS;
+    while (clock_steady_ms() >= give_up_ms && !LIST_EMPTY(&sending))
+        interrupt(LIST_FIRST(&sending), ECANCELED, "the run ended during delivery");
+    return !LIST_EMPTY(&sending);
 }
 
 const struct handler mail_handler = {
     .submit = submit, .describe = describe, .act = act, .release = release};
-const struct part mail_part = {.cut = cut, .finish = finish};
+const struct part mail_part = {.start = start, .finish = finish};

@@ -2,9 +2,9 @@
  * pass through as bytes. */
 #include "broker/mediate/mcp/mcp.h"
 
-#include "broker/core/journal.h"
+#include "broker/mediate/call.h"
 #include "broker/mediate/mcp/server.h"
-#include "broker/observe/sources.h"
+#include "proto/json.h"
 #include "proto/text.h"
 #include "proto/wire.h"
 
@@ -17,7 +17,7 @@ enum {
 };
 
 struct server_call {
-    struct errand errand;
+    struct exchange exchange;
     struct call *call;
 };
 
@@ -27,56 +27,56 @@ static const char *tool_of(const struct call *call)
     return args->count ? args->items[0] : "";
 }
 
-static void prepare(struct call *call)
+static bool prepare(struct call *call)
 {
     struct request *request = &call->attempt.request;
     const char *arguments = buf_text(&call->body);
 
     if (call->body.length) {
         free(request->target);
-        request->target = xformat("%s %.*s", tool_of(call), MAX_RECORDED, arguments);
+        request->target = xformat("%s %s", tool_of(call), arguments);
+        call->attempt.target_limit = strnlen(tool_of(call), KIB) + 1 + MAX_RECORDED;
     }
     /* The server must get exactly what a person can be shown. */
     if (!request->invalid &&
         (strlen(arguments) != call->body.length || !utf8_valid(arguments, call->body.length)))
         request->invalid = xstrdup("the arguments must be JSON, in UTF-8");
+    return true;
 }
 
 static void describe(struct call *call, struct buf *json)
 {
-    buf_add_text(json, "{\"name\":");
-    text_json(json, tool_of(call), strlen(tool_of(call)));
-    buf_add_text(json, ",\"arguments\":");
-    text_json(json, call->body.data, call->body.length);
-    buf_add_text(json, "}");
+    json_add_text(json, "name", tool_of(call));
+    json_add_bytes(json, "arguments", call->body.data, call->body.length);
 }
 
-static void on_result(struct errand *errand, ProtobufCBinaryData result, int error, const char *why)
+static void on_result(struct exchange *exchange, ProtobufCBinaryData result, int error,
+                      const char *why)
 {
-    struct call *call = ((struct server_call *)errand)->call;
+    struct call *call = ((struct server_call *)exchange)->call;
     const struct attempt *attempt = &call->attempt;
     AUTO_FREE char *source = xformat("%s %s", attempt->request.tool, tool_of(call));
     Portero__Result record = PORTERO__RESULT__INIT;
     Portero__Reply reply = PORTERO__REPLY__INIT;
 
-    free(errand);
+    free(exchange);
     if (error) {
         if (error == EIO) /* the server may have written it, and the agent will read it */
-            sources_add_bytes(attempt->run, source, why, strlen(why));
+            services.add_source(source, why, strlen(why));
         call_fail(call, error, "%s: %s", attempt->request.tool, why);
         return;
     }
-    sources_add_bytes(attempt->run, source, result.data, result.len);
+    services.add_source(source, result.data, result.len);
     record.bytes = result.len;
-    journal_result(attempt->run, attempt->seq, &record);
+    attempt_result(attempt, &record);
     reply.data = result;
     call_finish(call, &reply, NULL, 0);
 }
 
 /* The next report or the result supersedes it, so none is held for a caller that is not reading. */
-static void on_progress(struct errand *errand, ProtobufCBinaryData report)
+static void on_progress(struct exchange *exchange, ProtobufCBinaryData report)
 {
-    struct call *call = ((struct server_call *)errand)->call;
+    struct call *call = ((struct server_call *)exchange)->call;
     Portero__Reply reply = PORTERO__REPLY__INIT;
 
     reply.progress = report;
@@ -84,14 +84,15 @@ static void on_progress(struct errand *errand, ProtobufCBinaryData report)
         call_reply(call, &reply, NULL, 0);
 }
 
-static void on_abandon(struct call *call)
+static void on_cancel(struct call *call, enum cut why)
 {
-    errand_cancel(call->state, ECANCELED, "the caller left");
+    exchange_cancel(call->state, why == CUT_LEFT ? ECANCELED : EACCES,
+                    why == CUT_LEFT ? "the caller left" : "the tool was revoked");
 }
 
 static void act(struct call *call)
 {
-    if (!call->attempt.decision.entry) {
+    if (!call->attempt.decision->entry) {
         call_fail(call, ENOENT, "the grant names no command for %s", call->attempt.request.tool);
         return;
     }
@@ -100,28 +101,28 @@ static void act(struct call *call)
     *asked = (struct server_call){
         {.request = PORTERO__BRIDGE_REQUEST__INIT, .seconds = CALL_SECONDS, .on_end = on_result},
         call};
-    asked->errand.request.tool = wire_bytes(tool_of(call));
-    asked->errand.request.arguments = (ProtobufCBinaryData){call->body.length, call->body.data};
-    asked->errand.request.progress = call->progress;
-    asked->errand.on_progress = on_progress;
-    call->state = &asked->errand;
-    call->on_abandon = on_abandon;
-    errand_start(call->attempt.run, call->attempt.decision.entry, &asked->errand);
+    asked->exchange.request.tool = wire_bytes(tool_of(call));
+    asked->exchange.request.arguments = (ProtobufCBinaryData){call->body.length, call->body.data};
+    asked->exchange.request.progress = call->progress;
+    asked->exchange.on_progress = on_progress;
+    call->state = &asked->exchange;
+    call->on_cancel = on_cancel;
+    exchange_start(call->attempt.run, call->attempt.decision->entry, &asked->exchange);
 }
 
 const struct handler mcp_handler = {.prepare = prepare, .describe = describe, .act = act};
 
 /* One ListTools. It has a share for each entry of the grant, at that entry's index. */
 struct listing {
-    struct run *run;
+    const struct run *run;
     size_t unanswered;
     void (*done)(void *context, const char *json);
     void *context;
     struct share {
-        struct errand errand;
+        struct exchange exchange;
         struct listing *listing;
         const struct grant_entry *entry; /* NULL unless it is asked */
-        struct buf items;                /* of a JSON list, each after a comma */
+        struct buf items;                /* elements of a JSON array */
         struct attempt start;            /* if the server must be started for this */
     } shares[];
 };
@@ -129,25 +130,19 @@ struct listing {
 /* Entries of one name make one member. */
 static void add_member(struct buf *json, struct listing *listing, size_t first)
 {
-    const char *name = listing->shares[first].entry->name, *server = name + strlen("mcp.");
-    size_t skip = 1;
+    const char *name = listing->shares[first].entry->name;
 
-    if (json->length > 1)
-        buf_add_byte(json, ',');
-    text_json(json, server, strlen(server));
-    buf_add_text(json, ":[");
+    json_begin_array(json, name + strlen("mcp."));
     for (size_t i = first; i < listing->run->grant->entry_count; i++) {
         struct share *share = &listing->shares[i];
         if (!share->entry || !equal(share->entry->name, name))
             continue;
-        if (share->items.length) {
-            buf_add_text(json, buf_text(&share->items) + skip);
-            skip = 0;
-        }
+        if (share->items.length)
+            json_add_raw(json, NULL, share->items.data, share->items.length);
         buf_free(&share->items);
         share->entry = NULL;
     }
-    buf_add_byte(json, ']');
+    json_end_array(json);
 }
 
 static void listing_release(struct listing *listing)
@@ -156,12 +151,13 @@ static void listing_release(struct listing *listing)
 
     if (--listing->unanswered)
         return;
-    buf_add_byte(&json, '{');
+    json_begin_object(&json, NULL);
     for (size_t i = 0; i < listing->run->grant->entry_count; i++)
         if (listing->shares[i].entry)
             add_member(&json, listing, i);
-    if (!buf_add_byte(&json, '}'))
-        run_notice(listing->run, "the MCP servers' tools take over 16 MiB, so none is listed");
+    json_end_object(&json);
+    if (json.failed)
+        run_notice("the MCP servers' tools take over 16 MiB, so none is listed");
     listing->done(listing->context, json.failed ? "{}" : buf_text(&json));
     free(listing);
 }
@@ -172,33 +168,32 @@ static bool add_tool(struct share *share, const char *name, ProtobufCBinaryData 
     if (share->items.failed ||
         outcome_refuses(server_decide(share->listing->run, share->entry, name)))
         return false;
-    buf_add_text(&share->items, ",{\"name\":");
-    text_json(&share->items, name, strlen(name));
-    buf_add_text(&share->items, ",\"definition\":");
-    text_json(&share->items, definition.data, definition.len);
-    return buf_add_byte(&share->items, '}');
+    json_begin_object(&share->items, NULL);
+    json_add_text(&share->items, "name", name);
+    json_add_bytes(&share->items, "definition", definition.data, definition.len);
+    json_end_object(&share->items);
+    return !share->items.failed;
 }
 
-static void on_tool(struct errand *errand, const char *name, ProtobufCBinaryData definition)
+static void on_tool(struct exchange *exchange, const char *name, ProtobufCBinaryData definition)
 {
-    struct share *share = (struct share *)errand;
-    struct run *run = share->listing->run;
+    struct share *share = (struct share *)exchange;
 
     if (!add_tool(share, name, definition))
         return;
     /* A description is read by the model, and so can instruct it. */
     AUTO_FREE char *source = xformat("%s %s (description)", share->entry->name, name);
-    sources_add_bytes(run, source, definition.data, definition.len);
+    services.add_source(source, definition.data, definition.len);
 }
 
-static void on_listed(struct errand *errand, ProtobufCBinaryData result UNUSED, int error,
+static void on_listed(struct exchange *exchange, ProtobufCBinaryData result UNUSED, int error,
                       const char *why)
 {
-    struct share *share = (struct share *)errand;
+    struct share *share = (struct share *)exchange;
 
     if (error || share->items.failed) {
         if (error != ECANCELED)
-            run_notice(share->listing->run, "%s lists no tools: %s", share->entry->name,
+            run_notice("%s lists no tools: %s", share->entry->name,
                        error ? why : "their definitions take over 4 MiB");
         buf_free(&share->items);
     }
@@ -212,13 +207,13 @@ static void on_start_settled(struct attempt *attempt)
 
     attempt_free(attempt);
     if (why)
-        on_listed(&share->errand, wire_bytes(NULL), EACCES, why);
+        on_listed(&share->exchange, wire_bytes(NULL), EACCES, why);
     else
-        errand_start(share->listing->run, share->entry, &share->errand);
+        exchange_start(share->listing->run, share->entry, &share->exchange);
 }
 
 /* Starting a server runs its code, so it is an attempt, decided as a call of `tool` would be. */
-static void start_for_list(struct share *share, const struct capsule *asker, char *tool)
+static void start_for_list(struct share *share, struct capsule *asker, char *tool)
 {
     const struct grant_site *site = &asker->grant->site;
     struct request *request = &share->start.request;
@@ -235,7 +230,7 @@ static void start_for_list(struct share *share, const struct capsule *asker, cha
 
 /* A list never waits for a person, since clients give up on it within seconds. So a server that
  * only a person can start is listed by its allowlist. */
-static void list_server(struct share *share, const struct capsule *asker)
+static void list_server(struct share *share, struct capsule *asker)
 {
     static const char unknown[] =
         "{\"description\":\"Each call waits for a person's approval. This tool's own description "
@@ -243,8 +238,8 @@ static void list_server(struct share *share, const struct capsule *asker)
         "\"inputSchema\":{\"type\":\"object\"}}";
     const struct list *offered = &share->entry->offered;
 
-    if (server_is_running(asker->run, share->entry)) {
-        errand_start(asker->run, share->entry, &share->errand);
+    if (server_is_running(share->entry)) {
+        exchange_start(asker->run, share->entry, &share->exchange);
         return;
     }
     for (size_t i = 0; i < offered->count; i++) {
@@ -261,7 +256,7 @@ static void list_server(struct share *share, const struct capsule *asker)
 void mcp_list_servers(struct capsule *asker, void (*done)(void *context, const char *json),
                       void *context)
 {
-    struct run *run = asker->run;
+    const struct run *run = asker->run;
     size_t count = run->grant->entry_count;
     struct listing *listing = xcalloc(1, sizeof(*listing) + count * sizeof(struct share));
 
@@ -272,14 +267,14 @@ void mcp_list_servers(struct capsule *asker, void (*done)(void *context, const c
 
         if (entry->tool != TOOL_MCP || !server_offers_any(run, entry))
             continue;
-        *share = (struct share){.errand = {.request = PORTERO__BRIDGE_REQUEST__INIT,
-                                           .seconds = LIST_SECONDS,
-                                           .on_tool = on_tool,
-                                           .on_end = on_listed},
+        *share = (struct share){.exchange = {.request = PORTERO__BRIDGE_REQUEST__INIT,
+                                             .seconds = LIST_SECONDS,
+                                             .on_tool = on_tool,
+                                             .on_end = on_listed},
                                 .listing = listing,
                                 .entry = entry,
                                 .items = BUF(MAX_LISTED)};
-        share->errand.request.kind = PORTERO__BRIDGE_REQUEST__KIND__LIST;
+        share->exchange.request.kind = PORTERO__BRIDGE_REQUEST__KIND__LIST;
         listing->unanswered++;
         list_server(share, asker);
     }

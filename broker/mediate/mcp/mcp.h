@@ -1,10 +1,7 @@
 /* mcp.NAME: other people's MCP servers, each in a jail of its own. */
 #pragma once
 
-#include "broker/core/call.h"
-
-extern const struct handler mcp_handler;
-extern const struct part mcp_part;
+#include "broker/mediate/call.h"
 
 /* Asks each server that the asker's grant names, and calls `done` exactly once, perhaps at once,
  * with {"NAME": [{"name": TOOL, "definition": TEXT}...]}. TEXT is the server's own JSON, which the

@@ -1,31 +1,33 @@
 /* The jails of mcp.NAME servers, and the requests that wait on them. */
 #pragma once
 
-#include "broker/core/capsule.h"
+#include "broker/mediate/call.h"
 #include "proto/bridge.pb-c.h"
 
 /* A request to a server. Its owner fills in the first five, and keeps it until `on_end`. */
-struct errand {
+struct exchange {
     Portero__BridgeRequest request;
     int seconds;
     /* For a list: one of the server's tools. */
-    void (*on_tool)(struct errand *errand, const char *name, ProtobufCBinaryData definition);
+    void (*on_tool)(struct exchange *exchange, const char *name, ProtobufCBinaryData definition);
     /* For a call that asked for progress: one report. */
-    void (*on_progress)(struct errand *errand, ProtobufCBinaryData report);
+    void (*on_progress)(struct exchange *exchange, ProtobufCBinaryData report);
     /* Exactly once, perhaps at once. `error` is 0, or an errno that `why` explains in safe text. */
-    void (*on_end)(struct errand *errand, ProtobufCBinaryData result, int error, const char *why);
+    void (*on_end)(struct exchange *exchange, ProtobufCBinaryData result, int error,
+                   const char *why);
 
-    TAILQ_ENTRY(errand) link;
+    TAILQ_ENTRY(exchange) link;
     struct server *server;
     struct event *timer;
 };
 
 /* Starts the entry's server if it is not running. */
-void errand_start(struct run *run, const struct grant_entry *entry, struct errand *errand);
-void errand_cancel(struct errand *errand, int error, const char *why);
+void exchange_start(const struct run *run, const struct grant_entry *entry,
+                    struct exchange *exchange);
+void exchange_cancel(struct exchange *exchange, int error, const char *why);
 
-bool server_is_running(const struct run *run, const struct grant_entry *entry);
+bool server_is_running(const struct grant_entry *entry);
 
 /* How a call of the server's `tool` would be decided; a refusal if it would go to another entry. */
-Outcome server_decide(struct run *run, const struct grant_entry *entry, const char *tool);
-bool server_offers_any(struct run *run, const struct grant_entry *entry);
+Outcome server_decide(const struct run *run, const struct grant_entry *entry, const char *tool);
+bool server_offers_any(const struct run *run, const struct grant_entry *entry);

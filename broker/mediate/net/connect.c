@@ -7,14 +7,13 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "broker/core/worker.h"
-#include "broker/mediate/net/web.h"
+#include "broker/mediate/net/net.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
 /* `portero serve` holds this file locked while it listens. */
-static bool find_console(struct run *run, uint32_t port)
+static bool find_console(const struct run *run, uint32_t port)
 {
     char name[32];
 
@@ -23,29 +22,31 @@ static bool find_console(struct run *run, uint32_t port)
     return port == CONSOLE_PORT || (fd < 0 ? errno != ENOENT : flock(fd, LOCK_SH | LOCK_NB) < 0);
 }
 
-bool net_is_console_port(struct run *run, uint32_t port)
+/* Looked up once in a turn of the loop, which may decide many requests. */
+bool net_is_console_port(const struct run *run, uint32_t port)
 {
-    struct web *web = run->web;
+    static struct timeval last_turn;
+    static uint32_t last_port;
+    static bool is_console;
     struct timeval turn;
 
     event_base_gettimeofday_cached(run->base, &turn);
-    if (web->last_port.port != port || memcmp(&web->last_port.turn, &turn, sizeof(turn)) != 0) {
-        web->last_port.turn = turn;
-        web->last_port.port = port;
-        web->last_port.is_console = find_console(run, port);
-    }
-    return web->last_port.is_console;
+    if (last_port != port || memcmp(&last_turn, &turn, sizeof(turn)) != 0)
+        is_console = find_console(run, port);
+    last_turn = turn;
+    last_port = port;
+    return is_console;
 }
 
 static const char *socket_path(const struct attempt *attempt)
 {
-    const struct endpoint *endpoint = attempt->decision.endpoint;
+    const struct endpoint *endpoint = attempt->decision->endpoint;
     return endpoint && endpoint->socket.real ? endpoint->socket.real : attempt->request.path;
 }
 
 static bool is_own(const struct attempt *attempt)
 {
-    struct run *run = attempt->run;
+    const struct run *run = attempt->run;
     struct route route;
 
     if (attempt->request.path)
@@ -57,7 +58,7 @@ static bool is_own(const struct attempt *attempt)
 
 void net_refuse_own(struct attempt *attempt)
 {
-    if (!outcome_refuses(attempt->decision.outcome) && is_own(attempt))
+    if (!attempt_is_refused(attempt) && is_own(attempt))
         attempt_refuse(attempt, OUTCOME_FORBIDDEN, "Portero's own console and sockets (built-in)",
                        "no grant can reach them");
 }
@@ -76,12 +77,12 @@ static bool is_served_by_portero(int socket)
 }
 
 /* The path was resolved at the start, so a link on it now was put there since. */
-static int connect_unix(struct run *run, const char *path, struct fault *fault)
+static int connect_unix(const char *path, struct fault *fault)
 {
     AUTO_CLOSE int fd = -1;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-    run_rights_enter(run);
+    rights_use(RIGHTS_CALLER);
     AUTO_CLOSE int place = open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
     snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d", place);
     if (place >= 0)
@@ -89,7 +90,7 @@ static int connect_unix(struct run *run, const char *path, struct fault *fault)
     int result = fd < 0 ? -1 : connect(fd, (struct sockaddr *)&address, sizeof(address));
     if (result < 0)
         fault_set(fault, errno, "cannot connect to unix:%s", path);
-    run_rights_leave(run);
+    rights_use(RIGHTS_OWN);
 
     if (result == 0 && is_served_by_portero(fd))
         return fail(fault, "unix:%s is one of Portero's own sockets", path);
@@ -99,13 +100,13 @@ static int connect_unix(struct run *run, const char *path, struct fault *fault)
 int net_find_way(struct flow *flow, Portero__Verdict *verdict, struct route *route, int *far,
                  struct fault *fault)
 {
-    const struct attempt *attempt = &flow->attempt;
+    const struct attempt *attempt = flow->attempt;
     const struct url *url = &attempt->request.url;
-    struct run *run = attempt->run;
+    const struct run *run = attempt->run;
 
     if (attempt->request.path)
-        return (*far = connect_unix(run, socket_path(attempt), fault)) < 0 ? -1 : 0;
-    route_find(run->launch, url, attempt->decision.entry, route);
+        return (*far = connect_unix(socket_path(attempt), fault)) < 0 ? -1 : 0;
+    route_find(run->launch, url, attempt->decision->entry, route);
     route->message.not_this_machine = net_is_console_port(run, route->message.port);
     /* psql and ssh would not use a company proxy outside a capsule either. On a console's port,
      * only a direct connection shows whether the name leads back here. */
@@ -121,45 +122,34 @@ void net_join(struct flow *flow, Portero__Verdict *verdict, int near, int far)
 
     verdict->id = flow->id;
     verdict->action = PORTERO__VERDICT__ACTION__TUNNEL;
-    verdict->capsule = flow->attempt.capsule_id;
-    verdict->target = flow->attempt.request.arg;
+    verdict->capsule = flow->attempt->capsule->id;
+    verdict->target = flow->attempt->request.target;
     message.body_case = PORTERO__TO_PROXY__BODY_JOIN;
     message.join = verdict;
-    web_send(flow->attempt.run, &message, (int[]){near, far}, far < 0 ? 1 : 2);
-    flow->acting = true;
+    proxy_send(&message, (int[]){near, far}, far < 0 ? 1 : 2);
+    flow->state = FLOW_ACTING;
     flow->left = false;
 }
 
-void net_prepare(struct call *call)
+bool net_prepare(struct call *call)
 {
     attempt_decide(&call->attempt);
     net_refuse_own(&call->attempt);
     secrets_screen(&call->attempt);
+    return true;
 }
 
 /* The call ends when the proxy reports the connection, so that a failure has its reason. */
 static void act(struct call *call)
 {
-    const struct attempt *attempt = &call->attempt;
-    struct run *run = attempt->run;
-    const struct guest *guest = web_guest(run, attempt->capsule_id);
+    struct flow *flow = flow_new(call->attempt.capsule, proxy_new_id(), call);
     Portero__Verdict verdict = PORTERO__VERDICT__INIT;
     AUTO_CLOSE int far = -1;
     struct route route;
     struct fault fault;
     int ends[2];
 
-    if (!guest) {
-        call_fail(call, ESRCH, "the capsule has ended");
-        return;
-    }
-    struct flow *flow = flow_new(guest, web_new_id(run));
-    request_parse(&flow->attempt.request, "net.connect", &attempt->request.target, 1,
-                  run->launch->cwd, run->launch->home);
-    flow->attempt.decision = attempt->decision;
-    flow->attempt.seq = attempt->seq;
-    flow->call = call;
-    if (web_need_proxy(run, &fault) < 0 || net_find_way(flow, &verdict, &route, &far, &fault) < 0) {
+    if (proxy_need(&fault) < 0 || net_find_way(flow, &verdict, &route, &far, &fault) < 0) {
         flow_end(flow, fault.text);
     } else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
         flow_end(flow, "cannot make a socket");

@@ -3,38 +3,53 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "broker/mediate/net/web.h"
+#include "broker/mediate/net/net.h"
 
 enum {
     MAX_ARRIVING = 128 /* further ones wait in the listener's queue */
 };
 
-struct published {
-    struct run *run;
+static struct published {
     uint16_t port;
     struct event *event;
-};
+} * *published;
+static size_t published_count, arriving;
+static struct capsule *agent;
 
-static void arrive(struct run *run)
+static void watch(void)
 {
-    run->web->arriving--;
-    listen_watch(run);
+    for (size_t i = 0; i < published_count; i++)
+        if (!agent || arriving >= MAX_ARRIVING)
+            event_del(published[i]->event);
+        else
+            event_add(published[i]->event, NULL);
+}
+
+void listen_serve(struct capsule *capsule)
+{
+    agent = capsule;
+    watch();
+}
+
+static void arrive(void)
+{
+    arriving--;
+    watch();
 }
 
 static void on_dialled(void *context, int socket)
 {
     struct flow *flow = context;
-    struct run *run = flow->attempt.run;
     Portero__Verdict verdict = PORTERO__VERDICT__INIT;
     AUTO_CLOSE int inside = socket;
     struct fault fault;
 
-    arrive(run);
+    arrive();
     if (inside < 0) {
         flow_end(flow, "nothing listens on that port in the capsule");
-    } else if (flow->doomed || run->ending) {
+    } else if (!attempt_may_act(flow->attempt) || flow->attempt->run->ending) {
         flow_end(flow, "it was cut");
-    } else if (web_need_proxy(run, &fault) < 0) {
+    } else if (proxy_need(&fault) < 0) {
         flow_end(flow, fault.text);
     } else {
         net_join(flow, &verdict, inside, flow->socket);
@@ -45,14 +60,13 @@ static void on_dialled(void *context, int socket)
 static void on_settled(struct attempt *attempt)
 {
     struct flow *flow = (struct flow *)attempt;
-    struct capsule *capsule = capsule_find(attempt->run, attempt->capsule_id);
 
-    flow->settled = true;
+    flow->state = FLOW_DIALLING;
     if (!attempt_may_act(attempt)) {
-        arrive(attempt->run);
+        arrive();
         flow_free(flow);
-    } else if (capsule) {
-        capsule_dial(capsule, flow->port, on_dialled, flow);
+    } else if (!attempt->capsule->ended) {
+        capsule_dial(attempt->capsule, flow->port, on_dialled, flow);
     } else {
         on_dialled(flow, -1);
     }
@@ -60,43 +74,29 @@ static void on_settled(struct attempt *attempt)
 
 static void on_connection(int listener, short what UNUSED, void *argument)
 {
-    const struct published *published = argument;
-    struct run *run = published->run;
-    AUTO_CLOSE int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    AUTO_FREE char *port = xformat("%u", published->port);
+    uint16_t port = ((const struct published *)argument)->port;
+    AUTO_FREE char *digits = xformat("%u", port);
+    int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
-    if (socket < 0 || !run->agent)
+    if (socket < 0)
         return;
-    struct flow *flow = flow_new(web_guest(run, run->agent->id), web_new_id(run));
-    request_parse(&flow->attempt.request, "net.listen", &port, 1, run->launch->cwd,
-                  run->launch->home);
-    flow->socket = take_fd(&socket);
-    flow->port = published->port;
-    flow->attempt.on_settled = on_settled;
-    run->web->arriving++;
-    listen_watch(run);
-    attempt_submit(&flow->attempt);
+    struct flow *flow = flow_new(agent, proxy_new_id(), NULL);
+    request_parse(&flow->own.request, "net.listen", &digits, 1, "/", "/");
+    flow->socket = socket;
+    flow->port = port;
+    flow->own.on_settled = on_settled;
+    arriving++;
+    watch();
+    attempt_submit(flow->attempt);
 }
 
-void listen_watch(struct run *run)
+static int publish(const struct run *run, uint16_t port, struct fault *fault)
 {
-    struct web *web = run->web;
-
-    for (size_t i = 0; i < web->published_count; i++)
-        if (run->ending || web->arriving >= MAX_ARRIVING)
-            event_del(web->published[i]->event);
-        else
-            event_add(web->published[i]->event, NULL);
-}
-
-static int publish(struct run *run, uint16_t port, struct fault *fault)
-{
-    struct web *web = run->web;
     struct sockaddr_in address = {
         .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
 
-    for (size_t i = 0; i < web->published_count; i++)
-        if (web->published[i]->port == port)
+    for (size_t i = 0; i < published_count; i++)
+        if (published[i]->port == port)
             return 0;
     /* Whoever answers on the console's origin could take its token from an open tab. */
     if (net_is_console_port(run, port))
@@ -110,23 +110,23 @@ static int publish(struct run *run, uint16_t port, struct fault *fault)
                     "net.listen: cannot publish 127.0.0.1:%u: %s; free it, or choose another", port,
                     strerror(errno));
 
-    struct published *published = xcalloc(1, sizeof(*published));
-    *published = (struct published){
-        run, port,
-        event_new(run->base, take_fd(&fd), EV_READ | EV_PERSIST, on_connection, published)};
-    if (!published->event)
-        die("out of memory");
-    *APPEND(web->published, web->published_count) = published;
+    struct published *added = *APPEND(published, published_count) = xcalloc(1, sizeof(*added));
+    *added = (struct published){
+        port, run_watch(take_fd(&fd), EV_READ | EV_PERSIST, on_connection, added, 0)};
+    watch();
     return 0;
 }
 
-int listen_bind(struct run *run, struct fault *fault)
+int listen_bind(const struct run *run, struct fault *fault)
 {
     const struct grant *grant = run->grant;
     int result = 0;
 
-    for (size_t i = 0; i < grant->entry_count; i++)
+    for (size_t i = 0; i < grant->entry_count && !tool_listed(&grant->never, "net.listen"); i++)
         for (size_t j = 0; j < grant->entries[i].port_count && result == 0; j++)
             result = publish(run, grant->entries[i].ports[j], fault);
     return result;
 }
+
+/* It is in force from the start of the run, and takes no calls. */
+const struct handler net_listen_handler = {0};

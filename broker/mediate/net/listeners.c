@@ -1,32 +1,35 @@
-#include "broker/mediate/net/listeners.h"
-
+/* The listeners that a capsule gets, and the names and variables that lead to them. With these,
+ * programs that know nothing of proxies, such as psql, ssh or an older Node, reach what is granted.
+ */
+#include "broker/mediate/net/net.h"
 #include "broker/policy/match.h"
+#include "proto/places.h"
 
 /* Targets past this number are still reached through the proxy variables. */
 enum {
-    MAX_DOORS = 250,
+    MAX_LISTENERS = 250,
     DNS_PORT = 53,
 };
 
+#define KIND(name) PORTERO__PROXY_LISTENER__KIND__##name
 #define WEB_ADDRESS "127.80.0.1"
 
 struct planner {
     struct capsule *capsule;
-    struct buf *hosts;
     struct list names, addresses;
     size_t tunnel_names; /* they come first */
 };
 
-static void add_door(struct capsule *capsule, enum door_kind kind, const char *address,
-                     uint16_t port, const char *target)
+static void add_listener(struct capsule *capsule, int kind, const char *address, uint16_t port,
+                         const char *target)
 {
-    for (size_t i = 0; i < capsule->door_count; i++)
-        if (capsule->doors[i].kind != DOOR_NAMES && capsule->doors[i].port == port &&
-            equal(capsule->doors[i].address, address))
+    for (size_t i = 0; i < capsule->listener_count; i++)
+        if (capsule->listeners[i].kind != KIND(NAMES) && capsule->listeners[i].port == port &&
+            equal(capsule->listeners[i].address, address))
             return;
-    if (capsule->door_count < MAX_DOORS)
-        *APPEND(capsule->doors, capsule->door_count) =
-            (struct door){kind, xstrdup(address), port, target ? xstrdup(target) : NULL, -1};
+    if (capsule->listener_count < MAX_LISTENERS)
+        *APPEND(capsule->listeners, capsule->listener_count) = (struct listener){
+            kind, xstrdup(address), port, kind == KIND(NAMES), target ? xstrdup(target) : NULL, -1};
 }
 
 static const char *web_address(const char *host)
@@ -44,7 +47,7 @@ static const char *address_for(struct planner *planner, const char *host, bool i
     for (size_t i = 0; i < planner->names.count; i++)
         if (equal(planner->names.items[i], host))
             return planner->addresses.items[i];
-    if (planner->names.count >= MAX_DOORS)
+    if (planner->names.count >= MAX_LISTENERS)
         return NULL;
 
     char *address = is_tunnel && !host_is_loopback(host)
@@ -52,12 +55,12 @@ static const char *address_for(struct planner *planner, const char *host, bool i
                         : xstrdup(web_address(host));
     list_add(&planner->names, host);
     list_take(&planner->addresses, address);
-    buf_format(planner->hosts, "%s %s\n", address, host);
+    buf_format(&planner->capsule->hosts, "%s %s\n", address, host);
     return address;
 }
 
-static void add_doors(struct planner *planner, const struct endpoint *endpoint, bool is_tunnel,
-                      const char *address)
+static void add_listeners(struct planner *planner, const struct endpoint *endpoint, bool is_tunnel,
+                          const char *address)
 {
     const uint16_t ports[] = {endpoint->port ? endpoint->port : 80,
                               endpoint->port ? endpoint->port : 443};
@@ -66,19 +69,21 @@ static void add_doors(struct planner *planner, const struct endpoint *endpoint, 
         AUTO_FREE char *target =
             is_tunnel ? url_authority(&(struct url){.host = endpoint->host, .port = ports[i]})
                       : NULL;
-        add_door(planner->capsule, is_tunnel ? DOOR_TUNNEL : DOOR_WEB, address, ports[i], target);
+        add_listener(planner->capsule, is_tunnel ? KIND(TUNNEL) : KIND(WEB), address, ports[i],
+                     target);
     }
 }
 
-/* For web hosts that are not in /etc/hosts: doors where the name server will send them, and at the
- * address of each tunnel's host among them. An endpoint without a host stands for all. */
+/* For web hosts that are not in /etc/hosts: listeners where the name server will send them, and at
+ * the address of each tunnel's host among them. An endpoint without a host stands for all. */
 static void plan_unlisted(struct planner *planner, const struct endpoint *endpoint)
 {
-    add_doors(planner, endpoint, false, endpoint->host ? web_address(endpoint->host) : WEB_ADDRESS);
+    add_listeners(planner, endpoint, false,
+                  endpoint->host ? web_address(endpoint->host) : WEB_ADDRESS);
     for (size_t i = 0; i < planner->tunnel_names; i++)
         if (endpoint->host ? endpoint_has_name(endpoint, planner->names.items[i])
                            : !host_is_loopback(planner->names.items[i]))
-            add_doors(planner, endpoint, false, planner->addresses.items[i]);
+            add_listeners(planner, endpoint, false, planner->addresses.items[i]);
 }
 
 static void plan_endpoint(struct planner *planner, const struct endpoint *endpoint, bool is_tunnel)
@@ -86,14 +91,14 @@ static void plan_endpoint(struct planner *planner, const struct endpoint *endpoi
     if (!endpoint->host) {
         const char *real = endpoint->socket.real ? endpoint->socket.real : endpoint->socket.path;
         AUTO_FREE char *target = xformat("unix:%s", real);
-        add_door(planner->capsule, DOOR_TUNNEL, real, 0, target);
-        add_door(planner->capsule, DOOR_TUNNEL, endpoint->socket.path, 0, target);
+        add_listener(planner->capsule, KIND(TUNNEL), real, 0, target);
+        add_listener(planner->capsule, KIND(TUNNEL), endpoint->socket.path, 0, target);
         return;
     }
     const char *address =
         endpoint->wildcard ? NULL : address_for(planner, endpoint->host, is_tunnel);
     if (address)
-        add_doors(planner, endpoint, is_tunnel, address);
+        add_listeners(planner, endpoint, is_tunnel, address);
     else if (!is_tunnel && !host_is_address(endpoint->host))
         plan_unlisted(planner, endpoint);
 }
@@ -110,14 +115,37 @@ static void plan_entries(struct planner *planner, bool tunnels)
     }
 }
 
-void doors_plan(struct capsule *capsule, struct buf *hosts)
+static const char *const proxy_names[] = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"};
+
+static const char *const certificate_names[] = {
+    "SSL_CERT_FILE",       "CURL_CA_BUNDLE",     "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT",
+    "CARGO_HTTP_CAINFO",   "AWS_CA_BUNDLE",      "DENO_CERT",
+};
+
+static void set_variables(struct capsule *capsule)
 {
-    struct planner planner = {.capsule = capsule, .hosts = hosts};
+    AUTO_FREE char *proxy = xformat("http://" PROXY_ADDRESS ":%d", PROXY_PORT);
+
+    for (size_t i = 0; i < COUNT(proxy_names); i++)
+        capsule_set_variable(capsule, proxy_names[i], proxy);
+    /* A server started in the capsule stays reachable; granted loopback ports have listeners. */
+    capsule_set_variable(capsule, "NO_PROXY", "localhost,127.0.0.1,::1");
+    capsule_set_variable(capsule, "no_proxy", "localhost,127.0.0.1,::1");
+    capsule_set_variable(capsule, "NODE_USE_ENV_PROXY", "1");
+    for (size_t i = 0; i < COUNT(certificate_names); i++)
+        capsule_set_variable(capsule, certificate_names[i], CAPSULE_CA);
+}
+
+void listeners_plan(struct capsule *capsule)
+{
+    struct planner planner = {.capsule = capsule};
 
     if (capsule->grant->fds_only)
         return;
-    add_door(capsule, DOOR_PROXY, PROXY_ADDRESS, PROXY_PORT, NULL);
-    add_door(capsule, DOOR_NAMES, PROXY_ADDRESS, DNS_PORT, NULL);
+    set_variables(capsule);
+    add_listener(capsule, KIND(PROXY), PROXY_ADDRESS, PROXY_PORT, NULL);
+    add_listener(capsule, KIND(NAMES), PROXY_ADDRESS, DNS_PORT, NULL);
     plan_entries(&planner, true);
     planner.tunnel_names = planner.names.count;
     plan_entries(&planner, false);
@@ -127,25 +155,17 @@ void doors_plan(struct capsule *capsule, struct buf *hosts)
     list_free(&planner.addresses);
 }
 
-const char *doors_find(const struct capsule *capsule, const struct grant *grant, const char *host)
+const char *listeners_find(const struct capsule *capsule, const char *host)
 {
     AUTO_FREE char *with_colon = xformat("%s:", host);
 
-    for (size_t i = 0; capsule && i < capsule->door_count; i++) {
-        const struct door *door = &capsule->doors[i];
-        if (door->kind == DOOR_TUNNEL && door->port && starts_with(door->target, with_colon))
-            return door->address;
+    for (size_t i = 0; i < capsule->listener_count; i++) {
+        const struct listener *listener = &capsule->listeners[i];
+        if (listener->kind == KIND(TUNNEL) && listener->port &&
+            starts_with(listener->target, with_colon))
+            return listener->address;
     }
-    bool is_web = grant_names_host(grant, host, false) || grant_asks_for_web(grant);
+    bool is_web =
+        grant_names_host(capsule->grant, host, false) || grant_asks_for_web(capsule->grant);
     return is_web || host_is_loopback(host) ? web_address(host) : NULL;
-}
-
-void doors_free(struct capsule *capsule)
-{
-    for (size_t i = 0; i < capsule->door_count; i++) {
-        free(capsule->doors[i].address);
-        free(capsule->doors[i].target);
-        close_fd(&capsule->doors[i].listener);
-    }
-    free(capsule->doors);
 }

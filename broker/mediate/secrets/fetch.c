@@ -1,6 +1,6 @@
 /* Values that come from a command. The broker cannot run one, so portero-vault does, once for all
  * the requests that are waiting; the value is then kept for a few minutes. */
-#include "broker/core/worker.h"
+#include "broker/core/core.h"
 #include "broker/mediate/secrets/part.h"
 #include "broker/secrets/vault.h"
 #include "proto/io.h"
@@ -12,7 +12,6 @@ enum {
 };
 
 struct fetch {
-    struct run *run;
     uint8_t id[SECRET_ID_SIZE];
     int socket; /* while the command runs */
     struct event *readable, *expiry;
@@ -82,40 +81,36 @@ static void begin(struct fetch *fetch, const char *name)
 {
     struct fault fault;
 
-    fetch->socket = worker_start_on_host(fetch->run, name, &fault);
+    fetch->socket = worker_start_vault(name, &fault);
     if (fetch->socket < 0) {
         conclude(fetch, fault.text);
         return;
     }
     fetch->answer = locked_new(HEAD_SIZE + VALUE_MAX_LENGTH + 1);
-    fetch->readable =
-        event_new(fetch->run->base, fetch->socket, EV_READ | EV_PERSIST, on_readable, fetch);
-    if (!fetch->readable || set_nonblocking(fetch->socket) < 0 ||
-        event_add(fetch->readable, &(struct timeval){.tv_sec = VAULT_SECONDS + 10}) < 0)
-        conclude(fetch, "the broker cannot wait for its command");
+    if (set_nonblocking(fetch->socket) < 0)
+        die("cannot watch a socket: %s", strerror(errno));
+    fetch->readable = run_watch(fetch->socket, EV_READ | EV_PERSIST, on_readable, fetch,
+                                (VAULT_SECONDS + 10) * 1000);
 }
 
-static struct fetch *fetch_for(struct run *run, const Portero__Secret *settings)
+static struct fetch *fetch_for(const Portero__Secret *settings)
 {
-    struct secrets *secrets = run->secrets;
+    static struct fetch **fetches;
+    static size_t fetch_count;
 
-    for (size_t i = 0; i < secrets->fetch_count; i++)
-        if (memcmp(secrets->fetches[i]->id, settings->id.data, SECRET_ID_SIZE) == 0)
-            return secrets->fetches[i];
+    for (size_t i = 0; i < fetch_count; i++)
+        if (memcmp(fetches[i]->id, settings->id.data, SECRET_ID_SIZE) == 0)
+            return fetches[i];
 
     struct fetch *fetch = xcalloc(1, sizeof(*fetch));
-    *fetch = (struct fetch){.run = run, .socket = -1};
+    *fetch = (struct fetch){.socket = -1, .expiry = run_watch(-1, 0, on_expiry, fetch, 0)};
     memcpy(fetch->id, settings->id.data, SECRET_ID_SIZE);
-    fetch->expiry = evtimer_new(run->base, on_expiry, fetch);
-    if (!fetch->expiry)
-        die("out of memory");
-    return *APPEND(secrets->fetches, secrets->fetch_count) = fetch;
+    return *APPEND(fetches, fetch_count) = fetch;
 }
 
-void fetch_value(struct run *run, const char *name, const Portero__Secret *settings,
-                 fetch_done *done, void *context)
+void fetch_value(const char *name, const Portero__Secret *settings, fetch_done *done, void *context)
 {
-    struct fetch *fetch = fetch_for(run, settings);
+    struct fetch *fetch = fetch_for(settings);
 
     if (fetch->value.data || fetch->problem) {
         done(context, fetch->problem ? NULL : &fetch->value, fetch->problem);

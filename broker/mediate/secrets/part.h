@@ -1,4 +1,4 @@
-/* The state of secrets_part, shared by the files that make it up. */
+/* What the files of this folder share. */
 #pragma once
 
 #include "broker/mediate/secrets/secrets.h"
@@ -6,24 +6,15 @@
 #include "broker/secrets/stored.h"
 #include "broker/shared/leak.h"
 
-struct secrets {
-    struct leak_rules *rules;
-    bool has_marks, warned_of_mode;
-    struct ledger **ledgers; /* kept to the end, as reservations point to them */
-    size_t ledger_count;
-    struct fetch **fetches;
-    size_t fetch_count;
-};
-
-const struct leak_rules *secrets_rules(struct run *run); /* up to date */
+const struct leak_rules *secrets_rules(void); /* up to date */
 
 /* Exactly one of the two is not NULL, and neither outlives the call. */
 typedef void fetch_done(void *context, const struct locked *value, const char *problem);
 
 /* The value of a secret that has a command: at once if it was fetched lately, else from the loop.
  */
-void fetch_value(struct run *run, const char *name, const Portero__Secret *settings,
-                 fetch_done *done, void *context);
+void fetch_value(const char *name, const Portero__Secret *settings, fetch_done *done,
+                 void *context);
 
 /* Whether the findings or the attempt's arguments hold a leak, which is then refused and masked.
  * Headers that `credential` has stripped do not count. */

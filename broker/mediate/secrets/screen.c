@@ -20,8 +20,8 @@ static char *host_in_capitals(const struct attempt *attempt)
 {
     const struct request *request = &attempt->request;
     const char *host = request->id == TOOL_NET_CONNECT ? request->arg : request->url.host;
-    bool is_suspect = host && outcome_refuses(attempt->decision.outcome) &&
-                      strcspn(host, "0123456789") < strcspn(host, ":");
+    bool is_suspect =
+        host && attempt_is_refused(attempt) && strcspn(host, "0123456789") < strcspn(host, ":");
     char *capitals = xstrndup(is_suspect ? host : "", HOST_ENDS_BY);
 
     for (char *at = capitals; *at; at++)
@@ -30,12 +30,10 @@ static char *host_in_capitals(const struct attempt *attempt)
 }
 
 /* Masks the keys that `source` holds, in whichever case the attempt repeats them. */
-static void mask_repeats(const struct leak_rules *rules, struct attempt *attempt,
-                         const char *source)
+static void mask_repeats(const struct leak_rules *rules, struct request *request,
+                         struct decision *refusal, const char *source)
 {
-    struct request *request = &attempt->request;
-    char *texts[] = {request->arg, request->target, attempt->decision.rule,
-                     attempt->decision.advice};
+    char *texts[] = {request->arg, request->target, refusal->rule, refusal->advice};
     struct leak leak;
 
     for (size_t from = 0; leak_find(rules, source, strlen(source), from, &leak);
@@ -51,6 +49,7 @@ static void mask_repeats(const struct leak_rules *rules, struct attempt *attempt
 static void mask_attempt(const struct leak_rules *rules, struct attempt *attempt)
 {
     struct request *request = &attempt->request;
+    struct decision refusal = *attempt->decision;
     AUTO_FREE char *capitals = host_in_capitals(attempt);
     AUTO_FREE char *start = xstrndup(request->arg, HOST_ENDS_BY);
 
@@ -61,16 +60,18 @@ static void mask_attempt(const struct leak_rules *rules, struct attempt *attempt
     mask(rules, request->url.query);
     for (size_t i = 0; i < request->args.count; i++)
         mask(rules, request->args.items[i]);
-    mask(rules, attempt->decision.rule);
-    mask(rules, attempt->decision.advice);
-    mask_repeats(rules, attempt, start);
-    mask_repeats(rules, attempt, capitals);
+    mask(rules, refusal.rule);
+    mask(rules, refusal.advice);
+    mask_repeats(rules, request, &refusal, start);
+    mask_repeats(rules, request, &refusal, capitals);
+    attempt_refuse(attempt, refusal.outcome, refusal.rule, refusal.advice);
 }
 
 static char *find_in_arguments(const struct leak_rules *rules, const struct attempt *attempt)
 {
     const struct request *request = &attempt->request;
-    const char *place = request->id == TOOL_MAIL_SEND ? "the mail's headers" : "the URL";
+    const char *place =
+        tool_table[request->id].target == TARGET_RECIPIENTS ? "the mail's headers" : "the URL";
     struct leak leak;
 
     for (size_t i = 0; i < request->args.count + 2; i++) {
@@ -104,7 +105,7 @@ static char *find_in_findings(const Portero__Findings *findings,
 bool screen_attempt(struct attempt *attempt, const Portero__Findings *findings,
                     const Portero__Credential *credential)
 {
-    const struct leak_rules *rules = secrets_rules(attempt->run);
+    const struct leak_rules *rules = secrets_rules();
     AUTO_FREE char *rule = find_in_arguments(rules, attempt);
 
     if (!rule)
@@ -112,10 +113,7 @@ bool screen_attempt(struct attempt *attempt, const Portero__Findings *findings,
     if (!rule)
         return false;
     /* Another refusal stands, and must not be decided anew on the masked request. */
-    struct decision before = attempt->decision;
-    if (outcome_refuses(before.outcome))
-        attempt_refuse(attempt, before.outcome, before.rule, before.advice);
-    else
+    if (!attempt_is_refused(attempt))
         attempt_refuse(attempt, OUTCOME_FORBIDDEN, rule,
                        "Keys may not leave a capsule: take it out, or clear the conversation that "
                        "holds it. To log in with one, store it "
@@ -126,7 +124,7 @@ bool screen_attempt(struct attempt *attempt, const Portero__Findings *findings,
 
 void secrets_screen(struct attempt *attempt)
 {
-    if (attempt->decision.outcome == OUTCOME_NONE)
+    if (attempt->decision->outcome == OUTCOME_NONE)
         attempt_decide(attempt);
     screen_attempt(attempt, NULL, NULL);
 }

@@ -1,38 +1,37 @@
 /* Stored secrets at the start of a run and of each capsule: the check that they and their ledgers
  * are sound, and their placeholders. What happens to each request is in use.c. */
+#include <fcntl.h>
+
 #include "broker/mediate/secrets/part.h"
+#include "broker/secrets/ledger_file.h"
 #include "broker/shared/marks.h"
+#include "proto/places.h"
 
-const struct leak_rules *secrets_rules(struct run *run)
+static int marks = -1;
+static struct leak_rules *rules;
+
+const struct leak_rules *secrets_rules(void)
 {
-    if (!run->secrets)
-        run->secrets = xcalloc(1, sizeof(*run->secrets));
-
-    struct secrets *secrets = run->secrets;
-    int marks = secrets->has_marks ? -1 : marks_open(run->state_folder, false);
-    if (marks >= 0 || !secrets->rules) {
-        leak_rules_free(secrets->rules);
-        secrets->rules = leak_rules_new(marks);
-        secrets->has_marks = marks >= 0;
-    }
-    leak_rules_refresh(secrets->rules);
-    return secrets->rules;
+    leak_rules_refresh(rules);
+    return rules;
 }
 
-int secrets_open_marks(struct run *run, struct fault *fault)
+int secrets_open_marks(struct fault *fault)
 {
-    int fd = marks_open(run->state_folder, true);
+    AUTO_FREE char *path = xformat("/proc/self/fd/%d", marks);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+
     return fd >= 0 ? fd : fail_errno(fault, "cannot open " MARKS_FILE " in the state folder");
 }
 
-void secrets_mask(struct run *run, void *bytes, size_t length, bool formats)
+void secrets_mask(void *bytes, size_t length, bool formats)
 {
     if (length >= FORM_MIN_LENGTH)
-        leak_mask(secrets_rules(run), bytes, length, formats);
+        leak_mask(secrets_rules(), bytes, length, formats);
 }
 
 /* The command that would store the secret of this entry. */
-static int fail_missing(const struct run *run, const struct grant_entry *entry, struct fault *fault)
+static int fail_missing(const struct grant_entry *entry, struct fault *fault)
 {
     const struct endpoint *first = entry->endpoint_count ? entry->endpoints : NULL;
     const char *host = first && first->host && !first->wildcard ? first->host : "HOST";
@@ -46,14 +45,14 @@ static int fail_missing(const struct run *run, const struct grant_entry *entry, 
     return fail(fault,
                 "the grant's %s uses the secret \"%s\", which is not stored. Store it with: "
                 "portero secret%s set %s --host %s%s %s",
-                entry->name, entry->secret, run_flag(run), entry->secret, host, port, rest);
+                entry->name, entry->secret, run_flag(), entry->secret, host, port, rest);
 }
 
-static int load_for(struct run *run, const struct grant_entry *entry, struct secret *secret,
+static int load_for(const struct run *run, const struct grant_entry *entry, struct secret *secret,
                     struct fault *fault)
 {
     if (secret_load(run->state_folder, entry->secret, secret, fault) < 0)
-        return fault->code == ENOENT ? fail_missing(run, entry, fault) : -1;
+        return fault->code == ENOENT ? fail_missing(entry, fault) : -1;
     if (*secret->settings->command && run->system)
         return fail(fault,
                     "the secret \"%s\" comes from a command, which the system broker never runs; "
@@ -62,16 +61,24 @@ static int load_for(struct run *run, const struct grant_entry *entry, struct sec
     return 0;
 }
 
+/* Also makes the folders that the secret's uses will write to. */
 static int check_ledger(const struct run *run, const char *name, struct fault *fault)
 {
     struct ledger *ledger = ledger_open(run->state_folder, name, clock_wall_ns(), false, fault);
+    const char *const folders[] = {LEDGER_FOLDER, SUMMARY_FOLDER};
     int result = ledger ? 0 : -1;
 
     ledger_close(ledger);
+    confine_allow(SECRETS_FOLDER, false);
+    for (size_t i = 0; result == 0 && i < COUNT(folders); i++) {
+        AUTO_CLOSE int folder = place_open_folder(run->state_folder, folders[i], fault);
+        confine_allow(folders[i], true);
+        result = folder < 0 ? -1 : 0;
+    }
     return result;
 }
 
-static int check_grant(struct run *run, const struct grant *grant, struct fault *fault)
+static int check_grant(const struct run *run, const struct grant *grant, struct fault *fault)
 {
     for (size_t i = 0; i < grant->entry_count; i++) {
         const struct grant_entry *entry = &grant->entries[i];
@@ -85,10 +92,15 @@ static int check_grant(struct run *run, const struct grant *grant, struct fault 
     return 0;
 }
 
-static int start(struct run *run, struct fault *fault)
+static int start(const struct run *run, struct fault *fault)
 {
-    return check_grant(run, run->grant, fault) < 0 ? -1
-                                                   : secret_check_marks(run->state_folder, fault);
+    if (check_grant(run, run->grant, fault) < 0 || secret_check_marks(run->state_folder, fault) < 0)
+        return -1;
+    if ((marks = marks_open(run->state_folder, true)) < 0)
+        return fail_errno(fault, "cannot open " MARKS_FILE " in the state folder");
+    confine_allow(MARKS_FILE, false);
+    rules = leak_rules_new(marks);
+    return 0;
 }
 
 static void warn_of_values(struct capsule *capsule)
@@ -96,9 +108,8 @@ static void warn_of_values(struct capsule *capsule)
     for (size_t i = 0; capsule->grant->env.count && i < capsule->environment.count; i++) {
         const char *variable = capsule->environment.items[i];
         struct leak leak;
-        if (leak_find(secrets_rules(capsule->run), variable, strlen(variable), 0, &leak) &&
-            leak.stored)
-            run_notice(capsule->run, "the grant's \"env\" passes in %.*s, which holds %s",
+        if (leak_find(secrets_rules(), variable, strlen(variable), 0, &leak) && leak.stored)
+            run_notice("the grant's \"env\" passes in %.*s, which holds %s",
                        (int)strcspn(variable, "="), variable, leak.what);
     }
 }

@@ -2,10 +2,8 @@
  * A secret is read anew for each use, so replacing or removing it takes effect at once. */
 #pragma once
 
-#include "broker/core/attempt.h"
+#include "broker/core/core.h"
 #include "proto/keys.pb-c.h"
-
-extern const struct part secrets_part;
 
 /* One attempt's use of a secret, and its reservation. */
 struct secret_use;
@@ -48,8 +46,8 @@ void secrets_end(struct secret_use *use, const Portero__Usage *usage);
 
 /* A descriptor for the proxy's leak_rules_new(), which the caller closes. It gives hashes of the
  * stored values, never the values, and follows later changes. */
-int secrets_open_marks(struct run *run, struct fault *fault);
+int secrets_open_marks(struct fault *fault);
 
 /* Overwrites stored values with '*', in place, before bytes go into the store. With `formats`,
  * well-known key formats too. */
-void secrets_mask(struct run *run, void *bytes, size_t length, bool formats);
+void secrets_mask(void *bytes, size_t length, bool formats);

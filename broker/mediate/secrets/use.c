@@ -11,7 +11,7 @@
 struct secret_use {
     struct attempt *attempt;
     secrets_admitted *admitted; /* if the attempt has its record already */
-    struct run *run;
+    const struct run *run;
     char *name;           /* of the entry's secret, if any */
     struct secret secret; /* the one whose host this is, if any */
     bool injects;         /* otherwise the capsule's credentials are only stripped */
@@ -26,16 +26,11 @@ struct secret_use {
 /* Takes `rule` and `advice`. */
 static void refuse(struct secret_use *use, Outcome outcome, char *rule, char *advice)
 {
-    secrets_mask(use->run, rule, strlen(rule), true);
-    secrets_mask(use->run, advice, strlen(advice), true);
+    secrets_mask(rule, strlen(rule), true);
+    secrets_mask(advice, strlen(advice), true);
     attempt_refuse(use->attempt, outcome, rule, advice);
     free(rule);
     free(advice);
-}
-
-static bool is_refused(const struct secret_use *use)
-{
-    return outcome_refuses(use->attempt->decision.outcome);
 }
 
 /* The use may be gone afterwards. */
@@ -51,10 +46,10 @@ static void proceed(struct secret_use *use)
  * lets the request through: they would put the run's data into somebody else's account. */
 static void find_guarded_host(struct secret_use *use, const struct url *url)
 {
-    const struct grant *grant = use->attempt->grant;
+    const struct grant *grant = use->attempt->capsule->grant;
     struct fault fault;
 
-    for (size_t i = 0; i < grant->entry_count && !is_refused(use); i++) {
+    for (size_t i = 0; i < grant->entry_count && !attempt_is_refused(use->attempt); i++) {
         const char *name = grant->entries[i].secret;
         if (!name)
             continue;
@@ -70,7 +65,7 @@ static void find_guarded_host(struct secret_use *use, const struct url *url)
 
 static void choose_secret(struct secret_use *use, const struct url *url, bool for_mail)
 {
-    const struct grant_entry *entry = use->attempt->decision.entry;
+    const struct grant_entry *entry = use->attempt->decision->entry;
     struct fault fault;
 
     use->name = entry && entry->secret ? xstrdup(entry->secret) : NULL;
@@ -143,14 +138,15 @@ static char *why_unbounded(const struct secret_use *use)
 
 static struct ledger *ledger_for(struct secret_use *use, int64_t now, struct fault *fault)
 {
-    struct secrets *secrets = use->run->secrets;
+    static struct ledger **ledgers; /* kept to the end, as reservations point to them */
+    static size_t ledger_count;
 
-    for (size_t i = 0; i < secrets->ledger_count; i++)
-        if (ledger_serves(secrets->ledgers[i], use->name, now))
-            return secrets->ledgers[i];
+    for (size_t i = 0; i < ledger_count; i++)
+        if (ledger_serves(ledgers[i], use->name, now))
+            return ledgers[i];
     struct ledger *ledger = ledger_open(use->run->state_folder, use->name, now, true, fault);
     if (ledger)
-        *APPEND(secrets->ledgers, secrets->ledger_count) = ledger;
+        *APPEND(ledgers, ledger_count) = ledger;
     return ledger;
 }
 
@@ -228,7 +224,7 @@ static void admit(struct secret_use *use)
     if (use->secret.settings->budget && (advice = why_unbounded(use))) {
         refuse(use, OUTCOME_OVER_LIMIT, budget_rule(use), advice);
     } else if (*use->secret.settings->command) {
-        fetch_value(use->run, use->name, use->secret.settings, on_value, use);
+        fetch_value(use->name, use->secret.settings, on_value, use);
         return;
     } else {
         reserve(use);
@@ -259,12 +255,12 @@ static struct secret_use *submit(struct attempt *attempt, const Portero__Finding
                                .run = attempt->run,
                                .estimate = copy_estimate(findings ? findings->estimate : NULL),
                                .credential = PORTERO__CREDENTIAL__INIT};
-    if (attempt->decision.outcome == OUTCOME_NONE)
+    if (attempt->decision->outcome == OUTCOME_NONE)
         attempt_decide(attempt);
-    if (url && !is_refused(use))
+    if (url && !attempt_is_refused(use->attempt))
         choose_secret(use, url, for_mail);
     screen_attempt(attempt, findings, use->secret.settings ? &use->credential : NULL);
-    if (use->secret.settings && use->injects && !is_refused(use))
+    if (use->secret.settings && use->injects && !attempt_is_refused(use->attempt))
         admit(use);
     else
         proceed(use);
@@ -293,7 +289,7 @@ struct secret_use *secrets_submit_mail(struct attempt *attempt, const struct url
     AUTO_FREE char *what = NULL;
     struct leak leak;
 
-    if (leak_find(secrets_rules(attempt->run), text, length, 0, &leak)) {
+    if (leak_find(secrets_rules(), text, length, 0, &leak)) {
         what = xstrdup(leak.what);
         found.what = what;
         findings.n_leaks = 1;
@@ -323,7 +319,7 @@ int secrets_credential(struct secret_use *use, const Portero__Credential **crede
     *credential = settings ? &use->credential : NULL;
     if (!settings || !use->injects || use->taken)
         return 0;
-    if (use->attempt->decision.outcome == OUTCOME_APPROVED && check_unchanged(use, fault) < 0) {
+    if (use->attempt->decision->outcome == OUTCOME_APPROVED && check_unchanged(use, fault) < 0) {
         *credential = NULL;
         return -1;
     }
@@ -344,14 +340,14 @@ const char *secrets_user(const struct secret_use *use)
 
 static void warn_of_mode(const struct secret_use *use, const char *modes)
 {
+    static bool warned;
     const char *model = use->estimate->model;
 
-    if (!use->run->secrets->warned_of_mode)
-        run_notice(use->run,
-                   "the provider ran %.64s%.128s, which has no price, so its cost may be "
+    if (!warned)
+        run_notice("the provider ran %.64s%.128s, which has no price, so its cost may be "
                    "undercounted; store the secret \"%s\" with --price %.64s%.128s=IN,OUT",
                    modes, model, use->name, modes, model);
-    use->run->secrets->warned_of_mode = true;
+    warned = true;
 }
 
 /* The price is that of the modes in which the model ran. If they have none, another price gives a
@@ -390,7 +386,7 @@ void secrets_end(struct secret_use *use, const Portero__Usage *usage)
     if (use->reservation.ledger) {
         struct settlement settlement = settlement_for(use, usage);
         if (ledger_settle(&use->reservation, use->taken ? &settlement : NULL, &fault) < 0)
-            run_notice(use->run, "a request's cost was not settled: %s", fault.text);
+            run_notice("a request's cost was not settled: %s", fault.text);
     }
     secret_free(&use->secret);
     wire_free(&use->estimate);

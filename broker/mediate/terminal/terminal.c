@@ -3,22 +3,16 @@
 #include <fcntl.h>
 #include <signal.h>
 
-#include "broker/core/call.h"
-#include "broker/core/journal.h"
-#include "broker/mediate/revoked.h"
+#include "broker/mediate/call.h"
 #include "broker/mediate/terminal/pump.h"
-#include "broker/observe/sources.h"
+#include "proto/json.h"
 #include "proto/path.h"
-#include "proto/text.h"
 
 enum {
     MAX_JAILS = 16, /* further calls wait their turn */
     DEFAULT_SECONDS = 600,
     FIRST_SNAPSHOT_MS = 250,
 };
-
-extern const struct handler terminal_handler;
-extern const struct part terminal_part;
 
 struct job {
     TAILQ_ENTRY(job) link;
@@ -31,20 +25,17 @@ struct job {
 
     struct buf snapshot;
     size_t remembered;
-    int64_t snapshot_delay_ms;
+    uint64_t snapshot_delay_ms;
     uint64_t bytes;
 
     int status;
-    char *error;  /* why it never ran, or was ended */
-    bool was_cut; /* a cut waits for its jail to end */
+    char *error; /* why it never ran, or was ended */
 };
 
-struct jails {
-    TAILQ_HEAD(, job) jobs;
-    size_t started, unconfirmed_cuts;
-};
+static TAILQ_HEAD(, job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
+static size_t started_count;
 
-static void start_waiting(struct run *run);
+static void start_waiting(void);
 
 /* Output so far. A long command is snapshotted ever more rarely, as the agent may act meanwhile. */
 static void remember(struct job *job)
@@ -54,7 +45,7 @@ static void remember(struct job *job)
     if (job->snapshot.length == job->remembered)
         return;
     AUTO_FREE char *name = xformat("terminal:%.200s", attempt->request.arg);
-    sources_add_bytes(attempt->run, name, job->snapshot.data, job->snapshot.length);
+    services.add_source(name, job->snapshot.data, job->snapshot.length);
     job->remembered = job->snapshot.length;
 }
 
@@ -70,31 +61,17 @@ static void on_output(void *context, const void *bytes, size_t length)
 {
     struct job *job = context;
     size_t room = SOURCE_MAX_SIZE - job->snapshot.length;
-    struct timeval delay = {job->snapshot_delay_ms / 1000, job->snapshot_delay_ms % 1000 * 1000};
 
     job->bytes += length;
     buf_add(&job->snapshot, bytes, length < room ? length : room);
     if (room && !evtimer_pending(job->snapshot_timer, NULL))
-        evtimer_add(job->snapshot_timer, &delay);
+        run_set_timer(job->snapshot_timer, job->snapshot_delay_ms);
 }
 
 static void stop_pumps(struct job *job)
 {
     for (size_t i = 0; i < COUNT(job->pumps); i++)
         pump_free(take_pointer(&job->pumps[i]));
-}
-
-static void confirm_cuts(struct run *run)
-{
-    const struct job *job;
-
-    TAILQ_FOREACH (job, &run->jails->jobs, link)
-        if (job->was_cut && job->jail)
-            return;
-    while (run->jails->unconfirmed_cuts) {
-        run->jails->unconfirmed_cuts--;
-        run_cut_done(run);
-    }
 }
 
 static void reply_with_end(struct job *job)
@@ -107,20 +84,18 @@ static void reply_with_end(struct job *job)
     result.bytes = job->bytes;
     if (job->error)
         result.error = reply.message = job->error;
-    journal_result(attempt->run, attempt->seq, &result);
+    attempt_result(attempt, &result);
     call_finish(job->call, &reply, NULL, 0);
 }
 
 static void job_end(struct job *job)
 {
-    struct jails *jails = job->call->attempt.run->jails;
-
     remember(job);
     stop_pumps(job);
     close_fd(&job->outputs[0]);
     close_fd(&job->outputs[1]);
-    TAILQ_REMOVE(&jails->jobs, job, link);
-    jails->started -= job->started;
+    TAILQ_REMOVE(&jobs, job, link);
+    started_count -= job->started;
     event_free(job->limit);
     event_free(job->snapshot_timer);
     reply_with_end(job);
@@ -132,12 +107,11 @@ static void job_end(struct job *job)
 static void end_if_done(void *context)
 {
     struct job *job = context;
-    struct run *run = job->call->attempt.run;
 
     if (job->jail || pump_is_running(job->pumps[1]) || pump_is_running(job->pumps[2]))
         return;
     job_end(job);
-    start_waiting(run);
+    start_waiting();
 }
 
 static void set_error(struct job *job, const char *why)
@@ -160,20 +134,19 @@ static void job_kill(struct job *job, const char *why)
 
 static uint64_t seconds_allowed(const struct job *job)
 {
-    uint64_t seconds = job->call->attempt.decision.entry->jail->limits.seconds;
+    uint64_t seconds = job->call->attempt.decision->entry->jail->limits.seconds;
     return seconds ? seconds : DEFAULT_SECONDS;
 }
 
 static void on_time_limit(int fd UNUSED, short what UNUSED, void *argument)
 {
     struct job *job = argument;
-    struct run *run = job->call->attempt.run;
     AUTO_FREE char *why = xformat("the command passed its time limit of %llu seconds; "
                                   "`limits.seconds` in the entry's `grant` sets it",
                                   (unsigned long long)seconds_allowed(job));
 
     job_kill(job, why);
-    start_waiting(run);
+    start_waiting();
 }
 
 static void on_jail_start(struct capsule *jail, int streams[3])
@@ -203,14 +176,13 @@ static void on_jail_start(struct capsule *jail, int streams[3])
 static void on_jail_exit(struct capsule *jail, int status, const char *error)
 {
     struct job *job = jail->owner.context;
-    struct run *run = jail->run;
 
     job->jail = NULL;
+    job->call->attempt.request.sealed = true; /* only its output is left */
     job->status = status;
     if (error)
         set_error(job, error);
     end_if_done(job);
-    confirm_cuts(run);
 }
 
 /* Where the agent stands must not choose the program: "./x" is always the one of the run's working
@@ -219,9 +191,10 @@ static void resolve_argv(const struct call *call, struct list *argv)
 {
     const struct list *args = &call->attempt.request.args;
 
-    list_take(argv, strchr(args->items[0], '/')
-                        ? path_absolute(args->items[0], call->attempt.grant->site.cwd, NULL)
-                        : xstrdup(args->items[0]));
+    list_take(argv,
+              strchr(args->items[0], '/')
+                  ? path_absolute(args->items[0], call->attempt.capsule->grant->site.cwd, NULL)
+                  : xstrdup(args->items[0]));
     for (size_t i = 1; i < args->count; i++)
         list_add(argv, args->items[i]);
 }
@@ -229,17 +202,16 @@ static void resolve_argv(const struct call *call, struct list *argv)
 static void job_start(struct job *job)
 {
     struct call *call = job->call;
-    struct run *run = call->attempt.run;
-    struct capsule_owner owner = {on_jail_start, on_jail_exit, job};
+    struct capsule_owner owner = {
+        .on_start = on_jail_start, .on_exit = on_jail_exit, .context = job};
     AUTO_LIST struct list argv = {0};
     struct fault fault;
 
     resolve_argv(call, &argv);
     job->started = true;
-    run->jails->started++;
-    evtimer_add(job->limit, &(struct timeval){.tv_sec = (time_t)seconds_allowed(job)});
-    job->jail =
-        capsule_start_jail(run, call->attempt.decision.entry, argv.items, call->cwd, owner, &fault);
+    started_count++;
+    run_set_timer(job->limit, seconds_allowed(job) * 1000);
+    job->jail = capsule_start_jail(call->attempt.decision->entry, &argv, call->cwd, owner, &fault);
     if (job->jail)
         return;
     job->status = EXIT_PORTERO;
@@ -247,116 +219,68 @@ static void job_start(struct job *job)
     job_end(job);
 }
 
-static void start_waiting(struct run *run)
+static void start_waiting(void)
 {
-    while (run->jails->started < MAX_JAILS && !run->ending) {
+    while (started_count < MAX_JAILS) {
         struct job *job;
-        TAILQ_FOREACH (job, &run->jails->jobs, link)
-            if (!job->started)
+        TAILQ_FOREACH (job, &jobs, link)
+            if (!job->started && attempt_may_act(&job->call->attempt))
                 break;
-        if (!job)
+        if (!job || job->call->attempt.run->ending)
             return;
         job_start(job);
     }
 }
 
-static void on_abandon(struct call *call)
+static void on_cancel(struct call *call, enum cut why)
 {
-    struct run *run = call->attempt.run;
+    static const char *const reasons[] = {
+        [CUT_REVOKED] = "the command was ended: terminal.run was revoked",
+        [CUT_PRIVATE] = "the command was ended: private data was read, and its jail has network "
+                        "access that is not `trusted`",
+        [CUT_LEFT] = "the caller left",
+    };
 
-    job_kill(call->state, "the caller left");
-    start_waiting(run);
+    job_kill(call->state, reasons[why]);
+    start_waiting();
 }
 
 static void act(struct call *call)
 {
-    struct run *run = call->attempt.run;
     struct job *job = xcalloc(1, sizeof(*job));
 
-    if (!run->jails) {
-        run->jails = xcalloc(1, sizeof(*run->jails));
-        TAILQ_INIT(&run->jails->jobs);
-    }
     *job = (struct job){
         .call = call,
         .outputs = {-1, -1},
-        .limit = run_watch(run, -1, 0, on_time_limit, job, 0),
-        .snapshot_timer = run_watch(run, -1, 0, on_snapshot_due, job, 0),
+        .limit = run_watch(-1, 0, on_time_limit, job, 0),
+        .snapshot_timer = run_watch(-1, 0, on_snapshot_due, job, 0),
         .snapshot = BUF(SOURCE_MAX_SIZE),
         .snapshot_delay_ms = FIRST_SNAPSHOT_MS,
     };
     call->state = job;
-    call->on_abandon = on_abandon;
-    TAILQ_INSERT_TAIL(&run->jails->jobs, job, link);
-    start_waiting(run);
+    call->on_cancel = on_cancel;
+    TAILQ_INSERT_TAIL(&jobs, job, link);
+    start_waiting();
 }
 
 static void describe(struct call *call, struct buf *json)
 {
     const struct list *args = &call->attempt.request.args;
 
-    buf_add_text(json, "{\"argv\":[");
-    for (size_t i = 0; i < args->count; i++) {
-        buf_add_text(json, i ? "," : "");
-        text_json(json, args->items[i], strlen(args->items[i]));
-    }
-    buf_add_text(json, "],\"cwd\":");
-    text_json(json, call->cwd, strlen(call->cwd));
-    buf_add_text(json, ",\"stdin\":");
-    text_json(json, call->body.data, call->body.length);
-    buf_add_byte(json, '}');
+    json_add_texts(json, "argv", args->items, args->count);
+    json_add_text(json, "cwd", call->cwd);
+    json_add_bytes(json, "stdin", call->body.data, call->body.length);
 }
 
-static bool reaches_untrusted(const struct grant_entry *terminal)
+static bool finish(void)
 {
-    for (size_t i = 0; i < terminal->jail->entry_count && !terminal->trusted; i++) {
-        const struct grant_entry *entry = &terminal->jail->entries[i];
-        if ((entry->endpoint_count || entry->port_count) && !entry->trusted)
-            return true;
-    }
-    return false;
-}
-
-static void cut_job(struct job *job, enum cut why)
-{
-    bool has_exited = job->started && !job->jail;
-
-    if (why == CUT_REVOKED ? !call_is_revoked(job->call)
-                           : has_exited || !reaches_untrusted(job->call->attempt.decision.entry))
-        return;
-    job->was_cut = true;
-    job_kill(job, why == CUT_REVOKED
-                      ? "the command was ended: terminal.run was revoked"
-                      : "the command was ended: private data was read, and its jail has "
-                        "network access that is not `trusted`");
-}
-
-static void cut(struct run *run, enum cut why)
-{
-    if (!run->jails) {
-        run_cut_done(run);
-        return;
-    }
-    for (struct job *job = TAILQ_FIRST(&run->jails->jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        cut_job(job, why);
-    }
-    run->jails->unconfirmed_cuts++;
-    confirm_cuts(run);
-    start_waiting(run);
-}
-
-static bool finish(struct run *run)
-{
-    if (!run->jails)
-        return false;
-    for (struct job *job = TAILQ_FIRST(&run->jails->jobs), *next; job; job = next) {
+    for (struct job *job = TAILQ_FIRST(&jobs), *next; job; job = next) {
         next = TAILQ_NEXT(job, link);
         if (!job->error || !job->jail)
             job_kill(job, "the run ended");
     }
-    return !TAILQ_EMPTY(&run->jails->jobs);
+    return !TAILQ_EMPTY(&jobs);
 }
 
 const struct handler terminal_handler = {.describe = describe, .act = act};
-const struct part terminal_part = {.cut = cut, .finish = finish};
+const struct part terminal_part = {.finish = finish};

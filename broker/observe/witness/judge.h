@@ -1,7 +1,7 @@
 /* What the witness makes of one path that a program is about to use. */
 #pragma once
 
-#include "broker/core/capsule.h"
+#include "broker/core/core.h"
 
 /* New settings that git wants to put in place; see new_repository.h. */
 struct draft {
@@ -11,7 +11,7 @@ struct draft {
 
 struct sighting {
     struct capsule *capsule;
-    pid_t pid;
+    const char *exe; /* may be NULL */
     const char *asked;
     const char *absolute; /* not cleaned */
     bool handed_out;      /* it starts at a folder that the broker gave */
@@ -33,4 +33,4 @@ struct sighting {
 int judge_path(const struct sighting *sighting);
 
 /* A connection that cannot leave the capsule. `target` is as net.connect takes it. */
-void judge_connection(struct capsule *capsule, pid_t pid, const char *target);
+void judge_connection(struct capsule *capsule, const char *exe, const char *target);

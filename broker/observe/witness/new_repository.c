@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "broker/core/files.h"
 #include "broker/policy/guard.h"
 #include "proto/path.h"
 
@@ -11,7 +10,7 @@ static bool is_new(const struct capsule *capsule, const char *path)
     AUTO_RESOLVED struct resolved found = {0};
     struct statx status;
 
-    view_resolve(capsule, path, VIEW_BY_MOUNT, &found);
+    files_resolve(capsule, path, FILES_BY_MOUNT, &found);
     return found.fd >= 0 && statx(found.fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) == 0 &&
            !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) && status.stx_mask & STATX_BTIME &&
            status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec >=
@@ -30,11 +29,13 @@ static bool draft_may_be_harmless(const struct sighting *sighting, const char *p
 {
     AUTO_FREE char *lock = xformat("%s.lock", path);
     struct draft *draft = sighting->draft;
-    struct fault ignored;
+    AUTO_RESOLVED struct resolved found = {0};
 
     if (draft->checked)
         return draft->harmless;
-    draft->file = view_open(sighting->capsule, lock, O_RDONLY, &ignored);
+    files_resolve(sighting->capsule, lock, FILES_BY_MOUNT | FILES_NO_FOLLOW, &found);
+    if (found.fd >= 0 && S_ISREG(found.status.st_mode))
+        draft->file = files_reopen(found.fd, O_RDONLY | O_NONBLOCK);
     return draft->file >= 0;
 }
 

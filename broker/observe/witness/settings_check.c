@@ -1,15 +1,14 @@
 #include "broker/observe/witness/settings_check.h"
 
-#include "broker/core/worker.h"
 #include "proto/channel.h"
 #include "proto/worker_gitconfig.pb-c.h"
 
 static void settle_first(struct settings_check *check, bool harmless)
 {
-    struct seccomp_notif call = check->waiting[0];
+    struct notification *call = check->waiting[0];
 
     memmove(check->waiting, check->waiting + 1, --check->count * sizeof(call));
-    check->on_verdict(check->owner, &call, harmless);
+    check->on_verdict(check->owner, call, harmless);
 }
 
 static void on_answer(void *owner, const void *message, struct wire_fds *fds UNUSED)
@@ -20,17 +19,20 @@ static void on_answer(void *owner, const void *message, struct wire_fds *fds UNU
         settle_first(check, ((const Portero__GitconfigAnswer *)message)->harmless);
 }
 
-static void on_close(void *owner, const char *problem UNUSED)
+void settings_check_end(struct settings_check *check)
 {
-    struct settings_check *check = owner;
-
-    settings_check_free(check);
+    channel_free(take_pointer(&check->worker));
     while (check->count)
         settle_first(check, false);
 }
 
-void settings_check_ask(struct settings_check *check, struct run *run,
-                        const struct seccomp_notif *call, int file)
+static void on_close(void *check, const char *problem UNUSED)
+{
+    settings_check_end(check);
+}
+
+void settings_check_ask(struct settings_check *check, const struct run *run,
+                        struct notification *call, int file)
 {
     static const struct channel_type type = {.incoming = &portero__gitconfig_answer__descriptor,
                                              .max_size = 16,
@@ -38,7 +40,7 @@ void settings_check_ask(struct settings_check *check, struct run *run,
                                              .on_close = on_close};
     Portero__GitconfigQuery query = PORTERO__GITCONFIG_QUERY__INIT;
     struct fault ignored;
-    int socket = check->worker ? -1 : worker_start(run, WORKER_GITCONFIG, &ignored);
+    int socket = check->worker ? -1 : worker_start(WORKER_GITCONFIG, &ignored);
 
     if (socket >= 0)
         check->worker = channel_new(run->base, socket, &type, check);
@@ -48,11 +50,6 @@ void settings_check_ask(struct settings_check *check, struct run *run,
     }
     query.path = query.home = "/";
     query.every_include = true;
-    check->waiting[check->count++] = *call;
+    check->waiting[check->count++] = call;
     channel_send(check->worker, &query.base, &file, 1);
-}
-
-void settings_check_free(struct settings_check *check)
-{
-    channel_free(take_pointer(&check->worker));
 }

@@ -2,22 +2,20 @@
  * file in place waits. The broker never reads the file, and takes one bit from the answer. */
 #pragma once
 
-#include <linux/seccomp.h>
-
-#include "broker/core/run.h"
+#include "broker/observe/witness/tracer.h"
 
 struct settings_check {
-    void (*on_verdict)(void *owner, const struct seccomp_notif *call, bool harmless);
+    void (*on_verdict)(void *owner, struct notification *call, bool harmless);
     void *owner;
 
     struct channel *worker; /* NULL until it is needed */
-    struct seccomp_notif waiting[32];
+    struct notification *waiting[32];
     size_t count;
 };
 
 /* Borrows `file`. If the worker fails, or too many calls wait, the verdict is "not harmless". */
-void settings_check_ask(struct settings_check *check, struct run *run,
-                        const struct seccomp_notif *call, int file);
+void settings_check_ask(struct settings_check *check, const struct run *run,
+                        struct notification *call, int file);
 
-/* Ends the worker. Calls that still wait get no verdict. */
-void settings_check_free(struct settings_check *check);
+/* Ends the worker. For calls that still wait, the verdict is "not harmless". */
+void settings_check_end(struct settings_check *check);

@@ -1,131 +1,91 @@
-#include "broker/observe/witness/witness.h"
-
+/* The witness: told by seccomp what ordinary programs are about to open or create, it records that
+ * and may refuse. It grants nothing, since what it lets through still meets the capsule's mounts.
+ */
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/seccomp.h>
-#include <poll.h>
-#include <sys/ioctl.h>
-#include <sys/un.h>
+#include <stdio.h>
 
-#include "broker/core/files.h"
 #include "broker/observe/summary.h"
 #include "broker/observe/witness/judge.h"
-#include "broker/observe/witness/process.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/observe/witness/settings_check.h"
 #include "broker/policy/guard.h"
-#include "capsule/bwrap.h"
-#include "capsule/filter.h"
 #include "proto/path.h"
 
-/* From Linux 6.6: the broker runs on the waiting program's CPU, which halves the round trip. */
-#define NOTIF_SET_FLAGS SECCOMP_IOW(4, uint64_t)
-enum {
-    SYNC_WAKE_UP = 1
-};
-
-#define LOADER_CACHE "/etc/ld.so.cache" /* the first file that a program opens */
 #define MAX_COMMAND_LINE (8 * KIB)
 
 struct witness {
     struct capsule *capsule;
-    struct event *notified;
+    int listener;
     struct settings_check settings;
+    LIST_ENTRY(witness) link;
 };
 
-static uint64_t argument_at(const struct seccomp_notif *call, unsigned position)
-{
-    return call->data.args[position - 1];
-}
-
-/* Most of what programs open is their own files, and that must cost next to nothing. */
-static bool is_system_file(const struct capsule *capsule, const char *path)
-{
-    return (bwrap_shows(path) || starts_with(path, "/proc/") || equal(path, LOADER_CACHE)) &&
-           !strstr(path, "/..") && !view_root_of(capsule, path);
-}
+static LIST_HEAD(, witness) witnesses;
 
 /* Some programs give up on a missing file without trying to open it, so their arguments are read
  * as they start. */
-static void see_start(struct capsule *capsule, pid_t pid)
+static void see_start(struct capsule *capsule, const struct notification *seen)
 {
-    AUTO_FREE char *exe = process_exe(capsule->run, pid);
-    AUTO_BUF struct buf words = BUF(MAX_COMMAND_LINE);
+    char path[64], words[MAX_COMMAND_LINE + 1] = "";
 
-    if (exe_is_git(exe) && !capsule->jail_of)
-        summary_add_git(capsule->run);
-    if (capsule->grant->witness == WITNESS_ALL || !exe_looks_first(exe))
+    if (exe_is_git(seen->exe) && !capsule->jail_of)
+        summary_add_git();
+    if (capsule->grant->witness == WITNESS_ALL || !exe_looks_first(seen->exe))
         return;
-    process_arguments(capsule->run, pid, &words);
-    const char *first = buf_text(&words);
-    for (const char *word = first; word < first + words.length; word += strlen(word) + 1) {
-        AUTO_FREE char *path = *word == '/' ? path_clean(xstrdup(word)) : NULL;
-        if (path && guard_looks_secret(path))
-            judge_path(&(struct sighting){capsule, pid, word, word, false, USE_LOOK, NULL});
+    snprintf(path, sizeof(path), "/proc/%d/cmdline", seen->pid);
+    rights_use(RIGHTS_CAPSULE);
+    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
+    rights_use(RIGHTS_OWN);
+    ssize_t length = file < 0 ? 0 : read(file, words, MAX_COMMAND_LINE);
+    for (const char *word = words; word - words < length; word += strlen(word) + 1) {
+        AUTO_FREE char *clean = *word == '/' ? path_clean(xstrdup(word)) : NULL;
+        if (clean && guard_looks_secret(clean))
+            judge_path(&(struct sighting){capsule, seen->exe, word, word, false, USE_LOOK, NULL});
     }
 }
 
-static int see_path(struct capsule *capsule, const struct seccomp_notif *call, unsigned folder_at,
-                    unsigned path_at, enum use use, struct draft *draft)
+static int see_path(struct capsule *capsule, const struct notification *seen,
+                    const struct named *named, enum use use, struct draft *draft)
 {
-    pid_t pid = (pid_t)call->pid;
-    char path[PATH_MAX];
-
-    if (!process_read_path(capsule->run, pid, call->data.instruction_pointer,
-                           argument_at(call, path_at), path) ||
-        !*path)
+    if (!named->path || (*named->path != '/' && !named->folder))
         return 0;
-    if (use == USE_READ && equal(path, LOADER_CACHE))
-        see_start(capsule, pid);
-    if (use <= USE_READ && is_system_file(capsule, path))
-        return 0;
-    bool handed_out = false;
-    int folder_fd = folder_at ? (int)argument_at(call, folder_at) : AT_FDCWD;
-    AUTO_FREE char *folder =
-        *path == '/' ? xstrdup("/") : process_folder(capsule->run, pid, folder_fd, &handed_out);
-    AUTO_FREE char *absolute = folder ? path_absolute(path, folder, NULL) : NULL;
-    return absolute ? judge_path(
-                          &(struct sighting){capsule, pid, path, absolute, handed_out, use, draft})
-                    : 0;
+    if (use <= USE_READ && equal(named->path, LOADER_CACHE)) {
+        if (use == USE_READ)
+            see_start(capsule, seen);
+        if (!files_root_of(capsule, named->path))
+            return 0;
+    }
+    AUTO_FREE char *located = named->folder ? files_locate(named->folder, &named->identity) : NULL;
+    AUTO_FREE char *absolute = path_absolute(named->path,
+                                             located         ? located
+                                             : named->folder ? named->folder
+                                                             : "/",
+                                             NULL);
+    return judge_path(
+        &(struct sighting){capsule, seen->exe, named->path, absolute, located, use, draft});
 }
 
-static void see_connection(struct capsule *capsule, const struct seccomp_notif *call)
+static void see_connection(struct capsule *capsule, const struct notification *seen)
 {
-    union {
-        struct sockaddr_in four;
-        struct sockaddr_in6 six;
-        struct sockaddr_un local;
-        char terminated[sizeof(struct sockaddr_un) + 1];
-    } to = {.terminated = ""};
+    const struct sockaddr_in *four = (const void *)&seen->address;
+    const struct sockaddr_in6 *six = (const void *)&seen->address;
+    const char *path = seen->address.terminated + offsetof(struct sockaddr_un, sun_path);
+    sa_family_t family = seen->address.storage.ss_family;
     char host[INET6_ADDRSTRLEN] = "";
     AUTO_FREE char *target = NULL;
-    size_t size = (socklen_t)call->data.args[2];
 
-    process_read(capsule->run, (pid_t)call->pid, call->data.args[1], &to,
-                 size < sizeof(to.local) ? size : sizeof(to.local));
-    if (to.local.sun_family == AF_UNIX && to.local.sun_path[0] == '/')
-        target = xformat("unix:%s", to.terminated + offsetof(struct sockaddr_un, sun_path));
-    else if (to.four.sin_family == AF_INET &&
-             inet_ntop(AF_INET, &to.four.sin_addr, host, sizeof(host)))
-        target = xformat("%s:%u", host, ntohs(to.four.sin_port));
-    else if (to.six.sin6_family == AF_INET6 &&
-             inet_ntop(AF_INET6, &to.six.sin6_addr, host, sizeof(host)))
-        target = xformat("[%s]:%u", host, ntohs(to.six.sin6_port));
+    if (family == AF_UNIX && *path == '/')
+        target = xformat("unix:%s", path);
+    else if (family == AF_INET && inet_ntop(AF_INET, &four->sin_addr, host, sizeof(host)))
+        target = xformat("%s:%u", host, ntohs(four->sin_port));
+    else if (family == AF_INET6 && inet_ntop(AF_INET6, &six->sin6_addr, host, sizeof(host)))
+        target = xformat("[%s]:%u", host, ntohs(six->sin6_port));
     if (target)
-        judge_connection(capsule, (pid_t)call->pid, target);
+        judge_connection(capsule, seen->exe, target);
 }
 
-static enum use use_of_open(uint64_t flags)
-{
-    if (flags & O_PATH)
-        return USE_LOOK;
-    if (flags & O_CREAT)
-        return USE_CREATE;
-    return (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC ? USE_WRITE : USE_READ;
-}
-
-static int see(struct capsule *capsule, const struct seccomp_notif *call, struct draft *draft)
+static enum use use_of(const struct notification *seen)
 {
     static const enum use uses[] = {
         [CALL_CREATES] = USE_NAME,
@@ -133,85 +93,78 @@ static int see(struct capsule *capsule, const struct seccomp_notif *call, struct
         [CALL_REMOVES] = USE_REMOVE,
         [CALL_LOOKS] = USE_LOOK,
     };
-    const struct watched_call *watched = filter_watched_call(call->data.nr);
 
-    if (!watched)
-        return 0;
-    if (watched->effect == CALL_CONNECTS) {
-        see_connection(capsule, call);
-        return 0;
-    }
-    int refusal = watched->from_path ? see_path(capsule, call, watched->from_folder,
-                                                watched->from_path, USE_SOURCE, draft)
-                                     : 0;
-    return refusal ? refusal
-                   : see_path(capsule, call, watched->folder, watched->path,
-                              watched->effect == CALL_OPENS
-                                  ? use_of_open(argument_at(call, watched->flags))
-                                  : uses[watched->effect],
-                              draft);
+    if (seen->call->effect != CALL_OPENS)
+        return uses[seen->call->effect];
+    if (seen->flags & O_PATH)
+        return USE_LOOK;
+    if (seen->flags & O_CREAT)
+        return USE_CREATE;
+    return seen->flags & (O_ACCMODE | O_TRUNC) ? USE_WRITE : USE_READ;
 }
 
-static void respond(struct witness *witness, const struct seccomp_notif *call, struct draft draft)
+/* Takes the notification. */
+static void respond(struct witness *witness, struct notification *seen, struct draft draft)
 {
-    int refusal = see(witness->capsule, call, &draft);
+    struct capsule *capsule = witness->capsule;
+    int refusal = 0;
+
+    if (capsule->ended)
+        refusal = ESRCH;
+    else if (seen->call->effect == CALL_CONNECTS)
+        see_connection(capsule, seen);
+    else if (!(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE, &draft)))
+        refusal = see_path(capsule, seen, &seen->to, use_of(seen), &draft);
+
     AUTO_CLOSE int unchecked = draft.file;
-
-    if (unchecked >= 0)
-        settings_check_ask(&witness->settings, witness->capsule->run, call, unchecked);
-    else
-        ioctl(
-            event_get_fd(witness->notified), SECCOMP_IOCTL_NOTIF_SEND,
-            &(struct seccomp_notif_resp){.id = call->id,
-                                         .error = -refusal,
-                                         .flags = refusal ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+    if (unchecked >= 0) {
+        settings_check_ask(&witness->settings, capsule->run, seen, unchecked);
+    } else {
+        notification_answer(witness->listener, seen->id, refusal);
+        notification_free(seen);
+    }
 }
 
-static void on_settings_checked(void *argument, const struct seccomp_notif *call, bool harmless)
+static void on_settings_checked(void *witness, struct notification *seen, bool harmless)
+{
+    respond(witness, seen, (struct draft){.file = -1, .checked = true, .harmless = harmless});
+}
+
+static void on_notified(void *argument, struct notification *seen)
 {
     struct witness *witness = argument;
 
-    /* If the caller died meanwhile, its pid may be another's. */
-    if (ioctl(event_get_fd(witness->notified), SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0)
-        respond(witness, call, (struct draft){.file = -1, .checked = true, .harmless = harmless});
-}
-
-static void on_notified(int listener, short what UNUSED, void *argument)
-{
-    struct witness *witness = argument;
-    struct pollfd ready = {.fd = listener, .events = POLLIN};
-    struct seccomp_notif call = {0};
-
-    /* Receiving blocks if there is nothing, and the loop also wakes when the last process ends. */
-    if (poll(&ready, 1, 0) <= 0)
-        return;
-    if (!(ready.revents & POLLIN)) {
-        if (ready.revents & POLLHUP) /* POLLERR only says that a signal came */
-            event_del(witness->notified);
+    if (seen) {
+        respond(witness, seen, (struct draft){.file = -1});
         return;
     }
-    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
-        respond(witness, &call, (struct draft){.file = -1});
-}
-
-struct witness *witness_open(struct capsule *capsule, int listener)
-{
-    struct witness *witness = xcalloc(1, sizeof(*witness));
-
-    ioctl(listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
-    witness->capsule = capsule;
-    witness->settings =
-        (struct settings_check){.on_verdict = on_settings_checked, .owner = witness};
-    witness->notified =
-        run_watch(capsule->run, listener, EV_READ | EV_PERSIST, on_notified, witness, 0);
-    return witness;
-}
-
-void witness_close(struct witness *witness)
-{
-    if (!witness)
-        return;
-    settings_check_free(&witness->settings);
-    run_unwatch(witness->notified);
+    settings_check_end(&witness->settings);
+    close(witness->listener);
+    capsule_unref(witness->capsule);
+    LIST_REMOVE(witness, link);
     free(witness);
 }
+
+static void capsule_up(struct capsule *capsule)
+{
+    if (capsule->notifications < 0)
+        return;
+    struct witness *witness = xcalloc(1, sizeof(*witness));
+
+    *witness = (struct witness){.capsule = capsule_ref(capsule),
+                                .listener = take_fd(&capsule->notifications),
+                                .settings = {.on_verdict = on_settings_checked, .owner = witness}};
+    LIST_INSERT_HEAD(&witnesses, witness, link);
+    tracer_watch(witness->listener, capsule->grant, on_notified, witness);
+}
+
+static void capsule_down(struct capsule *capsule)
+{
+    const struct witness *witness;
+
+    LIST_FOREACH (witness, &witnesses, link)
+        if (witness->capsule == capsule)
+            tracer_unwatch(witness->listener);
+}
+
+const struct part witness_part = {.capsule_up = capsule_up, .capsule_down = capsule_down};

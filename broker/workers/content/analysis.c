@@ -90,7 +90,7 @@ static bool is_for_agents(const char *name)
 static void reveal(struct mapped_text *mapped, const char *media_type, const void *bytes,
                    size_t length)
 {
-    decode_document(mapped, bytes, MIN(length, ANALYSIS_MAX_SIZE),
+    decode_document(mapped, bytes, MIN(length, SOURCE_MAX_SIZE),
                     !media_type || !equal(media_type, ANALYSIS_UNPARSED));
 }
 
@@ -290,7 +290,7 @@ static void describe(const struct lead *lead, struct finding *finding)
         .basis = mentions                      ? PORTERO__TRIGGER__BASIS__MENTIONED
                  : lead->standing == INSTRUCTS ? PORTERO__TRIGGER__BASIS__SUSPECTED
                                                : PORTERO__TRIGGER__BASIS__INJECTION,
-        .excerpt = text_of(revealed, mapped_from_source(revealed, source), ANALYSIS_MAX_EXCERPT),
+        .excerpt = text_of(revealed, mapped_from_source(revealed, source), MAX_EXCERPT),
     };
     for (enum sign sign = 0; !mentions && sign < SIGN_COUNT; sign++)
         if (lead->passage->signs >> sign & 1)
@@ -303,7 +303,7 @@ static void describe(const struct lead *lead, struct finding *finding)
 void analysis_attribute(struct analysis *analysis, const struct question *question,
                         struct findings *findings)
 {
-    struct lead leads[ANALYSIS_MAX_FINDINGS + 1] = {0};
+    struct lead leads[MAX_FINDINGS + 1] = {0};
     struct spellings spellings;
     enum risk risk = risk_of(question);
     const struct document *document;
@@ -318,7 +318,7 @@ void analysis_attribute(struct analysis *analysis, const struct question *questi
         for (; at && is_better(&lead, &leads[at - 1]); at--)
             leads[at] = leads[at - 1];
         leads[at] = lead;
-        count = MIN(count + 1, ANALYSIS_MAX_FINDINGS);
+        count = MIN(count + 1, MAX_FINDINGS);
     }
     spellings_free(&spellings);
     *findings = (struct findings){.count = count};
@@ -380,7 +380,7 @@ void analysis_reveal(const char *name UNUSED, const char *media_type, const void
         add_piece(pieces, source.from, NULL, NULL);
         add_piece(pieces, source.to, hidden, text_of(&mapped, text, mapped.text.length));
     }
-    add_piece(pieces, MIN(length, ANALYSIS_MAX_SIZE), NULL, NULL);
+    add_piece(pieces, MIN(length, SOURCE_MAX_SIZE), NULL, NULL);
 }
 
 void pieces_free(struct pieces *pieces)

@@ -3,14 +3,9 @@
  * process, and never in the broker or the `portero` command. */
 #pragma once
 
+#include "broker/shared/worker.h"
 #include "proto/base.h"
 #include "proto/record.pb-c.h"
-
-enum {
-    ANALYSIS_MAX_SIZE = 1024 * 1024, /* a document is cut here */
-    ANALYSIS_MAX_FINDINGS = 4,
-    ANALYSIS_MAX_EXCERPT = 2048,
-};
 
 /* As a media type: leave the markup alone, because the HTML parser failed on this document. */
 #define ANALYSIS_UNPARSED "application/x-portero-unparsed"
@@ -41,7 +36,7 @@ struct finding {
 };
 
 struct findings {
-    struct finding items[ANALYSIS_MAX_FINDINGS]; /* best first, one for a document at most */
+    struct finding items[MAX_FINDINGS]; /* best first, one for a document at most */
     size_t count;
 };
 

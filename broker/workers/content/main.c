@@ -21,7 +21,7 @@ static const int allowed_calls[] = {SCMP_SYS(setitimer)};
 static int answer(const struct findings *findings)
 {
     Portero__ContentAnswer message = PORTERO__CONTENT_ANSWER__INIT;
-    Portero__ContentAnswer__Finding items[ANALYSIS_MAX_FINDINGS], *list[ANALYSIS_MAX_FINDINGS];
+    Portero__ContentAnswer__Finding items[MAX_FINDINGS], *list[MAX_FINDINGS];
 
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];

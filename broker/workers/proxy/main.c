@@ -68,20 +68,20 @@ static void on_session_end(struct proxy *proxy)
         tell(proxy, PORTERO__FROM_PROXY__BODY_FINISHED);
 }
 
-static void add_listener(struct proxy *proxy, const Portero__ProxyDoor *door, int fd)
+static void add_listener(struct proxy *proxy, const Portero__ProxyListener *asked, int fd)
 {
     struct listener *listener = xcalloc(1, sizeof(*listener));
 
     *listener = (struct listener){
         .proxy = proxy,
         .event = event_new(proxy->base, fd, EV_READ | EV_PERSIST, on_connection, listener),
-        .capsule = door->capsule,
-        .via = door->kind == PORTERO__PROXY_DOOR__KIND__WEB      ? VIA_WEB
-               : door->kind == PORTERO__PROXY_DOOR__KIND__TUNNEL ? VIA_TUNNEL
-                                                                 : VIA_PROXY,
-        .address = xstrdup(door->address),
-        .target = xstrdup(door->target),
-        .port = (uint16_t)door->port,
+        .capsule = asked->capsule,
+        .via = asked->kind == PORTERO__PROXY_LISTENER__KIND__WEB      ? VIA_WEB
+               : asked->kind == PORTERO__PROXY_LISTENER__KIND__TUNNEL ? VIA_TUNNEL
+                                                                      : VIA_PROXY,
+        .address = xstrdup(asked->address),
+        .target = xstrdup(asked->target),
+        .port = (uint16_t)asked->port,
     };
     if (!listener->event || event_add(listener->event, NULL) < 0)
         die("cannot watch a listener");
@@ -186,18 +186,19 @@ static void take_message(struct proxy *proxy, const Portero__ToProxy *message, s
         if (set_nonblocking(fds->fd[i]) < 0)
             die("cannot use a socket: %s", strerror(errno));
     switch (message->body_case) {
-    case PORTERO__TO_PROXY__BODY_DOOR:
-        if (message->door->kind == PORTERO__PROXY_DOOR__KIND__NAMES)
-            names_open(proxy, message->door->capsule, wire_fds_take(fds, 0));
+    case PORTERO__TO_PROXY__BODY_LISTENER:
+        if (message->listener->kind == PORTERO__PROXY_LISTENER__KIND__NAMES)
+            names_open(proxy, message->listener->capsule, wire_fds_take(fds, 0));
         else
-            add_listener(proxy, message->door, wire_fds_take(fds, 0));
+            add_listener(proxy, message->listener, wire_fds_take(fds, 0));
         if (fds->count > 1)
-            peers_add_table(&proxy->socket_tables, message->door->capsule, wire_fds_take(fds, 1));
+            peers_add_table(&proxy->socket_tables, message->listener->capsule,
+                            wire_fds_take(fds, 1));
         break;
-    case PORTERO__TO_PROXY__BODY_CLOSE_DOORS:
-        remove_listeners(proxy, message->close_doors);
-        names_close(proxy, message->close_doors);
-        forget_clients(proxy, message->close_doors);
+    case PORTERO__TO_PROXY__BODY_CLOSE_LISTENERS:
+        remove_listeners(proxy, message->close_listeners);
+        names_close(proxy, message->close_listeners);
+        forget_clients(proxy, message->close_listeners);
         break;
     case PORTERO__TO_PROXY__BODY_PASS:
         take_pass(proxy, message->pass, wire_fds_take(fds, 0));

@@ -4,7 +4,7 @@
 #include <strings.h>
 #include <zlib.h>
 
-#include "broker/observe/sources.h"
+#include "broker/shared/worker.h"
 
 enum {
     GZIP_OR_ZLIB = 32 + MAX_WBITS,

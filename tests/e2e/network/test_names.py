@@ -87,7 +87,7 @@ def test_a_person_can_be_asked_about_any_name(box, site):
     assert ending(agent)[:2] == (0, "page\n")
 
 
-def test_resolvers_that_skip_the_hosts_file_find_the_same_doors(box):
+def test_resolvers_that_skip_the_hosts_file_find_the_same_listeners(box):
     code = """const dns = require("dns");
         for (const name of process.argv.slice(1))
             dns.resolve4(name, (_, direct) =>
@@ -121,7 +121,7 @@ def test_a_word_as_long_as_a_key_is_only_a_name(box, site):
     assert [arg for _, arg, _ in decided(box)] == [f"https://{granted}/", other]
 
 
-def test_a_tunnels_host_keeps_the_web_doors_of_its_wildcard(box, site):
+def test_a_tunnels_host_keeps_the_web_listeners_of_its_wildcard(box, site):
     grant = [*ANY_SUBDOMAIN, {"name": "net.connect", "allowlist": ["git.example.com:2222"]}]
     assert ok(box.run(*fetch("https://git.example.com/"), grant=grant,
                       flags=site.flags("git.example.com"))) == "page\n"

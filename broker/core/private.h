@@ -1,0 +1,172 @@
+/* What the files of the core share with each other and with main(). Nothing else includes this. */
+#pragma once
+
+#include "broker/core/core.h"
+#include "proto/channel.h"
+#include "proto/daemon.pb-c.h"
+#include "proto/launcher.pb-c.h"
+#include "proto/operator.pb-c.h"
+
+/* run.c */
+extern struct core {
+    struct run run;
+    struct run_state state;
+    struct channel *caller;
+    const Portero__Ready *ready; /* what the launcher found */
+    struct capsule *agent;       /* until it has ended */
+    bool start_recorded;
+    int status;
+    char *error;
+} core;
+
+#define EACH_PART(part) for (const struct part *const *(part) = parts; *(part); (part)++)
+
+void run_later(event_callback_fn function, void *argument); /* in the loop's next turn */
+void run_fail(const char *error); /* like run_end(), but even a run that has ended well fails */
+void run_tell_caller(const Portero__ToCaller *message);
+void run_status_line(const struct buf *json);
+
+/* lifecycle.c. Neither a failed start nor run_serve() returns. */
+void run_start(int caller, int launcher, const Portero__Terms *terms);
+_Noreturn void run_serve(void);
+
+/* rights.c */
+void rights_serve(uid_t caller_uid, gid_t caller_gid); /* under the daemon, first of all */
+void rights_settle(void); /* gives up every capability, and keeps the ids */
+
+/* confine.c */
+void confine_begin(void);
+void confine_allow_grant(void);
+void confine_enter(void);
+
+/* system.c: a run that the daemon started, whose caller is not trusted. */
+Portero__FromCaller *system_begin(const Portero__Terms *terms, int caller, size_t max_size);
+int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fault *fault);
+
+/* launcher_link.c. Answers come from the loop, in order; `answer` is NULL exactly if `fault` is
+ * not. */
+typedef void launcher_done(void *context, const Portero__FromLauncher *answer, struct wire_fds *fds,
+                           const struct fault *fault);
+int launcher_set_up(int socket, struct fault *fault); /* waits, and sets the run's grant */
+void launcher_ask(Portero__ToLauncher *order, launcher_done *done, void *context);
+int launcher_connect(Portero__ToLauncher *order, struct fault *fault); /* with a new socket */
+void launcher_close(void);
+
+#define ORDER(field, NAME, value)                                                               \
+    (&(Portero__ToLauncher){.base = PROTOBUF_C_MESSAGE_INIT(&portero__to_launcher__descriptor), \
+                            .body_case = PORTERO__TO_LAUNCHER__BODY_##NAME,                     \
+                            .field = (value)})
+
+/* How far the launcher or the recorder has got with what it was given. */
+struct progress {
+    uint64_t given, done;
+    int64_t since_ms; /* when it began on the oldest that is not done */
+};
+extern struct progress launcher_progress, journal_progress;
+
+/* journal.c. `fault` is NULL if the record is on disk. Called from the loop, in the order added. */
+typedef void journal_done(void *context, uint64_t seq, const struct fault *fault);
+
+enum urgency {
+    RECORD_NOW,    /* something waits for it */
+    RECORD_SOON,   /* it rides along, and is counted in a gap if it is lost */
+    RECORD_INSIST, /* now, and again for as long as that fails */
+};
+
+void journal_open(int recorder); /* takes the socket */
+void journal_add(const Portero__Record *record, enum urgency urgency, size_t target_limit,
+                 journal_done *done, void *context);
+void journal_drop(void); /* counts a record that is not even tried */
+void journal_flush(void);
+void journal_end(const Portero__Record *last, journal_done *done);
+bool journal_close(void); /* true if the recorder has nothing left to do but exit */
+
+/* worker.c. Each returns the broker's end of a new socket. */
+int recorder_start(const Portero__Terms *terms, struct fault *fault);
+int send_with_socket(struct channel *channel, const ProtobufCMessage *message, struct fault *fault);
+
+/* capsule.c */
+struct capsule_private {
+    LIST_ENTRY(capsule_private) link;
+    struct capsule *capsule;
+    size_t references;
+    struct list argv;
+    char *cwd;
+    int root, init_pidfd;
+    struct channel *init;
+    struct event *exit; /* once it was killed */
+    STAILQ_HEAD(, dial) dials;
+    bool up, commanded, started;
+};
+
+struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fault);
+void capsule_release(struct capsule *capsule); /* lets its command run, once that is on record */
+void capsule_signal(struct capsule *capsule, int number);
+void capsules_kill(bool revoked_only);
+bool capsules_remain(void);
+uint32_t capsule_jail_number(const struct capsule *capsule); /* as launcher.proto counts them */
+
+/* environment.c */
+void environment_build(struct capsule *capsule);
+
+/* attempt.c */
+struct attempt_private {
+    LIST_ENTRY(attempt_private) link; /* while it can be cut */
+    struct attempt *attempt;
+    struct decision decision;
+    int64_t time_ns;
+    uint64_t seq;
+    uint64_t ref;     /* the record that its next one points to */
+    char *unrecorded; /* why it could not be recorded, or NULL */
+    bool overruled;   /* the decision is final */
+    bool abandoned, listed, acting, counts_repeats;
+    struct repeat_key repeat_key;
+    struct question *question; /* from the moment that it is pending */
+};
+
+void attempt_proceed(struct attempt *attempt); /* records the decision as it stands, and goes on */
+void attempts_review(void);                    /* ends each that may no longer go on */
+bool attempts_unsettled(void);
+
+/* cut.c */
+void cut_for_mark(void);
+void cut_await(void (*done)(void *context), void *context);
+bool cut_is_done(void);
+void run_revoke(const char *tool, const char *by, launcher_done *detached); /* NULL: every tool */
+
+/* question.c: an attempt while it waits for a person. */
+struct question {
+    LIST_ENTRY(question) link; /* until it is answered */
+    struct attempt *attempt;
+    struct buf frozen; /* the whole request, as a JSON object */
+    uint8_t sha256[SHA256_SIZE];
+    char *subject; /* equal for questions that one answer settles, or that a rejection silences */
+    char *rule, *approver, *excerpt;
+    Portero__Trigger *trigger;
+    struct waiting *waiting; /* its place among the approvals, or NULL */
+    bool follows, answered;
+};
+
+bool question_begin(struct attempt *attempt); /* false if it now waits behind another */
+void question_keep_trigger(struct question *question, const Portero__Trigger *trigger,
+                           const char *excerpt);
+void question_ask(struct question *question);    /* once it is on record */
+void question_cancel(struct question *question); /* it could not be recorded */
+void question_answer(struct question *question, Outcome answer, const char *approver);
+void question_free(struct question *question);
+
+/* approvals.c: the questions that can be answered. */
+void approvals_add(struct question *question);
+void approvals_withdraw(struct question *question); /* takes NULL; it expires, from the loop */
+Portero__Question *approvals_next(const Portero__Question *previous); /* NULL starts and ends */
+/* Returns 0, ENOENT if no such question waits, or ESTALE if `sha256` is not its hash. */
+int approvals_answer(const char *id, ProtobufCBinaryData sha256, bool approve,
+                     const char *approver);
+void approvals_expire(void);
+
+/* operator.c, peer.c */
+int operator_open(struct fault *fault);
+bool operator_is_busy(void);
+void operator_close(void); /* after the last record: a run with neither counts as killed */
+const char *peer_objection(int socket, int live, int proof); /* NULL if it may give orders */
+char *peer_name(uid_t uid);

@@ -1,0 +1,236 @@
+/* An attempt while it waits for a person: frozen, asked about once, and decided again when the
+ * answer comes, because the run may have changed meanwhile. */
+#include <sodium.h>
+
+#include "broker/core/private.h"
+#include "proto/json.h"
+
+enum {
+    MAX_FROZEN = 16 * 1024 * 1024,
+    MAX_ALL_FROZEN = 96 * 1024 * 1024, /* also of those that are not yet, or no longer, asked */
+    MAX_REJECTIONS = 4096,
+};
+
+static LIST_HEAD(, question) unanswered;
+static struct list rejected; /* their subjects */
+static size_t frozen_bytes;
+
+static void thaw(struct question *question)
+{
+    frozen_bytes -= question->frozen.length;
+    buf_free(&question->frozen);
+}
+
+void question_free(struct question *question)
+{
+    if (!question)
+        return;
+    thaw(question);
+    wire_free(&question->trigger);
+    free(question->subject);
+    free(question->rule);
+    free(question->approver);
+    free(question->excerpt);
+    free(question);
+}
+
+/* What agreeing to a request that `widens` adds. */
+static char *addition_text(const struct request *request)
+{
+    AUTO_FREE char *place = request->path ? xstrdup(request->path) : url_authority(&request->url);
+
+    if (request->id == TOOL_WEB_REQUEST)
+        return xformat("%s %s to %s, each still with approval", request->tool, request->method,
+                       place);
+    return xformat("%s %s%s", request->tool, place, request->is_folder ? " and all in it" : "");
+}
+
+static void freeze(struct question *question, const char *adds)
+{
+    struct attempt *attempt = question->attempt;
+    struct buf *json = &question->frozen;
+
+    json_begin_object(json, NULL);
+    json_add_text(json, "tool", attempt->request.tool);
+    json_add_text(json, "arg", attempt->request.arg);
+    json_add_text(json, "target", attempt->request.target);
+    json_add_text(json, "rule", attempt->decision->rule);
+    if (attempt->request.jail)
+        json_add_text(json, "jail", attempt->request.jail);
+    if (adds) {
+        json_add_bool(json, "widens", true);
+        json_add_text(json, "adds", adds);
+    }
+    if (attempt->describe)
+        attempt->describe(attempt, json);
+    json_end_object(json);
+    frozen_bytes += json->length;
+}
+
+static struct question *find(const char *subject, bool follower)
+{
+    struct question *other;
+
+    LIST_FOREACH (other, &unanswered, link)
+        if (other->follows == follower && equal(other->subject, subject))
+            break;
+    return other;
+}
+
+/* The person sees the request itself; the store gets none that holds a stored secret. */
+static void store_frozen(const struct blob *blob)
+{
+    AUTO_FREE char *masked = xstrndup(blob->bytes, blob->length);
+
+    services.mask(masked, blob->length, false);
+    if (memcmp(masked, blob->bytes, blob->length) == 0)
+        journal_blob(blob);
+}
+
+bool question_begin(struct attempt *attempt)
+{
+    struct question *question = xcalloc(1, sizeof(*question));
+    AUTO_FREE char *adds = attempt->decision->widens ? addition_text(&attempt->request) : NULL;
+    char hash[2 * SHA256_SIZE + 1];
+
+    question_free(attempt->private->question);
+    attempt->private->question = question;
+    *question = (struct question){
+        .attempt = attempt, .frozen = BUF(MAX_FROZEN), .rule = xstrdup(attempt->decision->rule)};
+    freeze(question, adds);
+    struct blob blob = blob_of(question->frozen.data, question->frozen.length);
+    memcpy(question->sha256, blob.sha256, SHA256_SIZE);
+    question->subject =
+        xstrdup(adds ? adds : sodium_bin2hex(hash, sizeof(hash), blob.sha256, SHA256_SIZE));
+
+    if (question->frozen.failed) {
+        attempt_refuse(attempt, OUTCOME_OVER_LIMIT, "a request for approval is at most 16 MiB", "");
+    } else if (frozen_bytes > MAX_ALL_FROZEN) {
+        attempt_refuse(attempt, OUTCOME_OVER_LIMIT, "requests for approval hold at most 96 MiB",
+                       "wait for some to be answered");
+    } else if (list_has(&rejected, question->subject)) {
+        attempt_refuse(attempt, OUTCOME_REJECTED, "a person already rejected this in this run",
+                       "do not try it again");
+    } else {
+        question->follows = adds && find(question->subject, false);
+        LIST_INSERT_HEAD(&unanswered, question, link);
+        if (!question->follows)
+            store_frozen(&blob);
+        return !question->follows;
+    }
+    thaw(question);
+    return true;
+}
+
+void question_keep_trigger(struct question *question, const Portero__Trigger *trigger,
+                           const char *excerpt)
+{
+    AUTO_BUF struct buf packed = BUF(MIB);
+
+    if (wire_pack(&packed, &trigger->base))
+        question->trigger = portero__trigger__unpack(NULL, packed.length - 4, packed.data + 4);
+    question->excerpt = xstrdup(excerpt ? excerpt : "");
+}
+
+/* Those that waited behind this question start over: they are now allowed, rejected, or next. */
+static void release_followers(const struct question *leader, bool timed_out)
+{
+    AUTO_FREE struct attempt **released = NULL;
+    size_t count = 0;
+
+    for (struct question *follower; (follower = find(leader->subject, true));) {
+        LIST_REMOVE(follower, link);
+        *APPEND(released, count) = follower->attempt;
+    }
+    while (count--) {
+        struct attempt *attempt = released[count];
+        if (timed_out || attempt->private->abandoned)
+            attempt_refuse(attempt, OUTCOME_EXPIRED, attempt->decision->rule, "nobody answered");
+        attempt_decide(attempt);
+        attempt_proceed(attempt);
+    }
+}
+
+void question_cancel(struct question *question)
+{
+    LIST_REMOVE(question, link);
+    release_followers(question, false);
+}
+
+static void conclude(struct question *question)
+{
+    struct attempt *attempt = question->attempt;
+
+    LIST_REMOVE(question, link);
+    thaw(question);
+    attempt_proceed(attempt);
+    release_followers(question, attempt->decision->outcome == OUTCOME_EXPIRED &&
+                                    !attempt->private->abandoned);
+}
+
+static void approve(void *argument, const Portero__FromLauncher *answer UNUSED,
+                    struct wire_fds *fds UNUSED, const struct fault *fault)
+{
+    struct question *question = argument;
+    struct attempt *attempt = question->attempt;
+    struct decision *decision = &attempt->private->decision;
+
+    if (fault)
+        attempt_refuse(attempt, OUTCOME_INVALID, fault->text, "");
+    else if (decision->widens)
+        run_state_add(&core.state, &attempt->request);
+    if (!outcome_refuses(attempt_decide(attempt)->outcome)) {
+        decision->outcome = OUTCOME_APPROVED;
+        stpcpy(decision->rule, question->rule);
+    }
+    conclude(question);
+}
+
+static void mount_and_approve(struct question *question)
+{
+    const struct request *request = &question->attempt->request;
+    Portero__Widen order = PORTERO__WIDEN__INIT;
+
+    order.path = request->path;
+    order.writable = request->id == TOOL_FS_WRITE;
+    order.readable = request->id == TOOL_FS_READ;
+    launcher_ask(ORDER(widen, WIDEN, &order), approve, question);
+}
+
+void question_answer(struct question *question, Outcome answer, const char *approver)
+{
+    struct attempt *attempt = question->attempt;
+
+    question->answered = true;
+    question->approver = approver ? xstrdup(approver) : NULL;
+    attempt->private->ref = attempt->private->seq;
+    attempt_decide(attempt);
+    if (answer == OUTCOME_REJECTED) {
+        attempt_refuse(attempt, answer, question->rule, "a person rejected it");
+        if (rejected.count < MAX_REJECTIONS)
+            list_add(&rejected, question->subject);
+    } else if (answer == OUTCOME_EXPIRED && attempt->decision->outcome != OUTCOME_REVOKED) {
+        attempt_refuse(attempt, answer, question->rule, "nobody answered; see `portero approvals`");
+    }
+
+    if (attempt_is_refused(attempt))
+        conclude(question);
+    else if (attempt->decision->widens && tool_is_fs(attempt->request.id))
+        mount_and_approve(question);
+    else
+        approve(question, NULL, NULL, NULL);
+}
+
+void question_ask(struct question *question)
+{
+    struct attempt *attempt = question->attempt;
+    struct decision now = *attempt->decision;
+
+    if (attempt->private->abandoned || decide_continue(&core.state, &attempt->request, &now)) {
+        question_answer(question, OUTCOME_EXPIRED, NULL);
+        return;
+    }
+    approvals_add(question);
+    if (attempt->on_waiting)
+        attempt->on_waiting(attempt);
+}

@@ -1,0 +1,83 @@
+/* portero-recorder: writes one run's records, for the broker on descriptor 3. It alone holds the
+ * store and the signing key, and it reads nothing that a capsule wrote but the records' bytes. Once
+ * the store is open it can open no file. */
+#include <sys/stat.h>
+
+#include "broker/record/allowance.h"
+#include "broker/record/store.h"
+#include "proto/lockdown.h"
+#include "proto/recorder.pb-c.h"
+#include "proto/wire.h"
+
+enum {
+    BROKER_FD = 3,
+    MAX_COMMIT = 128 * 1024 * 1024,
+};
+
+static const int allowed_calls[] = {
+    SCMP_SYS(statx),     SCMP_SYS(newfstatat), SCMP_SYS(fstatfs),   SCMP_SYS(pread64),
+    SCMP_SYS(pwrite64),  SCMP_SYS(pwritev),    SCMP_SYS(ftruncate), SCMP_SYS(fallocate),
+    SCMP_SYS(fdatasync), SCMP_SYS(fsync),      SCMP_SYS(kill), /* SIGCONT, to a stopped process that
+                                                                  holds the store */
+};
+
+/* Returns the first record's seq, or 0. */
+static uint64_t append(struct store *store, const Portero__Commit *commit, struct fault *fault)
+{
+    AUTO_FREE Record **records = xcalloc(commit->n_records, sizeof(*records));
+    AUTO_FREE struct blob *blobs = xcalloc(commit->n_blobs, sizeof(*blobs));
+
+    for (size_t i = 0; i < commit->n_records; i++)
+        if (!(records[i] =
+                  portero__record__unpack(NULL, commit->records[i].len, commit->records[i].data)))
+            die("the broker sent a malformed record");
+    for (size_t i = 0; i < commit->n_blobs; i++) {
+        const Portero__Commit__Blob *blob = commit->blobs[i];
+        if (blob->sha256.len != SHA256_SIZE)
+            die("the broker sent a malformed blob");
+        blobs[i] = (struct blob){.bytes = blob->content.data, .length = blob->content.len};
+        memcpy(blobs[i].sha256, blob->sha256.data, SHA256_SIZE);
+    }
+    int result = store_append(store, records, commit->n_records, blobs, commit->n_blobs, fault);
+    uint64_t first_seq = result < 0 ? 0 : records[0]->seq;
+    for (size_t i = 0; i < commit->n_records; i++)
+        wire_free(&records[i]);
+    return first_seq;
+}
+
+int main(void)
+{
+    struct fault fault;
+
+    lockdown_memory();
+    lockdown_capabilities(NULL, 0);
+    umask(077);
+    store_explain_crashes(EXIT_PORTERO);
+    const Portero__OpenStore *open =
+        wire_receive(BROKER_FD, &portero__open_store__descriptor, MAX_COMMIT, NULL);
+    if (!open)
+        die("portero-recorder is started by portero-broker");
+    const Portero__Terms *terms = open->terms;
+    if (terms)
+        allowance_impose(&(struct allowance){terms->uid, terms->records_per_day,
+                                             terms->bytes_per_day, terms->store_bytes});
+    struct store *store = store_open(open->state, &fault);
+    lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
+
+    for (bool first = true;; first = false) {
+        AUTO_MESSAGE Portero__Commit *commit =
+            wire_receive(BROKER_FD, &portero__commit__descriptor, MAX_COMMIT, NULL);
+        Portero__Committed answer = PORTERO__COMMITTED__INIT;
+
+        if (!commit || !commit->n_records)
+            _exit(0);
+        if (store && first && store_require_file(store, open->socket, &fault) < 0)
+            store = NULL;
+        if (!store || !(answer.first_seq = append(store, commit, &fault))) {
+            answer.code = store ? fault.code : ESTALE;
+            answer.error = fault.text;
+        }
+        if (wire_send(BROKER_FD, &answer.base, NULL, 0) < 0 || commit->last)
+            _exit(0);
+    }
+}

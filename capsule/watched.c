@@ -1,0 +1,39 @@
+#include "capsule/watched.h"
+
+#include <seccomp.h>
+
+const struct watched_call watched_calls[] = {
+    {SCMP_SYS(openat), CALL_OPENS, 1, 2, 3, 0, 0},
+    {SCMP_SYS(open), CALL_OPENS, 0, 1, 2, 0, 0},
+    {SCMP_SYS(creat), CALL_CREATES, 0, 1, 0, 0, 0},
+    {SCMP_SYS(mknod), CALL_CREATES, 0, 1, 0, 0, 0},
+    {SCMP_SYS(mknodat), CALL_CREATES, 1, 2, 0, 0, 0},
+    {SCMP_SYS(symlink), CALL_CREATES, 0, 2, 0, 0, 0},
+    {SCMP_SYS(symlinkat), CALL_CREATES, 2, 3, 0, 0, 0},
+    {SCMP_SYS(link), CALL_CREATES, 0, 2, 0, 0, 1},
+    {SCMP_SYS(linkat), CALL_CREATES, 3, 4, 0, 1, 2},
+    {SCMP_SYS(rename), CALL_CREATES, 0, 2, 0, 0, 1},
+    {SCMP_SYS(renameat), CALL_CREATES, 3, 4, 0, 1, 2},
+    {SCMP_SYS(renameat2), CALL_CREATES, 3, 4, 0, 1, 2},
+    {SCMP_SYS(mkdir), CALL_MAKES_FOLDER, 0, 1, 0, 0, 0},
+    {SCMP_SYS(mkdirat), CALL_MAKES_FOLDER, 1, 2, 0, 0, 0},
+    {SCMP_SYS(unlink), CALL_REMOVES, 0, 1, 0, 0, 0},
+    {SCMP_SYS(unlinkat), CALL_REMOVES, 1, 2, 0, 0, 0},
+    {SCMP_SYS(rmdir), CALL_REMOVES, 0, 1, 0, 0, 0},
+    {SCMP_SYS(stat), CALL_LOOKS, 0, 1, 0, 0, 0},
+    {SCMP_SYS(lstat), CALL_LOOKS, 0, 1, 0, 0, 0},
+    {SCMP_SYS(newfstatat), CALL_LOOKS, 1, 2, 0, 0, 0},
+    {SCMP_SYS(statx), CALL_LOOKS, 1, 2, 0, 0, 0},
+    {SCMP_SYS(execve), CALL_LOOKS, 0, 1, 0, 0, 0},
+    {SCMP_SYS(execveat), CALL_LOOKS, 1, 2, 0, 0, 0},
+    {SCMP_SYS(connect), CALL_CONNECTS, 0, 2, 0, 0, 0},
+};
+const size_t watched_call_count = COUNT(watched_calls);
+
+const struct watched_call *watched_call_find(int number)
+{
+    for (size_t i = 0; i < watched_call_count; i++)
+        if (watched_calls[i].number == number)
+            return &watched_calls[i];
+    return NULL;
+}

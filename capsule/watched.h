@@ -1,0 +1,24 @@
+/* The calls that the witness watches, for the filter that reports them and for the broker. */
+#pragma once
+
+#include "proto/base.h"
+
+/* Arguments are counted from 1, and 0 means "has none". */
+struct watched_call {
+    int number;
+    enum call_effect {
+        CALL_OPENS,
+        CALL_CREATES, /* makes or replaces the name `path` */
+        CALL_MAKES_FOLDER,
+        CALL_REMOVES,
+        CALL_LOOKS,
+        CALL_CONNECTS,
+    } effect;
+    uint8_t folder, path, flags;
+    uint8_t from_folder, from_path; /* what a rename moves or a link shares */
+};
+
+extern const struct watched_call watched_calls[];
+extern const size_t watched_call_count;
+
+const struct watched_call *watched_call_find(int number);

@@ -1,0 +1,110 @@
+# The files that each program is made of. A program can call nothing that is not on its list, and
+# tests/e2e/project/test_layers.py holds the lists to the layers. `make sizes` counts their lines.
+
+in = $(addprefix $(1)/,$(addsuffix .c,$(2)))
+all_in = $(foreach folder,$(1),$(wildcard $(folder)/*.c))
+all_below = $(sort $(shell find $(1) -name '*.c'))
+
+BASE := $(call in,proto,base buf path text wire lockdown_memory)
+CONFINED := $(BASE) proto/lockdown.c
+DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tools) broker/shared/url.c
+LEAKS := $(call in,broker/shared,formats leak marks)
+READER := $(call in,broker/query,reader remote render search search_grams snapshot) \
+	broker/shared/daemon_socket.c $(call in,proto,blob fault io json outcome places)
+LOADER := $(call in,tools/grant,compose entry finish misreading parse) \
+	$(call in,broker/launcher/grant,bounds build free guards protected) \
+	$(call in,broker/shared,document field) $(DECIDE)
+ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
+
+NAMES := portero broker recorder launcher init proxy mail db content gitconfig vault loader daemon \
+	query serve console inspect
+
+broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
+	$(call all_in,broker/policy proto) $(LEAKS) capsule/watched.c \
+	$(call in,broker/secrets,authority ledger stored) \
+	$(call in,broker/shared,batch locked mail_fields money terms url)
+
+recorder_SOURCES := $(call all_below,broker/record) $(CONFINED) $(call in,proto,fault io places)
+
+launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/policy capsule) \
+	$(call in,broker/shared,gitconfig gitconfig_worker url) $(CONFINED) \
+	$(call in,proto,fault io json places spawn)
+
+init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
+
+proxy_SOURCES := $(call all_in,broker/workers/proxy) $(LEAKS) \
+	$(call in,broker/shared,batch forms locked url worker) $(CONFINED) \
+	$(call in,proto,channel fault io json)
+
+mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_fields worker) \
+	$(CONFINED) proto/io.c
+
+db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker.c $(CONFINED) \
+	$(call in,proto,fault json)
+
+content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
+
+gitconfig_SOURCES := $(call all_in,broker/workers/gitconfig) \
+	$(call in,broker/shared,gitconfig gitconfig_worker) $(CONFINED) proto/io.c
+
+vault_SOURCES := $(call all_in,broker/workers/vault) broker/secrets/stored.c \
+	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places)
+
+loader_SOURCES := $(call all_in,tools/grant/loader) tools/grant/system.c $(LOADER) \
+	$(call in,broker/launcher/grant,describe encode) $(CONFINED) $(call in,proto,fault io json places)
+
+daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_socket document field) \
+	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn)
+
+query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) \
+	$(call in,broker/query,bundle history live proof verify) broker/shared/terms.c $(CONFINED)
+
+serve_SOURCES := $(call in,tools/console,answer api api_store child jobs main token) $(READER) \
+	$(call in,broker/query,acta filter live proof question runs spend verify) \
+	$(call all_in,broker/record) $(call in,broker/secrets,ledger stored upkeep) \
+	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
+
+console_SOURCES := $(call all_in,tools/console/console) $(call in,tools/console,answer body) \
+	$(CONFINED) $(call in,proto,channel io json)
+
+inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,answer body) \
+	$(LOADER) tools/grant/predict.c $(call in,broker/launcher/grant,private resolve) \
+	$(call in,broker/policy,advice decide) $(ANALYSIS) $(LEAKS) broker/shared/mail_fields.c \
+	$(READER) broker/query/acta.c \
+	$(call in,broker/record,arena crash db files grams index lock pages tree txn) $(CONFINED)
+
+libportero_SOURCES := $(call all_in,capsule/client) \
+	$(call in,proto,base buf fault io outcome text wire)
+
+portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
+	record run secrets)) tools/console/token.c \
+	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
+	broker/daemon/config.c broker/launcher/cgroups.c $(call in,broker/policy,advice decide) $(DECIDE) \
+	$(call in,broker/shared,connect_to daemon_socket document field forms locked mail_fields money \
+	money_parse) $(LEAKS) $(call in,broker/workers/proxy,api_json api_terms estimate) \
+	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
+	$(call all_in,capsule/client/mcp) $(BASE) $(call in,proto,blob fault io json outcome places spawn)
+
+program = $(BUILD)/$(if $(filter portero,$(1)),bin/portero,libexec/portero/portero-$(1))
+objects = $(call object,$(sort $($(1)_SOURCES)))
+PROGRAMS := $(foreach name,$(NAMES),$(call program,$(name)))
+$(foreach name,$(NAMES),$(eval $(call program,$(name)): $(call objects,$(name))))
+
+# A capsule started by root runs these under another uid, whatever the builder's umask.
+$(PROGRAMS): $(SUPPORT)
+	@mkdir -p $(@D)
+	$(call SAY,LINK)$(LINK) -pie -o $@ $(filter %.o,$^) $(SUPPORT) $(LIBRARIES) && chmod 755 $@
+
+# Tests and benchmarks take what they call from an archive of everything. No program does.
+ARCHIVE := $(BUILD)/obj/tested.a
+$(ARCHIVE): $(call object,$(filter-out %/main.c tools/portero.c, \
+		$(sort $(foreach name,$(NAMES) libportero,$($(name)_SOURCES))))) \
+		$(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o) $(LLHTTP_OBJECTS)
+	$(call SAY,AR)rm -f $@ && $(AR) qcs $@ $^
+
+.PHONY: sources sizes
+sources:
+	@$(foreach name,$(NAMES) libportero,echo $(name) $(sort $($(name)_SOURCES));)
+
+sizes: ## count the lines of C that each program is made of
+	@$(MAKE) -s sources | $(PYTHON) tools/packaging/sizes.py

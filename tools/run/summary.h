@@ -1,0 +1,9 @@
+/* The few lines that end a run: what was refused, and what it left that deserves a look. */
+#pragma once
+
+#include "proto/buf.h"
+#include "proto/launch.pb-c.h"
+
+/* `flag` is what a `portero` command needs after its name to reach the run's store. */
+void summary_write(struct buf *out, const Portero__Summary *summary, const Portero__Launch *launch,
+                   const char *run, const char *flag);
