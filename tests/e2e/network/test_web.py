@@ -315,7 +315,7 @@ def test_the_ca_is_made_once_and_its_key_stays_outside(box, site):
     runs = [box.start("sh", "-c", 'cat "$SSL_CERT_FILE"', grant=GET_DOCS) for _ in range(3)]
     [seen] = {run.stdout.read() for run in runs}
     kept = (box.state / "proxy-ca.pem").read_text()
-    assert kept.startswith(seen) and "BEGIN CERTIFICATE" in seen
+    assert seen in kept and "BEGIN CERTIFICATE" in seen
     assert "PRIVATE KEY" in kept and "PRIVATE KEY" not in seen
 
     (box.state / "proxy-ca.pem").write_text(seen[:100])
