@@ -203,7 +203,7 @@ CASES = [
     *(Case(TOTALS, how, HEALS, use=paying) for how in (missing, empty, cut(-1), noise)),
     *(Case("secret-marks", how, REPAIR) for how in (missing, empty, cut(-1), noise)),
     *(Case("secrets/claude", how, SET_AGAIN, use=paying) for how in (empty, cut(-1), noise)),
-    Case("live", missing, HEALS),
+    Case("live", missing, HEALS, ".sock was removed"),
     Case("live", wrong_type, MOVE_ASIDE),
     Case("homes", missing, HEALS),
     Case("homes", wrong_type, MOVE_ASIDE),
