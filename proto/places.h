@@ -11,6 +11,9 @@
 #define CAPSULE_PYTHON CAPSULE_LIB "/python" /* on the PYTHONPATH */
 #define CAPSULE_CA CAPSULE_FOLDER "/ca.pem"  /* the certificates that the capsule trusts */
 
+#define PROXY_ADDRESS "127.0.0.1"
+#define PROXY_PORT 18807
+
 #define SYSTEM_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 /* The folders of the system's programs, which every sandbox sees read-only. Ends with NULL. */

@@ -37,13 +37,3 @@ pid_t spawn(const struct spawn *how)
     execve(how->path, how->argv, how->environment ? how->environment : (char *[]){NULL});
     die("cannot run %s: %s", how->path, strerror(errno));
 }
-
-const char *variable_find(char *const *environment, size_t count, const char *name)
-{
-    size_t length = strlen(name);
-
-    for (size_t i = 0; i < count; i++)
-        if (strncmp(environment[i], name, length) == 0 && environment[i][length] == '=')
-            return environment[i] + length + 1;
-    return NULL;
-}

@@ -24,6 +24,3 @@ struct spawn {
 
 /* The child's pid, or -1. If exec fails, the child says so on its stderr and exits with 125. */
 pid_t spawn(const struct spawn *how);
-
-/* The value of NAME in an array of NAME=VALUE, or NULL. */
-const char *variable_find(char *const *environment, size_t count, const char *name);

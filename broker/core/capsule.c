@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 
 #include "broker/core/private.h"
-#include "proto/path.h"
 
 enum {
     KILLED = 128 + SIGKILL
@@ -94,15 +93,13 @@ static void discard(struct capsule *capsule)
         close_fd(&last->socket);
     }
     free(take_pointer(&capsule->listeners));
-    list_free(&capsule->environment);
+    list_free(&capsule->placeholders);
     buf_free(&capsule->hosts);
-    buf_free(&capsule->certificates);
     close_fd(&capsule->socket_table);
     channel_free(private->init);
     close_fd(&private->root);
     close_fd(&private->init_pidfd);
     list_free(&private->argv);
-    free(private->cwd);
     capsule_unref(capsule);
 }
 
@@ -175,12 +172,8 @@ void capsule_release(struct capsule *capsule)
     pipes.two_way = capsule->owner.two_way;
     command.argv = private->argv.items;
     command.n_argv = private->argv.count;
-    command.environment = capsule->environment.items;
-    command.n_environment = capsule->environment.count;
-    command.cwd = private->cwd;
     command.streams = capsule->jail_of ? &pipes : core.run.launch->streams;
     command.umask = core.run.launch->umask;
-    command.max_processes = core.ready->max_processes;
     order.body_case = PORTERO__TO_INIT__BODY_COMMAND;
     order.command = &command;
     private->commanded = true;
@@ -258,7 +251,7 @@ static void on_close(void *argument, const char *problem UNUSED)
         capsule_end(capsule, EXIT_PORTERO, "the capsule ended before its command could start");
 }
 
-static int order_start(struct capsule *capsule, struct fault *fault)
+static int order_start(struct capsule *capsule, const char *cwd, struct fault *fault)
 {
     Portero__StartCapsule order = PORTERO__START_CAPSULE__INIT;
     AUTO_FREE Portero__Listener *listeners = xcalloc(capsule->listener_count, sizeof(*listeners));
@@ -274,9 +267,10 @@ static int order_start(struct capsule *capsule, struct fault *fault)
     order.listeners = pointers;
     order.n_listeners = capsule->listener_count;
     order.hosts = (char *)buf_text(&capsule->hosts);
-    order.certificates =
-        (ProtobufCBinaryData){capsule->certificates.length, capsule->certificates.data};
-    order.cwd = capsule->private->cwd;
+    order.authority = capsule->authority;
+    order.placeholders = capsule->placeholders.items;
+    order.n_placeholders = capsule->placeholders.count;
+    order.cwd = (char *)cwd;
     return launcher_connect(ORDER(start_capsule, START_CAPSULE, &order), fault);
 }
 
@@ -297,23 +291,21 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
                                 .grant = jail_of ? jail_of->jail : core.run.grant,
                                 .jail_of = jail_of,
                                 .hosts = BUF(MIB),
-                                .certificates = BUF(8 * MIB),
                                 .socket_table = -1,
                                 .calls = -1,
                                 .notifications = -1,
                                 .owner = owner,
                                 .private = private};
-    *private = (struct capsule_private){
-        .capsule = capsule, .references = 1, .cwd = xstrdup(cwd), .root = -1, .init_pidfd = -1};
+    *private =
+        (struct capsule_private){.capsule = capsule, .references = 1, .root = -1, .init_pidfd = -1};
     STAILQ_INIT(&private->dials);
     for (size_t i = 0; i < count; i++)
         list_add(&private->argv, argv[i]);
-    environment_build(capsule);
     EACH_PART (part)
         if (result == 0 && (*part)->prepare)
             result = (*part)->prepare(capsule, fault);
 
-    int socket = result < 0 ? -1 : order_start(capsule, fault);
+    int socket = result < 0 ? -1 : order_start(capsule, cwd, fault);
     if (socket < 0) {
         discard(capsule);
         return NULL;
@@ -333,7 +325,6 @@ struct capsule *capsule_start_jail(const struct grant_entry *entry, const struct
                                    const char *cwd, struct capsule_owner owner, struct fault *fault)
 {
     const struct run *run = &core.run;
-    AUTO_FREE char *asked = path_clean(path_absolute(cwd, run->launch->cwd, NULL));
     const char *problem =
         run->ending ? "the run is ending"
         : entry->index >= run->grant->entry_count || entry != &run->grant->entries[entry->index]
@@ -345,7 +336,5 @@ struct capsule *capsule_start_jail(const struct grant_entry *entry, const struct
         fault_set(fault, 0, "%s", problem);
         return NULL;
     }
-    /* The agent chooses the folder, so only one that the jail is meant to see will do. */
-    cwd = decide_mount(entry->jail, asked) == MOUNTED_NOT ? run->launch->cwd : asked;
     return start(entry, argv->items, argv->count, cwd, owner, fault);
 }

@@ -87,10 +87,11 @@ struct capsule {
     bool ended;                        /* only a reference keeps it, and all below is gone */
 
     /* A part's `prepare` may add to these. */
-    struct list environment;
+    struct list placeholders; /* of secrets: a variable's name, then its value */
     struct listener *listeners;
     size_t listener_count;
-    struct buf hosts, certificates; /* lines for /etc/hosts; PEM */
+    struct buf hosts; /* lines for /etc/hosts */
+    char *authority;  /* the CA's certificate, borrowed */
 
     /* Once it is up; -1 where it has none. */
     int socket_table;  /* a sock_diag socket of its network */
@@ -116,7 +117,6 @@ struct capsule *capsule_start_jail(const struct grant_entry *entry, const struct
 void capsule_kill(struct capsule *capsule); /* `on_exit` follows from the loop, with status 137 */
 struct capsule *capsule_ref(struct capsule *capsule);
 void capsule_unref(struct capsule *capsule);
-void capsule_set_variable(struct capsule *capsule, const char *name, const char *value);
 
 /* Connects to a port on the capsule's loopback. `done` takes the socket, or gets -1. */
 void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *context, int socket),

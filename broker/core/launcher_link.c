@@ -109,6 +109,8 @@ int launcher_set_up(int socket, struct fault *fault)
     setup.program = launch->argv[0];
     setup.environment = launch->environment;
     setup.n_environment = launch->n_environment;
+    setup.run = core.run.id;
+    setup.cacert = launch->cacert;
     setup.system = core.run.system;
     if (wire_send(socket, &ORDER(setup, SETUP, &setup)->base, NULL, 0) < 0)
         shutdown(socket, SHUT_WR); /* or both would wait for ever */

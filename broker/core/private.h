@@ -91,7 +91,6 @@ struct capsule_private {
     struct capsule *capsule;
     size_t references;
     struct list argv;
-    char *cwd;
     int root, init_pidfd;
     struct channel *init;
     struct event *exit; /* once it was killed */
@@ -105,9 +104,6 @@ void capsule_signal(struct capsule *capsule, int number);
 void capsules_kill(bool revoked_only);
 bool capsules_remain(void);
 uint32_t capsule_jail_number(const struct capsule *capsule); /* as launcher.proto counts them */
-
-/* environment.c */
-void environment_build(struct capsule *capsule);
 
 /* attempt.c */
 struct attempt_private {

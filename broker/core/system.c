@@ -42,11 +42,9 @@ static bool is_path(char *path)
     return *path == '/' && strlen(path) < PATH_MAX && path_clean(path);
 }
 
-/* PATH picks the programs of jails, and the home what "~/" means in a profile. */
+/* The home picks what "~/" means in a profile, so it comes from the daemon. */
 static int take_launch(Portero__Launch *launch, const Portero__Terms *terms, struct fault *fault)
 {
-    struct list environment = {0};
-
     if (launch->n_read || launch->n_write || launch->n_web)
         return fail(fault, "a system profile can only be narrowed, with --grant; --read, --write "
                            "and --web would add to it");
@@ -57,12 +55,6 @@ static int take_launch(Portero__Launch *launch, const Portero__Terms *terms, str
         return fail(fault, "with --system, --approval-timeout is at most %d", MAX_APPROVAL_TIMEOUT);
     if (!is_path(launch->cwd) || !is_path(launch->own_state))
         return fail(fault, "the working directory and your state folder must be absolute paths");
-    for (size_t i = 0; i < launch->n_environment; i++)
-        if (!starts_with(launch->environment[i], "PATH="))
-            list_add(&environment, launch->environment[i]);
-    list_add(&environment, "PATH=" SYSTEM_SEARCH_PATH);
-    launch->environment = environment.items;
-    launch->n_environment = environment.count;
     launch->cacert = terms->cacert;
     launch->home = path_clean(xstrdup(terms->home));
     return 0;

@@ -30,6 +30,7 @@ struct sandbox {
     int init, errors; /* until it is populated */
     int namespace, root;
     struct layout *layout;
+    const struct grant *grant; /* its own: a default jail shares the agent's layout */
     bool is_agents, keeps_home;
 };
 
@@ -51,6 +52,7 @@ struct launcher_state {
     char *bwrap;
     struct buf filter, witness_filter;
     struct cgroups cgroups;
+    uint64_t max_processes; /* if no cgroup limits them */
     int worker_errors;
 
     struct sandbox agent;
@@ -82,6 +84,15 @@ void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *or
 /* For a sandbox that was never started: fails if its bwrap did. */
 int sandbox_check(const struct sandbox *sandbox, struct fault *fault);
 void sandbox_ended(struct launcher_state *state, pid_t bwrap);
+
+/* environment.c. The first gives the value of NAME in an array of NAME=VALUE, or NULL. */
+const char *variable_find(char *const *environment, size_t count, const char *name);
+void environment_build(struct list *environment, const struct launcher_state *state,
+                       const struct sandbox *sandbox, const Portero__StartCapsule *order);
+
+/* trust.c: the certificates that a capsule trusts, as PEM. */
+int trust_collect(struct buf *trusted, const struct launcher_state *state,
+                  const struct grant *grant, const char *authority, struct fault *fault);
 
 /* populate.c */
 int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,

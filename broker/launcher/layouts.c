@@ -78,7 +78,9 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
     struct layout *layout = xcalloc(1, sizeof(*layout));
 
     mounts_enter(&state->mounts, state->mounts.host);
-    programs_find(&layout->programs, grant, command, variable(state, "PATH"));
+    /* PATH picks the programs of jails, which the caller of a system profile may not. */
+    programs_find(&layout->programs, grant, command,
+                  state->setup->system ? NULL : variable(state, "PATH"));
     plan_begin(&layout->plan, &state->survey, grant, layout->programs.installation);
     if (check_points(&layout->plan, fault) < 0)
         return NULL;
@@ -124,10 +126,6 @@ static void report_layout(const struct launcher_state *state, Portero__Ready *re
 {
     ready->capsule_uid = state->mounts.capsule_uid;
     ready->capsule_gid = state->mounts.capsule_gid;
-    ready->home = (char *)state->user.home;
-    ready->user = (char *)state->user.name;
-    ready->search_path = state->layouts[0]->programs.search_path;
-    ready->jail_search_path = state->layouts[0]->programs.jail_search_path;
 }
 
 static int take_grant(struct launcher_state *state, struct fault *fault)
@@ -166,7 +164,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     state->bwrap =
         bwrap_find(setup->system ? NULL : variable(state, "PATH"), is_out_of_reach, grant, fault);
     if (!state->bwrap ||
-        cgroups_make(&state->cgroups, &grant->limits, &ready->max_processes, fault) < 0 ||
+        cgroups_make(&state->cgroups, &grant->limits, &state->max_processes, fault) < 0 ||
         sandbox_spawn(state, &state->agent, fault) < 0 || mounts_open(&state->mounts, fault) < 0)
         return -1;
 

@@ -155,9 +155,13 @@ static int attach_own(struct launcher_state *state, const struct sandbox *sandbo
     static const char *const own[][2] = {{"bin/portero", CAPSULE_BIN "/portero"},
                                          {"lib/portero", CAPSULE_LIB}};
 
+    AUTO_BUF struct buf trusted = BUF(8 * MIB);
+
+    mounts_enter(&state->mounts, state->mounts.host);
+    if (trust_collect(&trusted, state, sandbox->grant, order->authority, fault) < 0)
+        return -1;
     identity_create_as_capsule(&state->mounts, true);
-    int written = write_public_file(sandbox->root, &CAPSULE_CA[1], order->certificates.data,
-                                    order->certificates.len);
+    int written = write_public_file(sandbox->root, &CAPSULE_CA[1], trusted.data, trusted.length);
     identity_create_as_capsule(&state->mounts, false);
     /* A jail with the agent's layout shares its /etc. */
     bool shares = order->jail && sandbox->layout == state->layouts[0];
@@ -314,10 +318,8 @@ static int set_root_read_only(struct launcher_state *state, const struct sandbox
 int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
                      const Portero__StartCapsule *order, struct fault *fault)
 {
-    const struct grant *grant = state->survey.grant;
-    const char *home = (order->jail ? grant->entries[order->jail - 1].jail : grant)->home_name;
+    const char *home = sandbox->grant->home_name;
 
-    sandbox->is_agents = !order->jail;
     seal_above_home(state, sandbox); /* first, while no scope can be in its way */
     if ((home && attach_home(state, sandbox, home, fault) < 0) ||
         attach_own(state, sandbox, order, fault) < 0 || attach_scopes(state, sandbox, fault) < 0 ||

@@ -13,6 +13,7 @@
 #include "capsule/bwrap.h"
 #include "capsule/filter.h"
 #include "capsule/landlock.h"
+#include "proto/path.h"
 #include "proto/places.h"
 #include "proto/wire.h"
 
@@ -170,19 +171,50 @@ static int lock_jail(struct launcher_state *state, struct sandbox *sandbox, stru
     return 0;
 }
 
-static int start(struct launcher_state *state, struct sandbox *sandbox,
-                 const Portero__StartCapsule *order, int broker, struct fault *fault)
+/* The agent chooses a jail's folder, so only one that the jail is meant to see will do. */
+static char *working_folder(const struct sandbox *sandbox, const char *asked, const char *cwd)
+{
+    AUTO_FREE char *folder = path_clean(path_absolute(asked, cwd, NULL));
+    return xstrdup(sandbox->is_agents                                    ? asked
+                   : decide_mount(sandbox->grant, folder) == MOUNTED_NOT ? cwd
+                                                                         : folder);
+}
+
+static int release_init(const struct launcher_state *state, const struct sandbox *sandbox,
+                        const Portero__StartCapsule *order, struct fault *fault)
 {
     Portero__Confine go = PORTERO__CONFINE__INIT;
+    Portero__Context context = PORTERO__CONTEXT__INIT;
+    AUTO_LIST struct list environment = {0};
 
-    if ((order->jail && !sandbox->bwrap && sandbox_spawn(state, sandbox, fault) < 0) ||
-        !(sandbox->layout = layout_get(state, order->jail, fault)) ||
-        send_confinement(state, sandbox, order, broker, fault) < 0 ||
-        await_init(sandbox, order, fault) < 0 ||
-        populate_sandbox(state, sandbox, order, fault) < 0 ||
-        (order->jail && state->survey.masks_sockets && lock_jail(state, sandbox, fault) < 0))
-        return -1;
+    environment_build(&environment, state, sandbox, order);
+    context.environment = environment.items;
+    context.n_environment = environment.count;
+    context.cwd = order->cwd;
+    context.max_processes = state->max_processes;
+    go.context = &context;
     return wire_send(sandbox->init, &go.base, &sandbox->root, 1) < 0 ? explain(sandbox, fault) : 0;
+}
+
+static int start(struct launcher_state *state, struct sandbox *sandbox,
+                 const Portero__StartCapsule *asked, int broker, struct fault *fault)
+{
+    const struct grant *grant = state->survey.grant;
+    Portero__StartCapsule order = *asked;
+
+    if ((order.jail && !sandbox->bwrap && sandbox_spawn(state, sandbox, fault) < 0) ||
+        !(sandbox->layout = layout_get(state, order.jail, fault)))
+        return -1;
+    sandbox->is_agents = !order.jail;
+    sandbox->grant = order.jail ? grant->entries[order.jail - 1].jail : grant;
+    AUTO_FREE char *cwd = working_folder(sandbox, asked->cwd, grant->site.cwd);
+    order.cwd = cwd;
+    if (send_confinement(state, sandbox, &order, broker, fault) < 0 ||
+        await_init(sandbox, &order, fault) < 0 ||
+        populate_sandbox(state, sandbox, &order, fault) < 0 ||
+        (order.jail && state->survey.masks_sockets && lock_jail(state, sandbox, fault) < 0))
+        return -1;
+    return release_init(state, sandbox, &order, fault);
 }
 
 static void drop_spare(struct launcher_state *state)

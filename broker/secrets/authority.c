@@ -24,11 +24,10 @@ static bool is_whole(const struct buf *file)
         "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=- \n";
     const char *text = buf_text(file), *pem = strstr(text, CERTIFICATE_BEGIN);
 
-    if (!pem || strspn(text, alphabet) != file->length)
+    if (!pem || !strstr(pem, CERTIFICATE_END) || strspn(text, alphabet) != file->length)
         return false;
     AUTO_FREE char *line = checksum_line(pem);
-    return pem == text ? strstr(pem, CERTIFICATE_END) && strstr(pem, "-----END PRIVATE KEY-----")
-                       : starts_with(text, line);
+    return pem == text ? strstr(pem, "-----END PRIVATE KEY-----") != NULL : starts_with(text, line);
 }
 
 int authority_read(int state, const char *state_path, struct buf *pem, struct fault *fault)

@@ -76,10 +76,11 @@ static const char *advice_for_missing(const char *program)
     return ". If it is on the host, add its folder to the grant's \"runtime\"";
 }
 
-static _Noreturn void become_command(const Portero__Command *command, const struct streams *streams)
+static _Noreturn void become_command(const Portero__Command *command,
+                                     const Portero__Context *context, const struct streams *streams)
 {
     /* Init is one of the capsule's processes too. */
-    struct rlimit processes = {command->max_processes + 1, command->max_processes + 1};
+    struct rlimit processes = {context->max_processes + 1, context->max_processes + 1};
     char **argv = terminated(command->argv, command->n_argv);
     sigset_t none;
 
@@ -90,17 +91,17 @@ static _Noreturn void become_command(const Portero__Command *command, const stru
         die("cannot give the command its terminal: %s", strerror(errno));
     if (close_range(3, ~0U, 0) < 0)
         die("cannot close descriptors: %s", strerror(errno));
-    if (command->max_processes && setrlimit(RLIMIT_NPROC, &processes) < 0)
+    if (context->max_processes && setrlimit(RLIMIT_NPROC, &processes) < 0)
         die("cannot apply limits.processes: %s", strerror(errno));
-    if (chdir(command->cwd) < 0)
-        die("cannot enter %s in the capsule: %s", command->cwd, strerror(errno));
+    if (chdir(context->cwd) < 0)
+        die("cannot enter %s in the capsule: %s", context->cwd, strerror(errno));
     umask(command->umask & 0777);
     for (int number = 1; number < NSIG; number++)
         signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
 
-    environ = terminated(command->environment, command->n_environment);
+    environ = terminated(context->environment, context->n_environment);
     execvp(argv[0], argv);
     int cause = errno;
     complain("cannot run %s: %s%s", argv[0], strerror(cause),
@@ -108,7 +109,8 @@ static _Noreturn void become_command(const Portero__Command *command, const stru
     _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
-pid_t command_start(const Portero__Command *command, struct wire_fds *far_ends)
+pid_t command_start(const Portero__Command *command, const Portero__Context *context,
+                    struct wire_fds *far_ends)
 {
     struct streams streams = {.terminal = -1};
 
@@ -117,7 +119,7 @@ pid_t command_start(const Portero__Command *command, struct wire_fds *far_ends)
         return -1;
     pid_t child = fork();
     if (child == 0)
-        become_command(command, &streams);
+        become_command(command, context, &streams);
     if (child > 0)
         setpgid(child, child); /* as the child does, so that a signal cannot come too early */
     /* The terminal stays open, so that it does not hang up while a command has it closed. */

@@ -9,4 +9,5 @@
 #include "proto/wire.h"
 
 /* Returns its pid, or -1 with errno set. `far_ends` are as ToCaller.started lists them. */
-pid_t command_start(const Portero__Command *command, struct wire_fds *far_ends);
+pid_t command_start(const Portero__Command *command, const Portero__Context *context,
+                    struct wire_fds *far_ends);

@@ -29,6 +29,8 @@ enum {
     WAIT_KILLABLE = 1 << 5, /* SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, from Linux 5.19 */
 };
 
+static const Portero__Context *context;
+
 static void tell(int socket, Portero__FromInit__BodyCase what, int value, const int *fds,
                  size_t fd_count)
 {
@@ -135,7 +137,8 @@ static int set_up(void)
     if (confine->witness_filter.len)
         up.fd[up.count++] = install_witness(confine->witness_filter);
     AUTO_FDS struct wire_fds root = {0}; /* the launcher may have replaced it */
-    AUTO_MESSAGE UNUSED void *go = hear(LAUNCHER_FD, &portero__confine__descriptor, &root);
+    const Portero__Confine *go = hear(LAUNCHER_FD, &portero__confine__descriptor, &root);
+    context = go->context;
     close(up.fd[0]);
     up.fd[0] = wire_fds_take(&root, 0);
     /* Sent from here, so that the launcher never waits for the broker to read them. */
@@ -209,7 +212,7 @@ static void pass_signal(pid_t command, int number)
 static pid_t start(int broker, const Portero__Command *command)
 {
     AUTO_FDS struct wire_fds far_ends = {0};
-    pid_t child = must(command_start(command, &far_ends), "start the command");
+    pid_t child = must(command_start(command, context, &far_ends), "start the command");
 
     tell(broker, PORTERO__FROM_INIT__BODY_STARTED, true, far_ends.fd, far_ends.count);
     return child;

@@ -115,35 +115,12 @@ static void plan_entries(struct planner *planner, bool tunnels)
     }
 }
 
-static const char *const proxy_names[] = {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"};
-
-static const char *const certificate_names[] = {
-    "SSL_CERT_FILE",       "CURL_CA_BUNDLE",     "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "PIP_CERT",
-    "CARGO_HTTP_CAINFO",   "AWS_CA_BUNDLE",      "DENO_CERT",
-};
-
-static void set_variables(struct capsule *capsule)
-{
-    AUTO_FREE char *proxy = xformat("http://" PROXY_ADDRESS ":%d", PROXY_PORT);
-
-    for (size_t i = 0; i < COUNT(proxy_names); i++)
-        capsule_set_variable(capsule, proxy_names[i], proxy);
-    /* A server started in the capsule stays reachable; granted loopback ports have listeners. */
-    capsule_set_variable(capsule, "NO_PROXY", "localhost,127.0.0.1,::1");
-    capsule_set_variable(capsule, "no_proxy", "localhost,127.0.0.1,::1");
-    capsule_set_variable(capsule, "NODE_USE_ENV_PROXY", "1");
-    for (size_t i = 0; i < COUNT(certificate_names); i++)
-        capsule_set_variable(capsule, certificate_names[i], CAPSULE_CA);
-}
-
 void listeners_plan(struct capsule *capsule)
 {
     struct planner planner = {.capsule = capsule};
 
     if (capsule->grant->fds_only)
         return;
-    set_variables(capsule);
     add_listener(capsule, KIND(PROXY), PROXY_ADDRESS, PROXY_PORT, NULL);
     add_listener(capsule, KIND(NAMES), PROXY_ADDRESS, DNS_PORT, NULL);
     plan_entries(&planner, true);

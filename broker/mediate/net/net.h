@@ -7,9 +7,7 @@
 #include "broker/mediate/net/route.h"
 #include "broker/mediate/secrets/secrets.h"
 
-#define PROXY_ADDRESS "127.0.0.1"
 enum {
-    PROXY_PORT = 18807,
     MAX_FLOWS = 16 * 1024,
 };
 
@@ -49,7 +47,6 @@ const char *listeners_find(const struct capsule *capsule, const char *host);
 
 /* authority.c */
 int authority_load(const struct run *run, struct buf *pem, struct fault *fault);
-int authority_add_trust(struct capsule *capsule, const struct buf *pem, struct fault *fault);
 
 /* flow.c. With a call, the flow goes on under that call's attempt. */
 struct flow *flow_new(struct capsule *capsule, uint64_t id, struct call *call) NEVER_NULL;

@@ -1,6 +1,7 @@
 /* The proxy's life. It starts when a capsule first connects to a listener or a call needs it, so a
  * run that stays off the network never pays for it, and it starts again if it dies. */
 #include "broker/mediate/net/net.h"
+#include "broker/secrets/authority.h"
 
 #include <poll.h>
 
@@ -206,10 +207,18 @@ static int start(const struct run *run, struct fault *fault)
 /* The agent's capsule comes first, and before the loop, so only then can the CA take a wait. */
 static int prepare(struct capsule *capsule, struct fault *fault)
 {
-    if (!authority.length && authority_load(this_run, &authority, fault) < 0)
-        return -1;
+    static char *certificate;
+
+    if (!certificate) {
+        if (authority_load(this_run, &authority, fault) < 0)
+            return -1;
+        const char *pem = buf_text(&authority); /* the launcher must not get the key */
+        certificate =
+            xstrndup(pem, (size_t)(strstr(pem, CERTIFICATE_END) - pem) + strlen(CERTIFICATE_END));
+    }
+    capsule->authority = certificate;
     listeners_plan(capsule);
-    return authority_add_trust(capsule, &authority, fault);
+    return 0;
 }
 
 static void capsule_up(struct capsule *capsule)

@@ -1,6 +1,7 @@
 /* Stored secrets at the start of a run and of each capsule: the check that they and their ledgers
  * are sound, and their placeholders. What happens to each request is in use.c. */
 #include <fcntl.h>
+#include <fnmatch.h>
 
 #include "broker/mediate/secrets/part.h"
 #include "broker/secrets/ledger_file.h"
@@ -103,14 +104,16 @@ static int start(const struct run *run, struct fault *fault)
     return 0;
 }
 
-static void warn_of_values(struct capsule *capsule)
+static void warn_of_values(const Portero__Launch *launch, const char *glob,
+                           const struct list *replaced)
 {
-    for (size_t i = 0; capsule->grant->env.count && i < capsule->environment.count; i++) {
-        const char *variable = capsule->environment.items[i];
+    for (size_t i = 0; i < launch->n_environment; i++) {
+        const char *variable = launch->environment[i];
+        AUTO_FREE char *name = xstrndup(variable, strcspn(variable, "="));
         struct leak leak;
-        if (leak_find(secrets_rules(), variable, strlen(variable), 0, &leak) && leak.stored)
-            run_notice("the grant's \"env\" passes in %.*s, which holds %s",
-                       (int)strcspn(variable, "="), variable, leak.what);
+        if (fnmatch(glob, name, 0) == 0 && !list_has(replaced, name) &&
+            leak_find(secrets_rules(), variable, strlen(variable), 0, &leak) && leak.stored)
+            run_notice("the grant's \"env\" passes in %s, which holds %s", name, leak.what);
     }
 }
 
@@ -120,15 +123,15 @@ static int prepare(struct capsule *capsule, struct fault *fault)
     for (size_t i = 0; i < capsule->grant->entry_count; i++) {
         const struct grant_entry *entry = &capsule->grant->entries[i];
         AUTO_SECRET struct secret secret = {0};
-        if (!entry->secret)
-            continue;
-        if (load_for(capsule->run, entry, &secret, fault) < 0)
+        if (entry->secret && load_for(capsule->run, entry, &secret, fault) < 0)
             return -1;
-        AUTO_FREE char *placeholder = xformat("portero-placeholder-for-%s", entry->secret);
-        for (size_t k = 0; k < secret.settings->n_variables; k++)
-            capsule_set_variable(capsule, secret.settings->variables[k], placeholder);
+        for (size_t k = 0; entry->secret && k < secret.settings->n_variables; k++) {
+            list_add(&capsule->placeholders, secret.settings->variables[k]);
+            list_take(&capsule->placeholders, xformat("portero-placeholder-for-%s", entry->secret));
+        }
     }
-    warn_of_values(capsule);
+    for (size_t i = 0; i < capsule->grant->env.count; i++)
+        warn_of_values(capsule->run->launch, capsule->grant->env.items[i], &capsule->placeholders);
     return 0;
 }
 
