@@ -11,7 +11,7 @@ DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tool
 LEAKS := $(call in,broker/shared,formats leak marks)
 READER := $(call in,broker/query,reader remote render search search_grams snapshot) \
 	broker/shared/daemon_socket.c $(call in,proto,blob fault io json outcome places)
-LOADER := $(call in,tools/grant,compose entry finish misreading parse) \
+LOADER := $(call in,tools/grant,compose entry finish flags merge misreading parse) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
 	$(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))

@@ -177,8 +177,12 @@ static void explain_entry(int indent, const struct grant *grant, const struct gr
     }
     explain_endpoints(indent, entry);
     for (size_t i = 0; i < entry->port_count; i++) {
-        AUTO_FREE char *what = xformat("port %u", entry->ports[i]);
-        say_entry(indent, entry, what, ": published on the host's loopback");
+        struct port port = entry->ports[i];
+        AUTO_FREE char *what = xformat("port %u", port.inside);
+        AUTO_FREE char *how =
+            xformat(": published on the host's loopback, at port %u%s",
+                    port.host ? port.host : port.inside, port.host ? "" : " if that is free");
+        say_entry(indent, entry, what, how);
     }
     for (size_t i = 0; i < entry->command_count; i++) {
         AUTO_FREE char *what = command_words(&entry->commands[i]);

@@ -149,8 +149,9 @@ static void take_entry(struct decoder *decoder, struct grant_entry *entry,
     for (size_t i = 0; i < from->n_scopes; i++)
         *APPEND(entry->scopes, entry->scope_count) = take_scope(decoder, from->scopes[i]);
     for (size_t i = 0; i < from->n_ports; i++)
-        if (require(decoder, from->ports[i] && from->ports[i] <= UINT16_MAX, "port"))
-            *APPEND(entry->ports, entry->port_count) = (uint16_t)from->ports[i];
+        if (require(decoder, (uint16_t)from->ports[i], "port"))
+            *APPEND(entry->ports, entry->port_count) =
+                (struct port){(uint16_t)from->ports[i], (uint16_t)(from->ports[i] >> 16)};
     for (size_t i = 0; i < from->n_databases; i++)
         *APPEND(entry->databases, entry->database_count) =
             (struct database){take_name(decoder, from->databases[i]->name, false),

@@ -41,6 +41,10 @@ struct endpoint {
     struct scope socket; /* unix:PATH */
 };
 
+struct port {
+    uint16_t inside, host; /* `host` is 0 unless the grant fixes it */
+};
+
 struct database {
     char *name;
     struct scope file;
@@ -58,7 +62,7 @@ struct grant_entry {
     struct endpoint *endpoints;
     size_t endpoint_count;
     struct list methods;
-    uint16_t *ports;
+    struct port *ports;
     size_t port_count;
     struct list to; /* addresses and *@domain; empty: anyone */
     char *from, *smtp;

@@ -152,7 +152,7 @@ static bool match_listed(const struct grant_entry *entry, const struct request *
     case TARGET_PORT:
         text_to_number(request->args.items[0], UINT16_MAX, &port);
         for (size_t i = 0; i < entry->port_count; i++)
-            if (entry->ports[i] == port)
+            if (entry->ports[i].inside == port)
                 return true;
         return false;
     default:

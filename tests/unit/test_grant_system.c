@@ -101,6 +101,7 @@ static void test_a_caller_cannot_widen(UNUSED void **state)
         {"../p", "", "not a profile's name"},
         {"claude", "", "no profile"},
         {"p", "{'extends': 'default'}", "only the profile"},
+        {"p", "{'extends': ['p', 'default']}", "only the profile"},
         {"p", "{'extends': 'p', 'tools': [{'name': 'fs.write', 'scope': ['d']}]}", "wider"},
         {"p", "{'tools': [{'name': 'fs.read', 'scope': ['d/link']}]}", "wider"},
         {"p", "{'tools': [{'name': 'fs.read', 'scope': ['lib/hr']}]}", "private"},

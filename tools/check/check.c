@@ -21,10 +21,10 @@ static const char usage[] =
     "Validates a grant and says what it allows, or how one request would be decided.\n"
     "FILE may be - for standard input. The profile `default` is what runs without a grant.\n"
     "\n"
-    "  -C DIR           the working directory that relative paths start at\n"
-    "  --read PATH, --write PATH, --web HOST   add to the grant, as for `portero run`\n"
-    "  --after-private  decide as if private data had been read\n"
-    "  --json           print the whole grant, or the decision, as JSON\n"
+    "  -C DIR                     the working directory that relative paths start "
+    "at\n" GRANT_OPTIONS_HELP
+    "  --after-private            decide as if private data had been read\n"
+    "  --json                     print the whole grant, or the decision, as JSON\n"
     "Options may also come last, except after terminal.run, whose command takes every word.\n"
     "\n"
     "Exit status: 0 valid, and the request allowed or up to a person; 77 refused; 125 a bad "
@@ -32,26 +32,31 @@ static const char usage[] =
     "Example: portero check support.grant.json web.get https://docs.example.com/faq\n";
 
 struct options {
-    const char *folder, *file, *profile;
-    struct list read, write, web;
+    const char *folder, *file;
+    struct grant_flags flags;
     struct list request; /* TOOL ARG... */
     bool json, after_private;
 };
 
 static void options_free(struct options *options)
 {
-    list_free(&options->read);
-    list_free(&options->write);
-    list_free(&options->web);
+    grant_flags_free(&options->flags);
     list_free(&options->request);
 }
 
+static bool names_grant(const struct options *options)
+{
+    return options->file || grant_flag_values(&options->flags, FLAG_PROFILE)->count;
+}
+
 static const struct option known[] = {
-    {"profile", required_argument, NULL, 'p'}, {"grant", required_argument, NULL, 'g'},
-    {"read", required_argument, NULL, 'r'},    {"write", required_argument, NULL, 'w'},
-    {"web", required_argument, NULL, 'n'},     {"after-private", no_argument, NULL, 'a'},
-    {"json", no_argument, NULL, 'j'},          {"system", no_argument, NULL, 's'},
-    {"help", no_argument, NULL, 'h'},          {0},
+    GRANT_OPTIONS,
+    {"grant", required_argument, NULL, 'g'},
+    {"after-private", no_argument, NULL, 'a'},
+    {"json", no_argument, NULL, 'j'},
+    {"system", no_argument, NULL, 's'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
 };
 
 static bool is_own_option(const char *word)
@@ -88,14 +93,9 @@ static int refuse_option(int option, const char *word)
 
 static void take_option(struct options *options, int option)
 {
-    if (option == 'r' || option == 'w' || option == 'n')
-        list_add(option == 'r'   ? &options->read
-                 : option == 'w' ? &options->write
-                                 : &options->web,
-                 optarg);
+    grant_flags_take(&options->flags, option, optarg);
     options->file = option == 'g' ? optarg : options->file;
     options->folder = option == 'C' ? optarg : options->folder;
-    options->profile = option == 'p' ? optarg : options->profile;
     options->json |= option == 'j';
     options->after_private |= option == 'a';
 }
@@ -110,9 +110,13 @@ static int read_options(struct options *options, int argc, char **argv)
                                              : word[0] != '-' || !word[1]);
         if (is_operand || equal(word, "--")) {
             optind++;
+            /* With flags alone, as for `run`, they add to the default. */
+            if (!names_grant(options) && grant_flags_first_addition(&options->flags) &&
+                tool_from_name(word) != TOOL_UNKNOWN && access(word, F_OK) < 0)
+                grant_flags_take(&options->flags, FLAG_PROFILE, "default");
             if (!is_operand)
                 ended = true;
-            else if (options->file || options->profile)
+            else if (names_grant(options))
                 list_add(&options->request, word);
             else
                 options->file = word;
@@ -123,13 +127,15 @@ static int read_options(struct options *options, int argc, char **argv)
             return fputs(usage, stdout) < 0;
         if (option == '?' || option == ':' || option == 's')
             return refuse_option(option, word);
-        if ((option == 'g' && options->file) || (option == 'p' && options->profile)) {
+        if (option == 'g' && options->file) {
             complain("%s is given twice; one grant can build on a profile with \"extends\"", word);
             return EXIT_USAGE;
         }
         take_option(options, option);
     }
-    if (options->file || options->profile)
+    if (!names_grant(options) && grant_flags_first_addition(&options->flags))
+        grant_flags_take(&options->flags, FLAG_PROFILE, "default");
+    if (names_grant(options))
         return -1;
     fputs(usage, stderr);
     return EXIT_USAGE;
@@ -154,15 +160,10 @@ static struct grant *load_for_user(const struct options *options, const char *pa
 
     if (options->file)
         launch.grant_path = (char *)path;
-    if (options->profile)
-        launch.profile = (char *)options->profile;
     launch.cwd = site->cwd;
     launch.home = site->home;
     launch.grant_text = (ProtobufCBinaryData){text->length, text->data};
-    launch.read = options->read.items, launch.n_read = options->read.count;
-    launch.write = options->write.items, launch.n_write = options->write.count;
-    launch.web = options->web.items, launch.n_web = options->web.count;
-    return grant_compose(&launch, site->state, fault);
+    return grant_compose(&launch, &options->flags, site->state, fault);
 }
 
 /* The settings of this host's daemon, or the defaults if there are none that this user can read. */
@@ -180,7 +181,8 @@ static const struct config *daemon_settings(void)
 static bool is_system_profile(const struct options *options, const char *path,
                               const struct buf *text, const struct config *daemon)
 {
-    if (options->profile || options->read.count || options->write.count || options->web.count)
+    if (grant_flag_values(&options->flags, FLAG_PROFILE)->count ||
+        grant_flags_first_addition(&options->flags))
         return false;
     AUTO_DOCUMENT json_t *own = document_load(text->data, text->length, path, &(struct fault){0});
     AUTO_FREE char *folder = path_resolve(daemon->profiles);

@@ -2,6 +2,7 @@
 #include "tools/check/doubts.h"
 
 #include "broker/policy/match.h"
+#include "tools/grant/flags.h"
 
 /* Takes the text. A jail repeats the patterns that it inherits. */
 static void add_doubt(struct list *doubts, char *text)
@@ -119,11 +120,9 @@ static void doubt_hosts_as_files(const char *key, const struct list *patterns, s
 
 static void doubt_variables(const struct list *names, struct list *doubts)
 {
-    static const char *const own[] = {"PATH", "HOME", "USER", "LOGNAME", "PWD", "TMPDIR", NULL};
-
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
-        if (is_among(name, own) || ends_with(name, "_proxy") || ends_with(name, "_PROXY"))
+        if (variable_is_capsules_own(name))
             add_doubt(doubts,
                       xformat("env: %.200s is not passed in, since the capsule has its own", name));
     }

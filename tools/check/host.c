@@ -67,7 +67,7 @@ static void check_entries(int state, const struct grant *grant, struct list *obs
         if (entry->secret && check_secret(state, entry, &fault) < 0)
             add_once(obstacles, fault.text);
         for (size_t j = 0; j < entry->port_count; j++)
-            if (check_port(entry->ports[j], &fault) < 0)
+            if (entry->ports[j].host && check_port(entry->ports[j].host, &fault) < 0)
                 add_once(obstacles, fault.text);
         if (entry->jail)
             check_entries(state, entry->jail, obstacles);
@@ -137,10 +137,15 @@ static void doubt_secret(int state, const struct grant_entry *entry, struct list
 
 void host_doubts(int state, const struct grant *grant, struct list *doubts)
 {
-    for (size_t i = 0; state >= 0 && i < grant->entry_count; i++) {
+    struct fault fault;
+
+    for (size_t i = 0; i < grant->entry_count; i++) {
         const struct grant_entry *entry = &grant->entries[i];
-        if (entry->secret && entry->endpoint_count)
+        if (state >= 0 && entry->secret && entry->endpoint_count)
             doubt_secret(state, entry, doubts);
+        for (size_t j = 0; j < entry->port_count; j++)
+            if (!entry->ports[j].host && check_port(entry->ports[j].inside, &fault) < 0)
+                list_take(doubts, xformat("%s; a run would take another port", fault.text));
         if (entry->jail)
             host_doubts(state, entry->jail, doubts);
     }

@@ -7,10 +7,12 @@
 #include "proto/path.h"
 #include "proto/places.h"
 #include "tools/grant/load.h"
+#include "tools/grant/merge.h"
 #include "tools/grant/reader.h"
 
 enum {
-    MAX_PROFILES = 8, /* in one chain of `extends` */
+    MAX_CHAIN = 8,      /* files that extend one another */
+    MAX_PROFILES = 256, /* in all, counted each time that one is named */
     MAX_WHOLE_SIZE = 16 * GRANT_MAX_SIZE,
 };
 
@@ -22,6 +24,9 @@ struct composer {
     struct grant *grant;
     json_t *whole;
     struct list folders; /* where profiles are looked for, in order */
+    struct list chain;   /* the files that are being read, each extending the next */
+    size_t profile_count;
+    bool has_add_on, has_base; /* a file with "addOn" was read; one without it has "tools" */
     struct fault *fault;
 };
 
@@ -30,6 +35,7 @@ static void composer_free(struct composer *composer)
     grant_free(composer->grant);
     json_decref(composer->whole);
     list_free(&composer->folders);
+    list_free(&composer->chain);
 }
 #define AUTO_COMPOSER __attribute__((cleanup(composer_free)))
 
@@ -39,36 +45,22 @@ static struct composer composer_new(const struct grant_site *site, struct fault 
         .grant = grant_new(site), .whole = document_made(json_object()), .fault = fault};
 }
 
-/* Lists add up, limits are replaced one by one, and any other key as a whole. */
-static void merge(json_t *whole, json_t *layer)
-{
-    const char *key;
-    json_t *value, *element;
-    size_t index;
-
-    json_object_foreach (layer, key, value) {
-        json_t *old = json_object_get(whole, key);
-        if (equal(key, "$schema") || equal(key, "extends"))
-            continue;
-        if (old && json_is_array(value)) {
-            json_array_foreach (value, index, element)
-                document_append(whole, key, json_incref(element));
-        } else if (old && equal(key, "limits")) {
-            merge(old, value);
-        } else {
-            document_set(whole, key, json_incref(value));
-        }
-    }
-}
-
 static int add_layer(struct composer *composer, json_t *layer, const char *origin)
 {
     struct field top = {.value = layer, .key = origin, .fault = composer->fault};
 
     if (grant_read(composer->grant, &top, LAYER_AGENT) < 0)
         return -1;
-    merge(composer->whole, layer);
+    merge_layer(composer->whole, layer);
     return 0;
+}
+
+static bool has_element(const json_t *array, const json_t *wanted)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(json_array_get(array, i), wanted))
+            return true;
+    return false;
 }
 
 /* A whole grant both says that it extends the default and spells its entries out. `next` is the
@@ -78,26 +70,52 @@ static int add_default(struct composer *composer, const json_t *next)
     AUTO_DOCUMENT json_t *layer = document_made(json_loads(default_grant, 0, NULL));
     const json_t *own = json_object_get(layer, "tools"), *theirs = json_object_get(next, "tools");
 
+    if (composer->grant->builds_on_default)
+        return 0;
     composer->grant->builds_on_default = true;
     document_set(composer->whole, "extends", document_string("default"));
-    if (json_equal(json_array_get(own, 0), json_array_get(theirs, 0)) &&
-        json_equal(json_array_get(own, 1), json_array_get(theirs, 1)))
+    if (has_element(theirs, json_array_get(own, 0)) && has_element(theirs, json_array_get(own, 1)))
         json_object_del(layer, "tools");
+    if (composer->grant->agent)
+        json_object_del(layer, "agent");
     return add_layer(composer, layer, "the default grant");
+}
+
+static int keep_peers_strict(struct composer *composer, const struct peers *peers)
+{
+    AUTO_DOCUMENT json_t *layer = peers_after(peers, composer->whole, composer->fault);
+    return layer ? add_layer(composer, layer, "the profiles") : -1;
 }
 
 static int add_profile(struct composer *composer, const char *name);
 
+static int add_peers(struct composer *composer, struct peers *peers, const struct list *names,
+                     const json_t *next)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        peers_before(peers, composer->whole);
+        if ((equal(name, "default") ? add_default(composer, next) : add_profile(composer, name)) <
+                0 ||
+            keep_peers_strict(composer, peers) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int add_document(struct composer *composer, json_t *layer, const char *origin)
 {
     struct field top = {.value = layer, .key = origin, .fault = composer->fault};
-    AUTO_FREE char *base = NULL;
+    AUTO_PEERS struct peers peers = peers_begin(composer->whole);
+    AUTO_LIST struct list bases = {0};
+    bool is_add_on = false;
 
-    if (read_name(&top, "extends", &base) < 0)
+    if (read_bases(&top, &bases) < 0 || field_bool(&top, "addOn", &is_add_on) < 0)
         return -1;
-    if (base &&
-        (equal(base, "default") ? add_default(composer, layer) : add_profile(composer, base)) < 0)
+    if (add_peers(composer, &peers, &bases, layer) < 0)
         return fail(composer->fault, "%s: extends: %s", origin, composer->fault->text);
+    composer->has_add_on |= is_add_on;
+    composer->has_base |= !is_add_on && json_object_get(layer, "tools");
     /* Whoever may use a profile gains none that extends it. */
     list_free(&composer->grant->users);
     list_free(&composer->grant->groups);
@@ -120,12 +138,34 @@ static int add_text(struct composer *composer, const void *text, size_t length, 
     return layer ? add_document(composer, layer, origin) : -1;
 }
 
-/* A profile that was already read is passed over, so a user's can extend the shipped one of the
- * same name, and a cycle ends. */
+/* What a file allows is added once. What it restricts counts each time that it is named, since a
+ * profile in between may have loosened that. */
+static int add_file(struct composer *composer, const void *text, size_t length, const char *path)
+{
+    static const char *const once[] = {"tools", "runtime", "env", "ask", "never", "within"};
+    AUTO_DOCUMENT json_t *layer = load(text, length, GRANT_MAX_SIZE, path, composer->fault);
+    struct list *chain = &composer->chain;
+
+    if (!layer)
+        return -1;
+    if (chain->count == MAX_CHAIN)
+        return fail(composer->fault, "more than %d grants extend one another", MAX_CHAIN);
+    if (!list_has(&composer->grant->files, path))
+        list_add(&composer->grant->files, path);
+    else
+        for (size_t i = 0; i < COUNT(once); i++)
+            json_object_del(layer, once[i]);
+    list_add(chain, path);
+    int result = add_document(composer, layer, path);
+    free(take_pointer(&chain->items[--chain->count]));
+    return result;
+}
+
+/* A profile that is being read is passed over, so a user's can extend the shipped one of the same
+ * name, and a cycle ends. */
 static int add_profile(struct composer *composer, const char *name)
 {
     static const char *const endings[] = {".json", ".grant.json"};
-    struct list *files = &composer->grant->files;
     struct fault *fault = composer->fault;
     bool seen = false;
 
@@ -133,17 +173,16 @@ static int add_profile(struct composer *composer, const char *name)
         return fail(fault, "\"%.200s\" is not a profile's name; give a file with --grant", name);
     if (!composer->folders.count)
         return fail(fault, "only \"default\" can be extended here");
+    if (++composer->profile_count > MAX_PROFILES)
+        return fail(fault, "profiles are named more than %d times; extend fewer", MAX_PROFILES);
     for (size_t i = 0; i < composer->folders.count * COUNT(endings); i++) {
         const char *folder = composer->folders.items[i / COUNT(endings)];
         AUTO_FREE char *path = xformat("%s/%s%s", folder, name, endings[i % COUNT(endings)]);
         AUTO_BUF struct buf text = BUF(GRANT_MAX_SIZE);
-        if (list_has(files, path)) {
+        if (list_has(&composer->chain, path)) {
             seen = true;
         } else if (read_file(AT_FDCWD, path, &text) == 0) {
-            list_add(files, path);
-            if (files->count > MAX_PROFILES)
-                return fail(fault, "more than %d grants extend one another", MAX_PROFILES);
-            return add_text(composer, text.data, text.length, GRANT_MAX_SIZE, path);
+            return add_file(composer, text.data, text.length, path);
         } else if (errno != ENOENT && errno != ENOTDIR) {
             return fail_errno(fault, "cannot read the profile %s", path);
         }
@@ -154,34 +193,21 @@ static int add_profile(struct composer *composer, const char *name)
                 composer->folders.items[0], name);
 }
 
-static void add_flag_entry(json_t *layer, enum tool_id tool, char *const *values, size_t count)
+static int add_flags(struct composer *composer, const struct grant_flags *flags)
 {
-    if (count == 0)
-        return;
-
-    json_t *entry = document_made(json_object());
-    document_set(entry, "name", document_string(tool_name(tool)));
-    for (size_t i = 0; i < count; i++)
-        document_append(entry, tool_is_fs(tool) ? "scope" : "allowlist",
-                        document_string(values[i]));
-    document_append(layer, "tools", entry);
-}
-
-static int add_flags(struct composer *composer, const Portero__Launch *launch)
-{
-    AUTO_DOCUMENT json_t *layer = document_made(json_object());
-
-    add_flag_entry(layer, TOOL_FS_READ, launch->read, launch->n_read);
-    add_flag_entry(layer, TOOL_FS_READ, launch->write, launch->n_write);
-    add_flag_entry(layer, TOOL_FS_WRITE, launch->write, launch->n_write);
-    add_flag_entry(layer, TOOL_WEB_GET, launch->web, launch->n_web);
-    if (add_layer(composer, layer, "flags") == 0)
-        return 0;
-    /* The way to a value means nothing to someone who typed a flag. */
-    const char *text = composer->fault->text, *problem = strstr(text, "]: ");
-    return fail(composer->fault, "%s: %s",
-                strstr(text, "].allowlist[") ? "--web" : "--read or --write",
-                problem ? problem + strlen("]: ") : text);
+    for (enum grant_flag flag = FLAG_READ; flag < FLAG_PROFILE; flag++) {
+        if (!grant_flag_values(flags, flag)->count)
+            continue;
+        AUTO_DOCUMENT json_t *layer = grant_flag_layer(flags, flag);
+        if (add_layer(composer, layer, "") == 0)
+            continue;
+        /* A value's place in the layer means nothing to someone who typed a flag. */
+        const char *text = composer->fault->text + strspn(composer->fault->text, ": ");
+        const char *problem = strstr(text, ": ");
+        return fail(composer->fault, "--%s: %s", grant_flag_name(flag),
+                    problem ? problem + strlen(": ") : text);
+    }
+    return 0;
 }
 
 static struct grant *finish(struct composer *composer, const char *origin)
@@ -213,41 +239,59 @@ static bool has_grant_file(const Portero__Launch *launch)
     return *launch->grant_path || launch->grant_text.len;
 }
 
-static const char *origin_of(const Portero__Launch *launch)
+static const char *origin_of(const Portero__Launch *launch, const struct list *profiles)
 {
-    return *launch->grant_path ? launch->grant_path
-           : *launch->profile  ? launch->profile
-                               : "the grant";
+    return *launch->grant_path    ? launch->grant_path
+           : profiles->count == 1 ? profiles->items[0]
+                                  : "the grant";
 }
 
-static int add_user_layers(struct composer *composer, const Portero__Launch *launch)
+static int add_grant_file(struct composer *composer, const Portero__Launch *launch)
 {
-    if (has_grant_file(launch) && *launch->profile)
-        return fail(composer->fault,
-                    "give --grant or --profile, not both; to combine them, add "
-                    "\"extends\": \"%s\" to the grant",
-                    launch->profile);
-    if (!has_grant_file(launch) && (!*launch->profile || equal(launch->profile, "default")))
+    const ProtobufCBinaryData *text = &launch->grant_text;
+
+    if (*launch->grant_path)
+        return add_file(composer, text->data, text->len, launch->grant_path);
+    return add_text(composer, text->data, text->len, GRANT_MAX_SIZE, "the grant");
+}
+
+static int add_user_layers(struct composer *composer, const Portero__Launch *launch,
+                           const struct list *profiles)
+{
+    AUTO_PEERS struct peers peers = peers_begin(composer->whole);
+
+    if (!has_grant_file(launch) && !profiles->count)
         return add_default(composer, NULL);
     list_take(&composer->folders,
               path_join(composer->grant->site.home, ".config/portero/profiles"));
     list_take(&composer->folders, place_installed("share/portero/profiles"));
-    if (*launch->profile)
-        return add_profile(composer, launch->profile);
-    if (*launch->grant_path)
-        list_add(&composer->grant->files, launch->grant_path);
-    return add_text(composer, launch->grant_text.data, launch->grant_text.len, GRANT_MAX_SIZE,
-                    origin_of(launch));
+    if (add_peers(composer, &peers, profiles, NULL) < 0)
+        return -1;
+    if (has_grant_file(launch)) {
+        peers_before(&peers, composer->whole);
+        if (add_grant_file(composer, launch) < 0 || keep_peers_strict(composer, &peers) < 0)
+            return -1;
+    }
+    return composer->has_add_on && !composer->has_base ? add_default(composer, NULL) : 0;
 }
 
-struct grant *grant_compose(const Portero__Launch *launch, const char *state, struct fault *fault)
+struct grant *grant_compose(const Portero__Launch *launch, const struct grant_flags *flags,
+                            const char *state, struct fault *fault)
 {
     struct grant_site site = {launch->cwd, launch->home, (char *)state};
     AUTO_COMPOSER struct composer composer = composer_new(&site, fault);
+    const struct list *profiles = grant_flag_values(flags, FLAG_PROFILE);
 
-    if (add_user_layers(&composer, launch) < 0 || add_flags(&composer, launch) < 0)
+    if (add_user_layers(&composer, launch, profiles) < 0 || add_flags(&composer, flags) < 0)
         return NULL;
-    return finish(&composer, origin_of(launch));
+    return finish(&composer, origin_of(launch, profiles));
+}
+
+struct grant *grant_from_flags(const struct grant_flags *flags, const struct grant_site *site,
+                               struct fault *fault)
+{
+    AUTO_COMPOSER struct composer composer = composer_new(site, fault);
+    return add_flags(&composer, flags) < 0 ? NULL : finish(&composer, "the flags");
 }
 
 struct grant *grant_load_profile(const char *name, const char *folder,
@@ -271,22 +315,23 @@ struct grant *grant_parse_profile(const void *text, size_t length, const char *o
 
     for (size_t i = 0; i < folders->count; i++)
         list_add(&composer.folders, folders->items[i]);
-    list_add(&composer.grant->files, origin);
-    if (add_text(&composer, text, length, GRANT_MAX_SIZE, origin) < 0)
-        return NULL;
-    return finish(&composer, origin);
+    return add_file(&composer, text, length, origin) < 0 ? NULL : finish(&composer, origin);
 }
 
 static int add_narrowing(struct composer *composer, json_t *bound, const char *name, json_t *own,
                          const char *origin)
 {
-    const char *base = json_string_value(json_object_get(own, "extends"));
+    struct field top = {.value = own, .key = origin, .fault = composer->fault};
     AUTO_DOCUMENT json_t *kept = document_made(json_deep_copy(bound));
+    AUTO_LIST struct list bases = {0};
 
-    if (base && !equal(base, name))
-        return fail(composer->fault, "%s: extends: only the profile \"%s\" can be extended here",
-                    origin, name);
-    if (!base && json_object_get(own, "tools")) {
+    if (read_bases(&top, &bases) < 0)
+        return -1;
+    for (size_t i = 0; i < bases.count; i++)
+        if (!equal(bases.items[i], name))
+            return fail(composer->fault,
+                        "%s: extends: only the profile \"%s\" can be extended here", origin, name);
+    if (!bases.count && json_object_get(own, "tools")) {
         json_object_del(kept, "tools");
         json_object_del(kept, "extends");
     }

@@ -3,6 +3,7 @@
 
 #include "broker/policy/request.h"
 #include "proto/path.h"
+#include "proto/text.h"
 #include "tools/grant/load.h"
 #include "tools/grant/reader.h"
 
@@ -174,17 +175,30 @@ static int read_network(const struct field *object, struct reading *reading)
     return field_each(object, "allowlist", read_endpoint, reading);
 }
 
+static int read_port_pair(const struct field *field, uint64_t *host_port, uint64_t *port)
+{
+    const char *text = json_string_value(field->value), *colon = strchr(text, ':');
+    AUTO_FREE char *first = xstrndup(text, strcspn(text, ":"));
+
+    if (colon && text_to_number(first, UINT16_MAX, host_port) && *host_port &&
+        text_to_number(colon + 1, UINT16_MAX, port) && *port)
+        return 0;
+    return field_fail(field, "a port is a whole number from 1 to 65535, without quotes; to choose "
+                             "the host's port too, write HOST_PORT:PORT, as in \"8080:3000\"");
+}
+
 static int read_port(const struct field *field, void *result)
 {
     struct grant_entry *entry = result;
-    uint64_t port = 0;
+    uint64_t host_port = 0, port = 0;
 
-    if (field_number(field, 1, UINT16_MAX, &port) < 0)
+    if ((json_is_string(field->value) ? read_port_pair(field, &host_port, &port)
+                                      : field_number(field, 1, UINT16_MAX, &port)) < 0)
         return -1;
-    if (port == CONSOLE_PORT)
+    if ((host_port ? host_port : port) == CONSOLE_PORT)
         return field_fail(field, "port %d belongs to Portero's console; choose another",
                           CONSOLE_PORT);
-    *APPEND(entry->ports, entry->port_count) = (uint16_t)port;
+    *APPEND(entry->ports, entry->port_count) = (struct port){(uint16_t)port, (uint16_t)host_port};
     return 0;
 }
 

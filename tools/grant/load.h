@@ -4,12 +4,18 @@
 
 #include "broker/launcher/grant/resolve.h"
 #include "proto/launch.pb-c.h"
+#include "tools/grant/flags.h"
 #include "tools/grant/misreading.h"
 #include "tools/grant/predict.h"
 
-/* The grant of a user's own launch: its file, profile or the default, with `extends` and the flags
- * merged in. */
-struct grant *grant_compose(const Portero__Launch *launch, const char *state, struct fault *fault);
+/* The grant of a user's own launch: its profiles and file, or the default, with `extends` and the
+ * flags merged in. */
+struct grant *grant_compose(const Portero__Launch *launch, const struct grant_flags *flags,
+                            const char *state, struct fault *fault);
+
+/* A grant of only what the flags add. Pure. */
+struct grant *grant_from_flags(const struct grant_flags *flags, const struct grant_site *site,
+                               struct fault *fault);
 
 /* One self-contained grant. Pure. `origin` names it in faults. */
 struct grant *grant_parse(const void *text, size_t length, const char *origin,

@@ -1,6 +1,8 @@
 /* Reads a grant's top-level keys. Trusts nothing in the document. */
 #include <limits.h>
+#include <sodium.h>
 
+#include "proto/path.h"
 #include "proto/text.h"
 #include "tools/grant/reader.h"
 
@@ -10,7 +12,21 @@
 
 enum {
     MAX_AGENT_LENGTH = 128,
+    PROJECT_HASH_BYTES = 10,
+    PROJECT_LABEL_LENGTH = 16, /* of the folder's name, in that of its home */
 };
+
+static const char *field_name(const struct field *field)
+{
+    const char *text = field_string(field);
+
+    if (!text || name_is_valid(text))
+        return text;
+    /* The text is not shown: under `secret` it may be a key, pasted by mistake. */
+    field_report(field, "this must be a name: up to %d letters, digits, dots and hyphens",
+                 NAME_MAX_LENGTH);
+    return NULL;
+}
 
 int read_name(const struct field *object, const char *key, char **name)
 {
@@ -18,15 +34,60 @@ int read_name(const struct field *object, const char *key, char **name)
     if (!field.value)
         return 0;
 
-    const char *text = field_string(&field);
+    const char *text = field_name(&field);
     if (!text)
         return -1;
-    /* The text is not shown: under `secret` it may be a key, pasted by mistake. */
-    if (!name_is_valid(text))
-        return field_fail(&field, "this must be a name: up to %d letters, digits, dots and hyphens",
-                          NAME_MAX_LENGTH);
     free(*name);
     *name = xstrdup(text);
+    return 0;
+}
+
+static int read_base(const struct field *field, void *names)
+{
+    return field_name(field) ? read_word(field, names) : -1;
+}
+
+int read_bases(const struct field *object, struct list *names)
+{
+    struct field field = field_key(object, "extends");
+
+    if (json_is_array(field.value))
+        return field_each(&field, NULL, read_base, names);
+    return field.value ? read_base(&field, names) : 0;
+}
+
+/* The folder's name is for people. The hash of its path keeps projects apart, even if somebody
+ * chose that name. */
+static char *project_home(const char *stem, const char *cwd)
+{
+    AUTO_FREE char *label = xstrndup(path_name(cwd), PROJECT_LABEL_LENGTH);
+    uint8_t hash[crypto_hash_sha256_BYTES];
+    char digits[2 * PROJECT_HASH_BYTES + 1];
+
+    for (char *at = label; *at; at++)
+        if (!strchr(ALPHANUMERIC ".-", *at))
+            *at = '_';
+    crypto_hash_sha256(hash, (const uint8_t *)cwd, strlen(cwd));
+    sodium_bin2hex(digits, sizeof(digits), hash, PROJECT_HASH_BYTES);
+    return xformat("%s-%s-%s", stem, label, digits);
+}
+
+static int read_home(const struct field *object, struct grant *grant)
+{
+    const int most = NAME_MAX_LENGTH - PROJECT_LABEL_LENGTH - 2 * PROJECT_HASH_BYTES - 2;
+    struct field field = field_key(object, "home");
+    const char *text = json_string_value(field.value);
+
+    if (!text || !ends_with(text, HOME_PER_PROJECT))
+        return read_name(object, "home", &grant->home_name);
+    AUTO_FREE char *stem = xstrndup(text, strlen(text) - strlen(HOME_PER_PROJECT));
+    if (!name_is_valid(stem) || strlen(stem) > (size_t)most)
+        return field_fail(&field,
+                          "before " HOME_PER_PROJECT " comes a name of up to %d letters, digits, "
+                          "dots and hyphens",
+                          most);
+    free(grant->home_name);
+    grant->home_name = project_home(stem, grant->site.cwd);
     return 0;
 }
 
@@ -221,8 +282,9 @@ static int read_within(const struct field *object, struct grant *grant)
 
 int grant_read(struct grant *grant, const struct field *object, enum layer_kind kind)
 {
-    static const char *const keys[] = {
-        [LAYER_AGENT] = BOUND_KEYS " within", [LAYER_BOUND] = BOUND_KEYS, [LAYER_JAIL] = JAIL_KEYS};
+    static const char *const keys[] = {[LAYER_AGENT] = BOUND_KEYS " within addOn",
+                                       [LAYER_BOUND] = BOUND_KEYS,
+                                       [LAYER_JAIL] = JAIL_KEYS};
 
     if (read_version(object) < 0 || field_check_keys(object, keys[kind]) < 0 ||
         read_agent(object, grant) < 0 || field_each(object, "tools", read_entry, grant) < 0 ||
@@ -234,9 +296,8 @@ int grant_read(struct grant *grant, const struct field *object, enum layer_kind 
         field_each(object, "env", read_variable, &grant->env) < 0 ||
         field_each(object, "users", read_account, &grant->users) < 0 ||
         field_each(object, "groups", read_account, &grant->groups) < 0 ||
-        read_name(object, "home", &grant->home_name) < 0 ||
-        field_bool(object, "fdsOnly", &grant->fds_only) < 0 || read_witness(object, grant) < 0 ||
-        read_limits(object, &grant->limits) < 0)
+        read_home(object, grant) < 0 || field_bool(object, "fdsOnly", &grant->fds_only) < 0 ||
+        read_witness(object, grant) < 0 || read_limits(object, &grant->limits) < 0)
         return -1;
     return read_within(object, grant);
 }

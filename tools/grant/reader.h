@@ -5,6 +5,9 @@
 #include "broker/shared/field.h"
 #include "tools/grant/misreading.h"
 
+#define HOME_PER_PROJECT "-{project}" /* ends the name of a home that each project has its own of \
+                                       */
+
 /* parse.c: adds one document to a grant, leaving `extends` to the caller. */
 enum layer_kind {
     LAYER_AGENT,
@@ -13,6 +16,7 @@ enum layer_kind {
 };
 int grant_read(struct grant *grant, const struct field *object, enum layer_kind kind);
 int read_name(const struct field *object, const char *key, char **name);
+int read_bases(const struct field *object, struct list *names); /* those under `extends` */
 int read_word(const struct field *field, void *list);
 /* Fails with what `misreading` says of the string at `field`, if that is anything. */
 int check_meaning(const struct field *field, const char *text,

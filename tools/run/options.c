@@ -26,14 +26,10 @@ static const char usage[] =
     "Usage: portero run [OPTION...] -- COMMAND [ARGUMENT...]\n"
     "Runs COMMAND in a capsule. With no grant it gets the working directory, less its secrets,\n"
     "and no network.\n\n"
-    "  --grant FILE               the grant to run under\n"
-    "  --profile NAME             a shipped grant, or one in ~/.config/portero/profiles\n"
+    "  --grant FILE               the grant to run under\n" GRANT_OPTIONS_HELP
     "  --system                   run through the system broker, under one of its profiles;\n"
     "                             --grant can then only narrow that\n"
     "  -C DIR                     the working directory, where relative scopes start\n"
-    "  --read PATH                also grant reading PATH\n"
-    "  --write PATH               also grant reading and writing PATH\n"
-    "  --web HOST                 also grant web.get on HOST\n"
     "  --connect-to H1:P1:H2:P2   let the proxy connect to H2:P2 in place of H1:P1, as curl does\n"
     "  --cacert FILE              also trust these certificates in the proxy's own connections\n"
     "  --status-fd N              write the run's id, approvals and exit there, as JSON Lines\n"
@@ -44,10 +40,7 @@ static const char usage[] =
 
 static const struct option flags[] = {
     {"grant", required_argument, NULL, 'g'},
-    {"profile", required_argument, NULL, 'p'},
-    {"read", required_argument, NULL, 'r'},
-    {"write", required_argument, NULL, 'w'},
-    {"web", required_argument, NULL, 'W'},
+    GRANT_OPTIONS,
     {"connect-to", required_argument, NULL, 'c'},
     {"cacert", required_argument, NULL, 'a'},
     {"status-fd", required_argument, NULL, 's'},
@@ -132,14 +125,63 @@ static void describe_caller(Portero__Launch *launch, const char *folder)
     if (opened < 0)
         die("cannot use %s as the working directory: %s", folder ? folder : ".", strerror(errno));
     launch->home = home_folder();
-    launch->environment = environ;
-    while (environ[launch->n_environment])
-        launch->n_environment++;
     for (char **variable = environ; *variable; variable++)
         if (is_proxy_variable(*variable))
             *APPEND(launch->proxy_variables, launch->n_proxy_variables) = *variable;
     launch->umask = umask(0);
     umask(launch->umask);
+}
+
+/* --env sets a variable for the capsule, and not for Portero's own processes. */
+static void describe_environment(Portero__Launch *launch, const struct list *given)
+{
+    struct list all = {0};
+
+    for (char **variable = environ; *variable; variable++)
+        list_add(&all, *variable);
+    for (size_t i = 0; i < given->count; i++) {
+        const char *variable = given->items[i];
+        size_t length = strcspn(variable, "=");
+        if (variable_is_capsules_own(variable))
+            die("--env %.*s: the capsule has its own; to change it for the command, start that "
+                "with `env %.*s=VALUE`",
+                (int)length, variable, (int)length, variable);
+        for (size_t k = all.count; variable[length] && k-- > 0;)
+            if (strncmp(all.items[k], variable, length + 1) == 0) {
+                free(all.items[k]);
+                all.items[k] = all.items[--all.count];
+            }
+        if (variable[length])
+            list_add(&all, variable);
+    }
+    launch->environment = all.items;
+    launch->n_environment = all.count;
+}
+
+static void check_profile_names(const struct list *names)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (!*name)
+            die("--profile takes a name");
+        if (ends_with(name, ".json") || strchr(name, '/'))
+            die("--profile takes a name; for a file, use --grant %s", name);
+    }
+}
+
+/* The system broker is never sent these flags, so this only says why they would do nothing. */
+static void name_system_profile(Portero__Launch *launch, const struct grant_flags *given)
+{
+    const struct list *names = grant_flag_values(given, FLAG_PROFILE);
+
+    if (grant_flags_first_addition(given))
+        die("a system profile can only be narrowed, with --grant; --%s would add to it",
+            grant_flags_first_addition(given));
+    if (names->count > 1)
+        die("a system profile can only be narrowed, with --grant; a second --profile would add to "
+            "it. An administrator can write one that extends both");
+    if (names->count)
+        launch->profile = names->items[0];
 }
 
 /* It keeps the capsule's home, if the profile has one. If it cannot be made, only that fails. */
@@ -171,28 +213,14 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
     launch->approval_timeout = DEFAULT_APPROVAL_TIMEOUT;
     opterr = 0;
     for (int flag; (flag = getopt_long(argc, argv, "+:C:qh", flags, NULL)) != -1;) {
+        if (grant_flags_take(&options->flags, flag, optarg))
+            continue;
         switch (flag) {
         case 'g':
             take_grant(launch, optarg);
             break;
-        case 'p':
-            if (!*optarg || *launch->profile)
-                die("--profile takes one name");
-            if (ends_with(optarg, ".json") || strchr(optarg, '/'))
-                die("--profile takes a name; for a file, use --grant %s", optarg);
-            launch->profile = optarg;
-            break;
         case 'C':
             folder = optarg;
-            break;
-        case 'r':
-            *APPEND(launch->read, launch->n_read) = optarg;
-            break;
-        case 'w':
-            *APPEND(launch->write, launch->n_write) = optarg;
-            break;
-        case 'W':
-            *APPEND(launch->web, launch->n_web) = optarg;
             break;
         case 'c':
             if (!(*APPEND(launch->connect_to, launch->n_connect_to) = connect_to_parse(optarg)))
@@ -241,8 +269,12 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
         add_callers_certificates(&certificates);
     launch->cacert = (ProtobufCBinaryData){certificates.length, certificates.data};
     describe_caller(launch, folder);
-    if (options->system)
+    check_profile_names(grant_flag_values(&options->flags, FLAG_PROFILE));
+    if (options->system) {
+        name_system_profile(launch, &options->flags);
         name_own_state(launch);
+    }
+    describe_environment(launch, grant_flag_values(&options->flags, FLAG_ENV));
 }
 
 int run_options_load_grant(struct run_options *options, struct fault *fault)
@@ -250,7 +282,8 @@ int run_options_load_grant(struct run_options *options, struct fault *fault)
     if (options->system)
         return 0;
     AUTO_FREE char *state = place_state(fault);
-    AUTO_GRANT struct grant *grant = state ? grant_compose(&options->launch, state, fault) : NULL;
+    AUTO_GRANT struct grant *grant =
+        state ? grant_compose(&options->launch, &options->flags, state, fault) : NULL;
 
     return grant && (options->launch.grant = grant_encode(grant, fault)) ? 0 : -1;
 }

@@ -3,9 +3,11 @@
 
 #include "proto/fault.h"
 #include "proto/launch.pb-c.h"
+#include "tools/grant/flags.h"
 
 struct run_options {
     Portero__Launch launch;
+    struct grant_flags flags;
     int status_fd; /* -1 without --status-fd */
     bool quiet, system;
 };

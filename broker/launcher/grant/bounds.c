@@ -123,6 +123,15 @@ static bool same_mail(const struct grant_entry *outer, const struct grant_entry 
            same_text(outer->smtp, inner->smtp);
 }
 
+/* A port that is free to move may be fixed to its own number, and to no other. */
+static enum relation relate_ports(struct port outer, struct port inner)
+{
+    if (outer.inside != inner.inside)
+        return APART;
+    return outer.host == inner.host || (!outer.host && inner.host == inner.inside) ? CONTAINS
+                                                                                   : OVERLAPS;
+}
+
 /* Both are items of tools that can be compared. */
 static enum relation relate(struct item outer, struct item inner)
 {
@@ -144,8 +153,8 @@ static enum relation relate(struct item outer, struct item inner)
         return methods < places ? methods : places;
     }
     if (wide->ports && narrow->ports)
-        same = wide->ports[i] == narrow->ports[j];
-    else if (wide->databases && narrow->databases)
+        return relate_ports(wide->ports[i], narrow->ports[j]);
+    if (wide->databases && narrow->databases)
         same =
             same_text(scope_root(&wide->databases[i].file), scope_root(&narrow->databases[j].file));
     else if (wide->offered.items && narrow->offered.items)

@@ -30,7 +30,7 @@ static void describe_items(struct buf *out, const struct grant_entry *entry)
         for (size_t i = 0; i < entry->command_count; i++)
             add_list(out, NULL, &entry->commands[i]);
         for (size_t i = 0; i < entry->port_count; i++)
-            json_add_uint(out, NULL, entry->ports[i]);
+            json_add_uint(out, NULL, entry->ports[i].inside);
         json_end_array(out);
     }
     if (entry->database_count) {

@@ -92,7 +92,8 @@ static Portero__Entry *encode_entry(const struct grant_entry *entry)
     for (size_t i = 0; i < entry->scope_count; i++)
         *APPEND(to->scopes, to->n_scopes) = encode_scope(&entry->scopes[i]);
     for (size_t i = 0; i < entry->port_count; i++)
-        *APPEND(to->ports, to->n_ports) = entry->ports[i];
+        *APPEND(to->ports, to->n_ports) =
+            (uint32_t)entry->ports[i].host << 16 | entry->ports[i].inside;
     for (size_t i = 0; i < entry->database_count; i++) {
         Portero__NamedDatabase *database = message_new(&portero__named_database__descriptor);
         database->name = copy_text(entry->databases[i].name);

@@ -10,7 +10,7 @@ enum {
 };
 
 static struct published {
-    uint16_t port;
+    struct port port;
     struct event *event;
 } * *published;
 static size_t published_count, arriving;
@@ -74,7 +74,7 @@ static void on_settled(struct attempt *attempt)
 
 static void on_connection(int listener, short what UNUSED, void *argument)
 {
-    uint16_t port = ((const struct published *)argument)->port;
+    uint16_t port = ((const struct published *)argument)->port.inside;
     AUTO_FREE char *digits = xformat("%u", port);
     int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 
@@ -90,42 +90,61 @@ static void on_connection(int listener, short what UNUSED, void *argument)
     attempt_submit(flow->attempt);
 }
 
-static int publish(const struct run *run, uint16_t port, struct fault *fault)
+/* Returns the socket. A *port of 0 becomes a free one. */
+static int listen_on(uint16_t *port)
 {
     struct sockaddr_in address = {
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        .sin_family = AF_INET, .sin_port = htons(*port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) < 0)
+        return -1;
+    *port = ntohs(address.sin_port);
+    return take_fd(&fd);
+}
+
+static int publish(const struct run *run, struct port port, struct fault *fault)
+{
+    uint16_t host = port.host ? port.host : port.inside;
 
     for (size_t i = 0; i < published_count; i++)
-        if (published[i]->port == port)
+        if (published[i]->port.inside == port.inside &&
+            (!port.host || published[i]->port.host == port.host))
             return 0;
     /* Whoever answers on the console's origin could take its token from an open tab. */
-    if (net_is_console_port(run, port))
+    if (net_is_console_port(run, host))
         return fail(fault, "net.listen: port %u belongs to Portero's console; choose another",
-                    port);
+                    host);
 
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
-        bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 || listen(fd, SOMAXCONN) < 0)
+    int fd = listen_on(&host), cause = errno;
+    if (fd < 0 && !port.host && (fd = listen_on(&port.host)) >= 0)
+        run_notice("port %u is published at 127.0.0.1:%u, since the host's own cannot be used: %s",
+                   port.inside, port.host, strerror(cause));
+    if (fd < 0)
         return fail(fault,
-                    "net.listen: cannot publish 127.0.0.1:%u: %s; free it, or choose another", port,
+                    "net.listen: cannot publish 127.0.0.1:%u: %s; free it, or choose another", host,
                     strerror(errno));
 
     struct published *added = *APPEND(published, published_count) = xcalloc(1, sizeof(*added));
-    *added = (struct published){
-        port, run_watch(take_fd(&fd), EV_READ | EV_PERSIST, on_connection, added, 0)};
+    *added = (struct published){port, run_watch(fd, EV_READ | EV_PERSIST, on_connection, added, 0)};
     watch();
     return 0;
 }
 
+/* Fixed ports come first, so that none loses its place to one that is free to move. */
 int listen_bind(const struct run *run, struct fault *fault)
 {
     const struct grant *grant = run->grant;
-    int result = 0;
 
-    for (size_t i = 0; i < grant->entry_count && !tool_listed(&grant->never, "net.listen"); i++)
-        for (size_t j = 0; j < grant->entries[i].port_count && result == 0; j++)
-            result = publish(run, grant->entries[i].ports[j], fault);
-    return result;
+    for (int fixed = 1; fixed >= 0 && !tool_listed(&grant->never, "net.listen"); fixed--)
+        for (size_t i = 0; i < grant->entry_count; i++)
+            for (size_t j = 0; j < grant->entries[i].port_count; j++)
+                if ((grant->entries[i].ports[j].host != 0) == fixed &&
+                    publish(run, grant->entries[i].ports[j], fault) < 0)
+                    return -1;
+    return 0;
 }
 
 /* It is in force from the start of the run, and takes no calls. */

@@ -90,7 +90,9 @@ def test_what_keeps_a_run_from_starting_here_is_a_warning(box):
     store(box, "k", "--host", "api.example.com")
     assert not said([{**WEB, "secret": "k"}])
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        listen = [{"name": "net.listen", "ports": [taken.getsockname()[1]]}]
+        port = taken.getsockname()[1]
+        assert "would take another port" in said([{"name": "net.listen", "ports": [port]}])
+        listen = [{"name": "net.listen", "ports": [f"{port}:{port}"]}]
         assert "cannot publish" in said(listen)
     assert not said(listen)
     said({"limits": {"memoryMiB": 512}})

@@ -296,8 +296,6 @@ peer.sendall(peer.makefile("rb").read().upper())
 """
     run = box.start("python3", "-c", code, grant=[{"name": "net.listen", "ports": [port]}])
     assert run.stdout.readline() == "ready\n"
-    second = box.run("true", grant=[{"name": "net.listen", "ports": [port]}])
-    assert second.returncode == 125 and f"127.0.0.1:{port}" in second.stderr
 
     data = os.urandom(200000).hex().encode()
     with socket.create_connection(("127.0.0.1", port)) as connection:
