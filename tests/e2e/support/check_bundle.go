@@ -1,26 +1,67 @@
-// Checks a bundle on stdin with Go's own signed-note and Merkle code, and none of Portero's.
+// Checks a bundle on stdin with Go's own signed-note, Merkle and protobuf code, and none of
+// Portero's: each leaf is in the signed tree, and each readable record says what its leaf does.
 // Usage: check-bundle KEY
 package main
 
 import (
+	"bufio"
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"io"
 	"log"
 	"os"
+	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
+	"time"
+	"unicode/utf8"
 
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
-type line struct {
-	Checkpoint string
-	Leaf       []byte
-	Proof      tlog.RecordProof
-	Record     struct{ Seq int64 }
+type object = map[string]any
+
+// A field of proto/record.proto, under its name in JSON. Its form is one of the words in value(),
+// the names of an enum's values, or a message. A message with no name is merged into its parent.
+type field struct {
+	name, form string
+	message    schema
+	repeated   bool
 }
+type schema map[protowire.Number]field
+
+func one(name, form string) field { return field{name: name, form: form} }
+
+var trigger = schema{1: one("source", "text"), 2: one("sha256", "hex"), 3: one("offset", "number"),
+	4: one("length", "number"), 5: one("excerpt_sha256", "hex"),
+	6: one("basis", "unknown mentioned suspected injection"),
+	7: {name: "signs", form: "text", repeated: true}}
+
+var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
+	4: one("run", "text"), 5: one("agent", "text"),
+	6: one("kind", "unknown attempt start end result repeat gap revoke prune"),
+	7: one("ref", "number"), 8: one("tool", "text"), 9: one("arg", "text"), 10: one("target", "text"),
+	11: one("outcome", "- allowed out_of_scope not_granted forbidden pending "+
+		"approved rejected expired over_limit revoked invalid"),
+	12: one("rule", "text"), 13: one("approver", "text"), 14: one("via", "- broker proxy witness"),
+	15: one("exe", "text"), 16: one("strength", "- enforced watched"), 17: one("probe", "bool"),
+	18: {name: "trigger", message: trigger}, 19: one("", "unshown"),
+	20: one("request_sha256", "hex"), 21: one("jail", "text"), 22: one("count", "number"),
+	23: {message: schema{1: one("grant", "json"), 2: one("grant_sha256", "hex"),
+		3: {name: "argv", form: "text", repeated: true}, 4: one("uid", "number"),
+		5: one("cwd", "text"), 6: one("home", "text")}},
+	24: {message: schema{1: one("status", "number"), 2: one("bytes", "number"),
+		3: one("error", "text"), 4: one("note", "text"), 5: one("sha256", "hex")}},
+	25: {name: "truncated", repeated: true,
+		message: schema{1: one("field", "text"), 2: one("length", "number"), 3: one("sha256", "hex")}},
+	40: one("", "unshown"),
+	41: {message: schema{1: one("records_through", "number"), 2: one("content_through", "number"),
+		3: one("uid", "number")}}}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -29,25 +70,162 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func main() {
-	verifiers := note.VerifierList(must(note.NewVerifier(os.Args[1])))
-	var tree tlog.Tree
-	proofs := 0
-	for input := json.NewDecoder(os.Stdin); ; {
-		var next line
-		err := input.Decode(&next)
-		if err == io.EOF {
-			break
-		}
-		must(0, err)
-		if next.Checkpoint != "" {
-			body := strings.Split(must(note.Open([]byte(next.Checkpoint), verifiers)).Text, "\n")
-			tree = tlog.Tree{N: must(strconv.ParseInt(body[1], 10, 64)), Hash: must(tlog.ParseHash(body[2]))}
-		}
-		if next.Leaf != nil {
-			must(0, tlog.CheckRecord(next.Proof, tree.N, tree.Hash, next.Record.Seq-1, tlog.RecordHash(next.Leaf)))
-			proofs++
+// Go would read every lone surrogate as U+FFFD. On both sides, a byte that is not UTF-8 becomes
+// this noncharacter and two hexadecimal digits instead.
+const stray = "\U0010ffff"
+
+var escapes = regexp.MustCompile(`\\\\|\\ud[89ab]..\\ud[c-f]..|\\udc..`)
+
+func text(raw []byte) string {
+	var out strings.Builder
+	for size := 0; len(raw) > 0; raw = raw[size:] {
+		var character rune
+		if character, size = utf8.DecodeRune(raw); character == utf8.RuneError && size == 1 {
+			fmt.Fprintf(&out, "%s%02x", stray, raw[0])
+		} else {
+			out.WriteRune(character)
 		}
 	}
+	return out.String()
+}
+
+// One JSON value. A name that stands twice could be read either way, so it is refused.
+func parse(input *json.Decoder) any {
+	switch token := must(input.Token()); token {
+	case json.Delim('{'):
+		members := object{}
+		for input.More() {
+			name := must(input.Token()).(string)
+			if _, twice := members[name]; twice {
+				log.Fatalf("%q stands twice", name)
+			}
+			members[name] = parse(input)
+		}
+		must(input.Token())
+		return members
+	case json.Delim('['):
+		items := []any{}
+		for input.More() {
+			items = append(items, parse(input))
+		}
+		must(input.Token())
+		return items
+	default:
+		return token
+	}
+}
+
+func parseJSON(raw []byte) any {
+	input := json.NewDecoder(bytes.NewReader(escapes.ReplaceAllFunc(raw, func(escape []byte) []byte {
+		if len(escape) == len(`\udc80`) {
+			return append([]byte(stray), escape[4:]...)
+		}
+		return escape
+	})))
+	input.UseNumber()
+	return parse(input)
+}
+
+func value(form string, number uint64, raw []byte) any {
+	switch form {
+	case "number":
+		return json.Number(strconv.FormatInt(int64(number), 10))
+	case "bool":
+		return number != 0
+	case "time":
+		return time.Unix(0, int64(number)).UTC().Format("2006-01-02T15:04:05.000000Z")
+	case "hex":
+		return hex.EncodeToString(raw)
+	case "json":
+		if json.Valid(raw) {
+			return parseJSON(raw)
+		}
+		return text(raw)
+	case "text":
+		return text(raw)
+	}
+	return strings.Fields(form)[number]
+}
+
+func decode(leaf []byte, fields schema, into object) object {
+	for len(leaf) > 0 {
+		number, wireType, size := protowire.ConsumeField(leaf)
+		must(0, protowire.ParseError(size))
+		body := leaf[protowire.SizeTag(number):size]
+		leaf = leaf[size:]
+		integer, _ := protowire.ConsumeVarint(body)
+		if wireType == protowire.BytesType {
+			body, _ = protowire.ConsumeBytes(body)
+		}
+
+		var decoded any
+		switch known, found := fields[number]; {
+		case !found:
+			log.Fatalf("field %d is of a later release", number)
+		case known.form == "unshown":
+		case known.name == "":
+			decode(body, known.message, into)
+		case known.message != nil:
+			decoded = decode(body, known.message, object{})
+		default:
+			decoded = value(known.form, integer, body)
+		}
+		if known := fields[number]; known.repeated {
+			earlier, _ := into[known.name].([]any)
+			into[known.name] = append(earlier, decoded)
+		} else if decoded != nil {
+			into[known.name] = decoded
+		}
+	}
+	return into
+}
+
+// A leaf leaves out what is zero or empty, and a record may spell that out.
+func dropEmpty(members object) object {
+	for name, member := range members {
+		if inner, isObject := member.(object); isObject && name != "grant" {
+			dropEmpty(inner)
+		} else if list, isList := member.([]any); isList && len(list) == 0 || member == nil ||
+			member == any("") || member == any(json.Number("0")) {
+			delete(members, name)
+		}
+	}
+	return members
+}
+
+func main() {
+	verifiers := note.VerifierList(must(note.NewVerifier(os.Args[1])))
+	input := bufio.NewScanner(os.Stdin)
+	var tree tlog.Tree
+	proofs := 0
+
+	input.Buffer(nil, 1<<30)
+	for input.Scan() {
+		var line struct {
+			Checkpoint, Sha256 string
+			Leaf, Blob         []byte
+			Proof              tlog.RecordProof
+		}
+		must(0, json.Unmarshal(input.Bytes(), &line))
+		shown, hasRecord := parseJSON(input.Bytes()).(object)["record"].(object)
+		if line.Checkpoint != "" {
+			body := strings.Split(must(note.Open([]byte(line.Checkpoint), verifiers)).Text, "\n")
+			tree = tlog.Tree{N: must(strconv.ParseInt(body[1], 10, 64)), Hash: must(tlog.ParseHash(body[2]))}
+		}
+		if sum := sha256.Sum256(line.Blob); line.Sha256 != "" && hex.EncodeToString(sum[:]) != line.Sha256 {
+			log.Fatalf("the blob %s has another hash", line.Sha256)
+		}
+		if line.Leaf == nil && !hasRecord {
+			continue
+		}
+		signed := decode(line.Leaf, record, object{})
+		if !hasRecord || !reflect.DeepEqual(dropEmpty(signed), dropEmpty(shown)) {
+			log.Fatalf("a record says %v, and its leaf %v", shown, signed)
+		}
+		seq := must(signed["seq"].(json.Number).Int64())
+		must(0, tlog.CheckRecord(line.Proof, tree.N, tree.Hash, seq-1, tlog.RecordHash(line.Leaf)))
+		proofs++
+	}
+	must(0, input.Err())
 	fmt.Printf("%d proofs in a tree of %d\n", proofs, tree.N)
 }
