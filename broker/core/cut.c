@@ -79,10 +79,10 @@ void run_revoke(const char *tool, const char *by, launcher_done *detached)
     record.tool = wire_bytes(tool);
     record.approver = (char *)by;
     journal_add(&record, RECORD_INSIST, 0, NULL, NULL);
+    cut_begin();
+    cut_all(-1, 0, NULL); /* first, as a file that a drop box has open keeps its mount writable */
 
     bool loses_read = had_read && is_revoked(state, "fs.read");
     if (loses_read || (had_write && is_revoked(state, "fs.write")))
         launcher_ask(ORDER(detach, DETACH, loses_read), detached, NULL);
-    cut_begin();
-    cut_all(-1, 0, NULL);
 }

@@ -78,7 +78,7 @@ static struct event_base *make_loop(void)
 
     if (!config || event_config_avoid_method(config, "epoll") < 0 ||
         event_config_set_flag(config, EVENT_BASE_FLAG_IGNORE_ENV) < 0 ||
-        !(base = event_base_new_with_config(config)))
+        !(base = event_base_new_with_config(config)) || event_base_priority_init(base, 2) < 0)
         die("cannot make an event loop");
     event_config_free(config);
     return base;

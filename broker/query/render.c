@@ -147,6 +147,19 @@ static void add_result(struct buf *out, const Portero__Result *result)
     optional_hash(out, "sha256", result->sha256);
 }
 
+static void add_truncated(struct buf *out, const Record *record)
+{
+    json_begin_array(out, "truncated");
+    for (size_t i = 0; i < record->n_truncated; i++) {
+        json_begin_object(out, NULL);
+        json_add_text(out, "field", record->truncated[i]->field);
+        json_add_uint(out, "length", record->truncated[i]->length);
+        optional_hash(out, "sha256", record->truncated[i]->sha256);
+        json_end_object(out);
+    }
+    json_end_array(out);
+}
+
 static void add_attempt(struct buf *out, const Record *record, struct reader *reader)
 {
     bool decided = record->outcome != OUTCOME_NONE;
@@ -156,6 +169,8 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
     add(out, "tool", record->tool);
     add(out, "arg", record->arg);
     add(out, "target", record->target);
+    if (record->n_truncated)
+        add_truncated(out, record);
     optional_text(out, "outcome", decided ? outcome_name(record->outcome) : NULL);
     add(out, "rule", wire_bytes(record->rule));
     optional_text(out, "approver", record->approver);

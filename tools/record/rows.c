@@ -77,6 +77,9 @@ void row_detail(struct buf *out, const Record *record)
     ProtobufCBinaryData subject = record->arg.len ? record->arg : record->target;
     char text[96];
 
+    for (size_t i = 0; i < record->n_truncated; i++)
+        if (equal(record->truncated[i]->field, record->arg.len ? "arg" : "target"))
+            buf_format(out, "(the start of %" PRIu64 " bytes) ", record->truncated[i]->length);
     buf_add(out, subject.data, subject.len);
     if (record->start) {
         buf_format(out, "%s: ", record->agent);

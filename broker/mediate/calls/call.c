@@ -3,12 +3,14 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "broker/mediate/calls/connection.h"
 #include "proto/text.h"
 
 enum {
-    MAX_ARGS = 4096
+    MAX_ARGS = 4096,
+    BRIEF = 1024,
 };
 
 struct call_private {
@@ -216,6 +218,19 @@ static const char *parse(struct call *call, const Portero__Call *asked)
                                         : NULL;
 }
 
+/* A call past the limit waits for its record too, so only its start is kept. */
+static const char *parse_briefly(struct call *call, const Portero__Call *asked)
+{
+    Portero__Call brief = PORTERO__CALL__INIT;
+    ProtobufCBinaryData first = asked->n_args ? asked->args[0] : wire_bytes(NULL);
+
+    first.len = MIN(first.len, BRIEF);
+    brief.tool = (ProtobufCBinaryData){MIN(asked->tool.len, BRIEF), asked->tool.data};
+    brief.args = (ProtobufCBinaryData[]){first, wire_bytes("...")};
+    brief.n_args = 2;
+    return parse(call, &brief);
+}
+
 void call_take(struct connection *connection, const Portero__Request *request)
 {
     /* Each argument is an allocation of its own, however short it is. */
@@ -223,7 +238,7 @@ void call_take(struct connection *connection, const Portero__Request *request)
     bool fits = connection_hold(connection, bytes);
     struct call *call = call_new(connection, request->id, bytes);
     struct attempt *attempt = &call->attempt;
-    const char *problem = parse(call, request->call);
+    const char *problem = (fits ? parse : parse_briefly)(call, request->call);
     const struct handler *handler = handlers[attempt->request.id];
 
     if (!fits)

@@ -238,6 +238,7 @@ static void capsule_up(struct capsule *capsule)
     calls->most_bytes = capsule->jail_of ? MAX_HELD_BYTES / 4 : MAX_HELD_BYTES;
     calls->accepting = run_watch(listener, EV_READ | EV_PERSIST, on_connect, calls, 0);
     calls->shedding = run_watch(-1, 0, shed, calls, 0);
+    event_priority_set(calls->shedding, 0); /* before any other caller is read */
     LIST_INSERT_HEAD(&served, calls, link);
 }
 
