@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Box
+from harness import BUILD, Box
 
 
 def pytest_collection_modifyitems(config, items):
@@ -15,6 +15,8 @@ def pytest_collection_modifyitems(config, items):
     unwanted = {"user_only" if os.geteuid() == 0 else "root_only"}
     if "slow" not in config.getoption("markexpr"):
         unwanted.add("slow")
+    if not (BUILD / "releases").exists():
+        unwanted.add("history")
     items[:] = [item for item in items if not unwanted & {m.name for m in item.iter_markers()}]
     for item in items:  # only so that a test that hangs says where
         item.add_marker(pytest.mark.timeout(3600 if item.get_closest_marker("slow") else 300))
