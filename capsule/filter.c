@@ -14,10 +14,8 @@
 #include "capsule/watched.h"
 #include "proto/io.h"
 
-/* The same number on every architecture, and newer than libseccomp 2.5. No later call has been
- * reviewed, so they all fail with ENOSYS, as on an older kernel. */
+/* No later call has been reviewed, so they all fail with ENOSYS, as on an older kernel. */
 enum {
-    FCHMODAT2 = 452,
     LAST_REVIEWED_CALL = FCHMODAT2
 };
 
@@ -159,13 +157,16 @@ static struct scmp_arg_cmp has_whole_path(const struct watched_call *call)
 
 static void notify_of_opens(struct rules *rules, const struct watched_call *call)
 {
+    static const uint32_t writing[] = {O_CREAT, O_WRONLY, O_RDWR, O_TRUNC};
     struct scmp_arg_cmp not_a_folder = bits_are(call->flags - 1, O_DIRECTORY, 0);
 
     if (!call->folder) {
         add_if(rules, SCMP_ACT_NOTIFY, call->number, not_a_folder);
         return;
     }
-    add_if(rules, SCMP_ACT_NOTIFY, call->number, has_bit(call->flags - 1, O_CREAT));
+    for (size_t i = 0; i < COUNT(writing); i++)
+        add_if(rules, SCMP_ACT_NOTIFY, call->number,
+               bits_are(call->flags - 1, writing[i] | O_DIRECTORY, writing[i]));
     add(rules, SCMP_ACT_NOTIFY, call->number, 2,
         (struct scmp_arg_cmp[]){has_whole_path(call), not_a_folder});
 }
@@ -176,11 +177,8 @@ int filter_build_witness(struct buf *out, bool all, struct fault *fault)
 
     for (const struct watched_call *call = watched_calls; call < watched_calls + watched_call_count;
          call++) {
-        if (all || call->effect == CALL_CREATES || call->effect == CALL_MAKES_FOLDER ||
-            (call->effect == CALL_REMOVES && !call->folder))
+        if (all || (call->effect > CALL_OPENS && call->effect <= CALL_ALTERS))
             add(&rules, SCMP_ACT_NOTIFY, call->number, 0, NULL);
-        else if (call->effect == CALL_REMOVES)
-            add_if(&rules, SCMP_ACT_NOTIFY, call->number, has_whole_path(call));
         else if (call->effect == CALL_OPENS)
             notify_of_opens(&rules, call);
     }

@@ -7,7 +7,7 @@
 /* Takes away what could lead out of the namespaces, or leave a set-id file on the host. */
 int filter_build(struct buf *out, struct fault *fault);
 
-/* Notifies the broker of calls that create a name, or open or remove a whole path; with `all`, of
- * every watched call. Opens relative to a folder's fd are left out by default, since tree walkers
- * make them by the thousand and would run several times slower. */
+/* Notifies the broker of calls that change a file or open a whole path; with `all`, of every
+ * watched call. Reads relative to a folder's fd are left out by default, since tree walkers make
+ * them by the thousand and would run several times slower. */
 int filter_build_witness(struct buf *out, bool all, struct fault *fault);

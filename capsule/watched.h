@@ -3,6 +3,9 @@
 
 #include "proto/base.h"
 
+/* The same number on every architecture, and newer than libseccomp 2.5. */
+#define FCHMODAT2 452
+
 /* Arguments are counted from 1, and 0 means "has none". */
 struct watched_call {
     int number;
@@ -11,6 +14,7 @@ struct watched_call {
         CALL_CREATES, /* makes or replaces the name `path` */
         CALL_MAKES_FOLDER,
         CALL_REMOVES,
+        CALL_ALTERS, /* a mode or a length; with no `path`, of the descriptor in `folder` */
         CALL_LOOKS,
         CALL_CONNECTS,
     } effect;

@@ -16,7 +16,7 @@ LOADER := $(call in,tools/grant,compose entry finish flags merge misreading pars
 	$(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
-NAMES := portero broker recorder launcher init proxy mail db content gitconfig vault loader daemon \
+NAMES := portero broker recorder launcher init proxy mail db content gitconfig backup vault loader daemon \
 	query serve console inspect
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
@@ -27,7 +27,7 @@ broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker
 recorder_SOURCES := $(call all_below,broker/record) $(CONFINED) $(call in,proto,fault io places)
 
 launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/policy capsule) \
-	$(call in,broker/shared,gitconfig gitconfig_worker url) $(CONFINED) \
+	$(call in,broker/shared,changes gitconfig gitconfig_worker url) $(CONFINED) \
 	$(call in,proto,fault io json places spawn)
 
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
@@ -46,6 +46,9 @@ content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
 
 gitconfig_SOURCES := $(call all_in,broker/workers/gitconfig) \
 	$(call in,broker/shared,gitconfig gitconfig_worker) $(CONFINED) proto/io.c
+
+backup_SOURCES := $(call all_in,broker/workers/backup) broker/policy/decode.c $(DECIDE) \
+	$(call in,broker/shared,changes worker) $(CONFINED) $(call in,proto,fault io places)
 
 vault_SOURCES := $(call all_in,broker/workers/vault) broker/secrets/stored.c \
 	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places)

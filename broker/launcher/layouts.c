@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 
+#include "broker/launcher/backup.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/policy/decode.h"
@@ -94,6 +95,7 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
 
 int layout_pin(struct launcher_state *state, struct layout *layout, struct fault *fault)
 {
+    backup_share_scopes(state);
     close_fd(&layout->pins);
     if ((layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0)
         return -1;
@@ -119,6 +121,7 @@ struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fa
     if (!state->layouts[jail])
         state->layouts[jail] = layout_make(
             state, entry->jail, entry->command.count ? entry->command.items[0] : "portero", fault);
+    backup_share_scopes(state);
     return state->layouts[jail];
 }
 
@@ -154,6 +157,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     const Portero__Setup *setup = state->setup;
     struct survey *survey = &state->survey;
 
+    backup_begin();
     if (take_grant(state, fault) < 0)
         return -1;
     struct grant *grant = survey->grant;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 
+#include "broker/launcher/backup.h"
 #include "broker/shared/worker.h"
 #include "capsule/bwrap.h"
 #include "proto/path.h"
@@ -17,6 +18,7 @@ static const struct {
     [WORKER_DB] = {"db", false},
     [WORKER_CONTENT] = {"content", false},
     [WORKER_GITCONFIG] = {"gitconfig", false},
+    [WORKER_BACKUP] = {"backup", false},
 };
 
 static const char *const for_network[] = {
@@ -54,8 +56,8 @@ static bool grants_database(const struct grant *grant, const char *real, bool wr
     return false;
 }
 
-int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order, int socket,
-                 struct fault *fault)
+static int spawn_role(struct launcher_state *state, const Portero__StartWorker *order, int socket,
+                      struct fault *fault)
 {
     AUTO_LIST struct list argv = {0};
     AUTO_CLOSE int folder = -1;
@@ -81,4 +83,22 @@ int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order
         bwrap_spawn(state->bwrap, &argv, roles[order->role].name, socket, state->worker_errors,
                     become_worker, &(struct child){&state->mounts, folder}, fault);
     return child < 0 ? -1 : 0;
+}
+
+int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order, int socket,
+                 struct fault *fault)
+{
+    if (order->role != WORKER_BACKUP) {
+        if (spawn_role(state, order, socket, fault) < 0)
+            return -1;
+        return *order->database && order->writable
+                   ? backup_note_database(state, order->database, fault)
+                   : 0;
+    }
+    AUTO_CLOSE int link = backup_prepare(state, fault);
+
+    if (link < 0 || spawn_role(state, order, link, fault) < 0)
+        return -1;
+    close_fd(&link); /* or a worker that has ended would not show as such */
+    return backup_connect(state, socket, fault);
 }

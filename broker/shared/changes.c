@@ -4,11 +4,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <linux/fs.h>
 #include <linux/openat2.h>
 #include <sodium.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "proto/io.h"
@@ -59,7 +61,7 @@ static int lock_named(int changes, const char *id, int folder)
 }
 
 /* Not synced, which would slow every start: it is needed only until the set is written. */
-static int write_source(int folder, const ChangeSource *source)
+int changes_write_source(int folder, const ChangeSource *source)
 {
     AUTO_FREE uint8_t *bytes = xcalloc(portero__change_source__get_packed_size(source) + 1, 1);
     size_t size = portero__change_source__pack(source, bytes);
@@ -87,7 +89,7 @@ int changes_begin(int state, const ChangeSource *source, struct fault *fault)
     if (marked < 0 && errno == EEXIST)
         return fail(fault, "%s was interrupted; `portero changes` completes it", id);
     if (marked < 0 || (mkdirat(folder, "objects", 0700) < 0 && errno != EEXIST) ||
-        write_source(folder, source) < 0)
+        changes_write_source(folder, source) < 0)
         return fail_errno(fault, "cannot keep this run's changes in the state folder");
     return take_fd(&folder);
 }
@@ -147,11 +149,12 @@ static int hash_into(FileState *state, int from, int to, uint64_t most)
 static int store_object(int set_folder, FileState *state, int from, uint64_t most)
 {
     AUTO_FREE char *draft = xformat("objects/new-%d", gettid());
-    AUTO_CLOSE int to = openat(set_folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    AUTO_CLOSE int to = openat(set_folder, draft, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
     if (to < 0)
         return -1;
-    if (hash_into(state, from, to, most) == 0) {
+    bool cloned = ioctl(to, FICLONE, from) == 0;
+    if (hash_into(state, cloned ? to : from, cloned ? -1 : to, most) == 0) {
         AUTO_FREE char *name = changes_object_name(state);
         if (renameat(set_folder, draft, set_folder, name) == 0)
             return 0;
@@ -182,7 +185,8 @@ static void read_contents(int set_folder, int at, uint64_t most, FileState *stat
 
 int changes_capture(int set_folder, int folder, const char *name, uint64_t most, FileState **out)
 {
-    AUTO_CLOSE int at = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int at = *name ? openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)
+                              : fcntl(folder, F_DUPFD_CLOEXEC, 0);
     char target[PATH_MAX] = "";
     struct stat status;
 

@@ -38,10 +38,12 @@ char *changes_id(const char *run, const char *stage_name); /* the name may be NU
 /* Makes or reopens the set's folder, locks it, marks it pending and writes `source`. Returns the
  * folder, which holds the lock until it is closed. */
 int changes_begin(int state, const ChangeSource *source, struct fault *fault);
+int changes_write_source(int folder, const ChangeSource *source); /* anew; -1 with errno set */
 
-/* What `name` in `folder` is now; no link is followed and only a regular file is opened. A file of
- * at most `most` bytes is hashed and, unless `set_folder` is -1, stored there. Any other gets
- * `not_kept`, but with `most` 0 that is left to the caller. Returns 0, or -1 with errno set. */
+/* What `name` in `folder`, or with "" `folder` itself, is now; no link is followed and only a
+ * regular file is opened. A file of at most `most` bytes is hashed and, unless `set_folder` is -1,
+ * stored there. Any other gets `not_kept`, but with `most` 0 that is left to the caller. Returns 0,
+ * or -1 with errno set. */
 int changes_capture(int set_folder, int folder, const char *name, uint64_t most, FileState **out);
 
 /* Reads a file to its end, hashing it and, unless `to` is -1, copying it. Returns the size, or -1

@@ -18,6 +18,7 @@ enum worker_role {
     WORKER_DB,    /* the rest have no network */
     WORKER_CONTENT,
     WORKER_GITCONFIG,
+    WORKER_BACKUP,
 };
 
 /* Caps the heap and every other private writable mapping. Past it, allocations fail. */

@@ -108,6 +108,21 @@ static size_t read_memory(pid_t pid, uint64_t address, void *into, size_t size)
     return got < 0 ? 0 : (size_t)got;
 }
 
+/* The descriptor that a path such as /dev/fd/3 leads through, or -1. */
+static int descriptor_in(const char *path, int *length)
+{
+    unsigned fd;
+
+    *length = (int)strlen(path);
+    if (equal(path, "/dev/stdout") || equal(path, "/dev/stderr"))
+        return ends_with(path, "out") ? STDOUT_FILENO : STDERR_FILENO;
+    /* NOLINTNEXTLINE(cert-err34-c): four digits cannot overflow */
+    if (sscanf(path, "/proc/self/fd/%4u%n", &fd, length) == 1 ||
+        sscanf(path, "/dev/fd/%4u%n", &fd, length) == 1) /* NOLINT(cert-err34-c) */
+        return (int)fd;
+    return -1;
+}
+
 /* Arguments are counted from 1, as in struct watched_call. */
 static struct named read_named(const struct seccomp_notif *call, unsigned folder_at,
                                unsigned path_at)
@@ -116,17 +131,21 @@ static struct named read_named(const struct seccomp_notif *call, unsigned folder
     pid_t pid = (pid_t)call->pid;
     int folder = folder_at ? (int)call->data.args[folder_at - 1] : AT_FDCWD;
     char path[PATH_MAX], name[32] = "cwd";
-    size_t got = read_memory(pid, call->data.args[path_at - 1], path, USUAL_PATH);
+    size_t got = path_at ? read_memory(pid, call->data.args[path_at - 1], path, USUAL_PATH) : 1;
 
+    if (!path_at)
+        *path = '\0';
     if (got == USUAL_PATH && !memchr(path, 0, got))
         got = read_memory(pid, call->data.args[path_at - 1], path, PATH_MAX);
-    if (!memchr(path, 0, got) || !*path)
+    if (!memchr(path, 0, got))
         return named;
     named.path = xstrdup(path);
+    named.at_descriptor = folder != AT_FDCWD;
+    if (*path == '/' && (folder = descriptor_in(path, &named.skipped)) < 0)
+        return named;
     if (folder != AT_FDCWD)
         snprintf(name, sizeof(name), "fd/%d", folder);
-    if (*path != '/')
-        named.folder = follow(pid, name, &named.identity);
+    named.folder = follow(pid, name, &named.identity);
     return named;
 }
 
@@ -140,6 +159,16 @@ static bool reads_system_file(const struct notification *seen, const struct gran
 
     return reads && path && (place_is_system(path) || starts_with(path, "/proc/")) &&
            !strstr(path, "/..") && !grant_root_of(grant, path);
+}
+
+/* The rest come by the thousand from `rm -r` and `chmod -R`, and would flood the record. */
+static bool is_judged(const struct notification *seen, const struct grant *grant)
+{
+    enum call_effect effect = seen->call->effect;
+
+    return effect != CALL_ALTERS &&
+           (grant->witness == WITNESS_ALL || !seen->to.at_descriptor ||
+            (effect == CALL_OPENS ? seen->flags & O_CREAT : effect != CALL_REMOVES));
 }
 
 static void take_notification(struct job watch)
@@ -167,7 +196,8 @@ static void take_notification(struct job watch)
         notification_free(seen);
         return;
     }
-    seen->exe = follow(seen->pid, "exe", NULL);
+    seen->is_judged = is_judged(seen, watch.grant);
+    seen->exe = seen->is_judged ? follow(seen->pid, "exe", NULL) : NULL;
     watch.kind = JOB_NOTIFY;
     watch.result = seen;
     post(&reports, watch);

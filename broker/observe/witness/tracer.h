@@ -17,6 +17,8 @@ struct named {
     char *path;           /* NULL if it cannot be read, or is of no interest */
     char *folder;         /* where a relative one starts, as the kernel names that; or NULL */
     struct stat identity; /* of that folder */
+    bool at_descriptor;   /* the call takes a folder's descriptor, and was given one */
+    int skipped;          /* how much of /dev/fd/3/x, say, `folder` stands for */
 };
 
 /* A call that waits for its answer. */
@@ -24,8 +26,10 @@ struct notification {
     uint64_t id;
     pid_t pid;
     const struct watched_call *call;
-    uint64_t flags; /* of an open */
-    char *exe;      /* may be NULL */
+    uint64_t flags; /* of an open or a rename */
+    bool is_judged; /* otherwise it is of interest to the backup alone */
+    void *owner;
+    char *exe; /* may be NULL */
     struct named from, to;
     union {
         struct sockaddr_storage storage;

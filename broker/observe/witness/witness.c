@@ -3,8 +3,10 @@
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <seccomp.h>
 #include <stdio.h>
 
+#include "broker/observe/backup.h"
 #include "broker/observe/summary.h"
 #include "broker/observe/witness/judge.h"
 #include "broker/observe/witness/routine.h"
@@ -17,6 +19,7 @@
 struct witness {
     struct capsule *capsule;
     int listener;
+    size_t references; /* the tracer's, and one for each call that waits for the backup */
     struct settings_check settings;
     LIST_ENTRY(witness) link;
 };
@@ -45,10 +48,21 @@ static void see_start(struct capsule *capsule, const struct notification *seen)
     }
 }
 
+/* `handed_out` is set if the path starts in a tree that the broker gave. */
+static char *absolute_of(const struct named *named, const char *path, bool *handed_out)
+{
+    if (*path == '/')
+        return xstrdup(path);
+    AUTO_FREE char *located = files_locate(named->folder, &named->identity);
+
+    *handed_out = located;
+    return path_absolute(path, located ? located : named->folder, NULL);
+}
+
 static int see_path(struct capsule *capsule, const struct notification *seen,
                     const struct named *named, enum use use, struct draft *draft)
 {
-    if (!named->path || (*named->path != '/' && !named->folder))
+    if (!named->path || !*named->path || (*named->path != '/' && !named->folder))
         return 0;
     if (use <= USE_READ && equal(named->path, LOADER_CACHE)) {
         if (use == USE_READ)
@@ -56,14 +70,64 @@ static int see_path(struct capsule *capsule, const struct notification *seen,
         if (!files_root_of(capsule, named->path))
             return 0;
     }
-    AUTO_FREE char *located = named->folder ? files_locate(named->folder, &named->identity) : NULL;
-    AUTO_FREE char *absolute = path_absolute(named->path,
-                                             located         ? located
-                                             : named->folder ? named->folder
-                                                             : "/",
-                                             NULL);
+    bool handed_out = false;
+    AUTO_FREE char *absolute = absolute_of(named, named->path, &handed_out);
     return judge_path(
-        &(struct sighting){capsule, seen->exe, named->path, absolute, located, use, draft});
+        &(struct sighting){capsule, seen->exe, named->path, absolute, handed_out, use, draft});
+}
+
+static void touch(struct capsule *capsule, const struct named *named, TouchKind kind)
+{
+    if (!named->path || (*named->path != '/' && !named->folder))
+        return;
+    const char *path = named->path + (named->folder ? named->skipped : 0);
+    bool handed_out = false, follows = kind >= TOUCH(OPEN) && kind <= TOUCH(SHARE);
+    AUTO_FREE char *absolute =
+        absolute_of(named, path + (named->folder && *path == '/'), &handed_out);
+    AUTO_RESOLVED struct resolved at = {0};
+
+    files_resolve(capsule, absolute,
+                  (handed_out ? 0 : FILES_BY_MOUNT) | (follows ? 0 : FILES_NO_FOLLOW), &at);
+    backup_touch(capsule, &at, kind);
+}
+
+static void see_change(struct capsule *capsule, const struct notification *seen)
+{
+    const struct watched_call *call = seen->call;
+
+    if (call->effect == CALL_OPENS ? seen->flags & (O_ACCMODE | O_CREAT | O_TRUNC)
+                                   : call->number == SCMP_SYS(creat)) {
+        touch(capsule, &seen->to, TOUCH(OPEN));
+    } else if (call->number == SCMP_SYS(link) || call->number == SCMP_SYS(linkat)) {
+        touch(capsule, &seen->from, TOUCH(SHARE));
+        touch(capsule, &seen->to, TOUCH(MAKE));
+    } else if (call->from_path) {
+        touch(capsule, &seen->from, TOUCH(MOVE_FROM));
+        touch(capsule, &seen->to, seen->flags & RENAME_EXCHANGE ? TOUCH(EXCHANGE) : TOUCH(MOVE_TO));
+    } else if (call->effect == CALL_CREATES || call->effect == CALL_MAKES_FOLDER) {
+        touch(capsule, &seen->to, TOUCH(MAKE));
+    } else if (call->effect == CALL_REMOVES || call->effect == CALL_ALTERS) {
+        touch(capsule, &seen->to, call->effect == CALL_REMOVES ? TOUCH(REMOVE) : TOUCH(ALTER));
+    }
+}
+
+static void witness_unref(struct witness *witness)
+{
+    if (--witness->references)
+        return;
+    close(witness->listener);
+    capsule_unref(witness->capsule);
+    free(witness);
+}
+
+static void on_backed_up(void *argument)
+{
+    struct notification *seen = argument;
+    struct witness *witness = seen->owner;
+
+    notification_answer(witness->listener, seen->id, 0);
+    notification_free(seen);
+    witness_unref(witness);
 }
 
 static void see_connection(struct capsule *capsule, const struct notification *seen)
@@ -113,15 +177,21 @@ static void respond(struct witness *witness, struct notification *seen, struct d
         refusal = ESRCH;
     else if (seen->call->effect == CALL_CONNECTS)
         see_connection(capsule, seen);
-    else if (!(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE, &draft)))
+    else if (seen->is_judged &&
+             !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE, &draft)))
         refusal = see_path(capsule, seen, &seen->to, use_of(seen), &draft);
 
     AUTO_CLOSE int unchecked = draft.file;
     if (unchecked >= 0) {
         settings_check_ask(&witness->settings, capsule->run, seen, unchecked);
-    } else {
+    } else if (refusal) {
         notification_answer(witness->listener, seen->id, refusal);
         notification_free(seen);
+    } else {
+        see_change(capsule, seen);
+        seen->owner = witness;
+        witness->references++;
+        backup_await(on_backed_up, seen);
     }
 }
 
@@ -139,10 +209,8 @@ static void on_notified(void *argument, struct notification *seen)
         return;
     }
     settings_check_end(&witness->settings);
-    close(witness->listener);
-    capsule_unref(witness->capsule);
     LIST_REMOVE(witness, link);
-    free(witness);
+    witness_unref(witness);
 }
 
 static void capsule_up(struct capsule *capsule)
@@ -153,6 +221,7 @@ static void capsule_up(struct capsule *capsule)
 
     *witness = (struct witness){.capsule = capsule_ref(capsule),
                                 .listener = take_fd(&capsule->notifications),
+                                .references = 1,
                                 .settings = {.on_verdict = on_settings_checked, .owner = witness}};
     LIST_INSERT_HEAD(&witnesses, witness, link);
     tracer_watch(witness->listener, capsule->grant, on_notified, witness);
@@ -167,4 +236,10 @@ static void capsule_down(struct capsule *capsule)
             tracer_unwatch(witness->listener);
 }
 
-const struct part witness_part = {.capsule_up = capsule_up, .capsule_down = capsule_down};
+static bool finish(void)
+{
+    return !LIST_EMPTY(&witnesses) || backup_finish();
+}
+
+const struct part witness_part = {
+    .capsule_up = capsule_up, .capsule_down = capsule_down, .finish = finish};

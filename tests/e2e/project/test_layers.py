@@ -29,6 +29,7 @@ MAY_INCLUDE = {
     "broker/query": PURE | {"broker/record", "broker/secrets"},
     "broker/daemon": PURE | {"broker/record", "broker/query", "capsule"},
     **{f"broker/workers/{path.name}": PURE for path in (SOURCE / "broker/workers").iterdir()},
+    "broker/workers/backup": PURE | {"broker/policy"},
     "broker/workers/vault": PURE | {"broker/secrets"},
 }
 BROKER_ONLY = {"broker/core", "broker/mediate", "broker/observe", "broker/main"}
