@@ -255,6 +255,10 @@ static void explain_surroundings(const struct grant *grant)
         if (limits[i].value)
             list_take(&shown, xformat("%ju %s", (uintmax_t)limits[i].value, limits[i].unit));
     say_list(0, "Limits:", &shown);
+    if (!grant->undo_mib)
+        say(0, "Undo: changes are listed, and no contents are kept.");
+    else if (grant->undo_mib != UINT32_MAX)
+        say(0, "Undo: at most %ju MiB of contents are kept.", (uintmax_t)grant->undo_mib);
     if (grant->home_name)
         say(0, "Home: the private home \"%s\", which persists between runs.", grant->home_name);
     else
@@ -282,7 +286,7 @@ void explain_grant(const struct grant *grant)
     say(2, "decision with its record, and deny and protect for paths present at the start.");
     if (grant->witness == WITNESS_OFF) {
         say(0, "Not watched, as the witness is off: deny and protect for names that appear later,");
-        say(2, "and what programs open by path.");
+        say(2, "and what programs open by path. What they change cannot be undone.");
     } else {
         say(0, "Watched, against ordinary programs only: deny and protect for names that appear");
         say(2, "later, and the record of what programs %s.",

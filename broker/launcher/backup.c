@@ -3,6 +3,7 @@
 #include "broker/launcher/backup.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -80,7 +81,7 @@ static uint64_t most_bytes(const struct launcher_state *state)
 
     for (size_t i = 0; i < state->setup->n_environment; i++)
         list_add(&environment, state->setup->environment[i]);
-    return changes_bounds(environment.items).bytes;
+    return MIN(changes_bounds(environment.items).bytes, state->survey.grant->undo_mib * MIB);
 }
 
 static int note(struct launcher_state *state, Portero__KeptState__Note kind, const char *text,

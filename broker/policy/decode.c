@@ -200,6 +200,7 @@ static struct grant *take_rules(struct decoder *decoder, const Portero__Rules *f
                        .builds_on_default = from->builds_on_default,
                        .witness = (enum witness_mode)from->witness,
                        .limits = {from->memory_mib, from->processes, from->seconds, from->records},
+                       .undo_mib = from->undo_mib,
                        .guards = take_guards(decoder, from),
                        .site = {take_path(decoder, decoder->message->cwd, false),
                                 take_path(decoder, decoder->message->home, false),

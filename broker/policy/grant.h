@@ -109,6 +109,7 @@ struct grant {
     bool builds_on_default; /* it is, or extends, the default grant */
     enum witness_mode witness;
     struct limits limits;
+    uint64_t undo_mib;     /* lowers the bound on kept contents; UINT32_MAX if it is not given */
     struct guards *guards; /* `deny` and `protect`, built-in rules included; see guard.h */
     struct grant_site site;
     struct list files; /* the grant file and the profiles that were read */

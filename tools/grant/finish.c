@@ -107,6 +107,8 @@ static int complete(struct grant *grant, struct fault *fault)
         if (complete(grant->within, fault) < 0 || inherit(grant, grant->within, fault) < 0)
             return -1;
         grant->fds_only |= grant->within->fds_only;
+        if (grant->within->undo_mib < grant->undo_mib)
+            grant->undo_mib = grant->within->undo_mib;
     }
     for (size_t i = 0; i < grant->entry_count; i++) {
         struct grant_entry *entry = &grant->entries[i];

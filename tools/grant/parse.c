@@ -8,7 +8,7 @@
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define JAIL_KEYS "agent tools never deny protect runtime home env fdsOnly witness limits"
-#define BOUND_KEYS JAIL_KEYS " ask users groups extends version $schema"
+#define BOUND_KEYS JAIL_KEYS " ask undoMiB users groups extends version $schema"
 
 enum {
     MAX_AGENT_LENGTH = 128,
@@ -256,6 +256,12 @@ static int read_limits(const struct field *object, struct limits *limits)
     return 0;
 }
 
+static int read_undo(const struct field *object, struct grant *grant)
+{
+    struct field field = field_key(object, "undoMiB");
+    return field_number(&field, 0, INT32_MAX, &grant->undo_mib);
+}
+
 static int read_version(const struct field *object)
 {
     struct field field = field_key(object, "version");
@@ -297,7 +303,8 @@ int grant_read(struct grant *grant, const struct field *object, enum layer_kind 
         field_each(object, "users", read_account, &grant->users) < 0 ||
         field_each(object, "groups", read_account, &grant->groups) < 0 ||
         read_home(object, grant) < 0 || field_bool(object, "fdsOnly", &grant->fds_only) < 0 ||
-        read_witness(object, grant) < 0 || read_limits(object, &grant->limits) < 0)
+        read_witness(object, grant) < 0 || read_limits(object, &grant->limits) < 0 ||
+        read_undo(object, grant) < 0)
         return -1;
     return read_within(object, grant);
 }

@@ -34,6 +34,7 @@ static const char usage[] =
     "  --cacert FILE              also trust these certificates in the proxy's own connections\n"
     "  --status-fd N              write the run's id, approvals and exit there, as JSON Lines\n"
     "  --approval-timeout SECONDS how long a question waits (300)\n"
+    "  --no-undo                  list what the run changes, but keep no contents to restore\n"
     "  -q, --quiet                no closing summary of refusals\n\n"
     "Exits with COMMAND's status, 128+N for a signal, 124 at limits.seconds, 125 if Portero\n"
     "fails, and 126 or 127 if COMMAND cannot be run or found.\n";
@@ -46,6 +47,7 @@ static const struct option flags[] = {
     {"status-fd", required_argument, NULL, 's'},
     {"approval-timeout", required_argument, NULL, 't'},
     {"system", no_argument, NULL, 'S'},
+    {"no-undo", no_argument, NULL, 'U'},
     {"quiet", no_argument, NULL, 'q'},
     {"help", no_argument, NULL, 'h'},
     {0},
@@ -133,7 +135,8 @@ static void describe_caller(Portero__Launch *launch, const char *folder)
 }
 
 /* --env sets a variable for the capsule, and not for Portero's own processes. */
-static void describe_environment(Portero__Launch *launch, const struct list *given)
+static void describe_environment(Portero__Launch *launch, const struct list *given,
+                                 bool keeps_contents)
 {
     struct list all = {0};
 
@@ -154,6 +157,8 @@ static void describe_environment(Portero__Launch *launch, const struct list *giv
         if (variable[length])
             list_add(&all, variable);
     }
+    if (!keeps_contents)
+        list_add(&all, "PORTERO_UNDO_MIB=0");
     launch->environment = all.items;
     launch->n_environment = all.count;
 }
@@ -208,6 +213,7 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
     Portero__Launch *launch = &options->launch;
     struct buf certificates = BUF(4 * MIB);
     const char *folder = NULL;
+    bool keeps_contents = true;
 
     *options = (struct run_options){.launch = PORTERO__LAUNCH__INIT, .status_fd = -1};
     launch->approval_timeout = DEFAULT_APPROVAL_TIMEOUT;
@@ -243,6 +249,9 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
         case 'S':
             options->system = true;
             break;
+        case 'U':
+            keeps_contents = false;
+            break;
         case 'q':
             options->quiet = true;
             break;
@@ -274,7 +283,7 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
         name_system_profile(launch, &options->flags);
         name_own_state(launch);
     }
-    describe_environment(launch, grant_flag_values(&options->flags, FLAG_ENV));
+    describe_environment(launch, grant_flag_values(&options->flags, FLAG_ENV), keeps_contents);
 }
 
 int run_options_load_grant(struct run_options *options, struct fault *fault)

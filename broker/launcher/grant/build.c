@@ -23,6 +23,7 @@ struct grant *grant_new(const struct grant_site *site)
 {
     struct grant *grant = xcalloc(1, sizeof(*grant));
 
+    grant->undo_mib = UINT32_MAX;
     grant->site.cwd = path_clean(path_absolute(site->cwd, "/", NULL));
     grant->site.home = path_clean(path_absolute(site->home, "/", NULL));
     if (site->state && *site->state)

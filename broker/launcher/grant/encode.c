@@ -136,6 +136,7 @@ static Portero__Rules *encode_rules(const struct grant *grant, bool resolved)
     to->memory_mib = (uint32_t)grant->limits.memory_mib;
     to->processes = (uint32_t)grant->limits.processes;
     to->seconds = (uint32_t)grant->limits.seconds;
+    to->undo_mib = grant->undo_mib;
     to->records = grant->limits.records;
     for (size_t i = 0; i < grant->entry_count; i++)
         *APPEND(to->entries, to->n_entries) = encode_entry(&grant->entries[i]);
