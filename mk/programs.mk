@@ -16,15 +16,19 @@ LOADER := $(call in,tools/grant,compose entry finish flags merge misreading pars
 	$(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
-NAMES := portero broker recorder launcher init proxy mail db content gitconfig backup vault loader daemon \
-	query serve console inspect
+NAMES := portero broker recorder keyring launcher init proxy mail db content gitconfig backup vault \
+	loader daemon query serve console inspect
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy proto) $(LEAKS) capsule/watched.c \
-	$(call in,broker/secrets,authority ledger stored) \
-	$(call in,broker/shared,batch locked mail_fields money terms url)
+	$(call in,broker/secrets,authority names) \
+	$(call in,broker/shared,batch mail_fields terms url)
 
 recorder_SOURCES := $(call all_below,broker/record) $(CONFINED) $(call in,proto,fault io places)
+
+keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secrets,ledger names stored) \
+	$(call in,broker/shared,locked marks money url) $(CONFINED) \
+	$(call in,proto,channel fault io places wire_copy)
 
 launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/policy capsule) \
 	$(call in,broker/shared,changes gitconfig gitconfig_worker url) $(CONFINED) \
@@ -50,7 +54,7 @@ gitconfig_SOURCES := $(call all_in,broker/workers/gitconfig) \
 backup_SOURCES := $(call all_in,broker/workers/backup) broker/policy/decode.c $(DECIDE) \
 	$(call in,broker/shared,changes worker) $(CONFINED) $(call in,proto,fault io places)
 
-vault_SOURCES := $(call all_in,broker/workers/vault) broker/secrets/stored.c \
+vault_SOURCES := $(call all_in,broker/workers/vault) $(call in,broker/secrets,names stored) \
 	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places)
 
 loader_SOURCES := $(call all_in,tools/grant/loader) tools/grant/system.c $(LOADER) \
@@ -64,7 +68,7 @@ query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) \
 
 serve_SOURCES := $(call in,tools/console,answer api api_store child jobs main token) $(READER) \
 	$(call in,broker/query,acta filter live proof question runs spend verify) \
-	$(call all_in,broker/record) $(call in,broker/secrets,ledger stored upkeep) \
+	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 
 console_SOURCES := $(call all_in,tools/console/console) $(call in,tools/console,answer body) \

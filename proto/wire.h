@@ -59,6 +59,8 @@ void *wire_receive(int socket, const ProtobufCMessageDescriptor *type, size_t ma
 void wire_free(void *message_pointer); /* takes the address of a message pointer, and clears it */
 #define AUTO_MESSAGE __attribute__((cleanup(wire_free)))
 
+void *wire_copy(const ProtobufCMessage *message) NEVER_NULL; /* for wire_free() */
+
 /* A `bytes` field that borrows a C string, which may be NULL. */
 static inline ProtobufCBinaryData wire_bytes(const char *text)
 {

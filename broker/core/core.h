@@ -129,6 +129,10 @@ int worker_start(enum worker_role role, struct fault *fault);
 int worker_start_on_database(const struct database *database, bool writable, struct fault *fault);
 int worker_start_vault(const char *secret_name, struct fault *fault); /* by `portero run` */
 
+/* For a part's `start`: portero-ROLE as a child. It gets `first`, with `fd` unless that is -1. */
+int role_start(const char *role, const ProtobufCMessage *first, int fd, pid_t *pid,
+               struct fault *fault);
+
 /* Files, as a capsule sees them. The broker never opens a scope by its host path: only through the
  * masked trees that the launcher hands it, and never through a link. */
 

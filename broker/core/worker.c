@@ -52,27 +52,35 @@ int send_with_socket(struct channel *channel, const ProtobufCMessage *message, s
     return ends[0];
 }
 
-int recorder_start(const Portero__Terms *terms, struct fault *fault)
+int role_start(const char *role, const ProtobufCMessage *first, int fd, pid_t *pid,
+               struct fault *fault)
 {
-    Portero__OpenStore open = PORTERO__OPEN_STORE__INIT;
-    AUTO_FREE char *path = place_role("recorder"), *name = operator_socket_name(core.run.id);
-    AUTO_FREE char *socket = path_join(OPERATOR_FOLDER, name);
+    AUTO_FREE char *path = place_role(role), *name = xformat("portero-%s", role);
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(fault, "cannot make a socket");
     AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+    if ((*pid = spawn(&(struct spawn){.path = path,
+                                      .argv = (char *[]){name, NULL},
+                                      .environment = environ,
+                                      .fds = {-1, -1, 2, theirs},
+                                      .fd_count = 4})) < 0)
+        return fail_errno(fault, "cannot start %s", path);
+    close_fd(&theirs);
+    if (wire_send(ours, first, &fd, fd >= 0) < 0)
+        return fail_errno(fault, "cannot reach %s", path);
+    return take_fd(&ours);
+}
+
+int recorder_start(const Portero__Terms *terms, struct fault *fault)
+{
+    Portero__OpenStore open = PORTERO__OPEN_STORE__INIT;
+    AUTO_FREE char *name = operator_socket_name(core.run.id);
+    AUTO_FREE char *socket = path_join(OPERATOR_FOLDER, name);
+
     open.state = (char *)core.run.state_path;
     open.socket = socket;
     open.terms = (Portero__Terms *)terms;
-    if (spawn(&(struct spawn){.path = path,
-                              .argv = (char *[]){"portero-recorder", NULL},
-                              .environment = environ,
-                              .fds = {-1, -1, 2, theirs},
-                              .fd_count = 4}) < 0)
-        return fail_errno(fault, "cannot start %s", path);
-    close_fd(&theirs);
-    if (wire_send(ours, &open.base, NULL, 0) < 0)
-        return fail_errno(fault, "cannot reach %s", path);
-    return take_fd(&ours);
+    return role_start("recorder", &open.base, -1, &(pid_t){0}, fault);
 }

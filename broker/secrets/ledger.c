@@ -9,7 +9,6 @@
 #include "broker/secrets/stored.h"
 #include "broker/shared/money.h"
 #include "proto/io.h"
-#include "proto/places.h"
 
 #define SECOND INT64_C(1000000000)
 #define OPEN_FLAGS (O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
@@ -172,7 +171,8 @@ static int fail_damaged(const struct ledger *ledger, struct fault *fault)
 
 int ledger_load_summary(struct ledger *ledger, struct fault *fault)
 {
-    AUTO_CLOSE int fd = openat(ledger->state, ledger->summary_file, O_RDONLY | OPEN_FLAGS);
+    AUTO_CLOSE int fd =
+        secret_files.open(ledger->state, ledger->summary_file, O_RDONLY | OPEN_FLAGS);
     struct ledger_summary stored = {0};
 
     ledger->expected = stored;
@@ -188,12 +188,12 @@ int ledger_load_summary(struct ledger *ledger, struct fault *fault)
 /* In place and unsynced: a summary that is torn or old only checks less, until the next one. */
 int ledger_store_summary(struct ledger *ledger, struct fault *fault)
 {
-    AUTO_CLOSE int folder = place_open_folder(ledger->state, SUMMARY_FOLDER, fault);
+    AUTO_CLOSE int folder = secret_files.open_folder(ledger->state, SUMMARY_FOLDER, fault);
 
     if (folder < 0)
         return -1;
     AUTO_CLOSE int fd =
-        openat(ledger->state, ledger->summary_file, O_WRONLY | O_CREAT | OPEN_FLAGS, 0600);
+        secret_files.open(ledger->state, ledger->summary_file, O_WRONLY | O_CREAT | OPEN_FLAGS);
     ledger->read.format = LEDGER_FORMAT;
     set_checksum(&ledger->read, sizeof(ledger->read));
     if (fd < 0 || write_all(fd, &ledger->read, sizeof(ledger->read)) < 0)
@@ -244,14 +244,14 @@ static int open_file(struct ledger *ledger, struct fault *fault)
     ledger->read = (struct ledger_summary){0};
     ledger->skipped = 0;
     if (!ledger->writable) {
-        ledger->fd = openat(ledger->state, ledger->file, O_RDONLY | OPEN_FLAGS);
+        ledger->fd = secret_files.open(ledger->state, ledger->file, O_RDONLY | OPEN_FLAGS);
         return ledger->fd < 0 && errno != ENOENT ? fail_to_read(ledger->file, fault) : 0;
     }
-    AUTO_CLOSE int folder = place_open_folder(ledger->state, LEDGER_FOLDER, fault);
+    AUTO_CLOSE int folder = secret_files.open_folder(ledger->state, LEDGER_FOLDER, fault);
     if (folder < 0)
         return -1;
     ledger->fd =
-        openat(ledger->state, ledger->file, O_RDWR | O_CREAT | O_APPEND | OPEN_FLAGS, 0600);
+        secret_files.open(ledger->state, ledger->file, O_RDWR | O_CREAT | O_APPEND | OPEN_FLAGS);
     if (ledger->fd < 0 || fsync(folder) < 0 || fsync(ledger->state) < 0)
         return fail_to_read(ledger->file, fault);
     return 0;
@@ -345,7 +345,7 @@ struct totals ledger_totals(const struct ledger *ledger, Period period, int64_t 
     return ledger->read.totals[period == PERIOD_DAY ? date_of(time_ns).tm_mday : WHOLE_MONTH];
 }
 
-/* One write, which the kernel keeps apart from those of other brokers. Then it reads up to there,
+/* One write, which the kernel keeps apart from those of other runs. Then it reads up to there,
  * so that `verdict` is this entry's. */
 static int append(struct ledger *ledger, struct ledger_entry entry, struct fault *fault)
 {
@@ -359,7 +359,7 @@ static int append(struct ledger *ledger, struct ledger_entry entry, struct fault
 }
 
 /* Nobody waits for this lock. It tells `portero spend` that the request is in flight, and the
- * kernel drops it if the broker dies. */
+ * kernel drops it if the keyring dies. */
 static int set_lock(const struct reservation *reservation, short type)
 {
     struct flock lock = {.l_type = type, .l_start = (off_t)reservation->offset, .l_len = 1};

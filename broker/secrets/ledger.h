@@ -1,8 +1,8 @@
 /* What a secret has spent: spend/NAME.YYYY-MM in the state folder, in UTC.
  *
- * Brokers share it without a lock, so one that is suspended or killed holds up nobody. Each appends
- * its reservation together with the caps that it is under, and reads the file up to there. Whether
- * a reservation fitted depends only on the entries before it, so every reader agrees on it.
+ * The runs share it without a lock, so one that is suspended or killed holds up nobody. Each
+ * appends its reservation together with the caps that it is under, and reads the file up to there.
+ * Whether a reservation fitted depends only on the entries before it, so every reader agrees on it.
  *
  * A file cannot show that its own end is missing. So totals/NAME.YYYY-MM holds a summary of the
  * entries that were last synced, and a ledger that does not begin with them is refused. */

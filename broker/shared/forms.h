@@ -3,12 +3,7 @@
 #pragma once
 
 #include "broker/shared/locked.h"
-
-enum {
-    VALUE_MAX_LENGTH = 8192,
-    FORM_MIN_LENGTH = 8, /* anything shorter turns up by chance; only the value itself may be */
-    FORM_MAX_LENGTH = 3 * VALUE_MAX_LENGTH,
-};
+#include "broker/shared/marks.h"
 
 struct forms {
     struct form {

@@ -5,14 +5,16 @@
  * descriptor sees each change. A checksum tells it when it met a write half-way. */
 #pragma once
 
-#include "broker/shared/forms.h"
 #include "proto/fault.h"
 
 #define MARKS_FILE "secret-marks"
 #define MARKS_FORMAT "marks 1"
 
 enum {
-    MAX_MARKS = 65536
+    VALUE_MAX_LENGTH = 8192,
+    FORM_MIN_LENGTH = 8, /* anything shorter turns up by chance; only the value itself may be */
+    FORM_MAX_LENGTH = 3 * VALUE_MAX_LENGTH,
+    MAX_MARKS = 65536,
 };
 
 struct mark {

@@ -201,8 +201,8 @@ static int send_by_smtp(struct letter *letter, struct fault *fault)
     delivery.port = route.message.port;
     delivery.cacert = launch->cacert;
     if (credential) {
-        const char *user = letter->user ? letter->user : secrets_user(letter->use);
-        delivery.user = user ? (char *)user : letter->fields.from;
+        const char *user = letter->user ? letter->user : credential->user;
+        delivery.user = letter->user || *user ? (char *)user : letter->fields.from;
         delivery.password = credential->value;
     }
     return start_worker(letter, &delivery, -1, fault);
@@ -229,6 +229,9 @@ static void on_cancel(struct call *call, enum cut why)
 static void act(struct call *call)
 {
     struct letter *letter = call->state;
+
+    if (secrets_await_key(letter->use))
+        return;
     AUTO_FREE char *id =
         xformat("%s-%llu", call->attempt.run->id, (unsigned long long)attempt_seq(&call->attempt));
     struct fault fault;

@@ -119,7 +119,7 @@ static void on_settled(struct attempt *attempt)
         send_failure(flow, "the client left");
     else if (unseen)
         send_failure(flow, "the run's rights narrowed while it was being decided; try again");
-    else
+    else if (!secrets_await_key(flow->use))
         send_permission(flow);
 }
 

@@ -2,21 +2,26 @@
 #pragma once
 
 #include "broker/mediate/secrets/secrets.h"
-#include "broker/secrets/ledger.h"
-#include "broker/secrets/stored.h"
 #include "broker/shared/leak.h"
+#include "proto/keyring.pb-c.h"
 
-const struct leak_rules *secrets_rules(void); /* up to date */
+/* secrets.c */
+const struct leak_rules *secrets_rules(void);                       /* up to date */
+uint32_t secrets_capsule_number(const struct grant_entry *jail_of); /* 0 for NULL */
 
-/* Exactly one of the two is not NULL, and neither outlives the call. */
-typedef void fetch_done(void *context, const struct locked *value, const char *problem);
+/* keyring.c. `done` is called exactly once, perhaps at once, and the answer does not outlive it. If
+ * the keyring is gone or has stalled, the answer has only an `error`. */
+typedef void keyring_done(void *context, const Portero__FromKeyring *answer);
+int keyring_start(const struct run *run, const Portero__KeyringSetup *setup, struct fault *fault);
+void keyring_ask(Portero__ToKeyring *request, keyring_done *done, void *context);
+const Portero__FromKeyring *keyring_placeholders(void); /* the latest; NULL without a keyring */
+void keyring_stop(void);
 
-/* The value of a secret that has a command: at once if it was fetched lately, else from the loop.
- */
-void fetch_value(const char *name, const Portero__Secret *settings, fetch_done *done,
-                 void *context);
+/* use.c */
+bool secrets_in_use(void);
 
-/* Whether the findings or the attempt's arguments hold a leak, which is then refused and masked.
- * Headers that `credential` has stripped do not count. */
+/* screen.c. Whether the findings or the attempt's arguments hold a leak, which is then refused and
+ * masked. Headers that `credential` has stripped do not count. */
 bool screen_attempt(struct attempt *attempt, const Portero__Findings *findings,
                     const Portero__Credential *credential);
+bool screen_may_refuse(const struct attempt *attempt, const Portero__Findings *findings);

@@ -102,6 +102,13 @@ static char *find_in_findings(const Portero__Findings *findings,
     return NULL;
 }
 
+bool screen_may_refuse(const struct attempt *attempt, const Portero__Findings *findings)
+{
+    AUTO_FREE char *rule = find_in_arguments(secrets_rules(), attempt);
+
+    return rule || (findings && findings->n_leaks);
+}
+
 bool screen_attempt(struct attempt *attempt, const Portero__Findings *findings,
                     const Portero__Credential *credential)
 {

@@ -29,14 +29,14 @@ struct secret_use *secrets_submit_mail(struct attempt *attempt, const struct url
 /* Only the look at the arguments, for an attempt that is submitted in the usual way. */
 void secrets_screen(struct attempt *attempt);
 
-/* Once the attempt may act. Sets *credential, to NULL if this request gets none; it lives until
- * secrets_end(). Fails if the secret was removed or changed while a person was being asked. */
+/* For `on_settled`, once the attempt may act. True if it must return without touching the use,
+ * which may be NULL: `on_settled` then comes again, now or from the loop, with the key at hand. */
+bool secrets_await_key(struct secret_use *use);
+
+/* After that. Sets *credential, to NULL if this request gets none; it lives until `on_settled`
+ * returns. Fails if the secret was removed or changed while a person was being asked. */
 int secrets_credential(struct secret_use *use, const Portero__Credential **credential,
                        struct fault *fault);
-
-/* For a mail that has a credential: the login's user name, or NULL if the secret names none. The
- * password is the credential's `value`. */
-const char *secrets_user(const struct secret_use *use);
 
 /* Exactly once, after `on_settled`; the attempt may be gone by then. Frees the use, which may be
  * NULL. If no credential was taken, the reservation is released. Otherwise it is settled from

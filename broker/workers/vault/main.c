@@ -1,5 +1,5 @@
 /* portero-vault NAME: runs the command of a stored secret, and hands the first line that it prints
- * to the broker. It is not confined, as a password manager needs the user's own files. So it takes
+ * to the keyring. It is not confined, as a password manager needs the user's own files. So it takes
  * nothing from the run but the name, and neither starts in the project nor searches the run's PATH,
  * where an agent may have left a program. */
 #include <fcntl.h>

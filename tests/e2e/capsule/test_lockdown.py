@@ -48,6 +48,7 @@ ROLES = {
     "vault": Role(
         "vault", unfiltered="it runs the user's password manager, which may need any call",
         privileged="that program runs with the user's own rights, and may be setuid"),
+    "keyring": Role("vault"),
     "console": Role("console"),
     "inspect": Role("console", memory_mib=1024),
     "serve": Role("console", keeps=("DAC_READ_SEARCH",),

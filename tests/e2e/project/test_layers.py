@@ -30,6 +30,7 @@ MAY_INCLUDE = {
     "broker/daemon": PURE | {"broker/record", "broker/query", "capsule"},
     **{f"broker/workers/{path.name}": PURE for path in (SOURCE / "broker/workers").iterdir()},
     "broker/workers/backup": PURE | {"broker/policy"},
+    "broker/workers/keyring": PURE | {"broker/secrets"},
     "broker/workers/vault": PURE | {"broker/secrets"},
 }
 BROKER_ONLY = {"broker/core", "broker/mediate", "broker/observe", "broker/main"}

@@ -263,8 +263,8 @@ subprocess.run(["grep", "-rlsF", "-D", "skip", "-e", "echo: Bearer", "-e", input
     assert b"echo: Bearer ***" in memory and key.encode() not in memory
     assert not any(key.encode() in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in everyone)
     holders = [pid for pid in everyone
-               if name_of(pid) in ("portero-broker", "portero-proxy")]
-    assert len(holders) == 2
+               if name_of(pid) in ("portero-broker", "portero-keyring", "portero-proxy")]
+    assert len(holders) == 4
     for pid in holders:
         assert re.search(r"core file size +0 +0 ", Path(f"/proc/{pid}/limits").read_text())
     assert run.communicate(key + "\n")[0] == "/tmp/reply\n"

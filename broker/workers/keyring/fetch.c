@@ -1,8 +1,7 @@
-/* Values that come from a command. The broker cannot run one, so portero-vault does, once for all
- * the requests that are waiting; the value is then kept for a few minutes. */
-#include "broker/core/core.h"
-#include "broker/mediate/secrets/part.h"
+/* Values that come from a command. The keyring cannot run one, so it asks for a portero-vault, once
+ * for all the requests that are waiting; the value is then kept for a few minutes. */
 #include "broker/secrets/vault.h"
+#include "broker/workers/keyring/keyring.h"
 #include "proto/io.h"
 
 enum {
@@ -14,16 +13,19 @@ enum {
 struct fetch {
     uint8_t id[SECRET_ID_SIZE];
     int socket; /* while the command runs */
-    struct event *readable, *expiry;
+    struct event *readable, *expiry, *heartbeat;
     struct locked answer, value;
     char *problem;
 
     struct waiter {
         fetch_done *done;
-        void *context;
+        uint64_t use;
     } * waiters;
     size_t waiter_count;
 };
+
+static struct fetch **fetches;
+static size_t fetch_count;
 
 static void on_expiry(evutil_socket_t fd UNUSED, short what UNUSED, void *context)
 {
@@ -44,9 +46,10 @@ static void conclude(struct fetch *fetch, const char *problem)
         event_free(take_pointer(&fetch->readable));
     close_fd(&fetch->socket);
     locked_free(&fetch->answer);
-    evtimer_add(fetch->expiry, &(struct timeval){.tv_sec = problem ? RETRY_SECONDS : KEEP_SECONDS});
+    event_del(fetch->heartbeat);
+    keyring_watch(fetch->expiry, problem ? RETRY_SECONDS : KEEP_SECONDS);
     for (size_t i = 0; i < count; i++)
-        waiters[i].done(waiters[i].context, problem ? NULL : &fetch->value, fetch->problem);
+        waiters[i].done(waiters[i].use, problem ? NULL : &fetch->value, fetch->problem);
 }
 
 static const char *take_answer(struct fetch *fetch)
@@ -77,46 +80,59 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
         conclude(fetch, "portero-vault broke off");
 }
 
-static void begin(struct fetch *fetch, const char *name)
+/* A command may wait for a passphrase, and the broker takes a long silence for a stall. */
+static void on_heartbeat(evutil_socket_t fd UNUSED, short what UNUSED, void *context UNUSED)
 {
-    struct fault fault;
-
-    fetch->socket = worker_start_vault(name, &fault);
-    if (fetch->socket < 0) {
-        conclude(fetch, fault.text);
-        return;
-    }
-    fetch->answer = locked_new(HEAD_SIZE + VALUE_MAX_LENGTH + 1);
-    if (set_nonblocking(fetch->socket) < 0)
-        die("cannot watch a socket: %s", strerror(errno));
-    fetch->readable = run_watch(fetch->socket, EV_READ | EV_PERSIST, on_readable, fetch,
-                                (VAULT_SECONDS + 10) * 1000);
+    keyring_send(&(Portero__FromKeyring)PORTERO__FROM_KEYRING__INIT);
 }
 
-static struct fetch *fetch_for(const Portero__Secret *settings)
+void fetch_take_vault(const Portero__ToKeyring *answer, int socket)
 {
-    static struct fetch **fetches;
-    static size_t fetch_count;
+    if (answer->id >= fetch_count || fetches[answer->id]->socket >= 0)
+        die("the broker sent a vault that nobody asked for");
+    struct fetch *fetch = fetches[answer->id];
 
+    if (socket < 0) {
+        conclude(fetch, answer->problem);
+        return;
+    }
+    fetch->socket = socket;
+    fetch->answer = locked_new(HEAD_SIZE + VALUE_MAX_LENGTH + 1);
+    if (set_nonblocking(socket) < 0)
+        die("cannot watch a socket: %s", strerror(errno));
+    fetch->readable = keyring_event(socket, EV_READ | EV_PERSIST, on_readable, fetch);
+    keyring_watch(fetch->readable, VAULT_SECONDS + 10);
+    keyring_watch(fetch->heartbeat, 1);
+}
+
+/* Its index in `fetches`. */
+static size_t fetch_for(const Portero__Secret *settings)
+{
     for (size_t i = 0; i < fetch_count; i++)
         if (memcmp(fetches[i]->id, settings->id.data, SECRET_ID_SIZE) == 0)
-            return fetches[i];
+            return i;
 
     struct fetch *fetch = xcalloc(1, sizeof(*fetch));
-    *fetch = (struct fetch){.socket = -1, .expiry = run_watch(-1, 0, on_expiry, fetch, 0)};
+    *fetch = (struct fetch){.socket = -1,
+                            .expiry = keyring_event(-1, 0, on_expiry, fetch),
+                            .heartbeat = keyring_event(-1, EV_PERSIST, on_heartbeat, NULL)};
     memcpy(fetch->id, settings->id.data, SECRET_ID_SIZE);
-    return *APPEND(fetches, fetch_count) = fetch;
+    *APPEND(fetches, fetch_count) = fetch;
+    return fetch_count - 1;
 }
 
-void fetch_value(const char *name, const Portero__Secret *settings, fetch_done *done, void *context)
+void fetch_value(const char *name, const Portero__Secret *settings, fetch_done *done, uint64_t use)
 {
-    struct fetch *fetch = fetch_for(settings);
+    Portero__FromKeyring request = PORTERO__FROM_KEYRING__INIT;
 
+    request.id = fetch_for(settings);
+    request.run_vault = (char *)name;
+    struct fetch *fetch = fetches[request.id];
     if (fetch->value.data || fetch->problem) {
-        done(context, fetch->problem ? NULL : &fetch->value, fetch->problem);
+        done(use, fetch->problem ? NULL : &fetch->value, fetch->problem);
         return;
     }
-    *APPEND(fetch->waiters, fetch->waiter_count) = (struct waiter){done, context};
-    if (fetch->socket < 0)
-        begin(fetch, name);
+    if (!fetch->waiter_count)
+        keyring_send(&request);
+    *APPEND(fetch->waiters, fetch->waiter_count) = (struct waiter){done, use};
 }
