@@ -30,10 +30,18 @@ static bool opens(const char *path, int flags)
 
 static void only_the_files_of_the_grants_secrets_open(void **state UNUSED)
 {
-    static const char *const others[] = {
-        "signing.key",         "store/data.mdb",   "secrets/other", "secrets/ours.2031-01",
-        "spend/other.2031-01", "spend/ours/../..", "spend/ours",    "secrets/../signing.key",
-        "store",               "secrets",          ".",             ""};
+    static const char *const others[] = {"signing.key",
+                                         "store/data.mdb",
+                                         "secrets/other",
+                                         "secrets/ours.2031-01",
+                                         "spend/other.2031-01",
+                                         "spend/ours/../..",
+                                         "spend/ours",
+                                         "secrets/../signing.key",
+                                         "store",
+                                         "secrets",
+                                         ".",
+                                         ""};
     Portero__KeyringSetup setup = PORTERO__KEYRING_SETUP__INIT;
     Portero__KeyringSetup__Entry entry = {.secret = "ours"};
     char root[] = "/tmp/portero-test-XXXXXX";
