@@ -184,3 +184,13 @@ int filter_build_witness(struct buf *out, bool all, struct fault *fault)
     }
     return export_rules(&rules, out, fault);
 }
+
+int filter_build_renames(struct buf *out, struct fault *fault)
+{
+    struct rules rules = {.context = seccomp_init(SCMP_ACT_ALLOW)};
+
+    add(&rules, SCMP_ACT_NOTIFY, SCMP_SYS(rename), 0, NULL);
+    add(&rules, SCMP_ACT_NOTIFY, SCMP_SYS(renameat), 0, NULL);
+    add(&rules, SCMP_ACT_NOTIFY, SCMP_SYS(renameat2), 0, NULL);
+    return export_rules(&rules, out, fault);
+}

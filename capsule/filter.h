@@ -11,3 +11,7 @@ int filter_build(struct buf *out, struct fault *fault);
  * watched call. Reads relative to a folder's fd are left out by default, since tree walkers make
  * them by the thousand and would run several times slower. */
 int filter_build_witness(struct buf *out, bool all, struct fault *fault);
+
+/* In its place, for a stage whose grant has no witness: an overlay needs help to rename a folder.
+ */
+int filter_build_renames(struct buf *out, struct fault *fault);

@@ -22,7 +22,7 @@ NAMES := portero broker recorder keyring launcher init proxy mail db content git
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy proto) $(LEAKS) capsule/watched.c \
 	$(call in,broker/secrets,authority names) \
-	$(call in,broker/shared,batch mail_fields terms url)
+	$(call in,broker/shared,batch landlock_rights mail_fields terms url)
 
 recorder_SOURCES := $(call all_below,broker/record) $(CONFINED) $(call in,proto,fault io places)
 
@@ -31,7 +31,7 @@ keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secret
 	$(call in,proto,channel fault io places wire_copy)
 
 launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/policy capsule) \
-	$(call in,broker/shared,changes gitconfig gitconfig_worker url) $(CONFINED) \
+	$(call in,broker/shared,changes gitconfig gitconfig_worker landlock_rights layers url) $(CONFINED) \
 	$(call in,proto,fault io json places spawn)
 
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)

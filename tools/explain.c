@@ -255,7 +255,12 @@ static void explain_surroundings(const struct grant *grant)
         if (limits[i].value)
             list_take(&shown, xformat("%ju %s", (uintmax_t)limits[i].value, limits[i].unit));
     say_list(0, "Limits:", &shown);
-    if (!grant->undo_mib)
+    if (grant->stage)
+        say(0, "Stage: no file changes on the host until `portero apply`. Protected paths %s.",
+            grant->stages_protected
+                ? "can be changed in the stage, and are applied only when named"
+                : "stay read-only, since an MCP server has rights that the agent lacks");
+    else if (!grant->undo_mib)
         say(0, "Undo: changes are listed, and no contents are kept.");
     else if (grant->undo_mib != UINT32_MAX)
         say(0, "Undo: at most %ju MiB of contents are kept.", (uintmax_t)grant->undo_mib);

@@ -173,6 +173,9 @@ int files_reopen(int fd, int flags); /* an O_PATH descriptor's file */
  * such a name, given the file's identity; NULL if it is in none of them. */
 char *files_locate(const char *name, const struct stat *identity);
 
+/* In a stage: a socket that closes once these folders can be renamed, or -1. */
+int files_prepare_rename(const struct capsule *capsule, const struct list *folders);
+
 /* Attempts: the one path of every request. Decide, find what led to it, ask a person if need be,
  * record, and only then act. */
 

@@ -244,3 +244,13 @@ char *files_locate(const char *name, const struct stat *identity)
     }
     return NULL;
 }
+
+int files_prepare_rename(const struct capsule *capsule, const struct list *folders)
+{
+    Portero__PrepareRename order = PORTERO__PREPARE_RENAME__INIT;
+
+    order.jail = capsule_jail_number(capsule);
+    order.paths = folders->items;
+    order.n_paths = folders->count;
+    return launcher_connect(ORDER(prepare_rename, PREPARE_RENAME, &order), &(struct fault){0});
+}

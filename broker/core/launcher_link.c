@@ -111,6 +111,7 @@ int launcher_set_up(int socket, struct fault *fault)
     setup.n_environment = launch->n_environment;
     setup.run = core.run.id;
     setup.cacert = launch->cacert;
+    setup.stage_name = launch->stage_name;
     setup.system = core.run.system;
     if (wire_send(socket, &ORDER(setup, SETUP, &setup)->base, NULL, 0) < 0)
         shutdown(socket, SHUT_WR); /* or both would wait for ever */
@@ -127,6 +128,7 @@ int launcher_set_up(int socket, struct fault *fault)
     wire_free(&answer->ready->grant);
     core.run.grant = core.state.grant = grant;
     core.ready = answer->ready;
+    core.ruleset = wire_fds_take(&fds, 1);
     run_watch(wire_fds_take(&fds, 0), EV_READ | EV_PERSIST, on_worker_errors, NULL, 0);
     launcher = channel_new(core.run.base, socket, &type, NULL);
     return 0;

@@ -239,7 +239,6 @@ static int start(int launcher, const Portero__Terms *terms, struct fault *fault)
     journal_open(recorder);
     if (launcher_set_up(launcher, fault) < 0)
         return -1;
-    confine_begin();
     if (operator_open(fault) < 0)
         return -1;
     EACH_PART (part)
@@ -284,7 +283,6 @@ void run_start(int caller, int launcher, const Portero__Terms *terms)
     run_watch(SIGTERM, EV_SIGNAL, on_terminate, NULL, 0);
     if (core.run.grant->limits.seconds)
         run_watch(-1, 0, on_time_limit, NULL, core.run.grant->limits.seconds * 1000);
-    confine_allow_grant();
     rights_settle();
 }
 

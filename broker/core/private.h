@@ -11,6 +11,7 @@
 extern struct core {
     struct run run;
     struct run_state state;
+    int ruleset; /* Landlock's, until it is entered; or -1 */
     struct channel *caller;
     const Portero__Ready *ready; /* what the launcher found */
     struct capsule *agent;       /* until it has ended */
@@ -35,8 +36,6 @@ void rights_serve(uid_t caller_uid, gid_t caller_gid); /* under the daemon, firs
 void rights_settle(void); /* gives up every capability, and keeps the ids */
 
 /* confine.c */
-void confine_begin(void);
-void confine_allow_grant(void);
 void confine_enter(void);
 
 /* system.c: a run that the daemon started, whose caller is not trusted. */

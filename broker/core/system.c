@@ -89,6 +89,7 @@ static int load_grant(Portero__Launch *launch, const Portero__Terms *terms, stru
     load.cwd = launch->cwd;
     load.home = launch->home;
     load.state = launch->own_state;
+    load.stage = launch->stage;
     load.narrowed = *launch->grant_path || launch->grant_text.len;
     Portero__Grant *grant = launch->grant = ask_loader(&load.base, fault);
     if (!grant || !load.narrowed)

@@ -177,7 +177,7 @@ int backup_note_database(struct launcher_state *state, const char *path, struct 
 
 int backup_finish(struct launcher_state *state, struct fault *fault)
 {
-    if (state->survey.grant->witness != WITNESS_OFF)
+    if (state->survey.grant->witness != WITNESS_OFF || state->survey.stage)
         return 0;
     if (collect_scopes(state) && write_source(state, fault) < 0)
         return -1;

@@ -112,6 +112,10 @@ void clones_forget(struct launcher_state *state, pid_t capsule);
 size_t clones_restore(struct launcher_state *state); /* returns how many overmounts it checked */
 int clones_revoke(struct launcher_state *state, bool reading_too, struct fault *fault);
 
+/* broker_rules.c. Without a Landlock that is of use, `handled` is 0 and `ruleset` is left alone. */
+int broker_rules_make(struct launcher_state *state, int *ruleset, uint64_t *handled,
+                      struct fault *fault);
+
 /* workers.c */
 int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order, int socket,
                  struct fault *fault);

@@ -7,6 +7,7 @@
 #include "broker/launcher/backup.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/encode.h"
+#include "broker/launcher/stage/stage.h"
 #include "broker/policy/decode.h"
 #include "capsule/bwrap.h"
 #include "capsule/landlock.h"
@@ -86,6 +87,9 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
     if (check_points(&layout->plan, fault) < 0)
         return NULL;
     plan_survey(&layout->plan);
+    if (grant == state->survey.grant && grant->stage &&
+        stage_open(&state->mounts, &layout->plan, state->setup, fault) < 0)
+        return NULL;
     if (templates_build(&state->mounts, &layout->plan, fault) < 0 ||
         (layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0 ||
         (layout->etc = etc_build(&state->mounts, &layout->plan, &state->user, fault)) < 0)
@@ -149,6 +153,12 @@ static int take_grant(struct launcher_state *state, struct fault *fault)
         grant_add_folder(grant, repository);
         grant_rank_jails(grant);
     }
+    if (grant_settle_stage(grant, fault) < 0)
+        return -1;
+    if (*state->setup->stage_name && !stage_name_is_valid(state->setup->stage_name))
+        return fail(fault, "that is no name for a stage");
+    if (grant->stage)
+        state->survey.stage = stage_new(&state->mounts, grant, state->setup->stage_name);
     return 0;
 }
 

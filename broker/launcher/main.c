@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 
 #include "broker/launcher/git_settings.h"
+#include "broker/launcher/stage/stage.h"
 #include "proto/places.h"
 #include "proto/wire.h"
 
@@ -66,6 +67,16 @@ static int widen(struct launcher_state *state, const Portero__Widen *order, stru
     return populate_point(state, &state->agent, order->path, fault);
 }
 
+/* If this cannot be done, the rename simply meets the kernel as it is. */
+static void prepare_rename(struct launcher_state *state, const Portero__PrepareRename *order,
+                           int done)
+{
+    const struct layout *layout = layout_get(state, order->jail, &(struct fault){0});
+
+    for (size_t i = 0; layout && !state->write_revoked && i < order->n_paths; i++)
+        rename_prepare(&state->mounts, &layout->plan, order->paths[i], done);
+}
+
 static void finish(struct launcher_state *state)
 {
     Portero__FromLauncher reply = PORTERO__FROM_LAUNCHER__INIT;
@@ -74,7 +85,7 @@ static void finish(struct launcher_state *state)
 
     mounts_enter(&state->mounts, state->mounts.host);
     for (size_t i = 0; i <= state->survey.grant->entry_count; i++)
-        if (state->layouts[i])
+        if (state->layouts[i] && !state->survey.stage)
             plan_find_appeared(&state->layouts[i]->plan, &appeared);
     reply.appeared = appeared.items;
     reply.n_appeared = appeared.count < MAX_APPEARED ? appeared.count : MAX_APPEARED;
@@ -101,6 +112,10 @@ static void serve(struct launcher_state *state)
             dprintf(state->worker_errors, "%s\n", fault.text) < 0 && errno != EAGAIN)
             leave(state);
         break;
+    case PORTERO__TO_LAUNCHER__BODY_PREPARE_RENAME:
+        if (fds.count)
+            prepare_rename(state, order->prepare_rename, fds.fd[0]);
+        break;
     case PORTERO__TO_LAUNCHER__BODY_OPEN_TREE:
         hand_out(state, order->open_tree);
         break;
@@ -125,6 +140,7 @@ static void set_up(struct launcher_state *state)
     Portero__Ready ready = PORTERO__READY__INIT;
     struct fault fault;
     int errors[2] = {-1, -1};
+    AUTO_CLOSE int ruleset = -1;
 
     state->prefix = place_installed("");
     int result = identity_enter(&state->mounts, &fault);
@@ -139,11 +155,15 @@ static void set_up(struct launcher_state *state)
         result = fail_errno(&fault, "cannot make a pipe");
     if (result == 0)
         result = layouts_begin(state, &ready, &fault);
+    if (result == 0)
+        result = broker_rules_make(state, &ruleset, &ready.landlock_handled, &fault);
 
     reply.ready = &ready;
     if (result < 0)
         reply.error = fault.text;
-    if (wire_send(BROKER_FD, &reply.base, errors, result == 0) < 0 || result < 0 || !state->layouts)
+    size_t fd_count = result < 0 ? 0 : ruleset < 0 ? 1 : 2;
+    if (wire_send(BROKER_FD, &reply.base, (int[]){errors[0], ruleset}, fd_count) < 0 ||
+        result < 0 || !state->layouts)
         leave(state);
     broker_link_open(&state->broker, BROKER_FD);
     close(errors[0]);

@@ -44,6 +44,15 @@ int mount_clone(int at, bool read_only)
     return take_fd(&tree);
 }
 
+int mount_clone_inert(int at, bool read_only)
+{
+    struct mount_attr inert = {.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
+                                           (read_only ? MOUNT_ATTR_RDONLY : 0)};
+    AUTO_CLOSE int tree = mount_clone(at, false);
+
+    return tree < 0 || set_attributes(tree, inert, true) < 0 ? -1 : take_fd(&tree);
+}
+
 int mount_clone_alone(int at)
 {
     AUTO_CLOSE int tree =
@@ -160,13 +169,10 @@ static int apply_idmap(struct mounts *mounts, int tree)
 int mounts_clone_host(struct mounts *mounts, const char *path, bool read_only, bool own,
                       struct fault *fault)
 {
-    struct mount_attr inert = {.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
-                                           (read_only ? MOUNT_ATTR_RDONLY : 0)};
-
     mounts_enter(mounts, mounts->host);
     AUTO_CLOSE int at = open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
-    AUTO_CLOSE int tree = at < 0 ? -1 : mount_clone(at, false);
-    if (tree < 0 || set_attributes(tree, inert, true) < 0)
+    AUTO_CLOSE int tree = at < 0 ? -1 : mount_clone_inert(at, read_only);
+    if (tree < 0)
         return fail_errno(fault, "cannot mount %s", path);
     /* Without an idmap a read-only tree still shows what everyone may read, which is only less. */
     if (own && mounts->idmapped && apply_idmap(mounts, tree) < 0 && !read_only)

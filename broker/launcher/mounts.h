@@ -44,6 +44,7 @@ int mount_locate(int folder, const char *path);
 
 /* A detached copy of what `at` names, with all that is mounted below it. */
 int mount_clone(int at, bool read_only);
+int mount_clone_inert(int at, bool read_only); /* also nosuid and nodev */
 /* The same, read-only and without what is mounted below it, masks included. */
 int mount_clone_alone(int at);
 int mount_attach(int tree, int at);

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "broker/launcher/stage/stage.h"
 #include "broker/launcher/walk.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -79,6 +80,10 @@ const struct overmount *plan_overmount_at(const struct plan *plan, const char *p
 
 void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kind)
 {
+    if (kind == OVERMOUNT_READ_ONLY && plan->grant->stages_protected &&
+        (guard_path(plan->grant, path, false).kind == GUARD_PROTECT ||
+         guard_path(plan->grant, path, true).kind == GUARD_PROTECT))
+        return;
     *APPEND(plan->overmounts, plan->overmount_count) = (struct overmount){xstrdup(path), kind};
     for (char *parent; !equal(path, "/"); path = parent) {
         parent = path_parent(path);
@@ -207,6 +212,10 @@ int plan_widen(struct plan *plan, const char *path, bool readable, bool writable
     if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
         return fail(fault, "cannot add %s: it is neither a file nor a folder", path);
 
+    if (writable && plan->survey->stage && !stage_root_of(plan->survey->stage, path))
+        return fail(fault,
+                    "cannot add %s for writing: a stage holds only the scopes that it began with",
+                    path);
     if (point_check(path, fault) < 0)
         return -1;
 

@@ -40,6 +40,7 @@ struct survey {
     struct grant *grant; /* the agent's */
     bool masks_sockets;  /* Landlock cannot block them */
     bool guards_set_id;  /* the capsule owns, through an idmap, files that are not its own */
+    struct stage *stage; /* NULL in a direct run */
     struct git_user git_user;
     struct found_guard *guards;
     size_t guard_count;

@@ -97,6 +97,8 @@ static int send_confinement(struct launcher_state *state, const struct sandbox *
         state->filter = state->witness_filter = BUF(64 * KIB);
         if ((witness != WITNESS_OFF &&
              filter_build_witness(&state->witness_filter, witness == WITNESS_ALL, fault) < 0) ||
+            (witness == WITNESS_OFF && state->survey.stage &&
+             filter_build_renames(&state->witness_filter, fault) < 0) ||
             filter_build(&state->filter, fault) < 0)
             die("%s", fault->text);
     }

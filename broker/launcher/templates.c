@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "broker/launcher/stage/stage.h"
 #include "proto/path.h"
 
 int template_clone(struct mounts *mounts, const struct plan *plan, const char *path, bool writable)
@@ -29,13 +30,15 @@ static bool masks(const struct overmount *overmount)
 }
 
 /* A name that is gone needs no overmount. Any other failure, as when a folder on the way has become
- * a link, stops the start. */
-static int apply_overmount(struct mounts *mounts, const struct point *point,
-                           const struct overmount *overmount)
+ * a link, stops the start; but not in a stage, which may differ from the host that was walked. */
+static int apply_overmount(struct mounts *mounts, const struct plan *plan,
+                           const struct point *point, const struct overmount *overmount)
 {
     const char *relative = path_below(overmount->path, point->path);
     AUTO_CLOSE int at = mount_locate(point->guarded, relative);
 
+    if (at < 0 && (errno == ENOTDIR || errno == ELOOP))
+        return stage_root_of(plan->survey->stage, overmount->path) ? 0 : -1;
     if (at < 0)
         return errno == ENOENT ? 0 : -1;
     if (!masks(overmount) && mount_is_read_only(at))
@@ -171,15 +174,18 @@ static int nest(struct mounts *mounts, const struct plan *plan, const struct poi
     return tree < 0 ? -1 : mount_attach(tree, at);
 }
 
-/* Returns the point's tree as the host has it, or a mask if the point itself is denied. */
+/* Returns the point's tree as the host or the stage has it, or a mask if the point itself is
+ * denied. */
 static int clone_base(struct mounts *mounts, const struct plan *plan, const struct point *point,
                       struct fault *fault)
 {
     const struct overmount *overmount = plan_overmount_at(plan, point->path);
     enum guard_kind guard = guard_path(plan->grant, point->path, point->is_folder).kind;
-    bool read_only =
-        !point->can_write || guard != GUARD_NONE || (overmount && overmount->kind != OVERMOUNT_PIN);
-    AUTO_CLOSE int tree = mounts_clone_host(mounts, point->path, read_only, true, fault);
+    bool read_only = !point->can_write || (overmount && overmount->kind != OVERMOUNT_PIN) ||
+                     guard > (plan->grant->stages_protected ? GUARD_PROTECT : GUARD_NONE);
+    const struct stage *stage = plan->survey->stage;
+    AUTO_CLOSE int tree = stage ? stage_clone(mounts, stage, point->path, read_only, fault)
+                                : mounts_clone_host(mounts, point->path, read_only, true, fault);
 
     if (tree < 0 || (guard != GUARD_DENY && !(overmount && overmount->kind >= OVERMOUNT_BLANK)))
         return take_fd(&tree);
@@ -193,6 +199,7 @@ static int build_template(struct mounts *mounts, struct plan *plan, struct point
     if ((point->bare = clone_base(mounts, plan, point, fault)) < 0)
         return -1;
     if (mounts_keep(mounts, point->bare) < 0 ||
+        stage_graft(mounts, plan->survey->stage, point->path, point->bare) < 0 ||
         (point->guarded = mount_clone(point->bare, false)) < 0 ||
         mounts_keep(mounts, point->guarded) < 0)
         return fail_errno(fault, "cannot prepare the mounts of %s", point->path);
@@ -200,7 +207,8 @@ static int build_template(struct mounts *mounts, struct plan *plan, struct point
     for (const struct overmount *overmount = plan->overmounts;
          overmount < plan->overmounts + plan->overmount_count; overmount++)
         if (overmount->kind != OVERMOUNT_PIN && plan_point_of(plan, overmount->path) == point &&
-            !equal(overmount->path, point->path) && apply_overmount(mounts, point, overmount) < 0)
+            !equal(overmount->path, point->path) &&
+            apply_overmount(mounts, plan, point, overmount) < 0)
             return errno == ENOSPC
                        ? fail(fault,
                               "too many paths to hide in %s: deny whole folders, or raise "

@@ -7,6 +7,7 @@
 
 #include "broker/launcher/mounts.h"
 #include "broker/launcher/privileged.h"
+#include "broker/launcher/stage/stage.h"
 #include "proto/path.h"
 
 enum {
@@ -156,6 +157,7 @@ static bool visit_for_overmounts(struct walk *walk, int folder UNUSED, const str
     struct plan *plan = walk->plan;
     bool is_folder = entry->d_type == DT_DIR;
 
+    stage_note_name(plan->survey->stage, walk->path, entry->d_ino);
     if (entry->d_type == DT_FIFO || (entry->d_type == DT_SOCK && plan->survey->masks_sockets))
         plan_overmount(plan, walk->path, OVERMOUNT_MASK);
     if (entry->d_type == DT_REG && plan->survey->guards_set_id && walk->point->can_write)

@@ -123,7 +123,7 @@ void backup_touch(const struct capsule *capsule, const struct resolved *at, Touc
         at->fd < 0 ? kind >= TOUCH(ALTER) && kind <= TOUCH(MOVE_FROM)
                    : kind == TOUCH(MAKE) || (kind == TOUCH(OPEN) && !S_ISREG(at->status.st_mode));
 
-    if (changes_nothing || !root ||
+    if (changes_nothing || !root || capsule->grant->stage ||
         !(capsule->grant->ask.count || grant_lets_write(capsule->grant, root)))
         return;
     if (!due)

@@ -223,7 +223,8 @@ static bool decide_guards(struct evaluation *eval)
         return false;
 
     struct guard guard = guard_path(eval->grant, request->path, request->is_folder);
-    if (guard.kind == GUARD_NONE || (guard.kind == GUARD_PROTECT && request->id != TOOL_FS_WRITE))
+    bool writes_host = request->id == TOOL_FS_WRITE && !eval->grant->stages_protected;
+    if (guard.kind == GUARD_NONE || (guard.kind == GUARD_PROTECT && !writes_host))
         return false;
     if (request->id == TOOL_NET_CONNECT && guard.liftable && eval->entry)
         return false; /* the allowlist names that very path */

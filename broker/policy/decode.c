@@ -196,6 +196,8 @@ static struct grant *take_rules(struct decoder *decoder, const Portero__Rules *f
                        .protect = list_of(from->protect, from->n_protect),
                        .home_name = take_name(decoder, from->home_name, true),
                        .fds_only = from->fds_only,
+                       .stage = from->stage,
+                       .stages_protected = from->stages_protected,
                        .is_jail = is_jail,
                        .builds_on_default = from->builds_on_default,
                        .witness = (enum witness_mode)from->witness,

@@ -106,7 +106,8 @@ struct grant {
     size_t runtime_count;
     char *home_name;
     bool fds_only, is_jail;
-    bool builds_on_default; /* it is, or extends, the default grant */
+    bool stage, stages_protected; /* the second: protected paths can be changed in the stage */
+    bool builds_on_default;       /* it is, or extends, the default grant */
     enum witness_mode witness;
     struct limits limits;
     uint64_t undo_mib;     /* lowers the bound on kept contents; UINT32_MAX if it is not given */

@@ -1,6 +1,7 @@
 /* Completes a grant once its layers are read: what jails inherit, and the checks that span entries.
  * Pure. */
 #include "broker/launcher/grant/bounds.h"
+#include "tools/grant/load.h"
 #include "tools/grant/reader.h"
 
 static void add_missing(struct list *list, const struct list *more)
@@ -107,6 +108,7 @@ static int complete(struct grant *grant, struct fault *fault)
         if (complete(grant->within, fault) < 0 || inherit(grant, grant->within, fault) < 0)
             return -1;
         grant->fds_only |= grant->within->fds_only;
+        grant->stage |= grant->within->stage;
         if (grant->within->undo_mib < grant->undo_mib)
             grant->undo_mib = grant->within->undo_mib;
     }
@@ -132,8 +134,21 @@ int grant_finish(struct grant *grant, struct fault *fault)
         return -1;
     grant_build_guards(grant);
     if ((grant->within && grant_check_bounds(grant->within, fault) < 0) ||
-        grant_check_bounds(grant, fault) < 0)
+        grant_check_bounds(grant, fault) < 0 || grant_settle_stage(grant, fault) < 0)
         return -1;
     grant_rank_jails(grant);
     return 0;
+}
+
+int grant_add_stage(struct grant *grant, struct fault *fault)
+{
+    AUTO_DOCUMENT json_t *whole = document_load(grant->json, strlen(grant->json), "--stage", fault);
+
+    if (!whole)
+        return -1;
+    document_set(whole, "stage", json_true());
+    free(grant->json);
+    grant->json = document_dump(whole, false);
+    grant->stage = true;
+    return grant_settle_stage(grant, fault);
 }

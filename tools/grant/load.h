@@ -36,6 +36,9 @@ struct grant *grant_parse_profile(const void *text, size_t length, const char *o
 struct grant *grant_narrow(const struct grant *profile, const char *name, const void *text,
                            size_t length, const char *origin, struct fault *fault);
 
+/* Makes a loaded grant what it would be with "stage": true. */
+int grant_add_stage(struct grant *grant, struct fault *fault);
+
 /* Refuses what the system broker cannot apply. `processes` is its quotas.processes. */
 int grant_check_for_system(const struct grant *grant, uint64_t processes, struct fault *fault);
 

@@ -45,7 +45,7 @@ void peers_free(struct peers *peers)
 
 void peers_before(struct peers *peers, json_t *whole)
 {
-    static const char *const keys[] = {"limits", "witness", "fdsOnly", "undoMiB"};
+    static const char *const keys[] = {"limits", "witness", "fdsOnly", "undoMiB", "stage"};
 
     peers_free(peers);
     peers->settings = document_made(json_object());

@@ -8,7 +8,7 @@
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define JAIL_KEYS "agent tools never deny protect runtime home env fdsOnly witness limits"
-#define BOUND_KEYS JAIL_KEYS " ask undoMiB users groups extends version $schema"
+#define BOUND_KEYS JAIL_KEYS " ask stage undoMiB users groups extends version $schema"
 
 enum {
     MAX_AGENT_LENGTH = 128,
@@ -304,7 +304,7 @@ int grant_read(struct grant *grant, const struct field *object, enum layer_kind 
         field_each(object, "groups", read_account, &grant->groups) < 0 ||
         read_home(object, grant) < 0 || field_bool(object, "fdsOnly", &grant->fds_only) < 0 ||
         read_witness(object, grant) < 0 || read_limits(object, &grant->limits) < 0 ||
-        read_undo(object, grant) < 0)
+        read_undo(object, grant) < 0 || field_bool(object, "stage", &grant->stage) < 0)
         return -1;
     return read_within(object, grant);
 }

@@ -11,6 +11,7 @@
 
 #include "broker/launcher/grant/encode.h"
 #include "broker/shared/connect_to.h"
+#include "broker/shared/layers.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -34,6 +35,8 @@ static const char usage[] =
     "  --cacert FILE              also trust these certificates in the proxy's own connections\n"
     "  --status-fd N              write the run's id, approvals and exit there, as JSON Lines\n"
     "  --approval-timeout SECONDS how long a question waits (300)\n"
+    "  --stage[=NAME]             hold changes to files until `portero apply`; a later run with\n"
+    "                             the same NAME goes on in that stage\n"
     "  --no-undo                  list what the run changes, but keep no contents to restore\n"
     "  -q, --quiet                no closing summary of refusals\n\n"
     "Exits with COMMAND's status, 128+N for a signal, 124 at limits.seconds, 125 if Portero\n"
@@ -47,6 +50,7 @@ static const struct option flags[] = {
     {"status-fd", required_argument, NULL, 's'},
     {"approval-timeout", required_argument, NULL, 't'},
     {"system", no_argument, NULL, 'S'},
+    {"stage", optional_argument, NULL, 'G'},
     {"no-undo", no_argument, NULL, 'U'},
     {"quiet", no_argument, NULL, 'q'},
     {"help", no_argument, NULL, 'h'},
@@ -249,6 +253,13 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
         case 'S':
             options->system = true;
             break;
+        case 'G':
+            if (optarg && !stage_name_is_valid(optarg))
+                die("--stage=%s: a stage's name is 1 to 64 letters, digits, \".\", \"_\" or \"-\"",
+                    optarg);
+            launch->stage = true;
+            launch->stage_name = optarg ? optarg : "";
+            break;
         case 'U':
             keeps_contents = false;
             break;
@@ -294,5 +305,7 @@ int run_options_load_grant(struct run_options *options, struct fault *fault)
     AUTO_GRANT struct grant *grant =
         state ? grant_compose(&options->launch, &options->flags, state, fault) : NULL;
 
-    return grant && (options->launch.grant = grant_encode(grant, fault)) ? 0 : -1;
+    if (!grant || (options->launch.stage && grant_add_stage(grant, fault) < 0))
+        return -1;
+    return (options->launch.grant = grant_encode(grant, fault)) ? 0 : -1;
 }

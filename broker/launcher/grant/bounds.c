@@ -414,7 +414,8 @@ int grant_check_bounds(const struct grant *grant, struct fault *fault)
 
     if (bound && check_within(grant, bound, fault) < 0)
         return fail(fault, "this is wider than the grant that it may only narrow: %s", fault->text);
-    if (bound && (!inherits(grant, bound) || grant->fds_only < bound->fds_only))
+    if (bound && (!inherits(grant, bound) || grant->fds_only < bound->fds_only ||
+                  grant->stage < bound->stage))
         return fail(fault, "this does not inherit from the grant that it may only narrow");
     for (size_t i = 0; i < grant->entry_count; i++) {
         const struct grant_entry *entry = &grant->entries[i];
@@ -427,6 +428,40 @@ int grant_check_bounds(const struct grant *grant, struct fault *fault)
                         entry->name);
     }
     return 0;
+}
+
+static int check_stageable(const struct grant *grant, struct fault *fault)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if (entry->tool == TOOL_DB_WRITE && !tool_listed(&grant->never, entry->name))
+            return fail(fault, "db.write changes a database at once, which a stage cannot hold "
+                               "back; take it out of the grant, or run without a stage");
+        if (entry->jail && check_stageable(entry->jail, fault) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int grant_settle_stage(struct grant *grant, struct fault *fault)
+{
+    grant->stages_protected = grant->stage;
+    /* A server with more rights than the agent would obey a hook or a script in the stage. */
+    for (size_t i = 0; i < grant->entry_count && grant->stage; i++) {
+        const struct grant_entry *entry = &grant->entries[i];
+        if (entry->tool == TOOL_MCP && (entry->secret || !grant_is_within(entry->jail, grant)))
+            grant->stages_protected = false;
+    }
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        struct grant *jail = grant->entries[i].jail;
+        if (!jail)
+            continue;
+        jail->stage = grant->stage;
+        /* `apply` holds back only what the agent's own grant protects. */
+        jail->stages_protected =
+            grant->stages_protected && lists_equal(&jail->protect, &grant->protect);
+    }
+    return grant->stage ? check_stageable(grant, fault) : 0;
 }
 
 int grant_check_default(const struct grant *grant, const char *home, struct fault *fault)

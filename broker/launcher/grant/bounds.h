@@ -11,6 +11,9 @@ bool grant_is_within(const struct grant *inner, const struct grant *outer);
  * what grant_decode() checks, because under the system broker the caller wrote it. */
 int grant_check_bounds(const struct grant *grant, struct fault *fault);
 
+/* Passes `stage` on to the jails, sets `stages_protected`, and refuses what cannot be staged. */
+int grant_settle_stage(struct grant *grant, struct fault *fault);
+
 /* The default grant must not expose the home folder. */
 int grant_check_default(const struct grant *grant, const char *home, struct fault *fault);
 

@@ -72,6 +72,7 @@ char *grant_describe_tools(const struct grant *grant)
     add_list(&out, "deny", &grant->deny);
     add_list(&out, "protect", &grant->protect);
     add_flag(&out, "fdsOnly", grant->fds_only);
+    add_flag(&out, "stage", grant->stage);
     json_end_object(&out);
     if (out.failed)
         die("out of memory");

@@ -131,6 +131,8 @@ static Portero__Rules *encode_rules(const struct grant *grant, bool resolved)
     to->protect = copy_list(&grant->protect, &to->n_protect);
     to->home_name = copy_text(grant->home_name);
     to->fds_only = grant->fds_only;
+    to->stage = grant->stage;
+    to->stages_protected = grant->stages_protected;
     to->builds_on_default = grant->builds_on_default;
     to->witness = grant->witness;
     to->memory_mib = (uint32_t)grant->limits.memory_mib;

@@ -166,7 +166,7 @@ static bool is_judged(const struct notification *seen, const struct grant *grant
 {
     enum call_effect effect = seen->call->effect;
 
-    return effect != CALL_ALTERS &&
+    return effect != CALL_ALTERS && grant->witness != WITNESS_OFF &&
            (grant->witness == WITNESS_ALL || !seen->to.at_descriptor ||
             (effect == CALL_OPENS ? seen->flags & O_CREAT : effect != CALL_REMOVES));
 }

@@ -76,6 +76,8 @@ static int see_path(struct capsule *capsule, const struct notification *seen,
         &(struct sighting){capsule, seen->exe, named->path, absolute, handed_out, use, draft});
 }
 
+static struct list moving; /* the folders of a stage that the call in hand would rename */
+
 static void touch(struct capsule *capsule, const struct named *named, TouchKind kind)
 {
     if (!named->path || (*named->path != '/' && !named->folder))
@@ -89,6 +91,9 @@ static void touch(struct capsule *capsule, const struct named *named, TouchKind 
     files_resolve(capsule, absolute,
                   (handed_out ? 0 : FILES_BY_MOUNT) | (follows ? 0 : FILES_NO_FOLLOW), &at);
     backup_touch(capsule, &at, kind);
+    if (capsule->grant->stage && at.fd >= 0 && S_ISDIR(at.status.st_mode) &&
+        (kind == TOUCH(MOVE_FROM) || kind == TOUCH(EXCHANGE)))
+        list_add(&moving, at.path);
 }
 
 static void see_change(struct capsule *capsule, const struct notification *seen)
@@ -128,6 +133,23 @@ static void on_backed_up(void *argument)
     notification_answer(witness->listener, seen->id, 0);
     notification_free(seen);
     witness_unref(witness);
+}
+
+static void on_renamable(int socket, short what UNUSED, void *seen)
+{
+    close(socket);
+    on_backed_up(seen);
+}
+
+static void let_through(const struct capsule *capsule, struct notification *seen)
+{
+    int socket = moving.count ? files_prepare_rename(capsule, &moving) : -1;
+
+    list_free(&moving);
+    if (socket < 0)
+        backup_await(on_backed_up, seen);
+    else if (event_base_once(capsule->run->base, socket, EV_READ, on_renamable, seen, NULL) < 0)
+        die("cannot add to the event loop");
 }
 
 static void see_connection(struct capsule *capsule, const struct notification *seen)
@@ -191,7 +213,7 @@ static void respond(struct witness *witness, struct notification *seen, struct d
         see_change(capsule, seen);
         seen->owner = witness;
         witness->references++;
-        backup_await(on_backed_up, seen);
+        let_through(capsule, seen);
     }
 }
 

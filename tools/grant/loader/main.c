@@ -90,13 +90,13 @@ int main(void)
         die("`portero daemon` starts this program");
 
     struct grant_site site = {load->cwd, load->home, load->state};
-    const struct grant *profile =
-        grant_load_profile(load->name, load->terms->profiles, &site, &fault);
+    struct grant *profile = grant_load_profile(load->name, load->terms->profiles, &site, &fault);
     /* The caller comes first, because the faults of their grant would tell what the profile holds.
      */
     bool usable =
         profile && check_caller(profile, load, &fault) == 0 &&
-        (load->narrowed || grant_check_for_system(profile, processes.rlim_max, &fault) == 0);
+        (load->narrowed || grant_check_for_system(profile, processes.rlim_max, &fault) == 0) &&
+        (!load->stage || grant_add_stage(profile, &fault) == 0);
     confine(load->terms->spare_uid);
     answer(usable ? profile : NULL, &fault);
     if (!load->narrowed)
