@@ -128,6 +128,10 @@ class Box:
         return json.loads(ok(self.portero("acta")))["attempts"]
 
     def close(self):
+        """Waits for the keyrings too, which still write a last settlement after the kill."""
+        keyrings = [pid for process in self._started if process.poll() is None
+                    for pid in descendants(process.pid) if name_of(pid) == "portero-keyring"]
         for process in self._started:
             process.kill()
             process.wait()
+        wait_until(lambda: "portero-keyring" not in map(name_of, keyrings), "the keyrings' exit")
