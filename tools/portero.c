@@ -20,6 +20,8 @@ static const struct {
     {"approvals", command_approvals, "show and answer waiting requests", "Live runs"},
     {"approve", command_approve, "approve one waiting request", NULL},
     {"reject", command_reject, "reject one waiting request", NULL},
+    {"allow", command_allow, "add a path or a host to a live run", NULL},
+    {"exec", command_exec, "run a command inside a live capsule", NULL},
     {"revoke", command_revoke, "take tools from a live run", NULL},
     {"stop", command_stop, "end a live run", NULL},
     {"log", command_log, "query the store", "The record"},

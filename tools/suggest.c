@@ -1,5 +1,7 @@
 /* `portero suggest`: drafts a run's grant with the narrowest additions that cover its refusals.
  * What was refused is the agent's choice, and so perhaps an attacker's: it is only ever printed. */
+#include <fnmatch.h>
+
 #include "broker/policy/advice.h"
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
@@ -76,6 +78,24 @@ static bool holds_secrets(const struct grant_site *site, const char *path)
     return false;
 }
 
+/* What an agent, a shell or git loads from the home folder can run code on the host, and holds
+ * transcripts and tokens. A capsule has a home of its own for these. */
+static bool is_own_settings(const struct grant_site *site, const char *path)
+{
+    static const char names[] =
+        "@(.@(claude|codex|gemini|cursor|aider|continue|copilot|qwen|agents|mcp.json|bash|zsh|"
+        "zprofile|zlog|oh-my-zsh|profile|login|logout|kshrc|mkshrc|?(t)cshrc|inputrc|gitconfig|"
+        "tmux|vim|emacs|pam_environment)*|"
+        "@(.config|.cache|.local/share|.local/state)/"
+        "@(claude*|codex|gemini|opencode|goose|amp|crush|anthropic|fish|zsh|bash*|nushell|git|nvim|"
+        "direnv|autostart|systemd|environment.d)?(/*))";
+    AUTO_FREE char *home = path_resolve(site->home);
+    const char *rest =
+        path_below(path, site->home) ? path_below(path, site->home) : path_below(path, home);
+
+    return rest && fnmatch(names, rest, FNM_EXTMATCH) == 0;
+}
+
 static const char *path_objection(const struct grant *grant, const char *path, bool writes)
 {
     enum guard_kind guard = guard_path(grant, path, false).kind;
@@ -84,6 +104,9 @@ static const char *path_objection(const struct grant *grant, const char *path, b
         return "it is a usual place for credentials";
     if (guard == GUARD_DENY || (writes && guard == GUARD_PROTECT))
         return "it is denied or protected";
+    if (is_own_settings(&grant->site, path))
+        return "these are an agent's or a shell's own settings; give the capsule a \"home\" "
+               "instead";
     if (holds_secrets(&grant->site, path))
         return "it takes a whole folder that usually holds credentials";
     if (path_below(path, "/proc") || path_below(path, "/sys") || path_below(path, "/dev"))
@@ -102,7 +125,10 @@ static const char *file_objection(const struct grant *grant, struct request *req
 
     if (guard_looks_secret(asked))
         return "it is a usual place for credentials";
-    if (objection || (objection = path_objection(grant, real, writes)))
+    if (objection ||
+        (is_own_settings(&grant->site, asked) &&
+         (objection = path_objection(grant, asked, writes))) ||
+        (objection = path_objection(grant, real, writes)))
         return objection;
     bool exists = access(real, F_OK) == 0;
     if (!exists && (!writes || access(parent, F_OK) < 0))

@@ -78,6 +78,13 @@ const struct decision *attempt_decide(struct attempt *attempt)
     return decision;
 }
 
+/* The witness lets a call go on without waiting for its record, unless a person is asked. */
+static bool is_after_the_fact(const struct attempt *attempt)
+{
+    return attempt->via == PORTERO__RECORD__VIA__WITNESS && !attempt->private->question &&
+           attempt->decision->outcome != OUTCOME_PENDING;
+}
+
 static void put_text(char *field, size_t size, const char *text)
 {
     AUTO_BUF struct buf shown = BUF(size - 1); /* which stops between two characters */
@@ -129,15 +136,20 @@ char *attempt_explain(const struct attempt *attempt)
                    decision.advice);
 }
 
-void attempt_result(const struct attempt *attempt, const Portero__Result *result)
+void journal_result(uint64_t ref, const Portero__Result *result)
 {
     Portero__Record record = PORTERO__RECORD__INIT;
 
     record.kind = PORTERO__RECORD__KIND__RESULT;
-    record.ref = attempt->private->seq;
+    record.ref = ref;
     record.result = (Portero__Result *)result;
     if (record.ref)
         journal_note(&record);
+}
+
+void attempt_result(const struct attempt *attempt, const Portero__Result *result)
+{
+    journal_result(attempt->private->seq, result);
 }
 
 static void make_cuttable(struct attempt_private *private)
@@ -154,8 +166,7 @@ static void settle(void *argument)
     struct attempt_private *private = attempt->private;
     Portero__Result result = PORTERO__RESULT__INIT;
 
-    if (outcome_permits(private->decision.outcome) && private->seq &&
-        attempt->via != PORTERO__RECORD__VIA__WITNESS) {
+    if (outcome_permits(private->decision.outcome) && private->seq && !is_after_the_fact(attempt)) {
         enum cut why = decide_continue(&core.state, &attempt->request, &private->decision);
         result.error = why == CUT_REVOKED ? "revoked before it was done"
                                           : "private data was read before it was done";
@@ -234,7 +245,7 @@ static void record_with(void *argument, Portero__Trigger *const *triggers, size_
         if (record.outcome == OUTCOME_PENDING)
             question_keep_trigger(attempt->private->question, triggers[0], excerpt);
     }
-    journal_add(&record, attempt->via == PORTERO__RECORD__VIA__WITNESS ? RECORD_SOON : RECORD_NOW,
+    journal_add(&record, is_after_the_fact(attempt) ? RECORD_SOON : RECORD_NOW,
                 attempt->target_limit, on_recorded, attempt);
 }
 
@@ -242,7 +253,7 @@ static void record_with(void *argument, Portero__Trigger *const *triggers, size_
 static bool is_tallied(struct attempt *attempt)
 {
     struct attempt_private *private = attempt->private;
-    bool witnessed = attempt->via == PORTERO__RECORD__VIA__WITNESS;
+    bool witnessed = is_after_the_fact(attempt);
 
     if (witnessed && is_past_record_limit(core.run.grant, &core.state)) {
         journal_drop();
@@ -287,7 +298,7 @@ void attempt_submit(struct attempt *attempt)
     private->ref = private->seq;
     private->seq = 0;
     private->acting = false;
-    if (attempt->via != PORTERO__RECORD__VIA__WITNESS) {
+    if (!is_after_the_fact(attempt)) {
         attempt_decide(attempt);
         make_cuttable(private);
     }

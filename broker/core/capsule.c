@@ -74,6 +74,20 @@ void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *con
     tell_init(capsule, &order);
 }
 
+/* Returns the socket on which `portero exec` then talks to the capsule. */
+int capsule_exec(struct capsule *capsule, char **argv, size_t count, struct fault *fault)
+{
+    Portero__ToInit order = PORTERO__TO_INIT__INIT;
+    Portero__Command command = PORTERO__COMMAND__INIT;
+
+    command.argv = argv;
+    command.n_argv = count;
+    command.umask = core.run.launch->umask;
+    order.body_case = PORTERO__TO_INIT__BODY_EXEC;
+    order.exec = &command;
+    return send_with_socket(capsule->private->init, &order.base, fault);
+}
+
 static void end_dial(struct capsule *capsule, int socket)
 {
     AUTO_FREE struct dial *dial = STAILQ_FIRST(&capsule->private->dials);
@@ -185,8 +199,9 @@ static void on_up(struct capsule *capsule, struct wire_fds *fds)
     struct capsule_private *private = capsule->private;
 
     private->up = true;
-    capsule_release(capsule);
     private->root = wire_fds_take(fds, 0);
+    confine_enter(private->root);
+    capsule_release(capsule);
     capsule->calls = wire_fds_take(fds, 1);
     private->init_pidfd = wire_fds_take(fds, 2);
     capsule->notifications = wire_fds_take(fds, 3);

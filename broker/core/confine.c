@@ -1,6 +1,6 @@
 /* Landlock for the event loop's thread: it can open files only in the grant's scopes, whose rules
- * come from the launcher, and where a part has asked; so never the store or the signing key.
- * Landlock does not govern stat(), and listing a folder stays allowed. */
+ * come from the launcher, in the agent's capsule, and where a part has asked; so never the store or
+ * the signing key. Landlock does not govern stat(), and listing a folder stays allowed. */
 #include <fcntl.h>
 #include <sys/syscall.h>
 
@@ -19,9 +19,15 @@ void confine_allow(const char *path, bool writable)
         die("cannot add a Landlock rule for %s: %s", path, strerror(errno));
 }
 
-void confine_enter(void)
+/* What the agent's capsule sees is no secret from its broker, and holds what a person adds. */
+void confine_enter(int capsule_root)
 {
-    if (core.ready->landlock_handled && syscall(SYS_landlock_restrict_self, core.ruleset, 0) < 0)
+    uint64_t handled = core.ready->landlock_handled;
+
+    if (handled && core.ruleset >= 0 &&
+        (landlock_allow(core.ruleset, capsule_root, (LANDLOCK_READ | LANDLOCK_WRITE) & handled) <
+             0 ||
+         syscall(SYS_landlock_restrict_self, core.ruleset, 0) < 0))
         die("cannot enter Landlock: %s", strerror(errno));
     close_fd(&core.ruleset);
 }

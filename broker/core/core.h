@@ -31,6 +31,7 @@ struct run {
     uid_t caller;
     bool system; /* started by the daemon: the state folder is not the caller's */
     bool ending;
+    const char *home; /* in the capsule */
     const char *state_path;
     int state_folder;
 };
@@ -273,6 +274,11 @@ struct services {
     void (*repeat_recorded)(const struct repeat_key *key, uint64_t seq);
     void (*note_refusal)(const struct attempt *attempt);
     void (*note_appeared)(const char *path);
+    /* For a host that is being added: where it needs a new listener, or NULL; then its socket. */
+    const char *(*plan_listener)(struct capsule *agent, const struct request *request);
+    void (*add_listener)(struct capsule *agent, const struct request *request, int socket);
+    const char *(*name_at)(
+        const char *address); /* the one host that has it in the agent's capsule */
     /* The program of a capsule's process, from the loop. `done` takes it; it may be NULL. */
     void (*identify)(pid_t pid, void (*done)(void *context, char *exe), void *context);
 };

@@ -212,6 +212,13 @@ int files_open(const struct capsule *capsule, const char *path, unsigned how, in
                struct fault *fault)
 {
     const struct tree *tree = find_tree(tree_wanted(capsule, path, how));
+    /* Landlock has no rule for what `portero allow` added, so its files are opened in the capsule.
+     */
+    const struct tree mounted = {.path = "/", .fd = capsule->private->root};
+    if (files_root_of(capsule, path) != grant_root_of(capsule->grant, path) &&
+        !(flags & O_DIRECTORY) &&
+        !list_has(&capsule->grant->ask, how & FILES_WRITABLE ? "fs.write" : "fs.read"))
+        tree = &mounted;
     int careful = flags | O_NONBLOCK | O_NOCTTY; /* it may turn out to be a FIFO */
     mode_t own_mask = flags & O_CREAT ? umask(core.run.launch->umask & 0777) : 0;
     AUTO_CLOSE int fd = open_in(tree, path, careful);

@@ -1,7 +1,7 @@
-/* The operator socket, live/RUN.sock in the state folder: the only way to answer a question, revoke
- * a tool or stop the run. It trusts the owner of the state folder, outside every capsule. An order
- * takes effect at once. Its reply waits for what follows from it, but not behind a store or a
- * launcher that has stalled. */
+/* The operator socket, live/RUN.sock in the state folder: the only way to answer a question, widen
+ * the run, start a command in it, revoke a tool or stop it. It trusts the owner of the state
+ * folder, outside every capsule. An order takes effect at once. Its reply waits for what follows
+ * from it, but not behind a store or a launcher that has stalled. */
 #include <fcntl.h>
 #include <signal.h>
 
@@ -13,7 +13,7 @@
 
 enum {
     MAX_CONNECTIONS = 64, /* then the oldest makes way */
-    MAX_REQUEST = 4096,
+    MAX_REQUEST = 256 * 1024,
     LOOK_EVERY_MS = 2,
     STALLED_MS = 500,
     CUT_PATIENCE_MS = 3000,
@@ -29,10 +29,14 @@ struct client {
         AWAITS_LAUNCHER, /* to get as far as `mark` */
         AWAITS_RECORD,   /* the same of the journal */
         AWAITS_END,      /* of the run */
+        AWAITS_ORDER,    /* `order` is recorded, and then carried out */
     } awaits;
     bool revokes;
     uint64_t mark;
     int64_t began_ms;
+    Portero__OperatorRequest *order; /* an `allow` or an `exec`; `mark` is then its record */
+    struct request addition;
+    struct widening widening;
 };
 
 static TAILQ_HEAD(, client) clients = TAILQ_HEAD_INITIALIZER(clients);
@@ -50,7 +54,7 @@ static void client_free(struct client *client)
     free(client);
 }
 
-static void reply(struct client *client, int code, const char *error)
+static void reply_with(struct client *client, int code, const char *error, int fd)
 {
     Portero__OperatorReply message = PORTERO__OPERATOR_REPLY__INIT;
 
@@ -58,7 +62,14 @@ static void reply(struct client *client, int code, const char *error)
     message.error = (char *)error;
     client->awaits = AWAITS_NOTHING;
     channel_pause(client->channel, false);
-    channel_send(client->channel, &message.base, NULL, 0);
+    channel_send(client->channel, &message.base, &fd, fd >= 0);
+    wire_free(&client->order);
+    request_free(&client->addition);
+}
+
+static void reply(struct client *client, int code, const char *error)
+{
+    reply_with(client, code, error, -1);
 }
 
 static void await(struct client *client, int what, uint64_t mark)
@@ -67,7 +78,8 @@ static void await(struct client *client, int what, uint64_t mark)
     client->mark = mark;
     client->began_ms = clock_steady_ms();
     channel_pause(client->channel, true);
-    run_set_timer(client->timer, 0);
+    if (what != AWAITS_ORDER)
+        run_set_timer(client->timer, 0);
 }
 
 static bool has_stalled(const struct progress *progress)
@@ -175,6 +187,9 @@ static bool has_tool(const struct grant *grant, const char *name)
             (entry->jail && has_tool(entry->jail, name)))
             return true;
     }
+    for (size_t i = 0; i < core.state.addition_count; i++)
+        if (entry_serves(core.state.additions[i], &get))
+            return true;
     return list_has(&grant->ask, name) ||
            (get.id == TOOL_FS_LIST && list_has(&grant->ask, "fs.read")) ||
            (get.id == TOOL_WEB_GET && grant_asks_for_web(grant));
@@ -217,6 +232,83 @@ static void stop(struct client *client, const Portero__OperatorRequest *request)
     await(client, AWAITS_END, 0);
 }
 
+static void on_widened(void *argument, const struct fault *fault)
+{
+    struct client *client = argument;
+    Portero__Result result = PORTERO__RESULT__INIT;
+
+    result.error = fault ? (char *)fault->text : "";
+    if (fault)
+        journal_result(client->mark, &result);
+    reply(client, fault ? EPERM : 0, result.error);
+}
+
+static void carry_out(void *argument, uint64_t seq, const struct fault *unrecorded)
+{
+    struct client *client = argument;
+    const Portero__OperatorRequest *order = client->order;
+    struct fault fault;
+
+    client->mark = seq;
+    client->widening = (struct widening){&client->addition, order->allow, on_widened, client};
+    if (unrecorded || core.run.ending || !core.agent->private->started) {
+        reply(client, EIO, unrecorded ? unrecorded->text : "the run is starting or ending");
+    } else if (order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW) {
+        run_widen(&client->widening);
+    } else {
+        AUTO_CLOSE int socket =
+            capsule_exec(core.agent, order->exec->argv, order->exec->n_argv, &fault);
+        reply_with(client, socket < 0 ? EIO : 0, socket < 0 ? fault.text : "", socket);
+    }
+}
+
+static void record_order(struct client *client, Portero__Record__Kind kind, const char *arg)
+{
+    AUTO_FREE char *by = name_person(client->order);
+    Portero__Record record = PORTERO__RECORD__INIT;
+
+    record.kind = kind;
+    record.tool = wire_bytes(client->addition.tool);
+    record.arg = wire_bytes(arg);
+    record.target = wire_bytes(client->addition.target);
+    record.approver = by;
+    journal_add(&record, RECORD_NOW, MAX_REQUEST, carry_out, client);
+}
+
+/* Only what a question under `ask` could add. EEXIST: the run may do it already. */
+static void allow(struct client *client, const Portero__OperatorRequest__Allow *given)
+{
+    struct request *request = &client->addition;
+    struct decision decision;
+
+    request_parse(request, given->tool, &given->arg, 1, "/", "/");
+    request->is_folder = given->is_folder;
+    request->by_person = !given->as_approver && (tool_is_fs(request->id) || request->url.host);
+    decide(core.run.grant, &core.state, request, &decision);
+    bool has_terms = decision.marks_private ||
+                     (decision.drop_box && decision.entry && decision.entry->index != SIZE_MAX);
+    if (!decision.widens)
+        reply(client, decision.outcome == OUTCOME_ALLOWED && !has_terms ? EEXIST : EACCES,
+              decision.rule);
+    else if (given->only_check)
+        carry_out(client, 0, NULL);
+    else
+        record_order(client, PORTERO__RECORD__KIND__ALLOW, given->arg);
+}
+
+static void take_order(struct client *client, const Portero__OperatorRequest *request)
+{
+    client->order = message_copy(&request->base);
+    await(client, AWAITS_ORDER, 0);
+    if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW) {
+        allow(client, request->allow);
+        return;
+    }
+    AUTO_FREE char *line =
+        words_join(&(struct list){request->exec->argv, request->exec->n_argv}, " ");
+    record_order(client, PORTERO__RECORD__KIND__EXEC, line);
+}
+
 static void on_message(void *owner, const void *message, struct wire_fds *fds)
 {
     struct client *client = owner;
@@ -237,13 +329,17 @@ static void on_message(void *owner, const void *message, struct wire_fds *fds)
         revoke_tool(client, request);
     else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_STOP)
         stop(client, request);
+    else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW ||
+             request->body_case == PORTERO__OPERATOR_REQUEST__BODY_EXEC)
+        take_order(client, request);
     else
         reply(client, EINVAL, "this run's broker does not know that request");
 }
 
 static void on_close(void *client, const char *problem UNUSED)
 {
-    client_free(client);
+    if (!((struct client *)client)->order) /* or else it stays until it makes way */
+        client_free(client);
 }
 
 static void on_connection(int listener, short what UNUSED, void *argument UNUSED)

@@ -22,6 +22,7 @@ extern struct core {
 
 #define EACH_PART(part) for (const struct part *const *(part) = parts; *(part); (part)++)
 
+void *message_copy(const ProtobufCMessage *message) NEVER_NULL;
 void run_later(event_callback_fn function, void *argument); /* in the loop's next turn */
 void run_fail(const char *error); /* like run_end(), but even a run that has ended well fails */
 void run_tell_caller(const Portero__ToCaller *message);
@@ -36,7 +37,7 @@ void rights_serve(uid_t caller_uid, gid_t caller_gid); /* under the daemon, firs
 void rights_settle(void); /* gives up every capability, and keeps the ids */
 
 /* confine.c */
-void confine_enter(void);
+void confine_enter(int capsule_root); /* before any command runs */
 
 /* system.c: a run that the daemon started, whose caller is not trusted. */
 Portero__FromCaller *system_begin(const Portero__Terms *terms, int caller, size_t max_size);
@@ -76,6 +77,7 @@ void journal_open(int recorder); /* takes the socket */
 void journal_add(const Portero__Record *record, enum urgency urgency, size_t target_limit,
                  journal_done *done, void *context);
 void journal_drop(void); /* counts a record that is not even tried */
+void journal_result(uint64_t ref, const Portero__Result *result); /* none if `ref` is 0 */
 void journal_flush(void);
 void journal_end(const Portero__Record *last, journal_done *done);
 bool journal_close(void); /* true if the recorder has nothing left to do but exit */
@@ -100,6 +102,7 @@ struct capsule_private {
 struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fault);
 void capsule_release(struct capsule *capsule); /* lets its command run, once that is on record */
 void capsule_signal(struct capsule *capsule, int number);
+int capsule_exec(struct capsule *capsule, char **argv, size_t count, struct fault *fault);
 void capsules_kill(bool revoked_only);
 bool capsules_remain(void);
 uint32_t capsule_jail_number(const struct capsule *capsule); /* as launcher.proto counts them */
@@ -129,6 +132,15 @@ void cut_await(void (*done)(void *context), void *context);
 bool cut_is_done(void);
 void run_revoke(const char *tool, const char *by, launcher_done *detached); /* NULL: every tool */
 
+/* widen.c. The struct and what it points to stay until `done`, whose `fault` is NULL on success. */
+struct widening {
+    const struct request *request;
+    Portero__OperatorRequest__Allow *allow; /* NULL under `ask` */
+    void (*done)(void *context, const struct fault *fault);
+    void *context;
+};
+void run_widen(struct widening *widening);
+
 /* question.c: an attempt while it waits for a person. */
 struct question {
     LIST_ENTRY(question) link; /* until it is answered */
@@ -139,6 +151,7 @@ struct question {
     char *rule, *approver, *excerpt;
     Portero__Trigger *trigger;
     struct waiting *waiting; /* its place among the approvals, or NULL */
+    struct widening widening;
     bool follows, answered;
 };
 

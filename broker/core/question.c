@@ -42,7 +42,8 @@ static char *addition_text(const struct request *request)
     if (request->id == TOOL_WEB_REQUEST)
         return xformat("%s %s to %s, each still with approval", request->tool, request->method,
                        place);
-    return xformat("%s %s%s", request->tool, place, request->is_folder ? " and all in it" : "");
+    return xformat("%s%s %s%s", request->reads_too ? "fs.read and " : "", request->tool, place,
+                   request->is_folder ? " and all in it" : "");
 }
 
 static void freeze(struct question *question, const char *adds)
@@ -125,10 +126,7 @@ bool question_begin(struct attempt *attempt)
 void question_keep_trigger(struct question *question, const Portero__Trigger *trigger,
                            const char *excerpt)
 {
-    AUTO_BUF struct buf packed = BUF(MIB);
-
-    if (wire_pack(&packed, &trigger->base))
-        question->trigger = portero__trigger__unpack(NULL, packed.length - 4, packed.data + 4);
+    question->trigger = message_copy(&trigger->base);
     question->excerpt = xstrdup(excerpt ? excerpt : "");
 }
 
@@ -168,8 +166,7 @@ static void conclude(struct question *question)
                                     !attempt->private->abandoned);
 }
 
-static void approve(void *argument, const Portero__FromLauncher *answer UNUSED,
-                    struct wire_fds *fds UNUSED, const struct fault *fault)
+static void approve(void *argument, const struct fault *fault)
 {
     struct question *question = argument;
     struct attempt *attempt = question->attempt;
@@ -177,24 +174,11 @@ static void approve(void *argument, const Portero__FromLauncher *answer UNUSED,
 
     if (fault)
         attempt_refuse(attempt, OUTCOME_INVALID, fault->text, "");
-    else if (decision->widens)
-        run_state_add(&core.state, &attempt->request);
     if (!outcome_refuses(attempt_decide(attempt)->outcome)) {
         decision->outcome = OUTCOME_APPROVED;
         stpcpy(decision->rule, question->rule);
     }
     conclude(question);
-}
-
-static void mount_and_approve(struct question *question)
-{
-    const struct request *request = &question->attempt->request;
-    Portero__Widen order = PORTERO__WIDEN__INIT;
-
-    order.path = request->path;
-    order.writable = request->id == TOOL_FS_WRITE;
-    order.readable = request->id == TOOL_FS_READ;
-    launcher_ask(ORDER(widen, WIDEN, &order), approve, question);
 }
 
 void question_answer(struct question *question, Outcome answer, const char *approver)
@@ -213,12 +197,13 @@ void question_answer(struct question *question, Outcome answer, const char *appr
         attempt_refuse(attempt, answer, question->rule, "nobody answered; see `portero approvals`");
     }
 
+    question->widening = (struct widening){&attempt->request, NULL, approve, question};
     if (attempt_is_refused(attempt))
         conclude(question);
-    else if (attempt->decision->widens && tool_is_fs(attempt->request.id))
-        mount_and_approve(question);
+    else if (attempt->decision->widens)
+        run_widen(&question->widening);
     else
-        approve(question, NULL, NULL, NULL);
+        approve(question, NULL);
 }
 
 void question_ask(struct question *question)

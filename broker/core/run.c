@@ -36,6 +36,17 @@ void run_unwatch(struct event *event)
     event_free(event);
 }
 
+void *message_copy(const ProtobufCMessage *message)
+{
+    AUTO_FREE uint8_t *packed = xcalloc(protobuf_c_message_get_packed_size(message) + 1, 1);
+    void *copy = protobuf_c_message_unpack(message->descriptor, NULL,
+                                           protobuf_c_message_pack(message, packed), packed);
+
+    if (!copy)
+        die("out of memory");
+    return copy;
+}
+
 void run_later(event_callback_fn function, void *argument)
 {
     if (event_base_once(core.run.base, -1, EV_TIMEOUT, function, argument, NULL) < 0)

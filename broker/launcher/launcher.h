@@ -84,6 +84,11 @@ void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *or
 /* For a sandbox that was never started: fails if its bwrap did. */
 int sandbox_check(const struct sandbox *sandbox, struct fault *fault);
 void sandbox_ended(struct launcher_state *state, pid_t bwrap);
+int sandbox_bind_listener(const Portero__Listener *listener, int socket);
+
+/* widen.c. Sets *listener if the order has one and it could be made. */
+int widen(struct launcher_state *state, const Portero__Widen *order, int *listener,
+          struct fault *fault);
 
 /* environment.c. The first gives the value of NAME in an array of NAME=VALUE, or NULL. */
 const char *variable_find(char *const *environment, size_t count, const char *name);

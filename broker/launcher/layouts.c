@@ -133,6 +133,7 @@ static void report_layout(const struct launcher_state *state, Portero__Ready *re
 {
     ready->capsule_uid = state->mounts.capsule_uid;
     ready->capsule_gid = state->mounts.capsule_gid;
+    ready->home = (char *)state->user.home;
 }
 
 static int take_grant(struct launcher_state *state, struct fault *fault)

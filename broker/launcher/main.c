@@ -53,18 +53,13 @@ static void hand_out(struct launcher_state *state, const Portero__OpenTree *orde
     answer(state, &reply, tree ? 0 : -1, &fault, tree ? tree->root : -1);
 }
 
-static int widen(struct launcher_state *state, const Portero__Widen *order, struct fault *fault)
+static void answer_widen(struct launcher_state *state, const Portero__Widen *order)
 {
-    struct plan *plan = &state->layouts[0]->plan;
+    struct fault fault;
+    AUTO_CLOSE int listener = -1;
+    int result = widen(state, order, &listener, &fault);
 
-    if (!state->survey.grant->ask.count)
-        die("the broker asked to widen a grant that has no \"ask\"");
-    mounts_enter(&state->mounts, state->mounts.host);
-    if (plan_widen(plan, order->path, order->readable, order->writable, fault) < 0 ||
-        templates_build(&state->mounts, plan, fault) < 0 ||
-        layout_pin(state, state->layouts[0], fault) < 0)
-        return -1;
-    return populate_point(state, &state->agent, order->path, fault);
+    answer(state, &(Portero__FromLauncher)PORTERO__FROM_LAUNCHER__INIT, result, &fault, listener);
 }
 
 /* If this cannot be done, the rename simply meets the kernel as it is. */
@@ -120,7 +115,7 @@ static void serve(struct launcher_state *state)
         hand_out(state, order->open_tree);
         break;
     case PORTERO__TO_LAUNCHER__BODY_WIDEN:
-        answer(state, &reply, widen(state, order->widen, &fault), &fault, -1);
+        answer_widen(state, order->widen);
         break;
     case PORTERO__TO_LAUNCHER__BODY_DETACH:
         answer(state, &reply, clones_revoke(state, order->detach, &fault), &fault, -1);

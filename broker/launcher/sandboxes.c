@@ -115,7 +115,7 @@ static int send_confinement(struct launcher_state *state, const struct sandbox *
     return 0;
 }
 
-static int bind_listener(const Portero__Listener *listener, int socket)
+int sandbox_bind_listener(const Portero__Listener *listener, int socket)
 {
     struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)listener->port)};
     struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
@@ -153,7 +153,8 @@ static int await_init(struct sandbox *sandbox, const Portero__StartCapsule *orde
         if (i == order->n_listeners) {
             sandbox->namespace = wire_fds_take(&fds, 0);
             sandbox->root = wire_fds_take(&fds, 1);
-        } else if (order->listeners[i]->port && bind_listener(order->listeners[i], fds.fd[0]) < 0) {
+        } else if (order->listeners[i]->port &&
+                   sandbox_bind_listener(order->listeners[i], fds.fd[0]) < 0) {
             return fail_errno(fault, "cannot listen on %s port %u in the capsule",
                               order->listeners[i]->address, order->listeners[i]->port);
         }

@@ -1,6 +1,6 @@
 /* portero-broker: one run, from its launch to its last record. Descriptor 3 is the caller, and 4
  * the launcher. It locks itself down in stages before the agent's command runs: no tracing, no
- * capabilities, Landlock, and a list of system calls. */
+ * capabilities, a list of system calls, and Landlock. */
 #include <sys/resource.h>
 #include <time.h>
 
@@ -58,6 +58,9 @@ static const int allowed_calls[] = {
     SCMP_SYS(pidfd_open),
     SCMP_SYS(pidfd_send_signal),
     SCMP_SYS(wait4),
+    /* once the capsule is up */
+    SCMP_SYS(landlock_add_rule),
+    SCMP_SYS(landlock_restrict_self),
 };
 
 static void raise_descriptor_limit(void)
@@ -95,7 +98,6 @@ int main(int argc, char **argv)
     run_start(CALLER_FD, LAUNCHER_FD,
               argc > 1 && equal(argv[1], TERMS_FLAG) ? terms_accept() : NULL);
     tracer_start();
-    confine_enter();
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
     run_serve();
 }

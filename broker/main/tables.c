@@ -1,5 +1,5 @@
 /* What the core is given of the layers above it. */
-#include "broker/mediate/call.h"
+#include "broker/mediate/net/net.h"
 #include "broker/mediate/secrets/secrets.h"
 #include "broker/observe/repeats.h"
 #include "broker/observe/sources.h"
@@ -26,5 +26,8 @@ const struct services services = {
     .repeat_recorded = repeats_recorded,
     .note_refusal = summary_add_refusal,
     .note_appeared = summary_add_appeared,
+    .plan_listener = listeners_plan_addition,
+    .add_listener = proxy_add_listener,
+    .name_at = listeners_name_at,
     .identify = tracer_identify,
 };

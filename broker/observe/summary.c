@@ -8,20 +8,29 @@
 
 enum {
     MAX_LINES = 5,
+    MAX_KEPT = 200,
     MAX_SHOWN = 160
 };
 
 static const struct grant *grant;
 static Portero__Summary summary = PORTERO__SUMMARY__INIT;
+static const char *home;
 static bool ran_git;
+
+static char *masked(const char *text)
+{
+    char *copy = xstrndup(text, 4 * KIB);
+
+    services.mask(copy, strlen(copy), true);
+    return copy;
+}
 
 static void add_short(struct buf *out, const char *text)
 {
-    AUTO_FREE char *masked = xstrndup(text, 4 * KIB);
+    AUTO_FREE char *shown = masked(text);
 
-    services.mask(masked, strlen(masked), true);
-    text_escape(out, masked, strnlen(masked, MAX_SHOWN));
-    buf_add_text(out, strlen(masked) > MAX_SHOWN ? "..." : "");
+    text_escape(out, shown, strnlen(shown, MAX_SHOWN));
+    buf_add_text(out, strlen(shown) > MAX_SHOWN ? "..." : "");
 }
 
 static const char *advice_for(const struct attempt *attempt)
@@ -41,6 +50,7 @@ static const char *advice_for(const struct attempt *attempt)
 void summary_add_refusal(const struct attempt *attempt)
 {
     const struct request *request = &attempt->request;
+    size_t room = request->path ? MAX_KEPT : 2 * MAX_KEPT; /* files never crowd out the rest */
     AUTO_FREE char *path = request->path ? advice_path(&grant->site, request->path) : NULL;
     AUTO_BUF struct buf text = BUF(8 * KIB);
 
@@ -59,16 +69,49 @@ void summary_add_refusal(const struct attempt *attempt)
     size_t at = 0;
     while (at < summary.n_refusals && !equal(summary.refusals[at]->text, buf_text(&text)))
         at++;
-    if (at == summary.n_refusals && at < MAX_LINES) {
+    if (at == summary.n_refusals && at < room) {
         Portero__Summary__Refusal *added = xcalloc(1, sizeof(*added));
         portero__summary__refusal__init(*APPEND(summary.refusals, summary.n_refusals) = added);
         added->text = xstrdup(buf_text(&text));
-        added->advice = xstrdup(advice_for(attempt));
-        services.mask(added->advice, strlen(added->advice), true);
+        added->advice = masked(advice_for(attempt));
+        added->path = masked(request->path ? request->path : "");
+        added->forbidden = attempt->decision->outcome == OUTCOME_FORBIDDEN;
     }
-    if (at < MAX_LINES)
+    if (at < summary.n_refusals)
         summary.refusals[at]->count++;
     summary.refused++;
+}
+
+void summary_add_probe(const char *path)
+{
+    static char *last[MAX_KEPT];
+
+    if (summary.n_probed == MAX_KEPT) {
+        free(last[0]);
+        memmove(last, last + 1, --summary.n_probed * sizeof(*last));
+    }
+    (summary.probed = last)[summary.n_probed++] = masked(path);
+}
+
+/* Hidden folders hold caches and programs' own state, but for what is installed in them. */
+void summary_add_stray(const char *path, int files)
+{
+    const char *rest = path_below(path, home), *bin = rest ? strstr(rest, "/bin/") : NULL;
+    size_t at = 0;
+
+    if (!rest || !files || (*rest == '.' && strchr(rest, '/') != bin))
+        return;
+    AUTO_FREE char *name = masked(rest);
+    name[*rest == '.' && bin ? (size_t)(bin - rest) + strlen("/bin") : strcspn(name, "/")] = '\0';
+    while (at < summary.n_strays && !equal(summary.strays[at]->name, name))
+        at++;
+    if (at == summary.n_strays && at < MAX_KEPT) {
+        portero__summary__stray__init(*APPEND(summary.strays, summary.n_strays) =
+                                          xcalloc(1, sizeof(**summary.strays)));
+        summary.strays[at]->name = take_pointer(&name);
+    }
+    if (at < summary.n_strays)
+        summary.strays[at]->files += files;
 }
 
 void summary_add_appeared(const char *path)
@@ -95,6 +138,8 @@ void summary_add_git(void)
 static int start(const struct run *run, struct fault *fault UNUSED)
 {
     grant = run->grant;
+    home = run->home;
+    summary.home_name = grant->home_name ? grant->home_name : "";
     return 0;
 }
 

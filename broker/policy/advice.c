@@ -140,12 +140,15 @@ char *advice_text(const struct grant *grant, const struct request *request, bool
         return write_advice(grant, request, json);
     if (grant->is_jail)
         return xformat("to grant it, add %s to \"tools\" in the jail's own \"grant\"", json);
-    if (!tool_is_fs(tool) && tool != TOOL_WEB_GET)
+    if (!tool_is_fs(tool) && tool != TOOL_WEB_GET && (tool != TOOL_NET_CONNECT || request->path))
         return xformat("to grant it, add %s to the grant's \"tools\"", json);
     AUTO_FREE char *place = place_of(&grant->site, request);
     AUTO_FREE char *quoted = advice_quote(place);
     return xformat("to grant it, run with --%s %s, or add %s to the grant's \"tools\"",
-                   tool == TOOL_WEB_GET ? "web" : "read", quoted, json);
+                   tool_is_fs(tool)       ? "read"
+                   : tool == TOOL_WEB_GET ? "web"
+                                          : "connect",
+                   quoted, json);
 }
 
 char *advice_for_name(const struct grant *grant, const char *host, bool administered)

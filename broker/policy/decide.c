@@ -67,7 +67,8 @@ static const char *find_revoked(const struct run_state *state, const struct requ
                                 const struct decision *decision)
 {
     /* A file that is open for writing can be opened again for reading. */
-    bool reads_too = request->id == TOOL_FS_WRITE && decision->entry && !decision->drop_box;
+    bool reads_too = request->reads_too ||
+                     (request->id == TOOL_FS_WRITE && decision->entry && !decision->drop_box);
     const char *behind[] = {request->tool, decision->entry ? decision->entry->name : NULL,
                             request->jail, reads_too ? "fs.read" : NULL};
 
@@ -191,7 +192,7 @@ static bool may_ask(const struct evaluation *eval)
     const struct request *request = eval->request;
     const struct list *ask = &eval->grant->ask;
 
-    if (request->by_mount || !(list_has(ask, request->tool) ||
+    if (request->by_mount || !(request->by_person || list_has(ask, request->tool) ||
                                (request->id == TOOL_FS_LIST && list_has(ask, "fs.read"))))
         return false;
     if (tool_is_fs(request->id) && request->path && path_below(request->path, "/proc"))
@@ -466,6 +467,11 @@ void run_state_add(struct run_state *state, const struct request *request)
 {
     struct grant_entry *entry = xcalloc(1, sizeof(*entry));
 
+    if (request->reads_too)
+        run_state_add(state, &(struct request){.id = TOOL_FS_READ,
+                                               .tool = "fs.read",
+                                               .path = request->path,
+                                               .is_folder = request->is_folder});
     *APPEND(state->additions, state->addition_count) = entry;
     entry->tool = request->id;
     entry->name = xstrdup(request->tool);

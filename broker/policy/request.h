@@ -15,8 +15,10 @@ struct request {
 
     char *path; /* fs.*, and net.connect to unix:PATH. Absolute and clean */
     bool is_folder;
-    bool by_mount; /* an ordinary program's own open, which only reaches what is mounted */
-    bool observed; /* seen by the witness: nobody can be asked, and nothing is handed out */
+    bool by_mount;  /* an ordinary program's own open, which only reaches what is mounted */
+    bool observed;  /* seen by the witness: nobody can be asked, and nothing is handed out */
+    bool by_person; /* `portero allow`: decided as if its tool were under `ask` */
+    bool reads_too; /* a write that a program waits for: adding it adds fs.read as well */
 
     struct url url; /* web.*, and net.connect to HOST:PORT */
     char *method;

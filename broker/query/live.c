@@ -16,6 +16,7 @@ enum {
     LIST_PATIENCE_MS = 2000,
     ORDER_PATIENCE_MS = 10000,
     ASKED_AT_ONCE = 128,
+    MAX_COMMAND = 250 * 1024,
 };
 
 static int open_live(const char *state_path)
@@ -93,14 +94,15 @@ static int send_request(const struct operator_client *client, int live, const ch
 }
 
 /* ENOENT if the run ended meanwhile. A long reply gets more time as long as it keeps coming. */
-static Portero__OperatorReply *await_reply(int fd, int64_t deadline)
+static Portero__OperatorReply *await_reply(int fd, int64_t deadline, struct wire_fds *fds)
 {
     struct wire_reader reader = {.type = &portero__operator_reply__descriptor,
-                                 .max_size = OPERATOR_MAX_REPLY};
+                                 .max_size = OPERATOR_MAX_REPLY,
+                                 .max_fds = fds != NULL};
     Portero__OperatorReply *reply = NULL;
     enum wire_status status;
 
-    while ((status = wire_read(&reader, fd, &reply, NULL)) == WIRE_AGAIN) {
+    while ((status = wire_read(&reader, fd, &reply, fds)) == WIRE_AGAIN) {
         int64_t left = reader.header_length ? LIST_PATIENCE_MS : deadline - clock_steady_ms();
         if (left <= 0 || poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)left) == 0)
             break;
@@ -126,7 +128,7 @@ static void ask_runs(const struct operator_client *client, int live, char *const
         AUTO_CLOSE int fd = sockets[i];
         if (fd < 0)
             continue;
-        Portero__OperatorReply *reply = await_reply(fd, deadline);
+        Portero__OperatorReply *reply = await_reply(fd, deadline, NULL);
         if (reply ? reply->code != 0 : errno != ENOENT)
             list_add(&questions->silent, runs[i]);
         if (!reply)
@@ -198,15 +200,16 @@ static int fail_to_reach(const char *run, int cause, struct fault *fault)
 }
 
 static int exchange(const struct operator_client *client, const char *run,
-                    Portero__OperatorRequest *request, uid_t *caller, struct fault *fault)
+                    Portero__OperatorRequest *request, uid_t *caller, struct wire_fds *fds,
+                    struct fault *fault)
 {
     if (remote_in_use())
-        return remote_order(run, request, caller, fault);
+        return remote_order(run, request, caller, fds, fault);
 
     AUTO_CLOSE int live = open_live(client->state_path);
     AUTO_CLOSE int fd = live < 0 ? -1 : send_request(client, live, run, request);
     AUTO_MESSAGE Portero__OperatorReply *reply =
-        fd < 0 ? NULL : await_reply(fd, clock_steady_ms() + ORDER_PATIENCE_MS);
+        fd < 0 ? NULL : await_reply(fd, clock_steady_ms() + ORDER_PATIENCE_MS, fds);
 
     if (!reply)
         return fail_to_reach(run, errno, fault);
@@ -252,7 +255,7 @@ int operator_answer(const struct operator_client *client, const char *id, const 
     answer.approve = approve;
     request.body_case = PORTERO__OPERATOR_REQUEST__BODY_ANSWER;
     request.answer = &answer;
-    return exchange(client, found.items[0]->run, &request, NULL, fault);
+    return exchange(client, found.items[0]->run, &request, NULL, NULL, fault);
 }
 
 int operator_revoke(const struct operator_client *client, const char *run, const char *tool,
@@ -266,7 +269,7 @@ int operator_revoke(const struct operator_client *client, const char *run, const
     revoke.tool = (char *)(tool ? tool : "");
     request.body_case = PORTERO__OPERATOR_REQUEST__BODY_REVOKE;
     request.revoke = &revoke;
-    return exchange(client, run, &request, NULL, fault);
+    return exchange(client, run, &request, NULL, NULL, fault);
 }
 
 int operator_stop(const struct operator_client *client, const char *run, struct fault *fault)
@@ -276,7 +279,36 @@ int operator_stop(const struct operator_client *client, const char *run, struct 
 
     request.body_case = PORTERO__OPERATOR_REQUEST__BODY_STOP;
     request.stop = &stop;
-    return exchange(client, run, &request, NULL, fault);
+    return exchange(client, run, &request, NULL, NULL, fault);
+}
+
+int operator_allow(const struct operator_client *client, const char *run,
+                   Portero__OperatorRequest__Allow *allow, struct fault *fault)
+{
+    Portero__OperatorRequest request = PORTERO__OPERATOR_REQUEST__INIT;
+
+    request.body_case = PORTERO__OPERATOR_REQUEST__BODY_ALLOW;
+    request.allow = allow;
+    return exchange(client, run, &request, NULL, NULL, fault);
+}
+
+int operator_exec(const struct operator_client *client, const char *run, char **argv, size_t count,
+                  struct fault *fault)
+{
+    Portero__OperatorRequest request = PORTERO__OPERATOR_REQUEST__INIT;
+    Portero__OperatorRequest__Exec exec = PORTERO__OPERATOR_REQUEST__EXEC__INIT;
+    AUTO_FDS struct wire_fds fds = {0};
+
+    exec.argv = argv;
+    exec.n_argv = count;
+    request.body_case = PORTERO__OPERATOR_REQUEST__BODY_EXEC;
+    request.exec = &exec;
+    if (!count || portero__operator_request__get_packed_size(&request) > MAX_COMMAND)
+        return fail_as(fault, EINVAL, "a command is at most %d KiB; put it in a script",
+                       MAX_COMMAND / 1024);
+    if (exchange(client, run, &request, NULL, &fds, fault) < 0)
+        return -1;
+    return fds.count ? wire_fds_take(&fds, 0) : fail_to_reach(run, EPROTO, fault);
 }
 
 int operator_caller(const struct operator_client *client, const char *run, uid_t *caller,
@@ -288,5 +320,5 @@ int operator_caller(const struct operator_client *client, const char *run, uid_t
     list.id = "-"; /* no question has it */
     request.body_case = PORTERO__OPERATOR_REQUEST__BODY_LIST;
     request.list = &list;
-    return exchange(client, run, &request, caller, fault);
+    return exchange(client, run, &request, caller, NULL, fault);
 }

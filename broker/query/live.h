@@ -42,6 +42,15 @@ int operator_revoke(const struct operator_client *client, const char *run, const
                     struct fault *fault);
 int operator_stop(const struct operator_client *client, const char *run, struct fault *fault);
 
+/* Fails with EEXIST if the run may do that already, and with EACCES and the rule if a rule of the
+ * grant stands against it. */
+int operator_allow(const struct operator_client *client, const char *run,
+                   Portero__OperatorRequest__Allow *allow, struct fault *fault);
+
+/* Returns the socket on which the command is then started and followed. */
+int operator_exec(const struct operator_client *client, const char *run, char **argv, size_t count,
+                  struct fault *fault);
+
 /* The uid that started a live run. */
 int operator_caller(const struct operator_client *client, const char *run, uid_t *caller,
                     struct fault *fault);

@@ -14,6 +14,7 @@ static struct {
     bool survives_loss, lost;
     int socket;
     Portero__QueryReply *greeting;
+    struct wire_fds *fds; /* where the next reply's descriptors go, or NULL */
 } remote;
 
 void remote_use(void)
@@ -29,9 +30,9 @@ bool remote_in_use(void)
 static Portero__QueryReply *hear(struct fault *fault)
 {
     AUTO_MESSAGE Portero__QueryReply *reply =
-        remote.lost
-            ? NULL
-            : wire_receive(remote.socket, &portero__query_reply__descriptor, 1024 * MIB, NULL);
+        remote.lost ? NULL
+                    : wire_receive(remote.socket, &portero__query_reply__descriptor, 1024 * MIB,
+                                   remote.fds);
 
     if (!reply) {
         fault_set(fault, 0, "the system broker has closed the connection");
@@ -273,13 +274,16 @@ void remote_questions(Portero__OperatorRequest *request, struct questions *quest
 }
 
 int remote_order(const char *run, Portero__OperatorRequest *request, uid_t *caller,
-                 struct fault *fault)
+                 struct wire_fds *fds, struct fault *fault)
 {
     Portero__QueryRequest wrapped = REQUEST(ORDER);
 
     wrapped.run = (char *)run;
     wrapped.order = request;
+    remote_greeting();
+    remote.fds = fds;
     AUTO_MESSAGE Portero__QueryReply *reply = ask(&wrapped, fault);
+    remote.fds = NULL;
     if (reply && caller)
         *caller = reply->caller;
     return reply ? 0 : -1;

@@ -36,4 +36,4 @@ int remote_verify(struct verification *verification, struct fault *fault);
 void remote_live_runs(struct list *runs);
 void remote_questions(Portero__OperatorRequest *request, struct questions *questions);
 int remote_order(const char *run, Portero__OperatorRequest *request, uid_t *caller,
-                 struct fault *fault);
+                 struct wire_fds *fds, struct fault *fault);

@@ -12,8 +12,8 @@
 
 const char *record_kind_name(Portero__Record__Kind kind)
 {
-    static const char *const names[] = {"unknown", "attempt", "start",  "end",  "result",
-                                        "repeat",  "gap",     "revoke", "prune"};
+    static const char *const names[] = {"unknown", "attempt", "start", "end",   "result", "repeat",
+                                        "gap",     "revoke",  "prune", "allow", "exec"};
     return NAME_IN(names, kind);
 }
 

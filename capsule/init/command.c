@@ -128,3 +128,15 @@ pid_t command_start(const Portero__Command *command, const Portero__Context *con
             close(streams.near[i]);
     return child;
 }
+
+/* What a terminal would send goes to the whole job; the rest to the command alone. */
+void command_signal(pid_t command, int number)
+{
+    bool to_job = number == SIGINT || number == SIGQUIT || number == SIGTSTP || number == SIGCONT ||
+                  number == SIGHUP;
+
+    if (command > 0 && (!to_job || kill(-command, number) < 0))
+        kill(command, number);
+    if (command > 0 && (number == SIGTERM || number == SIGHUP))
+        kill(-command, SIGCONT);
+}

@@ -11,3 +11,5 @@
 /* Returns its pid, or -1 with errno set. `far_ends` are as ToCaller.started lists them. */
 pid_t command_start(const Portero__Command *command, const Portero__Context *context,
                     struct wire_fds *far_ends);
+
+void command_signal(pid_t command, int number);

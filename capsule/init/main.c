@@ -19,6 +19,7 @@
 #include <sys/wait.h>
 
 #include "capsule/init/command.h"
+#include "capsule/init/exec.h"
 #include "capsule/landlock.h"
 #include "proto/lockdown.h"
 #include "proto/places.h"
@@ -197,18 +198,6 @@ static void reap(int broker, pid_t command)
     }
 }
 
-/* What a terminal would send goes to the whole job; the rest to the command alone. */
-static void pass_signal(pid_t command, int number)
-{
-    bool to_job = number == SIGINT || number == SIGQUIT || number == SIGTSTP || number == SIGCONT ||
-                  number == SIGHUP;
-
-    if (command > 0 && (!to_job || kill(-command, number) < 0))
-        kill(command, number);
-    if (command > 0 && (number == SIGTERM || number == SIGHUP))
-        kill(-command, SIGCONT);
-}
-
 static pid_t start(int broker, const Portero__Command *command)
 {
     AUTO_FDS struct wire_fds far_ends = {0};
@@ -243,12 +232,15 @@ int main(void)
         if (!watched[0].revents)
             continue;
 
-        AUTO_MESSAGE Portero__ToInit *order = hear(broker, &portero__to_init__descriptor, NULL);
+        AUTO_FDS struct wire_fds fds = {0};
+        AUTO_MESSAGE Portero__ToInit *order = hear(broker, &portero__to_init__descriptor, &fds);
         if (order->body_case == PORTERO__TO_INIT__BODY_COMMAND && !command)
             command = start(broker, order->command);
         else if (order->body_case == PORTERO__TO_INIT__BODY_SIGNAL)
-            pass_signal(command, order->signal);
+            command_signal(command, order->signal);
         else if (order->body_case == PORTERO__TO_INIT__BODY_DIAL)
             dial(broker, (uint16_t)order->dial);
+        else if (order->body_case == PORTERO__TO_INIT__BODY_EXEC && fds.count)
+            exec_start(order->exec, context, fds.fd[0]);
     }
 }

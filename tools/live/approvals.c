@@ -2,10 +2,13 @@
 #include <getopt.h>
 #include <stdio.h>
 
+#include "broker/shared/document.h"
 #include "broker/shared/operator_address.h"
 #include "tools/commands.h"
+#include "tools/grant/predict.h"
 #include "tools/live/live.h"
 #include "tools/live/prompt.h"
+#include "tools/live/save.h"
 #include "tools/live/show.h"
 
 static const char approvals_usage[] =
@@ -19,11 +22,12 @@ static const char approvals_usage[] =
     "  ID        only this request\n";
 
 static const char answer_usage[] =
-    "Usage: portero approve [--sha256 HASH] ID\n"
+    "Usage: portero approve [--sha256 HASH] [--save FILE] ID\n"
     "       portero reject [--sha256 HASH] ID\n"
     "Answers one waiting request, once. `portero approvals` shows each with its ID.\n"
     "\n"
     "  --sha256 HASH  answer only if this is the hash of the request\n"
+    "  --save FILE    also add the approved path or host to this grant file\n"
     "  --system       answer for a run of the system broker, as one of its approvers\n";
 
 static int print_one(const Portero__Question *question, bool json, bool first)
@@ -119,33 +123,72 @@ int command_approvals(int argc, char **argv)
     return prompt_for_answers(&client);
 }
 
+static int add_line(struct saving *saving, const char *tool, const char *line, struct fault *fault)
+{
+    __attribute__((cleanup(request_free))) struct request request;
+
+    request_parse_line(&request, tool, line, "/", "/");
+    return saving_add(saving, &request, fault);
+}
+
+/* Exactly what the question says that it adds. */
+static int add_answer(struct saving *saving, const struct operator_client *client, const char *id,
+                      struct fault *fault)
+{
+    AUTO_QUESTIONS struct questions found = {0};
+
+    operator_list(client, id, false, &found);
+    if (!found.count)
+        return fail(fault, "no request %s is waiting; `portero approvals` lists those that wait",
+                    id);
+    const Portero__Question *question = found.items[0];
+    AUTO_DOCUMENT json_t *frozen =
+        document_load(question->request, strlen(question->request), id, fault);
+    const char *target = json_string_value(json_object_get(frozen, "target"));
+    const char *adds = json_string_value(json_object_get(frozen, "adds"));
+    if (!target || !adds)
+        return fail(fault,
+                    "approving %s allows one action and adds nothing, so there is nothing to save; "
+                    "leave out --save",
+                    id);
+    if (starts_with(adds, "fs.read and ") && add_line(saving, "fs.read", target, fault) < 0)
+        return -1;
+    return add_line(saving, question->tool,
+                    equal(question->tool, "web.request") ? question->arg : target, fault);
+}
+
 static int answer(int argc, char **argv, bool approve)
 {
     static const struct option options[] = {
         {"sha256", required_argument, NULL, 's'},
+        {"save", required_argument, NULL, 'f'},
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    const char *sha256 = NULL;
+    const char *sha256 = NULL, *file = NULL;
+    AUTO_SAVING struct saving saving = {0};
     struct operator_client client;
     struct fault fault;
 
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
-        if (option != 's')
+        if (option != 's' && (option != 'f' || !approve))
             return live_usage(answer_usage, option == 'h');
-        sha256 = optarg;
+        *(option == 's' ? &sha256 : &file) = optarg;
     }
     if (argc - optind != 1)
         return live_usage(answer_usage, false);
     AUTO_FREE char *state = live_client(&client);
     if (!state)
         return 1;
+    if (file && (saving_begin(&saving, file, &fault) < 0 ||
+                 add_answer(&saving, &client, argv[optind], &fault) < 0))
+        return live_failure(&fault);
     if (operator_answer(&client, argv[optind], sha256, approve, &fault) < 0)
         return fault.code == ENOENT && strlen(argv[optind]) != QUESTION_ID_LENGTH
                    ? refuse_partial_id(&client, argv[optind])
                    : live_failure(&fault);
     printf("%s %s\n", approve ? "approved" : "rejected", argv[optind]);
-    return 0;
+    return file && saving_finish(&saving, &fault) < 0 ? live_failure(&fault) : 0;
 }
 
 int command_approve(int argc, char **argv)

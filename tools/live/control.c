@@ -90,7 +90,7 @@ static char *only_live_run(const struct list *live, const char *name)
 }
 
 /* A live run is found without the store if need be, so that it can be stopped in any case. */
-static char *find_run(const char *state, const char *name, struct fault *fault)
+char *live_find_run(const char *state, const char *name, struct fault *fault)
 {
     AUTO_LIST struct list live = {0};
     struct lookup lookup = {0};
@@ -131,7 +131,7 @@ static int control(int argc, char **argv, bool stop)
     AUTO_FREE char *state = live_client(&client);
     if (!state)
         return 1;
-    AUTO_FREE char *run = find_run(state, argv[optind], &fault);
+    AUTO_FREE char *run = live_find_run(state, argv[optind], &fault);
     const char *tool = argv[optind + 1];
     if (!run || (stop ? operator_stop(&client, run, &fault)
                       : operator_revoke(&client, run, tool, &fault)) < 0)

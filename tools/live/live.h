@@ -6,6 +6,9 @@
 /* Returns the state folder's path, which the client borrows; or complains and returns NULL. */
 char *live_client(struct operator_client *client);
 
+/* The id of the run that a person means by `name`. */
+char *live_find_run(const char *state, const char *name, struct fault *fault);
+
 /* Each prints, and returns the exit status. */
 int live_usage(const char *usage, bool asked_for);
 int live_failure(const struct fault *fault);

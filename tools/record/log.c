@@ -13,7 +13,7 @@ static const char help[] =
     "Prints the records that match every filter, oldest first.\n\n"
     "  --run ID|last       one run; the start of an id will do\n"
     "  --agent NAME        --tool NAME   --via broker|proxy|witness\n"
-    "  --kind KIND         attempt, start, end, result, repeat, gap, revoke or prune\n"
+    "  --kind KIND         attempt, start, end, result, repeat, gap, revoke, prune, allow or exec\n"
     "  --outcome OUTCOME   such as allowed, out_of_scope, forbidden or pending\n"
     "  --refused           every outcome that refuses\n"
     "  --source NAME       attempts traced to this source\n"

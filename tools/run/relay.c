@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include "proto/io.h"
@@ -35,6 +36,7 @@ void relay_plan(struct relay *relay)
     *relay = (struct relay){.streams = PORTERO__STREAMS__INIT,
                             .terminal = -1,
                             .master = -1,
+                            .leave = -1,
                             .modes_lock = PTHREAD_MUTEX_INITIALIZER,
                             .offer_lock = PTHREAD_MUTEX_INITIALIZER};
     for (int fd = 0; fd < 3; fd++) {
@@ -63,6 +65,12 @@ void relay_plan(struct relay *relay)
     relay->streams.termios =
         (ProtobufCBinaryData){sizeof(struct termios), (uint8_t *)&relay->inner_modes};
     relay->streams.winsize = (ProtobufCBinaryData){sizeof(struct winsize), (uint8_t *)&relay->size};
+}
+
+void relay_leave_early(struct relay *relay)
+{
+    if ((relay->leave = eventfd(0, EFD_CLOEXEC)) < 0)
+        die("cannot make an eventfd: %s", strerror(errno));
 }
 
 void relay_resize(struct relay *relay)
@@ -126,13 +134,46 @@ enum copied {
     COPY_WRITE_FAILED,
 };
 
+/* Once told to leave, it takes no more than a pipe can hold, as a process that stays may never
+ * stop. */
+static bool has_more(const struct flow *flow, size_t *blocks_left)
+{
+    struct pollfd watched[] = {{flow->from, POLLIN, 0}, {flow->relay->leave, POLLIN, 0}};
+
+    if (flow->relay->leave < 0 || flow == &flow->relay->input)
+        return true;
+    while (poll(watched, COUNT(watched), -1) < 0 && errno == EINTR)
+        continue;
+    return !watched[1].revents || (poll(watched, 1, 0) > 0 && (*blocks_left)-- > 0);
+}
+
+static void keep_last_words(struct relay *relay, const uint8_t *block, size_t length)
+{
+    size_t room = sizeof(relay->last_words) - 1, old = strlen(relay->last_words);
+    size_t fresh = length < room ? length : room, kept = old < room - fresh ? old : room - fresh;
+
+    memmove(relay->last_words, relay->last_words + old - kept, kept);
+    memcpy(relay->last_words + kept, block + length - fresh, fresh);
+    relay->last_words[kept + fresh] = '\0';
+}
+
 static enum copied copy(const struct flow *flow)
 {
+    struct relay *relay = flow->relay;
+    bool is_terminal = flow->from == relay->master;
+    bool has_errors = relay->is_terminal[2]
+                          ? is_terminal
+                          : flow != &relay->input && flow->to == (relay->streams.merged ? 1 : 2);
+    size_t blocks_left = MIB / PAGE;
     uint8_t block[BLOCK];
-    ssize_t got;
+    ssize_t got = 0;
 
-    while ((got = read_some(flow->from, block, sizeof(block))) > 0) {
-        if (write_all(flow->to, block, (size_t)got) < 0)
+    while (has_more(flow, &blocks_left) &&
+           (got = read_some(flow->from, block, sizeof(block))) > 0) {
+        if (has_errors)
+            keep_last_words(relay, block, (size_t)got);
+        if ((is_terminal ? display_write(&relay->display, block, (size_t)got)
+                         : write_all(flow->to, block, (size_t)got)) < 0)
             return COPY_WRITE_FAILED;
     }
     return got < 0 ? COPY_READ_FAILED : COPY_DONE;
@@ -152,7 +193,8 @@ static void *carry_output(void *argument)
         flow->error = relay_reader_left(errno) ? 0 : errno;
     if (!is_terminal)
         close(flow->from);
-    while (is_terminal && read_some(flow->from, unwanted, sizeof(unwanted)) > 0)
+    while (is_terminal && has_more(flow, &(size_t){0}) &&
+           read_some(flow->from, unwanted, sizeof(unwanted)) > 0)
         continue;
     return NULL;
 }
@@ -246,6 +288,12 @@ void relay_start(struct relay *relay, struct wire_fds *fds)
     if (relay->terminal >= 0 && fds->count)
         relay->master = wire_fds_take(fds, fds->count - 1);
     relay_take_terminal(relay);
+    if (relay->master >= 0)
+        display_open(&relay->display,
+                     relay->is_terminal[1]   ? 1
+                     : relay->is_terminal[2] ? 2
+                                             : 0,
+                     relay->master, relay->is_raw ? &relay->modes : NULL);
     if (relay->is_terminal[0])
         begin(relay, &relay->input, 0, relay->master, carry_keys);
     else
@@ -255,19 +303,20 @@ void relay_start(struct relay *relay, struct wire_fds *fds)
             begin(relay, &relay->outputs[relay->output_count++], wire_fds_take(fds, next++), fd,
                   carry_output);
     if (relay->master >= 0)
-        begin(relay, &relay->outputs[relay->output_count++], relay->master,
-              relay->is_terminal[1]   ? 1
-              : relay->is_terminal[2] ? 2
-                                      : 0,
+        begin(relay, &relay->outputs[relay->output_count++], relay->master, relay->display.terminal,
               carry_output);
 }
 
-int relay_finish(struct relay *relay, struct fault *fault)
+int relay_finish(struct relay *relay, bool was_killed, struct fault *fault)
 {
     static const char *const names[] = {"to the terminal", "standard output", "standard error"};
 
+    if (relay->leave >= 0 && eventfd_write(relay->leave, 1) < 0)
+        die("cannot wake a thread: %s", strerror(errno));
     for (size_t i = 0; i < relay->output_count; i++)
         pthread_join(relay->outputs[i].thread, NULL);
+    if (relay->display.screen && display_close(&relay->display, was_killed) < 0)
+        relay->outputs[relay->output_count - 1].error = errno;
     pthread_mutex_lock(&relay->offer_lock);
     restore_and_hold(relay);
     relay->finished = true;

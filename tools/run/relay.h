@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <termios.h>
@@ -9,6 +10,7 @@
 #include "proto/fault.h"
 #include "proto/launch.pb-c.h"
 #include "proto/wire.h"
+#include "tools/run/display.h"
 
 struct flow {
     int from, to;
@@ -33,10 +35,17 @@ struct relay {
     struct winsize size;
     struct flow input, outputs[3];
     size_t output_count;
+    struct display display;
+    int leave;             /* -1, or an eventfd after which output is not waited for */
+    char last_words[4096]; /* the end of the command's standard error */
 };
 
 /* Looks at the caller's streams, and fills in `streams`. */
 void relay_plan(struct relay *relay);
+
+/* For a command that may leave processes behind: relay_finish() then takes only the output that is
+ * there already. */
+void relay_leave_early(struct relay *relay);
 
 /* Takes the descriptors of ToCaller.started. */
 void relay_start(struct relay *relay, struct wire_fds *fds);
@@ -48,7 +57,7 @@ void relay_suspend(struct relay *relay, pid_t whom);
 
 /* Waits for the last output, once the capsule is gone, and restores the terminal. Fails if any
  * input or output was lost. */
-int relay_finish(struct relay *relay, struct fault *fault);
+int relay_finish(struct relay *relay, bool was_killed, struct fault *fault);
 
 /* Restores the terminal without waiting for anything, for a process that is about to exit. */
 void relay_abandon(struct relay *relay);
@@ -57,4 +66,10 @@ void relay_abandon(struct relay *relay);
 static inline bool relay_reader_left(int error)
 {
     return error == EPIPE || error == ECONNRESET;
+}
+
+/* The command's own failure says more, unless it is the SIGPIPE that the loss itself caused. */
+static inline int relay_status_after_loss(int status)
+{
+    return status == 0 || status == 128 + SIGPIPE ? EXIT_PORTERO : status;
 }

@@ -8,6 +8,7 @@
 
 #include "broker/query/live.h"
 #include "broker/shared/daemon_socket.h"
+#include "broker/shared/document.h"
 #include "proto/io.h"
 #include "proto/json.h"
 #include "proto/places.h"
@@ -29,6 +30,7 @@ struct front {
     struct relay relay;
     struct signals signals;
     int broker;
+    int waiting; /* requests, for a person */
     char *run;
     pid_t *children; /* those that it started; it may have inherited others through exec */
     size_t child_count;
@@ -69,6 +71,13 @@ static int start_broker(struct front *front)
     return caller[0];
 }
 
+/* Closing standard error, as in 2>&-, is a way to ask for no notices. */
+static void check_notice(struct front *front, int result)
+{
+    if (result < 0 && !relay_reader_left(errno) && errno != EBADF)
+        front->notice_error = errno;
+}
+
 static void show(struct front *front, const char *text)
 {
     AUTO_BUF struct buf shown = BUF(MIB), out = BUF(2 * MIB);
@@ -78,10 +87,20 @@ static void show(struct front *front, const char *text)
     buf_add_text(&out, "portero: ");
     for (char *rest = (char *)shown.data, *line; (line = strsep(&rest, "\n"));)
         buf_format(&out, "%s%s", line, end);
-    /* Closing standard error, as in 2>&-, is a way to ask for no notices. */
-    if (write_all(STDERR_FILENO, out.data, out.length) < 0 && !relay_reader_left(errno) &&
-        errno != EBADF)
-        front->notice_error = errno;
+    check_notice(front, front->relay.display.screen && front->relay.is_terminal[2]
+                            ? display_notice(&front->relay.display, &out)
+                            : write_all(STDERR_FILENO, out.data, out.length));
+}
+
+/* Agents draw their questions in the same terminal, so the title holds none of their text. */
+static void count_waiting(struct front *front, const Portero__Question *question)
+{
+    AUTO_FREE char *title =
+        question ? xformat("portero: request %s needs approval", question->id) : NULL;
+
+    front->waiting += question ? 1 : -1;
+    if (front->relay.display.screen && (question || !front->waiting))
+        check_notice(front, display_title(&front->relay.display, title));
 }
 
 /* No event follows one that failed, as that may have left half a line. */
@@ -116,39 +135,38 @@ static void write_exit_event(struct front *front, int status, const char *error)
     write_status(front, buf_text(&line));
 }
 
-/* The command's own failure says more, unless it is the SIGPIPE that the loss itself caused. */
-static int status_after_loss(int status)
+static const char *store_flag(const struct front *front)
 {
-    return status == 0 || status == 128 + SIGPIPE ? EXIT_PORTERO : status;
+    return front->options.system ? " --system" : "";
 }
 
-static int finish(struct front *front, int status, const char *error, const char *summary)
+static int finish(struct front *front, int status, const char *error, const Portero__Summary *found)
 {
+    AUTO_BUF struct buf summary = BUF(MIB);
     struct fault loss = {0};
 
     signals_run_ended(&front->signals, status);
     shutdown(front->broker, SHUT_RDWR);
-    bool lost = relay_finish(&front->relay, &loss) < 0;
+    bool lost = relay_finish(&front->relay, status > 128 || *error, &loss) < 0;
     if (*error)
         show(front, error);
     if (lost)
         show(front, loss.text);
-    if (*summary && !front->options.quiet)
-        show(front, summary);
+    if (found && !front->options.quiet)
+        summary_write(&summary, found, &front->options.launch, front->run ? front->run : "last",
+                      store_flag(front),
+                      status && status < 128 && !*error ? front->relay.last_words : NULL);
+    if (summary.length)
+        show(front, buf_text(&summary));
     if (lost || front->notice_error)
-        status = status_after_loss(status);
+        status = relay_status_after_loss(status);
     write_exit_event(front, status, *error ? error : loss.text);
 
     front->signals.vault = 0;
     for (size_t i = 0; i < front->child_count; i++)
         while (waitpid(front->children[i], NULL, 0) < 0 && errno == EINTR)
             continue;
-    return front->status_error ? status_after_loss(status) : status;
-}
-
-static const char *store_flag(const struct front *front)
-{
-    return front->options.system ? " --system" : "";
+    return front->status_error ? relay_status_after_loss(status) : status;
 }
 
 static void announce(struct front *front, const Portero__Question *question)
@@ -171,17 +189,16 @@ static void announce(struct front *front, const Portero__Question *question)
         "%s`",
         question->id, question->tool, buf_text(&what), question->arg[length] ? "..." : "",
         *flag ? "an approver answers with" : "in another terminal", flag, flag, question->id);
+    count_waiting(front, question);
     show(front, notice);
 }
 
-static int take_end(struct front *front, const Portero__Ended *ended)
+static bool is_answer(const char *status_line)
 {
-    AUTO_BUF struct buf summary = BUF(MIB);
+    AUTO_DOCUMENT json_t *line = json_loads(status_line, 0, NULL);
+    const char *event = json_string_value(json_object_get(line, "event"));
 
-    if (ended->summary)
-        summary_write(&summary, ended->summary, &front->options.launch,
-                      front->run ? front->run : "last", store_flag(front));
-    return finish(front, ended->status, ended->error, buf_text(&summary));
+    return event && equal(event, "answer");
 }
 
 /* Returns the exit status once the run has ended, else -1. */
@@ -192,7 +209,7 @@ static int hear_broker(struct front *front)
         wire_receive(front->broker, &portero__to_caller__descriptor, MAX_MESSAGE, &fds);
 
     if (!said)
-        return finish(front, EXIT_PORTERO, "the broker ended, and the capsule with it", "");
+        return finish(front, EXIT_PORTERO, "the broker ended, and the capsule with it", NULL);
     switch (said->body_case) {
     case PORTERO__TO_CALLER__BODY_STARTED:
         front->run = xstrdup(said->started);
@@ -201,6 +218,8 @@ static int hear_broker(struct front *front)
         break;
     case PORTERO__TO_CALLER__BODY_STATUS_LINE:
         write_status(front, said->status_line);
+        if (is_answer(said->status_line))
+            count_waiting(front, NULL);
         break;
     case PORTERO__TO_CALLER__BODY_NOTICE:
         show(front, said->notice);
@@ -216,7 +235,7 @@ static int hear_broker(struct front *front)
             start_role(front, "vault", said->run_vault, fds.count ? fds.fd[0] : -1, -1);
         break;
     case PORTERO__TO_CALLER__BODY_ENDED:
-        return take_end(front, said->ended);
+        return finish(front, said->ended->status, said->ended->error, said->ended->summary);
     default:
         break;
     }
@@ -240,7 +259,7 @@ int command_run(int argc, char **argv)
     signal(SIGCHLD, SIG_DFL);
     front.broker = front.options.system ? daemon_connect("") : start_broker(&front);
     if (run_options_load_grant(&front.options, &fault) < 0) /* while the broker starts up */
-        _exit(finish(&front, EXIT_PORTERO, fault.text, ""));
+        _exit(finish(&front, EXIT_PORTERO, fault.text, NULL));
     /* A broker that has left may have said why. */
     if (wire_send(front.broker, &message.base, NULL, 0) < 0 && !relay_reader_left(errno))
         die("cannot send to the broker: %s", strerror(errno));

@@ -1,29 +1,142 @@
 #include "tools/run/summary.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
 #include "broker/policy/advice.h"
+#include "broker/policy/guard.h"
 #include "proto/path.h"
 #include "proto/text.h"
+#include "tools/run/blame.h"
+
+enum {
+    MAX_LINES = 5
+};
+
+enum rank {
+    RANK_NAMED,     /* by the command, as it failed */
+    RANK_REQUEST,   /* a host, a command, a mail: nobody tries those in passing */
+    RANK_FORBIDDEN, /* a secret or a guarded file */
+    RANK_FILE,
+    RANK_SAME_FOLDER, /* as one that is shown already */
+    RANK_SHOWN,
+};
+
+static enum rank rank_of(const Portero__Summary__Refusal *refusal, const char *last_words)
+{
+    if (!*refusal->path)
+        return RANK_REQUEST;
+    const char *name = path_name(refusal->path);
+    if (last_words && strstr(last_words, strchr(name, '.') ? name : refusal->path))
+        return RANK_NAMED;
+    return refusal->forbidden || guard_looks_secret(refusal->path) ? RANK_FORBIDDEN : RANK_FILE;
+}
+
+static void demote_neighbours(const Portero__Summary *summary, enum rank *ranks, const char *path)
+{
+    AUTO_FREE char *folder = path_parent(path);
+
+    for (size_t i = 0; *path && i < summary->n_refusals; i++) {
+        AUTO_FREE char *other = path_parent(summary->refusals[i]->path);
+        if (ranks[i] == RANK_FILE && equal(folder, other))
+            ranks[i] = RANK_SAME_FOLDER;
+    }
+}
 
 static void add_refusals(struct buf *out, const Portero__Summary *summary, const char *run,
-                         const char *flag)
+                         const char *flag, const char *last_words)
 {
+    AUTO_FREE enum rank *ranks = xcalloc(summary->n_refusals + 1, sizeof(*ranks));
     uint64_t others = summary->refused;
+    const char *advice = "";
 
     buf_format(out, "%" PRIu64 " refused; see `portero log%s --refused --run %.8s`\n",
                summary->refused, flag, run);
-    for (size_t i = 0; i < summary->n_refusals; i++) {
-        const Portero__Summary__Refusal *refusal = summary->refusals[i];
+    for (size_t i = 0; i < summary->n_refusals; i++)
+        ranks[i] = rank_of(summary->refusals[i], last_words);
+    for (size_t line = 0; line < MAX_LINES && line < summary->n_refusals; line++) {
+        size_t best = 0;
+        for (size_t i = 1; i < summary->n_refusals; i++)
+            best = ranks[i] < ranks[best] ? i : best;
+        const Portero__Summary__Refusal *refusal = summary->refusals[best];
+        ranks[best] = RANK_SHOWN;
+        demote_neighbours(summary, ranks, refusal->path);
         buf_format(out, "  %s", refusal->text);
         if (refusal->count > 1)
             buf_format(out, ", %" PRIu64 " times", refusal->count);
-        buf_format(out, *refusal->advice ? "\n    %s\n" : "\n%s", refusal->advice);
+        buf_add_byte(out, '\n');
+        if (*refusal->advice && !equal(refusal->advice, advice))
+            buf_format(out, "    %s\n", refusal->advice);
+        advice = refusal->advice;
         others -= refusal->count;
     }
     if (others)
         buf_format(out, "  and %" PRIu64 " more\n", others);
+}
+
+static void add_path(struct buf *out, const struct grant_site *site, const char *path)
+{
+    AUTO_FREE char *shown = advice_path(site, path);
+    AUTO_FREE char *quoted = advice_quote(shown);
+
+    text_escape(out, quoted, strlen(quoted));
+}
+
+/* A program rarely needs only one file of its folder in /etc or /opt. */
+static void add_blame(struct buf *out, const Portero__Summary *summary,
+                      const Portero__Launch *launch, const char *flag, const char *last_words)
+{
+    const struct grant_site site = {.cwd = launch->cwd, .home = launch->home};
+    AUTO_FREE char *path = blame_path(summary, launch, last_words);
+
+    for (size_t i = 0; path && i < summary->n_refusals; i++)
+        if (equal(summary->refusals[i]->path, path))
+            return;
+    if (!path)
+        return;
+    buf_add_text(out, "the command failed without ");
+    add_path(out, &site, path);
+    buf_add_text(out, ", which is not in the capsule; to grant it, ");
+    if (starts_with(path, "/etc/") || starts_with(path, "/opt/"))
+        *strchrnul(strchr(path + 1, '/') + 1, '/') = '\0';
+    buf_add_text(out, *flag ? "ask an administrator for " : "run with --read ");
+    add_path(out, &site, path);
+    buf_add_byte(out, '\n');
+}
+
+/* What programs keep for themselves directly in a home folder. */
+static bool is_cache(const char *name)
+{
+    static const char kept[] = "@(.@(bash|z|ksh)rc|.?(z|bash_)profile|.gitconfig|.npmrc|.*/bin)";
+
+    return *name == '.' ? fnmatch(kept, name, FNM_EXTMATCH) != 0
+                        : fnmatch("@(go|snap|nltk_data)", name, FNM_EXTMATCH) == 0;
+}
+
+static void add_strays(struct buf *out, const Portero__Summary *summary,
+                       const struct grant_site *site)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < summary->n_strays; i++) {
+        const char *name = summary->strays[i]->name;
+        if (summary->strays[i]->files <= 0 || is_cache(name) ||
+            (*summary->home_name && *name == '.') || count++ >= MAX_LINES)
+            continue;
+        AUTO_FREE char *path = path_join(site->home, name);
+        buf_add_text(out,
+                     count > 1 ? ", "
+                     : *summary->home_name
+                         ? "written outside every scope, and so only in the capsule's own home: "
+                         : "written outside every scope, and thrown away: ");
+        add_path(out, site, path);
+    }
+    if (count > MAX_LINES)
+        buf_format(out, " and %zu more", count - MAX_LINES);
+    if (count)
+        buf_add_text(out,
+                     "\n  to write there on the host, create it first and name it with --write\n");
 }
 
 /* The top of the host's repository around the working directory, short of the home; or NULL. */
@@ -48,11 +161,9 @@ static void add_hidden_repository(struct buf *out, const struct grant_site *site
 
     if (!top || path_below(top, seen))
         return;
-    AUTO_FREE char *shown = advice_path(site, top);
-    AUTO_FREE char *quoted = advice_quote(shown);
     buf_add_text(out,
                  "this folder's repository was out of git's sight; if it needs that, run with -C ");
-    text_escape(out, quoted, strlen(quoted));
+    add_path(out, site, top);
     buf_add_byte(out, '\n');
 }
 
@@ -72,12 +183,15 @@ static void add_appeared(struct buf *out, const Portero__Summary *summary,
 }
 
 void summary_write(struct buf *out, const Portero__Summary *summary, const Portero__Launch *launch,
-                   const char *run, const char *flag)
+                   const char *run, const char *flag, const char *last_words)
 {
     const struct grant_site site = {.cwd = launch->cwd, .home = launch->home};
 
+    if (last_words)
+        add_blame(out, summary, launch, flag, last_words);
+    add_strays(out, summary, &site);
     if (summary->refused)
-        add_refusals(out, summary, run, flag);
+        add_refusals(out, summary, run, flag, last_words);
     if (*summary->git_saw)
         add_hidden_repository(out, &site, summary->git_saw);
     if (summary->appeared_count)

@@ -1,5 +1,5 @@
-/* Live runs. Approvers answer, revoke and stop any; others revoke and stop their own. That nobody
- * answers for their own run is each broker's rule. */
+/* Live runs. Approvers answer, revoke and stop any; others revoke, stop, widen and enter their own.
+ * That nobody answers for their own run is each broker's rule. */
 #include "broker/daemon/query/server.h"
 #include "proto/text.h"
 
@@ -56,7 +56,8 @@ static int answer(const struct server *server, const struct operator_client *cli
 }
 
 static int control(struct server *server, const struct operator_client *client,
-                   const Portero__QueryRequest *request, uid_t *caller, struct fault *fault)
+                   const Portero__QueryRequest *request, uid_t *caller, int *socket,
+                   struct fault *fault)
 {
     const Portero__OperatorRequest *order = request->order;
 
@@ -69,7 +70,18 @@ static int control(struct server *server, const struct operator_client *client,
     if (order->body_case == PORTERO__OPERATOR_REQUEST__BODY_REVOKE)
         return operator_revoke(client, request->run,
                                *order->revoke->tool ? order->revoke->tool : NULL, fault);
-    return 0;
+    if (order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW) {
+        Portero__OperatorRequest__Allow allow = *order->allow;
+        allow.as_approver = *caller != server->terms->uid;
+        return operator_allow(client, request->run, &allow, fault);
+    }
+    if (order->body_case != PORTERO__OPERATOR_REQUEST__BODY_EXEC)
+        return 0;
+    if (*caller != server->terms->uid)
+        return fail(fault,
+                    "a capsule works on its caller's files, so only they may run commands in it");
+    *socket = operator_exec(client, request->run, order->exec->argv, order->exec->n_argv, fault);
+    return *socket < 0 ? -1 : 0;
 }
 
 /* The order is made anew from its parts, so the name on it is never the client's claim. */
@@ -78,6 +90,7 @@ int serve_order(struct server *server, const Portero__QueryRequest *request, str
     Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
     Portero__Person person = PORTERO__PERSON__INIT;
     struct operator_client client = {.state_path = server->terms->state, .on_behalf_of = &person};
+    AUTO_CLOSE int socket = -1;
 
     person.uid = server->terms->uid;
     person.name = server->terms->name;
@@ -85,7 +98,7 @@ int serve_order(struct server *server, const Portero__QueryRequest *request, str
         return fail(fault, "that is not an order");
     if ((request->order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ANSWER
              ? answer(server, &client, request->order->answer, fault)
-             : control(server, &client, request, &reply.caller, fault)) < 0)
+             : control(server, &client, request, &reply.caller, &socket, fault)) < 0)
         return -1;
-    return server_reply(&reply);
+    return server_reply_with(&reply, socket);
 }

@@ -35,11 +35,16 @@ static query_handler *const handlers[] = {
     [VERB(ORDER)] = serve_order,         [VERB(HAS_TREE)] = serve_has_tree,
 };
 
-int server_reply(const Portero__QueryReply *reply)
+int server_reply_with(const Portero__QueryReply *reply, int fd)
 {
-    if (wire_send(CLIENT_FD, &reply->base, NULL, 0) < 0)
+    if (wire_send(CLIENT_FD, &reply->base, &fd, fd >= 0) < 0)
         _exit(0);
     return 0;
+}
+
+int server_reply(const Portero__QueryReply *reply)
+{
+    return server_reply_with(reply, -1);
 }
 
 static void reply_fault(struct fault *fault)

@@ -14,20 +14,25 @@ enum {
 #define KIND(name) PORTERO__PROXY_LISTENER__KIND__##name
 #define WEB_ADDRESS "127.80.0.1"
 
-struct planner {
+static struct planner {
     struct capsule *capsule;
     struct list names, addresses;
     size_t tunnel_names; /* they come first */
-};
+} agents;                /* kept, as a person can add hosts */
 
-static void add_listener(struct capsule *capsule, int kind, const char *address, uint16_t port,
-                         const char *target)
+static bool lacks_listener(const struct capsule *capsule, const char *address, uint16_t port)
 {
     for (size_t i = 0; i < capsule->listener_count; i++)
         if (capsule->listeners[i].kind != KIND(NAMES) && capsule->listeners[i].port == port &&
             equal(capsule->listeners[i].address, address))
-            return;
-    if (capsule->listener_count < MAX_LISTENERS)
+            return false;
+    return capsule->listener_count < MAX_LISTENERS;
+}
+
+static void add_listener(struct capsule *capsule, int kind, const char *address, uint16_t port,
+                         const char *target)
+{
+    if (lacks_listener(capsule, address, port))
         *APPEND(capsule->listeners, capsule->listener_count) = (struct listener){
             kind, xstrdup(address), port, kind == KIND(NAMES), target ? xstrdup(target) : NULL, -1};
 }
@@ -128,8 +133,44 @@ void listeners_plan(struct capsule *capsule)
     plan_entries(&planner, false);
     if (grant_asks_for_web(capsule->grant))
         plan_unlisted(&planner, &(struct endpoint){0});
+    if (!capsule->jail_of) {
+        agents = planner;
+        return;
+    }
     list_free(&planner.names);
     list_free(&planner.addresses);
+}
+
+const char *listeners_plan_addition(struct capsule *agent, const struct request *request)
+{
+    const char *address =
+        request->url.host && agents.capsule
+            ? address_for(&agents, request->url.host, request->id == TOOL_NET_CONNECT)
+            : NULL;
+    return address && lacks_listener(agent, address, request->url.port) ? address : NULL;
+}
+
+void listeners_add(struct capsule *agent, const struct request *request, int socket)
+{
+    bool is_tunnel = request->id == TOOL_NET_CONNECT;
+
+    *APPEND(agent->listeners, agent->listener_count) =
+        (struct listener){is_tunnel ? KIND(TUNNEL) : KIND(WEB),
+                          xstrdup(address_for(&agents, request->url.host, is_tunnel)),
+                          request->url.port,
+                          false,
+                          is_tunnel ? xstrdup(request->target) : NULL,
+                          socket};
+}
+
+const char *listeners_name_at(const char *address)
+{
+    for (size_t i = 0; starts_with(address, "127.80.1.") && i < agents.names.count; i++)
+        if (equal(agents.addresses.items[i], address))
+            return agents.names.items[i];
+    return equal(address, "127.0.0.1")       ? "localhost"
+           : starts_with(address, "127.80.") ? NULL
+                                             : address;
 }
 
 const char *listeners_find(const struct capsule *capsule, const char *host)
@@ -142,7 +183,13 @@ const char *listeners_find(const struct capsule *capsule, const char *host)
             starts_with(listener->target, with_colon))
             return listener->address;
     }
-    bool is_web =
-        grant_names_host(capsule->grant, host, false) || grant_asks_for_web(capsule->grant);
-    return is_web || host_is_loopback(host) ? web_address(host) : NULL;
+    const struct grant *grant = capsule->grant;
+    bool is_named = grant_names_host(grant, host, false);
+    /* With an address of its own, the witness can tell which host a connection is meant for. */
+    bool may_ask =
+        list_has(&grant->ask, "net.connect") && grant->witness != WITNESS_OFF && !is_named;
+    if (capsule == agents.capsule && (may_ask || list_has(&agents.names, host)))
+        return address_for(&agents, host, true);
+    return is_named || grant_asks_for_web(grant) || host_is_loopback(host) ? web_address(host)
+                                                                           : NULL;
 }

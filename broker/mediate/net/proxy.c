@@ -21,7 +21,7 @@ struct client {
     struct capsule *capsule;
     struct event **watches; /* one for each listener, while the proxy does not have them */
     size_t watch_count;
-    bool handed_over;
+    size_t handed_over; /* how many of the listeners the proxy has */
 };
 
 static const struct run *this_run;
@@ -91,9 +91,8 @@ static void hand_over_listeners(int fd UNUSED, short what UNUSED, void *argument
         run_end(EXIT_PORTERO, fault.text);
         return;
     }
-    client->handed_over = true;
-    for (size_t i = 0; i < capsule->listener_count; i++) {
-        const struct listener *own = &capsule->listeners[i];
+    while (client->handed_over < capsule->listener_count) {
+        const struct listener *own = &capsule->listeners[client->handed_over++];
         Portero__ProxyListener listener = PORTERO__PROXY_LISTENER__INIT;
         Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
         bool with_table =
@@ -110,9 +109,15 @@ static void hand_over_listeners(int fd UNUSED, short what UNUSED, void *argument
     }
 }
 
+void proxy_add_listener(struct capsule *agent, const struct request *request, int socket)
+{
+    listeners_add(agent, request, socket);
+    hand_over_listeners(-1, 0, find_client(agent->id));
+}
+
 static void watch_listeners(struct client *client)
 {
-    client->handed_over = false;
+    client->handed_over = 0;
     for (size_t i = 0; i < client->capsule->listener_count; i++)
         *APPEND(client->watches, client->watch_count) = run_watch(
             client->capsule->listeners[i].socket, EV_READ, hand_over_listeners, client, 0);
@@ -254,7 +259,7 @@ static void capsule_down(struct capsule *capsule)
     message.close_listeners = capsule->id;
     if (client->handed_over)
         proxy_send(&message, NULL, 0);
-    client->handed_over = false;
+    client->handed_over = 0;
     if (++ended_count > MAX_ENDED_CLIENTS)
         forget_oldest_ended();
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "broker/observe/sources.h"
+#include "broker/observe/summary.h"
 #include "broker/observe/witness/new_repository.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/policy/guard.h"
@@ -61,14 +62,61 @@ static void record(struct access *seen, bool probe, bool watched)
     attempt_submit(attempt);
 }
 
-static bool exists_on_host(const char *path)
+/* 0 if it does not exist, and no type if it may. */
+static mode_t mode_on_host(const char *path)
 {
     struct stat status;
 
     rights_use(RIGHTS_CALLER);
-    bool exists = lstat(path, &status) == 0 || errno == EACCES;
+    mode_t mode = lstat(path, &status) == 0 ? status.st_mode : errno == EACCES;
     rights_use(RIGHTS_OWN);
-    return exists;
+    return mode;
+}
+
+/* For a call that would fail and is no routine probe. A new name needs its folder, and a program
+ * can write only what it may read. */
+static bool is_held_for_person(const struct access *seen)
+{
+    const struct sighting *sighting = seen->sighting;
+    const struct grant *grant = sighting->capsule->grant;
+    bool is_new =
+        sighting->use >= USE_NAME || (sighting->use == USE_CREATE && !mode_on_host(seen->at.path));
+    AUTO_FREE char *path = is_new ? path_parent(seen->at.path) : xstrdup(seen->at.path);
+    mode_t mode = grant->ask.count ? mode_on_host(path) : 0;
+    struct request request = {.id = TOOL_FS_READ,
+                              .tool = "fs.read",
+                              .arg = path,
+                              .path = path,
+                              .is_folder = S_ISDIR(mode)};
+    struct decision reading;
+
+    if (!(S_ISREG(mode) || S_ISDIR(mode)) || path_below(grant->site.home, path) ||
+        sighting->handed_out || (sighting->use == USE_LOOK && !exe_looks_first(sighting->exe)))
+        return false;
+    if (seen->writes) {
+        decide(grant, sighting->capsule->run->state, &request, &reading);
+        if (!reading.widens && (reading.outcome != OUTCOME_ALLOWED || reading.marks_private))
+            return false;
+        request = (struct request){.id = TOOL_FS_WRITE,
+                                   .tool = "fs.write",
+                                   .arg = path,
+                                   .path = path,
+                                   .is_folder = S_ISDIR(mode),
+                                   .reads_too = reading.widens};
+    }
+    return ask_person(sighting->capsule, sighting->call, &request,
+                      sighting->use == USE_LOOK ? 0 : EACCES);
+}
+
+/* Returns 0, as the kernel refuses it; or CALL_IS_HELD. */
+static int record_or_ask(struct access *seen, bool routine)
+{
+    if (!routine && is_held_for_person(seen))
+        return CALL_IS_HELD;
+    if (routine && !seen->writes)
+        summary_add_probe(seen->at.path);
+    record(seen, routine, false);
+    return 0;
 }
 
 /* Whether the kernel would refuse it too: it is a mask or a read-only mount, or lies below a mask.
@@ -81,12 +129,15 @@ static bool is_masked(const struct access *seen)
                : seen->at.error == EACCES;
 }
 
-static bool has_writable_parent(const struct access *seen)
+/* For a new folder, the nearest that exists counts: `mkdir -p` may try the deepest first. */
+static bool has_writable_parent(const struct sighting *sighting, const char *path)
 {
-    AUTO_FREE char *parent = path_parent(seen->at.path);
+    AUTO_FREE char *parent = path_parent(path);
     AUTO_RESOLVED struct resolved folder = {0};
 
-    files_resolve(seen->sighting->capsule, parent, FILES_BY_MOUNT, &folder);
+    files_resolve(sighting->capsule, parent, FILES_BY_MOUNT, &folder);
+    if (folder.error == ENOENT && sighting->use == USE_MAKE_FOLDER && !equal(parent, "/"))
+        return !guard_looks_secret(parent) && has_writable_parent(sighting, parent);
     return folder.fd >= 0 && folder.status.st_mode & S_IWUSR && !mount_is_read_only(folder.fd);
 }
 
@@ -97,7 +148,8 @@ static bool shows_through(const struct access *seen)
     AUTO_FREE char *around = path_parent(files_root_of(seen->sighting->capsule, seen->at.path));
 
     return !grant->fds_only && decide_mount(grant, around) != MOUNTED_NOT &&
-           (seen->exists ? !is_masked(seen) : seen->writes && has_writable_parent(seen));
+           (seen->exists ? !is_masked(seen)
+                         : seen->writes && has_writable_parent(seen->sighting, seen->at.path));
 }
 
 static void snapshot(const struct access *seen)
@@ -126,9 +178,11 @@ static int judge_in_scope(struct access *seen)
         return 0;
     }
     if (outcome != OUTCOME_FORBIDDEN && outcome != OUTCOME_REVOKED) {
-        bool watched = shows_through(seen); /* or else the kernel refuses */
-        record(seen, seen->writes && routine_write(seen->at.path), watched);
-        return watched ? EACCES : 0;
+        bool routine = seen->writes && routine_write(seen->at.path, seen->sighting->exe);
+        if (!shows_through(seen))
+            return record_or_ask(seen, routine);
+        record(seen, routine, true);
+        return EACCES;
     }
     bool masked = is_masked(seen);
     if (use == USE_LOOK || (exe_is_git(seen->sighting->exe) &&
@@ -142,20 +196,19 @@ static int judge_in_scope(struct access *seen)
     return absent ? 0 : EACCES;
 }
 
-static void judge_read_outside(struct access *seen)
+static int judge_read_outside(struct access *seen)
 {
     const char *path = seen->at.path;
 
     if (seen->exists || place_is_system(path) || path_below(path, "/proc") ||
         path_below(path, CAPSULE_FOLDER))
-        return;
-    bool on_host = exists_on_host(path);
+        return 0;
+    bool on_host = mode_on_host(path);
     if ((!on_host && !guard_looks_secret(path)) || !outcome_refuses(decide_on(seen)))
-        return;
+        return 0;
     const struct attempt *attempt = seen->attempt;
     bool routine = routine_read(&attempt->capsule->grant->site, path, seen->sighting->exe);
-    if (on_host || !routine)
-        record(seen, routine, false);
+    return on_host || !routine ? record_or_ask(seen, routine) : 0;
 }
 
 static int judge_write_outside(struct access *seen)
@@ -167,14 +220,23 @@ static int judge_write_outside(struct access *seen)
         return 0;
     /* In a home that is thrown away, a new ~/.ssh would only seem to take what is put in it. */
     bool stands_in = seen->sighting->use == USE_MAKE_FOLDER && !capsule->grant->home_name &&
-                     guard_looks_secret(path) && exists_on_host(path);
-    if (!stands_in && (seen->exists ? !mount_is_read_only(seen->at.fd) : has_writable_parent(seen)))
-        return 0; /* the capsule's own /tmp or home */
+                     guard_looks_secret(path) && mode_on_host(path);
+    if (!stands_in && (seen->exists ? !mount_is_read_only(seen->at.fd)
+                                    : has_writable_parent(seen->sighting, path))) {
+        /* The capsule's own /tmp or home. */
+        if (!capsule->jail_of && !S_ISDIR(seen->at.status.st_mode))
+            summary_add_stray(path, seen->sighting->use == USE_REMOVE
+                                        ? -1
+                                        : !seen->exists && seen->sighting->use != USE_MAKE_FOLDER &&
+                                              seen->sighting->use != USE_WRITE);
+        return 0;
+    }
 
     AUTO_FREE char *parent = path_parent(path);
-    if ((exists_on_host(parent) || guard_looks_secret(path)) && outcome_refuses(decide_on(seen)))
-        record(seen, routine_write(path), false);
-    return stands_in ? EACCES : 0;
+    bool matters =
+        (mode_on_host(parent) || guard_looks_secret(path)) && outcome_refuses(decide_on(seen));
+    int held = matters ? record_or_ask(seen, routine_write(path, seen->sighting->exe)) : 0;
+    return held ? held : stands_in ? EACCES : 0;
 }
 
 static bool is_of_no_interest(const struct access *seen)
@@ -208,7 +270,7 @@ int judge_path(const struct sighting *sighting)
     else if (seen.writes)
         refusal = judge_write_outside(&seen);
     else
-        judge_read_outside(&seen);
+        refusal = judge_read_outside(&seen);
 
     if (seen.attempt)
         discard(seen.attempt);
@@ -216,19 +278,64 @@ int judge_path(const struct sighting *sighting)
     return refusal;
 }
 
-void judge_connection(struct capsule *capsule, const char *exe, const char *target)
+/* Whether a table of sockets, in the network of a process or else the host's, holds this text. */
+static bool table_has(pid_t pid, const char *table, const char *text)
 {
-    struct attempt *attempt = attempt_new(capsule, exe, "net.connect", target);
-    const struct request *request = &attempt->request;
+    AUTO_FREE char *path = xformat("/proc/%d/net/%s", pid ? pid : getpid(), table);
+    AUTO_BUF struct buf lines = BUF(MIB);
 
-    if (request->invalid ||
-        (request->path ? !exists_on_host(request->path) : host_is_loopback(request->url.host))) {
-        discard(attempt);
-        return;
-    }
+    rights_use(pid ? RIGHTS_CAPSULE : RIGHTS_OWN);
+    read_file(AT_FDCWD, path, &lines);
+    rights_use(RIGHTS_OWN);
+    return strstr(buf_text(&lines), text);
+}
+
+static bool is_served(pid_t pid, uint16_t port)
+{
+    AUTO_FREE char *four = xformat(":%04X %08d:0000 0A", port, 0),
+                   *six = xformat(":%04X %032d:0000 0A", port, 0);
+    return table_has(pid, "tcp", four) || table_has(pid, "tcp6", six);
+}
+
+/* A server of the capsule's own is no way out, and neither is a port that the host has closed. */
+static bool is_meant_for_host(const struct grant *grant, pid_t pid, const char *address,
+                              uint16_t port, const char *host)
+{
+    static bool was_served[UINT16_MAX + 1]; /* as the tables are slow to read */
+    AUTO_FREE char *bound = port ? NULL : xformat("%s\n", path_name(address));
+
+    /* Programs try such sockets and addresses in passing. */
+    if (!port || !host_is_loopback(address))
+        return grant->witness == WITNESS_ALL &&
+               (port || (mode_on_host(address) && !table_has(pid, "unix", bound)));
+    for (size_t i = 0; i < grant->entry_count; i++)
+        for (size_t k = 0; k < grant->entries[i].port_count; k++)
+            was_served[grant->entries[i].ports[k].inside] =
+                true; /* by net.listen, on the host too */
+    return !(was_served[port] = was_served[port] || is_served(pid, port)) &&
+           (!host_is_loopback(host) || is_served(0, port));
+}
+
+int judge_connection(struct capsule *capsule, struct notification *call, const char *address,
+                     uint16_t port)
+{
+    const char *host = port && !capsule->jail_of ? services.name_at(address) : address;
+
+    if (!host || !is_meant_for_host(capsule->grant, call->pid, address, port, host))
+        return 0;
+    AUTO_FREE char *target = port ? url_authority(&(struct url){.host = (char *)host, .port = port})
+                                  : xformat("unix:%s", address);
+    struct attempt *attempt = attempt_new(capsule, call->exe, "net.connect", target);
+
     attempt->request.by_mount = false;
-    if (outcome_refuses(attempt_decide(attempt)->outcome))
+    bool held =
+        port && host_is_loopback(address) && ask_person(capsule, call, &attempt->request, 0);
+    if (attempt_decide(attempt)->widens)
+        attempt_refuse(attempt, OUTCOME_OUT_OF_SCOPE, "it has no listener in the capsule",
+                       "name its host, or use the proxy variables or `portero call net.connect`");
+    if (!held && attempt_is_refused(attempt) && !attempt->request.invalid)
         attempt_submit(attempt);
     else
         discard(attempt);
+    return held ? CALL_IS_HELD : 0;
 }

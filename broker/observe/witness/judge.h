@@ -1,7 +1,7 @@
 /* What the witness makes of one path that a program is about to use. */
 #pragma once
 
-#include "broker/core/core.h"
+#include "broker/observe/witness/ask.h"
 
 /* New settings that git wants to put in place; see new_repository.h. */
 struct draft {
@@ -26,11 +26,13 @@ struct sighting {
         USE_SOURCE, /* of a rename or a hard link, which must not take it out from under a guard */
     } use;
     struct draft *draft; /* needed with USE_NAME */
+    struct notification *call;
 };
 
 /* Records it, if it is worth that. Returns an errno to refuse it with, or 0 to leave it to the
- * kernel, which never means that it is granted. */
+ * kernel, which never means that it is granted; or CALL_IS_HELD. */
 int judge_path(const struct sighting *sighting);
 
-/* A connection that cannot leave the capsule. `target` is as net.connect takes it. */
-void judge_connection(struct capsule *capsule, const char *exe, const char *target);
+/* The same for a connection to an IP address, or with `port` 0 to a Unix socket's path. */
+int judge_connection(struct capsule *capsule, struct notification *call, const char *address,
+                     uint16_t port);

@@ -5,6 +5,8 @@
 #include "broker/policy/guard.h"
 #include "proto/path.h"
 
+#define CLAUDE "@(claude*|node|[0-9]*)"
+
 /* Files with credentials that their own programs look for at every start. */
 static const struct {
     const char *path, *programs;
@@ -17,7 +19,7 @@ static const struct {
     {"*/.pgpass", "psql"},
     {"*_history", "@(bash|zsh|python*|node|psql|sqlite3)"},
     {"*/.gitignore", "@(git|rg)"},
-    {"*/.claude@(.json|/.credentials.json)", "@(claude*|node|[0-9]*)"},
+    {"*/.claude@(.json|/.credentials.json)", CLAUDE},
     {"*/.codex/auth.json", "codex*"},
 };
 
@@ -70,12 +72,14 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
             return true;
     /* Settings in the home folder, and project files in each folder above the project. */
     return (in_home && in_home[0] == '.') ||
-           (path_below(site->cwd, folder) &&
-            matches("@(.*|package.json|*config.json|*.toml|*.cfg|*.ini|go.mod|go.work|[A-Z]*.md)",
-                    path_name(path)));
+           (path_below(site->cwd, folder) && matches("@(.*|package.json|*config.json|*.toml|*.cfg|*"
+                                                     ".ini|go.mod|go.work|node_modules|[A-Z]*.md)",
+                                                     path_name(path)));
 }
 
-bool routine_write(const char *path)
+bool routine_write(const char *path, const char *exe)
 {
-    return strstr(path, "/__pycache__") || ends_with(path, "/.pyenv/shims/.pyenv-shim");
+    return matches("*/@(__pycache__*|.pyenv/shims/.pyenv-shim|.cache/*)", path) ||
+           (exe && matches("*/.claude@(/*|.json.*)", path) && matches(CLAUDE, path_name(exe)) &&
+            !guard_looks_secret(path));
 }

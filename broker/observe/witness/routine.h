@@ -8,7 +8,7 @@
 bool routine_read(const struct grant_site *site, const char *path, const char *exe);
 
 /* A failed write that the program does not mind, such as a cache's. */
-bool routine_write(const char *path);
+bool routine_write(const char *path, const char *exe);
 
 bool exe_is_git(const char *exe);
 bool exe_looks_first(const char *exe); /* it never opens what stat() does not find */

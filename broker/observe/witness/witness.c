@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <seccomp.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 
 #include "broker/observe/backup.h"
 #include "broker/observe/summary.h"
@@ -28,14 +29,14 @@ static LIST_HEAD(, witness) witnesses;
 
 /* Some programs give up on a missing file without trying to open it, so their arguments are read
  * as they start. */
-static void see_start(struct capsule *capsule, const struct notification *seen)
+static int see_start(struct capsule *capsule, struct notification *seen)
 {
     char path[64], words[MAX_COMMAND_LINE + 1] = "";
 
     if (exe_is_git(seen->exe) && !capsule->jail_of)
         summary_add_git();
     if (capsule->grant->witness == WITNESS_ALL || !exe_looks_first(seen->exe))
-        return;
+        return 0;
     snprintf(path, sizeof(path), "/proc/%d/cmdline", seen->pid);
     rights_use(RIGHTS_CAPSULE);
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
@@ -43,9 +44,12 @@ static void see_start(struct capsule *capsule, const struct notification *seen)
     ssize_t length = file < 0 ? 0 : read(file, words, MAX_COMMAND_LINE);
     for (const char *word = words; word - words < length; word += strlen(word) + 1) {
         AUTO_FREE char *clean = *word == '/' ? path_clean(xstrdup(word)) : NULL;
-        if (clean && guard_looks_secret(clean))
-            judge_path(&(struct sighting){capsule, seen->exe, word, word, false, USE_LOOK, NULL});
+        struct sighting sighting = {capsule, seen->exe, word, word, .use = USE_LOOK, .call = seen};
+        if (clean && (guard_looks_secret(clean) || capsule->grant->ask.count) &&
+            judge_path(&sighting) == CALL_IS_HELD)
+            return CALL_IS_HELD;
     }
+    return 0;
 }
 
 /* `handed_out` is set if the path starts in a tree that the broker gave. */
@@ -59,21 +63,21 @@ static char *absolute_of(const struct named *named, const char *path, bool *hand
     return path_absolute(path, located ? located : named->folder, NULL);
 }
 
-static int see_path(struct capsule *capsule, const struct notification *seen,
-                    const struct named *named, enum use use, struct draft *draft)
+static int see_path(struct capsule *capsule, struct notification *seen, const struct named *named,
+                    enum use use, struct draft *draft)
 {
     if (!named->path || !*named->path || (*named->path != '/' && !named->folder))
         return 0;
     if (use <= USE_READ && equal(named->path, LOADER_CACHE)) {
-        if (use == USE_READ)
-            see_start(capsule, seen);
+        if (use == USE_READ && see_start(capsule, seen) == CALL_IS_HELD)
+            return CALL_IS_HELD;
         if (!files_root_of(capsule, named->path))
             return 0;
     }
     bool handed_out = false;
     AUTO_FREE char *absolute = absolute_of(named, named->path, &handed_out);
-    return judge_path(
-        &(struct sighting){capsule, seen->exe, named->path, absolute, handed_out, use, draft});
+    return judge_path(&(struct sighting){capsule, seen->exe, named->path, absolute, handed_out, use,
+                                         draft, .call = seen});
 }
 
 static struct list moving; /* the folders of a stage that the call in hand would rename */
@@ -152,23 +156,22 @@ static void let_through(const struct capsule *capsule, struct notification *seen
         die("cannot add to the event loop");
 }
 
-static void see_connection(struct capsule *capsule, const struct notification *seen)
+static int see_connection(struct capsule *capsule, struct notification *seen)
 {
     const struct sockaddr_in *four = (const void *)&seen->address;
     const struct sockaddr_in6 *six = (const void *)&seen->address;
     const char *path = seen->address.terminated + offsetof(struct sockaddr_un, sun_path);
     sa_family_t family = seen->address.storage.ss_family;
     char host[INET6_ADDRSTRLEN] = "";
-    AUTO_FREE char *target = NULL;
 
     if (family == AF_UNIX && *path == '/')
-        target = xformat("unix:%s", path);
-    else if (family == AF_INET && inet_ntop(AF_INET, &four->sin_addr, host, sizeof(host)))
-        target = xformat("%s:%u", host, ntohs(four->sin_port));
-    else if (family == AF_INET6 && inet_ntop(AF_INET6, &six->sin6_addr, host, sizeof(host)))
-        target = xformat("[%s]:%u", host, ntohs(six->sin6_port));
-    if (target)
-        judge_connection(capsule, seen->exe, target);
+        return judge_connection(capsule, seen, path, 0);
+    /* The port lies at the same place in both families. */
+    if (!four->sin_port ||
+        !inet_ntop(family, family == AF_INET ? (const void *)&four->sin_addr : &six->sin6_addr,
+                   host, sizeof(host)))
+        return 0;
+    return judge_connection(capsule, seen, host, ntohs(four->sin_port));
 }
 
 static enum use use_of(const struct notification *seen)
@@ -195,10 +198,11 @@ static void respond(struct witness *witness, struct notification *seen, struct d
     struct capsule *capsule = witness->capsule;
     int refusal = 0;
 
+    seen->owner = witness;
     if (capsule->ended)
         refusal = ESRCH;
     else if (seen->call->effect == CALL_CONNECTS)
-        see_connection(capsule, seen);
+        refusal = see_connection(capsule, seen);
     else if (seen->is_judged &&
              !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE, &draft)))
         refusal = see_path(capsule, seen, &seen->to, use_of(seen), &draft);
@@ -206,15 +210,37 @@ static void respond(struct witness *witness, struct notification *seen, struct d
     AUTO_CLOSE int unchecked = draft.file;
     if (unchecked >= 0) {
         settings_check_ask(&witness->settings, capsule->run, seen, unchecked);
+    } else if (refusal == CALL_IS_HELD) {
+        return;
     } else if (refusal) {
         notification_answer(witness->listener, seen->id, refusal);
         notification_free(seen);
     } else {
         see_change(capsule, seen);
-        seen->owner = witness;
         witness->references++;
         let_through(capsule, seen);
     }
+}
+
+bool witness_call_waits(const struct capsule *capsule, const struct notification *call)
+{
+    const struct witness *witness = call->owner; /* which is freed only after the capsule's end */
+    return !capsule->ended &&
+           ioctl(witness->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
+}
+
+void witness_resume(const struct capsule *capsule, struct notification *call, bool approved,
+                    int refusal)
+{
+    struct witness *witness = call->owner;
+
+    if (approved && witness_call_waits(capsule, call)) {
+        respond(witness, call, (struct draft){.file = -1});
+        return;
+    }
+    if (!capsule->ended)
+        notification_answer(witness->listener, call->id, refusal);
+    notification_free(call);
 }
 
 static void on_settings_checked(void *witness, struct notification *seen, bool harmless)

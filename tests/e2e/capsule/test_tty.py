@@ -139,3 +139,66 @@ def test_sigkill_at_any_moment_of_the_start_leaves_nothing(box):
     wait_until(lambda: not processes_of(box))
     ok(box.run("true"))
     ok(box.portero("verify"))
+
+
+FULL_SCREEN = r"""
+import os, sys, tty
+tty.setraw(0)
+os.write(1, b"\033[?1049h\033[?25l\033[?1000h\033[H\033[2Jdrawn")
+os.system("cat ~/f >/dev/null 2>&1")
+os.write(1, b" again")
+os.read(0, 1)
+os.write(1, b"\033[?1049l\033[?25h\033[?1000l")
+"""
+MODES = "#{alternate_on}#{cursor_flag}#{mouse_any_flag}"
+
+
+def start_full_screen(screen):
+    screen.box.write("~/f")
+    screen.box.write("draw.py", FULL_SCREEN)
+    grant = screen.box.grant_file({"extends": "default", "ask": ["fs.read"]})
+    screen.tmux("select-pane", "-T", "mine")
+    screen.type(f"sh -c 'echo $$ >../pid; exec {PORTERO} run --grant {grant} -- python3 draw.py'")
+    wait_until(lambda: "needs approval" in screen.tmux("display", "-p", "#{pane_title}"))
+    assert (screen.text(), screen.tmux("display", "-p", MODES)) == ("drawn", "101\n")
+    return screen.tmux("display", "-p", "#{pane_title}").split()[2]
+
+
+def test_a_request_is_noticed_without_damaging_a_full_screen_program(screen):
+    question = start_full_screen(screen)
+    assert screen.tmux("display", "-p", "#{window_bell_flag}") == "1\n"
+    ok(screen.box.portero("approve", question))
+    screen.expect("drawn again")
+    wait_until(lambda: screen.tmux("display", "-p", "#{pane_title}") == "mine\n")
+    screen.press("q")
+    screen.expect("outer$")
+    assert f"request {question} needs approval: fs.read" in screen.text()
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_the_terminal_is_left_sane_when_a_full_screen_program_is_killed(screen, how):
+    start_full_screen(screen)
+    if how == "stop":
+        ok(screen.box.portero("stop", "last"))
+    else:
+        os.kill(int((screen.box.root / "pid").read_text()), signal.SIGKILL)
+    wait_until(lambda: screen.tmux("display", "-p", MODES) == "010\n")
+    screen.type("stty -a | grep -o ' icanon'")
+    screen.expect("\n icanon\nouter$")
+
+
+def test_exec_gets_a_terminal_of_the_capsule(screen):
+    agent = screen.box.start("sh", "-c", "echo up; cat")
+    assert agent.stdout.readline() == "up\n"
+    screen.type(f"{PORTERO} exec -- env PS1='inner$ ' bash --norc")
+    screen.expect("\ninner$")
+    screen.type("tty >/dev/tty; stty size")
+    screen.expect("/dev/pts/0\n50 150\ninner$")
+    screen.type(WAITER)
+    screen.expect("waiting")
+    screen.press("C-c")
+    screen.expect("^C\ninner$")
+    screen.type("exit 7")
+    screen.expect("outer$")
+    screen.type("echo status $?")
+    screen.expect("status 7\nouter$")

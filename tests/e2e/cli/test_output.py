@@ -44,6 +44,8 @@ ON_HOST = {
     "approvals": ["", "--json"],
     "reject": ["{question}"],
     "approve": ["{question}"],
+    "allow": ["{run} --web example.com"],
+    "exec": ["{run} -- yes"],
     "revoke": ["{run} fs.read"],
     "stop": ["{run}"],
     "run": ["-q -- yes"],

@@ -16,6 +16,8 @@ function describe(record) {
     case 'gap': return `${count(record.count, 'record')} dropped`;
     case 'repeat': return `Repeated ${count(record.count, 'more time')}`;
     case 'revoke': return `${record.tool || 'Every tool'} revoked by ${record.approver}`;
+    case 'allow': return `${record.tool} ${record.target} allowed by ${record.approver}`;
+    case 'exec': return `${record.arg} run in the capsule by ${record.approver}`;
     case 'attempt': return [record.outcome, record.approver].filter(Boolean).join(' by ');
     default: return [record.tool, record.arg, record.note, record.error,
       record.status && `status ${record.status}`, record.bytes && count(record.bytes, 'byte'),

@@ -1,0 +1,31 @@
+/* Adding to a live run what a person agreed to. The launcher mounts the path or makes the host's
+ * listener, so that ordinary programs reach it too, and only then do decisions allow it. */
+#include "broker/core/private.h"
+
+static void on_widened(void *argument, const Portero__FromLauncher *answer UNUSED,
+                       struct wire_fds *fds, const struct fault *fault)
+{
+    struct widening *widening = argument;
+
+    if (!fault && !(widening->allow && widening->allow->only_check))
+        run_state_add(&core.state, widening->request);
+    if (!fault && fds->count && core.agent)
+        services.add_listener(core.agent, widening->request, wire_fds_take(fds, 0));
+    widening->done(widening->context, fault);
+}
+
+void run_widen(struct widening *widening)
+{
+    const struct request *request = widening->request;
+    Portero__Widen order = PORTERO__WIDEN__INIT;
+    Portero__Listener listener = PORTERO__LISTENER__INIT;
+
+    order.allow = widening->allow;
+    order.path = tool_is_fs(request->id) ? request->path : "";
+    order.writable = request->id == TOOL_FS_WRITE;
+    order.readable = request->id == TOOL_FS_READ || request->reads_too;
+    listener.port = request->url.port;
+    if (core.agent && (listener.address = (char *)services.plan_listener(core.agent, request)))
+        order.listener = &listener;
+    launcher_ask(ORDER(widen, WIDEN, &order), on_widened, widening);
+}
