@@ -177,8 +177,7 @@ int filter_build_witness(struct buf *out, bool all, struct fault *fault)
 
     for (const struct watched_call *call = watched_calls; call < watched_calls + watched_call_count;
          call++) {
-        if (all || call->effect == CALL_CONNECTS ||
-            (call->effect > CALL_OPENS && call->effect <= CALL_ALTERS))
+        if (all || call->effect == CALL_CONNECTS || (call->change && call->effect != CALL_OPENS))
             add(&rules, SCMP_ACT_NOTIFY, call->number, 0, NULL);
         else if (call->effect == CALL_OPENS)
             notify_of_opens(&rules, call);

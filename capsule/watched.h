@@ -2,6 +2,10 @@
 #pragma once
 
 #include "proto/base.h"
+#include "proto/worker_backup.pb-c.h"
+
+typedef Portero__Touch__Kind TouchKind;
+#define TOUCH(name) PORTERO__TOUCH__KIND__##name
 
 /* The same number on every architecture, and newer than libseccomp 2.5. */
 #define FCHMODAT2 452
@@ -18,6 +22,7 @@ struct watched_call {
         CALL_LOOKS,
         CALL_CONNECTS,
     } effect;
+    TouchKind change; /* to `path` */
     uint8_t folder, path, flags;
     uint8_t from_folder, from_path; /* what a rename moves or a link shares */
 };

@@ -17,15 +17,16 @@ enum {
 
 /* The paths that the worker knows. One that is pushed out only costs another wait. */
 static struct slot {
-    uint64_t hash;
-    size_t question; /* it is kept once this many are answered */
+    _Atomic uint64_t hash;
+    _Atomic size_t question; /* it is kept once this many are answered */
 } slots[SLOTS];
+static _Atomic int64_t next_version_ms;
 
 static struct waiter {
     void (*done)(void *context);
     void *context;
 } * waiters; /* one for each open question */
-static size_t asked, answered;
+static _Atomic size_t asked, answered;
 
 static struct channel *worker; /* NULL until the first change, and once it has ended */
 static struct event *due;      /* NULL until the first change */
@@ -41,10 +42,17 @@ static uint64_t hash_of(const char *path, bool as_folder)
     return hash;
 }
 
+static bool is_kept(uint64_t hash)
+{
+    return slots[hash % SLOTS].hash == hash && slots[hash % SLOTS].question <= answered;
+}
+
 static void remember(uint64_t hash)
 {
-    if (slots[hash % SLOTS].hash != hash)
-        slots[hash % SLOTS] = (struct slot){hash, batch.answer ? asked + 1 : 0};
+    if (slots[hash % SLOTS].hash == hash)
+        return;
+    slots[hash % SLOTS].question = batch.answer ? asked + 1 : 0;
+    slots[hash % SLOTS].hash = hash;
 }
 
 static void send_batch(int fd UNUSED, short what UNUSED, void *argument UNUSED)
@@ -91,29 +99,29 @@ static void start_worker(const struct run *run)
         on_close(NULL, NULL);
 }
 
-static bool affords_version(void)
+bool backup_has(const char *path)
 {
-    static int64_t spent_until;
-    int64_t now = clock_steady_ms();
+    return next_version_ms > clock_steady_ms() && is_kept(hash_of(path, false));
+}
 
-    if (spent_until > now)
-        return false;
-    spent_until = MAX(spent_until, now - VERSION_BURST_MS) + VERSION_EVERY_MS;
-    return true;
+Portero__Touch *backup_note(const char *path, TouchKind kind, int64_t time_ns)
+{
+    Portero__Touch *touch = *APPEND(batch.touches, batch.n_touches) = xcalloc(1, sizeof(*touch));
+
+    portero__touch__init(touch);
+    touch->kind = kind;
+    touch->path = xstrdup(path);
+    touch->time_ns = time_ns;
+    if (batch.n_touches == 1)
+        run_set_timer(due, BATCH_MS);
+    return touch;
 }
 
 /* A folder that moves takes other paths along, and a file with several names changes under all. */
-static bool must_wait(const struct resolved *at, TouchKind kind, uint64_t hash)
+static bool reaches_further(const struct stat *status, TouchKind kind)
 {
-    const struct slot *slot = &slots[hash % SLOTS];
-
-    if (slot->hash != hash || slot->question > answered)
-        return true;
-    if (at->fd < 0)
-        return at->error != ENOENT;
-    return (S_ISDIR(at->status.st_mode) ? kind >= TOUCH(MOVE_FROM)
-                                        : kind <= TOUCH(ALTER) && at->status.st_nlink > 1) ||
-           affords_version();
+    return S_ISDIR(status->st_mode) ? kind >= TOUCH(MOVE_FROM)
+                                    : kind <= TOUCH(ALTER) && status->st_nlink > 1;
 }
 
 void backup_touch(const struct capsule *capsule, const struct resolved *at, TouchKind kind)
@@ -128,22 +136,22 @@ void backup_touch(const struct capsule *capsule, const struct resolved *at, Touc
         return;
     if (!due)
         start_worker(capsule->run);
-    Portero__Touch *touch = *APPEND(batch.touches, batch.n_touches) = xcalloc(1, sizeof(*touch));
+    Portero__Touch *touch = backup_note(at->path, kind, clock_wall_ns());
     AUTO_FREE char *parent = path_parent(at->path);
     uint64_t own = hash_of(at->path, false), folder = hash_of(parent, true);
 
-    portero__touch__init(touch);
-    touch->kind = kind;
-    touch->path = xstrdup(at->path);
-    touch->time_ns = clock_wall_ns();
     touch->absent = at->error == ENOENT;
-    batch.answer |= touch->waits = must_wait(at, kind, touch->absent ? folder : own);
+    touch->waits = touch->absent
+                       ? !is_kept(folder)
+                       : at->fd < 0 || reaches_further(&at->status, kind) || !backup_has(at->path);
+    if (touch->waits && is_kept(own) && next_version_ms <= clock_steady_ms())
+        next_version_ms =
+            MAX(next_version_ms, clock_steady_ms() - VERSION_BURST_MS) + VERSION_EVERY_MS;
+    batch.answer |= touch->waits;
     remember(own);
     remember(folder);
     if (kind == TOUCH(MAKE))
         remember(hash_of(at->path, true));
-    if (batch.n_touches == 1)
-        run_set_timer(due, BATCH_MS);
 }
 
 void backup_await(void (*done)(void *context), void *context)
@@ -155,13 +163,6 @@ void backup_await(void (*done)(void *context), void *context)
     waiters = xreallocarray(waiters, ++asked - answered, sizeof(*waiters));
     waiters[asked - answered - 1] = (struct waiter){done, context};
     send_batch(-1, 0, NULL);
-}
-
-void backup_file(const struct capsule *capsule, const char *path, void (*done)(void *context),
-                 void *context)
-{
-    backup_touch(capsule, &(struct resolved){.path = (char *)path, .fd = -1}, TOUCH(OPEN));
-    backup_await(done, context);
 }
 
 bool backup_finish(void)

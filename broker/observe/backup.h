@@ -3,17 +3,14 @@
 #pragma once
 
 #include "broker/core/core.h"
-#include "proto/worker_backup.pb-c.h"
-
-typedef Portero__Touch__Kind TouchKind;
-#define TOUCH(name) PORTERO__TOUCH__KIND__##name
+#include "capsule/watched.h"
 
 /* For each path of a call, and then backup_await(), which may call `done` before it returns. */
 void backup_touch(const struct capsule *capsule, const struct resolved *at, TouchKind kind);
 void backup_await(void (*done)(void *context), void *context);
 
-/* Both, for a file that the broker itself opens for writing. */
-void backup_file(const struct capsule *capsule, const char *path, void (*done)(void *context),
-                 void *context);
+/* For any thread: whether one name may change without a wait. backup_note() then tells of it. */
+bool backup_has(const char *path);
+Portero__Touch *backup_note(const char *path, TouchKind kind, int64_t time_ns);
 
 bool backup_finish(void); /* once no call can come; true while the worker still writes */

@@ -136,8 +136,13 @@ bool backup_log_has(const struct backup_log *log, const char *path)
 
 const KeptState *backup_path_at(const struct backup_path *path, int64_t time_ns)
 {
-    for (size_t i = 0; i < path->count; i++)
-        if (path->entries[i]->time_ns >= time_ns)
-            return path->entries[i];
-    return NULL;
+    const KeptState *first = NULL;
+
+    if (path->entries[0]->time_ns >= time_ns) /* even if the clock was set back since */
+        return path->entries[0];
+    for (size_t i = 1; i < path->count; i++)
+        if (path->entries[i]->time_ns >= time_ns &&
+            (!first || path->entries[i]->time_ns < first->time_ns))
+            first = path->entries[i];
+    return first;
 }

@@ -1,5 +1,5 @@
-/* The two threads share only the two queues here, and the grant, which never changes. A job belongs
- * to whichever thread took it last. */
+/* The two threads share only the two queues here, backup_has(), and the grant, which never changes.
+ * A job belongs to whichever thread took it last. */
 #include "broker/observe/witness/tracer.h"
 
 #include <fcntl.h>
@@ -11,7 +11,9 @@
 #include <sys/ioctl.h>
 #include <sys/uio.h>
 
+#include "broker/observe/backup.h"
 #include "proto/lockdown.h"
+#include "proto/path.h"
 #include "proto/places.h"
 
 /* From Linux 6.6: the tracer runs on the waiting program's CPU, which halves the round trip. */
@@ -39,6 +41,7 @@ struct job {
     void (*notify)(void *context, struct notification *notification);
     void (*identified)(void *context, char *exe);
     void *context, *result;
+    bool can_wait; /* for the next job that cannot */
 };
 
 STAILQ_HEAD(jobs, job);
@@ -47,7 +50,8 @@ static struct queue {
     pthread_mutex_t lock;
     struct jobs jobs;
     _Atomic size_t length;
-    int bell[2]; /* a pipe, written to when the queue ceases to be empty */
+    bool rung;
+    int bell[2]; /* a pipe, written to once for all that is in the queue */
 } orders = {.lock = PTHREAD_MUTEX_INITIALIZER, .jobs = STAILQ_HEAD_INITIALIZER(orders.jobs)},
   reports = {.lock = PTHREAD_MUTEX_INITIALIZER, .jobs = STAILQ_HEAD_INITIALIZER(reports.jobs)};
 
@@ -58,9 +62,10 @@ static void post(struct queue *queue, struct job job)
     *posted = job;
     pthread_mutex_lock(&queue->lock);
     STAILQ_INSERT_TAIL(&queue->jobs, posted, link);
-    bool was_empty = queue->length++ == 0;
+    bool rings = (++queue->length >= MAX_WAITING / 2 || !job.can_wait) && !queue->rung;
+    queue->rung |= rings;
     pthread_mutex_unlock(&queue->lock);
-    if (was_empty && write(queue->bell[1], "", 1) < 0 && errno != EAGAIN)
+    if (rings && write(queue->bell[1], "", 1) < 0 && errno != EAGAIN)
         die("cannot wake a thread: %s", strerror(errno));
 }
 
@@ -74,6 +79,7 @@ static void serve(struct queue *queue, void (*handle)(const struct job *job))
     pthread_mutex_lock(&queue->lock);
     STAILQ_CONCAT(&taken, &queue->jobs);
     queue->length = 0;
+    queue->rung = false;
     pthread_mutex_unlock(&queue->lock);
     while (!STAILQ_EMPTY(&taken)) {
         AUTO_FREE struct job *job = STAILQ_FIRST(&taken);
@@ -171,6 +177,21 @@ static bool is_judged(const struct notification *seen, const struct grant *grant
             (effect == CALL_OPENS ? seen->flags & O_CREAT : effect != CALL_REMOVES));
 }
 
+/* The path of a call that need not wake the loop, or NULL: it changes one name that is kept
+ * already, and follows no link to it. */
+static char *passes_as(const struct notification *seen)
+{
+    const struct named *to = &seen->to;
+    bool is_simple =
+        !seen->is_judged && to->folder &&
+        (seen->call->effect == CALL_REMOVES
+             ? !strchr(to->path, '/')
+             : seen->call->effect == CALL_ALTERS && !*to->path && to->identity.st_nlink == 1);
+    AUTO_FREE char *path = is_simple ? path_clean(path_join(to->folder, to->path)) : NULL;
+
+    return path && backup_has(path) ? take_pointer(&path) : NULL;
+}
+
 static void take_notification(struct job watch)
 {
     struct seccomp_notif call = {0};
@@ -198,6 +219,10 @@ static void take_notification(struct job watch)
     }
     seen->is_judged = is_judged(seen, watch.grant);
     seen->exe = seen->is_judged ? follow(seen->pid, "exe", NULL) : NULL;
+    if ((watch.can_wait = (seen->passed = passes_as(seen)))) {
+        seen->passed_ns = clock_wall_ns();
+        notification_answer(watch.listener, call.id, 0);
+    }
     watch.kind = JOB_NOTIFY;
     watch.result = seen;
     post(&reports, watch);
@@ -332,6 +357,7 @@ void notification_answer(int listener, uint64_t id, int error)
 void notification_free(struct notification *notification)
 {
     free(notification->exe);
+    free(notification->passed);
     free(notification->from.path);
     free(notification->from.folder);
     free(notification->to.path);

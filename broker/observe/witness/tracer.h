@@ -28,6 +28,8 @@ struct notification {
     const struct watched_call *call;
     uint64_t flags; /* of an open or a rename */
     bool is_judged; /* otherwise it is of interest to the backup alone */
+    char *passed;   /* if it has been answered already: the path that it changes */
+    int64_t passed_ns;
     void *owner;
     char *exe; /* may be NULL */
     struct named from, to;

@@ -3,7 +3,6 @@
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
@@ -102,22 +101,14 @@ static void touch(struct capsule *capsule, const struct named *named, TouchKind 
 
 static void see_change(struct capsule *capsule, const struct notification *seen)
 {
-    const struct watched_call *call = seen->call;
+    TouchKind kind = seen->call->change;
 
-    if (call->effect == CALL_OPENS ? seen->flags & (O_ACCMODE | O_CREAT | O_TRUNC)
-                                   : call->number == SCMP_SYS(creat)) {
-        touch(capsule, &seen->to, TOUCH(OPEN));
-    } else if (call->number == SCMP_SYS(link) || call->number == SCMP_SYS(linkat)) {
-        touch(capsule, &seen->from, TOUCH(SHARE));
-        touch(capsule, &seen->to, TOUCH(MAKE));
-    } else if (call->from_path) {
-        touch(capsule, &seen->from, TOUCH(MOVE_FROM));
-        touch(capsule, &seen->to, seen->flags & RENAME_EXCHANGE ? TOUCH(EXCHANGE) : TOUCH(MOVE_TO));
-    } else if (call->effect == CALL_CREATES || call->effect == CALL_MAKES_FOLDER) {
-        touch(capsule, &seen->to, TOUCH(MAKE));
-    } else if (call->effect == CALL_REMOVES || call->effect == CALL_ALTERS) {
-        touch(capsule, &seen->to, call->effect == CALL_REMOVES ? TOUCH(REMOVE) : TOUCH(ALTER));
-    }
+    if (!kind ||
+        (seen->call->effect == CALL_OPENS && !(seen->flags & (O_ACCMODE | O_CREAT | O_TRUNC))))
+        return;
+    touch(capsule, &seen->from, kind == TOUCH(MAKE) ? TOUCH(SHARE) : TOUCH(MOVE_FROM));
+    touch(capsule, &seen->to,
+          kind == TOUCH(MOVE_TO) && seen->flags & RENAME_EXCHANGE ? TOUCH(EXCHANGE) : kind);
 }
 
 static void witness_unref(struct witness *witness)
@@ -252,6 +243,11 @@ static void on_notified(void *argument, struct notification *seen)
 {
     struct witness *witness = argument;
 
+    if (seen && seen->passed) {
+        backup_note(seen->passed, seen->call->change, seen->passed_ns);
+        notification_free(seen);
+        return;
+    }
     if (seen) {
         respond(witness, seen, (struct draft){.file = -1});
         return;

@@ -156,7 +156,7 @@ struct logged *log_missed(const char *path, int64_t time_ns)
     struct logged *logged = log_find(path);
 
     if (logged)
-        logged->missed_ns = time_ns;
+        logged->missed_ns = MAX(logged->missed_ns, time_ns);
     return logged;
 }
 
