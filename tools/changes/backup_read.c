@@ -78,8 +78,8 @@ static void add_path(struct reading *reading, const struct backup_path *path, in
         return;
     Change *change = (since_ns ? changes_append : changes_add)(
         out, entry->path, changes_state_copy(entry->state), after);
-    if (change)
-        change->raced = path->raced;
+    if (change) /* the run's own writes to a FIFO are not counted */
+        change->raced = path->raced && after->type != FILE_TYPE(SPECIAL);
 }
 
 int backup_read(int set_folder, const ChangeSource *source, int64_t since_ns, ChangeSet *out,

@@ -149,17 +149,6 @@ static struct logged *add_unknown(const char *path, int64_t time_ns)
     return add(path, time_ns, &unknown);
 }
 
-/* The broker lets a call go on only if it has told of the path before. So one that is not in the
- * log is one that log_keep() passed over. */
-struct logged *log_missed(const char *path, int64_t time_ns)
-{
-    struct logged *logged = log_find(path);
-
-    if (logged)
-        logged->missed_ns = MAX(logged->missed_ns, time_ns);
-    return logged;
-}
-
 /* Later versions leave half of the bound to the first ones, which a whole undo needs. */
 static uint64_t room_for(const char *path)
 {
@@ -217,6 +206,20 @@ struct logged *log_keep(const char *path, int64_t time_ns)
         return add(path, time_ns, state);
     /* The capsule, whose rights this process has, meets the same error. */
     return errno == EACCES || errno == ENAMETOOLONG ? NULL : add_unknown(path, time_ns);
+}
+
+/* A path that is not in the log was out of reach when the broker first told of it. */
+struct logged *log_missed(const char *path, int64_t time_ns)
+{
+    struct logged *logged = log_find(path);
+    const char *name;
+
+    if (logged) {
+        logged->missed_ns = MAX(logged->missed_ns, time_ns);
+        return logged;
+    }
+    AUTO_CLOSE int parent = scopes_open_parent(path, &name);
+    return parent < 0 || is_overmount(parent, name) ? NULL : add_unknown(path, time_ns);
 }
 
 void log_gap(const char *format, ...)
