@@ -279,6 +279,9 @@ struct services {
     void (*add_listener)(struct capsule *agent, const struct request *request, int socket);
     const char *(*name_at)(
         const char *address); /* the one host that has it in the agent's capsule */
+    /* Before the broker writes a file; see observe/backup.h. `done` may come at once. */
+    void (*back_up)(const struct capsule *capsule, const char *path, void (*done)(void *context),
+                    void *context);
     /* The program of a capsule's process, from the loop. `done` takes it; it may be NULL. */
     void (*identify)(pid_t pid, void (*done)(void *context, char *exe), void *context);
 };

@@ -169,13 +169,13 @@ int backup_note_database(struct launcher_state *state, const char *path, struct 
     static struct list noted;
     AUTO_FREE char *text = xformat("what db.write changed in %s cannot be undone", path);
 
-    if (list_has(&noted, path))
+    if (state->survey.stage || list_has(&noted, path))
         return 0;
     list_add(&noted, path);
     return note(state, NOTE(GAP), text, fault);
 }
 
-int backup_finish(struct launcher_state *state, struct fault *fault)
+int backup_note_unwatched(struct launcher_state *state, struct fault *fault)
 {
     if (state->survey.grant->witness != WITNESS_OFF || state->survey.stage)
         return 0;

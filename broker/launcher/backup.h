@@ -13,4 +13,4 @@ void backup_share_scopes(struct launcher_state *state);
 
 /* These put into the change set what the worker cannot see: db.write, and a run with no witness. */
 int backup_note_database(struct launcher_state *state, const char *path, struct fault *fault);
-int backup_finish(struct launcher_state *state, struct fault *fault);
+int backup_note_unwatched(struct launcher_state *state, struct fault *fault);

@@ -1,6 +1,7 @@
 /* What the core is given of the layers above it. */
 #include "broker/mediate/net/net.h"
 #include "broker/mediate/secrets/secrets.h"
+#include "broker/observe/backup.h"
 #include "broker/observe/repeats.h"
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
@@ -29,5 +30,6 @@ const struct services services = {
     .plan_listener = listeners_plan_addition,
     .add_listener = proxy_add_listener,
     .name_at = listeners_name_at,
+    .back_up = backup_file,
     .identify = tracer_identify,
 };

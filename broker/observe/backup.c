@@ -132,7 +132,7 @@ void backup_touch(const struct capsule *capsule, const struct resolved *at, Touc
                    : kind == TOUCH(MAKE) || (kind == TOUCH(OPEN) && !S_ISREG(at->status.st_mode));
 
     if (changes_nothing || !root || capsule->grant->stage ||
-        !(capsule->grant->ask.count || grant_lets_write(capsule->grant, root)))
+        !(capsule->run->state->addition_count || grant_lets_write(capsule->grant, root)))
         return;
     if (!due)
         start_worker(capsule->run);
@@ -163,6 +163,13 @@ void backup_await(void (*done)(void *context), void *context)
     waiters = xreallocarray(waiters, ++asked - answered, sizeof(*waiters));
     waiters[asked - answered - 1] = (struct waiter){done, context};
     send_batch(-1, 0, NULL);
+}
+
+void backup_file(const struct capsule *capsule, const char *path, void (*done)(void *context),
+                 void *context)
+{
+    backup_touch(capsule, &(struct resolved){.path = (char *)path, .fd = -1}, TOUCH(OPEN));
+    backup_await(done, context);
 }
 
 bool backup_finish(void)

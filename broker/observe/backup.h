@@ -8,6 +8,8 @@
 /* For each path of a call, and then backup_await(), which may call `done` before it returns. */
 void backup_touch(const struct capsule *capsule, const struct resolved *at, TouchKind kind);
 void backup_await(void (*done)(void *context), void *context);
+void backup_file(const struct capsule *capsule, const char *path, void (*done)(void *context),
+                 void *context); /* both, for a file that the broker opens */
 
 /* For any thread: whether one name may change without a wait. backup_note() then tells of it. */
 bool backup_has(const char *path);

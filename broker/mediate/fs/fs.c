@@ -111,5 +111,18 @@ static void act(struct call *call)
         hand_over(call, NULL);
 }
 
+static void on_backed_up(void *call)
+{
+    act(call);
+}
+
+static void back_up(struct call *call)
+{
+    if (call->attempt.request.is_folder)
+        act(call);
+    else
+        services.back_up(call->attempt.capsule, call->attempt.request.path, on_backed_up, call);
+}
+
 const struct handler fs_read_handler = {.prepare = fs_resolve, .act = act};
-const struct handler fs_write_handler = {.prepare = fs_resolve, .act = act};
+const struct handler fs_write_handler = {.prepare = fs_resolve, .act = back_up};
