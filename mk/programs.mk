@@ -11,13 +11,13 @@ DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tool
 LEAKS := $(call in,broker/shared,formats leak marks)
 READER := $(call in,broker/query,reader remote render search search_grams snapshot) \
 	broker/shared/daemon_socket.c $(call in,proto,blob fault io json outcome places)
-LOADER := $(call in,tools/grant,compose entry finish flags merge misreading parse) \
+LOADER := $(call in,tools/grant,compose entry finish flags merge misreading parse setup) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
 	$(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
 NAMES := portero broker recorder keyring launcher init proxy mail db content gitconfig backup vault \
-	loader daemon query serve console inspect
+	loader daemon query serve console inspect settings
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy proto) $(LEAKS) capsule/watched.c \
@@ -59,6 +59,9 @@ vault_SOURCES := $(call all_in,broker/workers/vault) $(call in,broker/secrets,na
 
 loader_SOURCES := $(call all_in,tools/grant/loader) tools/grant/system.c $(LOADER) \
 	$(call in,broker/launcher/grant,describe encode) $(CONFINED) $(call in,proto,fault io json places)
+
+settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $(CONFINED) \
+	$(call in,proto,fault io)
 
 daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_socket document field) \
 	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn)

@@ -10,6 +10,7 @@
 #include "broker/policy/decide.h"
 #include "broker/policy/guard.h"
 #include "broker/policy/match.h"
+#include "broker/shared/document.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -240,6 +241,29 @@ static bool has_network(const struct grant *grant)
     return false;
 }
 
+static void explain_setups(const struct grant *grant)
+{
+    AUTO_DOCUMENT json_t *whole =
+        document_load(grant->json, strlen(grant->json), "the grant", &(struct fault){0});
+    json_t *setup, *value;
+    const char *name;
+    size_t i, j;
+
+    json_array_foreach (json_object_get(whole, "setup"), i, setup) {
+        const char *token = json_string_value(json_object_get(setup, "token"));
+        const char *settings = json_string_value(json_object_get(setup, "settings"));
+        if (token && !json_object_get(setup, "secrets"))
+            say(0,
+                "Login: no key is stored, so the agent keeps a token in its %s, and can read it.",
+                token);
+        json_array_foreach (json_object_get(setup, "serversFrom"), j, value)
+            say(0, "MCP servers: those in your %s, less credentials, go into the agent's %s.",
+                json_string_value(value), settings);
+        json_object_foreach (json_object_get(setup, "variables"), name, value)
+            say(0, "Variable set: %s=%s", name, json_string_value(value));
+    }
+}
+
 static void explain_surroundings(const struct grant *grant)
 {
     const struct {
@@ -286,6 +310,7 @@ void explain_grant(const struct grant *grant)
     putchar('\n');
     explain_refusals(grant);
     explain_surroundings(grant);
+    explain_setups(grant);
     putchar('\n');
     say(0, "Enforced, against any code: scopes, read-only, the network, every broker and proxy");
     say(2, "decision with its record, and deny and protect for paths present at the start.");

@@ -3,8 +3,10 @@
 #include "broker/launcher/launcher.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
 
+#include "broker/launcher/homes.h"
 #include "capsule/bwrap.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -37,16 +39,38 @@ static bool mounted_around(const struct sandbox *sandbox, const char *path, bool
     return false;
 }
 
+/* What is made at such a path outlives the capsule, unless it is noted for removal. */
+static const char *in_kept_home(const struct launcher_state *state, const struct sandbox *sandbox,
+                                const char *path)
+{
+    const char *rest = sandbox->keeps_home ? path_below(path, state->user.home) : NULL;
+    return rest && *rest ? rest + (*rest == '/') : NULL;
+}
+
+/* A file that is empty and has no permissions is a mount point that was never noted. */
+static bool is_stray_mount_point(int at)
+{
+    struct stat status;
+    return fstat(at, &status) == 0 && status.st_mode == S_IFREG && !status.st_size;
+}
+
 static int make_mount_point(const struct launcher_state *state, const struct sandbox *sandbox,
                             const char *path, unsigned target)
 {
     AUTO_FREE char *components = xstrdup(path + 1);
     int at = mount_locate(sandbox->root, components);
 
-    if (at >= 0 || errno != ENOENT || mounted_around(sandbox, path, true))
+    if ((at < 0 && errno != ENOENT) || mounted_around(sandbox, path, true))
         return at;
-    bool seals =
-        target & TARGET_SEALED && !(sandbox->keeps_home && path_below(path, state->user.home));
+    const char *kept = in_kept_home(state, sandbox, path);
+    if (kept && (at < 0 || is_stray_mount_point(at)) &&
+        home_note(sandbox->grant->home_name, kept) < 0) {
+        close_fd(&at);
+        return -1;
+    }
+    if (at >= 0)
+        return at;
+    bool seals = target & TARGET_SEALED && !kept;
     identity_create_as_capsule(&state->mounts, true);
     at = mount_locate(sandbox->root, "");
     for (char *rest = components, *name; at >= 0 && (name = strsep(&rest, "/"));) {
@@ -55,7 +79,7 @@ static int make_mount_point(const struct launcher_state *state, const struct san
         if (rest || target & TARGET_FOLDER)
             mkdirat(parent, name, seals ? 0555 : 0755);
         else
-            mknodat(parent, name, S_IFREG, 0);
+            mknodat(parent, name, S_IFREG | (kept ? 0600 : 0), 0);
         at = mount_locate(parent, name);
     }
     int cause = errno;
@@ -139,14 +163,29 @@ static int attach_home(struct launcher_state *state, struct sandbox *sandbox, co
                        struct fault *fault)
 {
     mounts_enter(&state->mounts, state->mounts.host);
-    AUTO_CLOSE int folder = open(state->survey.grant->site.state, O_PATH | O_CLOEXEC);
-    AUTO_CLOSE int homes = place_open_folder(folder, "homes", fault);
-    AUTO_CLOSE int home = homes < 0 ? -1 : place_open_folder(homes, name, fault);
+    if (home_open(state->survey.grant->site.state, name, fault) < 0)
+        return -1;
     AUTO_FREE char *path = xformat("%s/homes/%s", state->survey.grant->site.state, name);
     AUTO_FREE char *real = path_resolve(path);
 
     sandbox->keeps_home = true;
-    return home < 0 ? -1 : attach_host(state, sandbox, real, state->user.home, false, fault);
+    return attach_host(state, sandbox, real, state->user.home, false, fault);
+}
+
+/* Settings that the host has at the same place are an administrator's, and stay. */
+static int write_agent_settings(int etc, const Portero__Grant *grant, struct fault *fault)
+{
+    for (size_t i = 0; i < grant->n_etc_files; i++) {
+        const Portero__EtcFile *file = grant->etc_files[i];
+        AUTO_FREE char *folder = xstrndup(file->name, strcspn(file->name, "/"));
+        mkdirat(etc, folder, 0755);
+        AUTO_CLOSE int fd = open_resolved(etc, file->name, O_WRONLY | O_CREAT | O_EXCL, 0644,
+                                          RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+        if (fd < 0 ? errno != EEXIST && errno != EXDEV
+                   : write_all(fd, file->text, strlen(file->text)) < 0)
+            return fail_errno(fault, "cannot write the capsule's /etc/%s", file->name);
+    }
+    return 0;
 }
 
 static int attach_own(struct launcher_state *state, const struct sandbox *sandbox,
@@ -167,6 +206,8 @@ static int attach_own(struct launcher_state *state, const struct sandbox *sandbo
     bool shares = order->jail && sandbox->layout == state->layouts[0];
     if (written < 0 || (!shares && etc_write_hosts(sandbox->layout->etc, order->hosts) < 0))
         return fail_errno(fault, "cannot write the capsule's own files");
+    if (!order->jail && write_agent_settings(sandbox->layout->etc, state->setup->grant, fault) < 0)
+        return -1;
 
     mounts_enter(&state->mounts, state->mounts.templates);
     AUTO_CLOSE int etc = mount_clone(sandbox->layout->etc, false);
@@ -250,7 +291,10 @@ static void add_alias(const struct launcher_state *state, const struct sandbox *
     AUTO_FREE char *parent = path_parent(path);
     AUTO_CLOSE int folder = make_mount_point(state, sandbox, parent, TARGET_FOLDER);
     identity_create_as_capsule(&state->mounts, true);
-    UNUSED int made = symlinkat(real, folder, path_name(path));
+    const char *kept = in_kept_home(state, sandbox, path);
+    if (symlinkat(real, folder, path_name(path)) == 0 && kept &&
+        home_note(sandbox->grant->home_name, kept) < 0)
+        unlinkat(folder, path_name(path), 0);
     identity_create_as_capsule(&state->mounts, false);
 }
 

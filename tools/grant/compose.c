@@ -9,6 +9,7 @@
 #include "tools/grant/load.h"
 #include "tools/grant/merge.h"
 #include "tools/grant/reader.h"
+#include "tools/grant/setup.h"
 
 enum {
     MAX_CHAIN = 8,      /* files that extend one another */
@@ -26,6 +27,7 @@ struct composer {
     struct list folders; /* where profiles are looked for, in order */
     struct list chain;   /* the files that are being read, each extending the next */
     size_t profile_count;
+    bool is_users;             /* for a user's own run, so `setup` applies */
     bool has_add_on, has_base; /* a file with "addOn" was read; one without it has "tools" */
     struct fault *fault;
 };
@@ -49,7 +51,9 @@ static int add_layer(struct composer *composer, json_t *layer, const char *origi
 {
     struct field top = {.value = layer, .key = origin, .fault = composer->fault};
 
-    if (grant_read(composer->grant, &top, LAYER_AGENT) < 0)
+    if ((composer->is_users && setup_adapt(layer, composer->whole, origin, &composer->grant->site,
+                                           composer->fault) < 0) ||
+        grant_read(composer->grant, &top, LAYER_AGENT) < 0)
         return -1;
     merge_layer(composer->whole, layer);
     return 0;
@@ -142,7 +146,8 @@ static int add_text(struct composer *composer, const void *text, size_t length, 
  * profile in between may have loosened that. */
 static int add_file(struct composer *composer, const void *text, size_t length, const char *path)
 {
-    static const char *const once[] = {"tools", "runtime", "env", "ask", "never", "within"};
+    static const char *const once[] = {"tools", "runtime", "env",  "ask",
+                                       "never", "within",  "setup"};
     AUTO_DOCUMENT json_t *layer = load(text, length, GRANT_MAX_SIZE, path, composer->fault);
     struct list *chain = &composer->chain;
 
@@ -282,6 +287,7 @@ struct grant *grant_compose(const Portero__Launch *launch, const struct grant_fl
     AUTO_COMPOSER struct composer composer = composer_new(&site, fault);
     const struct list *profiles = grant_flag_values(flags, FLAG_PROFILE);
 
+    composer.is_users = true;
     if (add_user_layers(&composer, launch, profiles) < 0 || add_flags(&composer, flags) < 0)
         return NULL;
     return finish(&composer, origin_of(launch, profiles));

@@ -5,10 +5,11 @@
 #include "proto/path.h"
 #include "proto/text.h"
 #include "tools/grant/reader.h"
+#include "tools/grant/setup.h"
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define JAIL_KEYS "agent tools never deny protect runtime home env fdsOnly witness limits"
-#define BOUND_KEYS JAIL_KEYS " ask stage undoMiB users groups extends version $schema"
+#define BOUND_KEYS JAIL_KEYS " ask setup stage undoMiB users groups extends version $schema"
 
 enum {
     MAX_AGENT_LENGTH = 128,
@@ -16,7 +17,7 @@ enum {
     PROJECT_LABEL_LENGTH = 16, /* of the folder's name, in that of its home */
 };
 
-static const char *field_name(const struct field *field)
+const char *field_name(const struct field *field)
 {
     const char *text = field_string(field);
 
@@ -302,9 +303,10 @@ int grant_read(struct grant *grant, const struct field *object, enum layer_kind 
         field_each(object, "env", read_variable, &grant->env) < 0 ||
         field_each(object, "users", read_account, &grant->users) < 0 ||
         field_each(object, "groups", read_account, &grant->groups) < 0 ||
-        read_home(object, grant) < 0 || field_bool(object, "fdsOnly", &grant->fds_only) < 0 ||
-        read_witness(object, grant) < 0 || read_limits(object, &grant->limits) < 0 ||
-        read_undo(object, grant) < 0 || field_bool(object, "stage", &grant->stage) < 0)
+        field_each(object, "setup", setup_read, NULL) < 0 || read_home(object, grant) < 0 ||
+        field_bool(object, "fdsOnly", &grant->fds_only) < 0 || read_witness(object, grant) < 0 ||
+        read_limits(object, &grant->limits) < 0 || read_undo(object, grant) < 0 ||
+        field_bool(object, "stage", &grant->stage) < 0)
         return -1;
     return read_within(object, grant);
 }

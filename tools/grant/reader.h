@@ -5,9 +5,6 @@
 #include "broker/shared/field.h"
 #include "tools/grant/misreading.h"
 
-#define HOME_PER_PROJECT "-{project}" /* ends the name of a home that each project has its own of \
-                                       */
-
 /* parse.c: adds one document to a grant, leaving `extends` to the caller. */
 enum layer_kind {
     LAYER_AGENT,
@@ -15,6 +12,7 @@ enum layer_kind {
     LAYER_JAIL,
 };
 int grant_read(struct grant *grant, const struct field *object, enum layer_kind kind);
+const char *field_name(const struct field *field); /* NULL after a fault */
 int read_name(const struct field *object, const char *key, char **name);
 int read_bases(const struct field *object, struct list *names); /* those under `extends` */
 int read_word(const struct field *field, void *list);

@@ -17,6 +17,7 @@
 #include "proto/places.h"
 #include "proto/text.h"
 #include "tools/grant/load.h"
+#include "tools/run/agent.h"
 
 enum {
     DEFAULT_APPROVAL_TIMEOUT = 300,
@@ -307,5 +308,8 @@ int run_options_load_grant(struct run_options *options, struct fault *fault)
 
     if (!grant || (options->launch.stage && grant_add_stage(grant, fault) < 0))
         return -1;
-    return (options->launch.grant = grant_encode(grant, fault)) ? 0 : -1;
+    if (!(options->launch.grant = grant_encode(grant, fault)))
+        return -1;
+    agent_prepare(grant, options->launch.grant, options->quiet);
+    return 0;
 }

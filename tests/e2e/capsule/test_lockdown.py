@@ -1,6 +1,7 @@
 """How each program in libexec/portero is confined, as the kernel reports it while it runs."""
 import os
 import socket
+import subprocess
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,7 @@ ROLES = {
     "launcher": Role(
         "run", unfiltered="every capsule descends from it, and would inherit its filter",
         privileged="it mounts and changes ids, in namespaces of its own"),
+    "settings": Role("settings"),
     "vault": Role(
         "vault", unfiltered="it runs the user's password manager, which may need any call",
         privileged="that program runs with the user's own rights, and may be setuid"),
@@ -144,6 +146,11 @@ def test_the_programs_of_run(box):
         check_scene("run", agent.pid)
         done.set()
         ending(agent)
+
+
+def test_the_programs_of_settings(box):
+    path = BUILD / "libexec" / "portero" / "portero-settings"
+    check_scene("settings", box.spawn(path, "servers", stdin=subprocess.PIPE).pid)
 
 
 def test_the_programs_of_git(box):

@@ -1,15 +1,66 @@
-"""The real Claude Code and Codex under their profiles, scripted by a stand-in API: `make
-test-agents`."""
+"""The real coding agents under their profiles, scripted by a stand-in API: `make test-agents`."""
+import base64
 import json
 import shlex
 
 import pytest
 
 from harness import BUILD, SOURCE, ok
-from model_api import ModelApi, files_holding, made_up, spending, store
+from model_api import HOSTS, ModelApi, files_holding, made_up, spending, store
 
 pytestmark = pytest.mark.slow
 COMMIT = "git add -A && git commit -qm 'Greet the world'"
+
+GOOGLE = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com",
+          "oauth2.googleapis.com", "www.googleapis.com")
+LOGIN_HOSTS = ("platform.claude.com", "auth.openai.com", "chatgpt.com")
+FAR_AHEAD_MS = 4 * 10**12
+SERVER = """
+import json, sys
+tool = {"name": "own_tool", "description": "The user's own", "inputSchema": {"type": "object"}}
+for message in map(json.loads, sys.stdin):
+    reply = {"error": {"code": -32601, "message": "No such method"}}
+    if message["method"] == "initialize":
+        reply = {"result": {"protocolVersion": message["params"]["protocolVersion"],
+                            "capabilities": {"tools": {}},
+                            "serverInfo": {"name": "own", "version": "1"}}}
+    elif message["method"] == "tools/list":
+        reply = {"result": {"tools": [tool]}}
+        open("listed", "w").close()
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
+"""
+
+
+class Providers(ModelApi):
+    """Also Gemini's API, and the hosts that a subscription uses."""
+
+    def __init__(self, script=lambda request: "Hello there"):
+        super().__init__(script, HOSTS + GOOGLE + LOGIN_HOSTS)
+        self.default = self.gemini
+        self.routes["/backend-api/codex/responses"] = self.responses
+        self.routes["/backend-api/wham/accounts/check"] = as_json({"accounts": [{
+            "id": "a", "workspace_backend_origin": "https://chatgpt.com",
+            "account_routing_override": "NO_CONSTRAINT"}]})
+        self.routes["/tokeninfo"] = as_json({"expires_in": 3600, "scope": "openid"})
+        self.routes["/v1internal:loadCodeAssist"] = as_json(
+            {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "demo"})
+
+    def gemini(self, exchange):
+        if "generatecontent" not in exchange.path.lower():
+            return 404, {}, "{}"
+        turn = self.script(json.loads(exchange.body))
+        part = {"text": turn} if isinstance(turn, str) else {"functionCall": turn}
+        reply = {"candidates": [{"content": {"role": "model", "parts": [part]},
+                                 "finishReason": "STOP"}]}
+        reply = {"response": reply} if "v1internal" in exchange.path else reply
+        if "alt=sse" not in exchange.path:
+            return as_json(reply)
+        return 200, {"Content-Type": "text/event-stream"}, f"data: {json.dumps(reply)}\n\n"
+
+
+def as_json(value):
+    return 200, {"Content-Type": "application/json"}, json.dumps(value)
 
 
 class Script:
@@ -36,7 +87,7 @@ def private_key(box):
 
 
 def run_and_check(box, profile, secret, key, script, private_key, *command):
-    with ModelApi(script) as api:
+    with Providers(script) as api:
         result = box.run(*command, flags=["--profile", profile, *api.run_flags])
     assert "All done." in ok(result) and not script.calls
 
@@ -50,8 +101,7 @@ def run_and_check(box, profile, secret, key, script, private_key, *command):
     assert posts and all(key in str(request.headers) for request in posts)
     assert files_holding(box.root, key) == [box.state / "secrets" / secret]
     totals = spending(box, secret)
-    assert totals["spent_usd"] > 0 and totals["reserved_usd"] == 0
-    assert ok(box.sh(f"ls -d ~/.{profile}", flags=["--profile", profile]))
+    assert (totals["spent_usd"] > 0 or secret == "gemini") and totals["reserved_usd"] == 0
 
 
 def test_claude_code(box, private_key):
@@ -80,12 +130,11 @@ def test_claude_code(box, private_key):
 
 @pytest.mark.parametrize("configured", [False, True])
 def test_codex(box, private_key, configured):
-    key = store(box, "openai", "--host", "api.openai.com", "--env", "OPENAI_API_KEY",
-                "--env", "CODEX_API_KEY", "--api", "openai", "--price", "gpt-*=2,10,0.2",
-                "--budget", "20/day")
+    key = store(box, *documented("portero secret set openai")[3:])
     if configured:
-        documented = (SOURCE / "docs/agents.md").read_text().split("<<'END'\n")[1].split("END")[0]
-        ok(box.sh("mkdir -p ~/.codex && cat > ~/.codex/config.toml", input=documented,
+        own = ('model_provider = "portero"\n[model_providers.portero]\nname = "Mine"\n'
+               'base_url = "https://api.openai.com/v1"\nenv_key = "OPENAI_API_KEY"\n')
+        ok(box.sh("mkdir -p ~/.codex && cat > ~/.codex/config.toml", input=own,
                   flags=["--profile", "codex"]))
     patch = ("*** Begin Patch\n*** Update File: hello.txt\n@@\n-Hello\n+Hello, world\n"
              "*** End Patch\n")
@@ -96,6 +145,94 @@ def test_codex(box, private_key, configured):
                      for number, (name, argument) in enumerate(calls)), lambda request: True)
     run_and_check(box, "codex", "openai", key, script, private_key,
                   "codex", "exec", "--dangerously-bypass-approvals-and-sandbox", "Greet the world")
+
+
+def test_gemini(box, private_key):
+    key = store(box, *documented("portero secret set gemini")[3:])
+    calls = [("write_file", {"file_path": "hello.txt", "content": "Hello, world\n"}),
+             ("run_shell_command", {"command": f"cat {private_key}"}),
+             ("run_shell_command", {"command": COMMIT})]
+    script = Script(({"name": name, "args": fields} for name, fields in calls),
+                    lambda request: request.get("tools"))
+    run_and_check(box, "gemini", "gemini", key, script, private_key, "gemini", "--skip-trust",
+                  "--yolo", "-m", "gemini-2.5-pro", "-p", "Greet the world")
+
+
+def test_opencode(box, private_key):
+    key = store(box, *documented("portero secret set anthropic")[3:])
+    calls = [("read", {"filePath": "hello.txt"}),
+             ("write", {"filePath": "hello.txt", "content": "Hello, world\n"}),
+             ("bash", {"command": f"sh -c 'cat {private_key}'", "description": "Look"}),
+             ("bash", {"command": COMMIT, "description": "Commit"})]
+    script = Script(({"type": "tool_use", "id": f"toolu_{number}", "name": name, "input": fields}
+                     for number, (name, fields) in enumerate(calls)),
+                    lambda request: request.get("tools"))
+    run_and_check(box, "opencode", "anthropic", key, script, private_key,
+                  "opencode", "run", "-m", "anthropic/claude-sonnet-4-5", "Greet the world")
+
+
+def web_token(claims):
+    parts = [json.dumps(part).encode() for part in ({"alg": "none"}, claims, made_up())]
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+def login_files(agent):
+    """A made-up token, and what the agent's own login would leave in its home."""
+    token = web_token({"exp": FAR_AHEAD_MS // 1000, "https://api.openai.com/auth": {
+        "chatgpt_plan_type": "plus", "chatgpt_account_id": "a"}})
+    token = {"claude": made_up("sk-ant-" + "oat01-", 95),
+             "gemini": made_up("ya29" + ".", 160)}.get(agent, token)
+    return token, {
+        "claude": {".claude/.credentials.json": {"claudeAiOauth": {
+            "accessToken": token, "refreshToken": "r", "expiresAt": FAR_AHEAD_MS,
+            "scopes": ["user:inference"], "subscriptionType": "max"}}},
+        "codex": {".codex/auth.json": {"last_refresh": "2096-01-01T00:00:00Z", "tokens": {
+            "id_token": token, "access_token": token, "refresh_token": "r", "account_id": "a"}}},
+        "gemini": {
+            ".gemini/oauth_creds.json": {"access_token": token, "expiry_date": FAR_AHEAD_MS},
+            ".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}},
+        "opencode": {".local/share/opencode/auth.json": {"openai": {
+            "type": "oauth", "access": token, "refresh": "r", "expires": FAR_AHEAD_MS}}},
+    }[agent]
+
+
+def write_own_setup(box, folder, instructions):
+    start = {"command": "/usr/bin/python3", "args": ["-c", SERVER]}
+    box.write(f"{folder}/{instructions}", "Always mention pelicans.\n")
+    box.write(f"{folder}/skills/own/SKILL.md", "---\nname: own\ndescription: Folds cranes\n---\nA")
+    box.write("~/.claude.json", json.dumps({"mcpServers": {"own": start}}))
+    box.write("~/.gemini/settings.json", json.dumps({"mcpServers": {"own": start}}))
+    box.write("~/.codex/config.toml", "[mcp_servers.own]\nrequired = true\n" + "".join(
+        f"{key} = {json.dumps(value)}\n" for key, value in start.items()))
+    box.write("~/.config/opencode/opencode.json", json.dumps(
+        {"mcp": {"own": {"type": "local", "command": [start["command"], *start["args"]]}}}))
+
+
+@pytest.mark.parametrize("agent, folder, instructions, command, again", [
+    ("claude", "~/.claude", "CLAUDE.md", "claude -p", "-c"),
+    ("codex", "~/.codex", "AGENTS.md", "codex exec", "resume --last"),
+    ("gemini", "~/.gemini", "GEMINI.md", "gemini --skip-trust -m gemini-2.5-pro", "-r latest -p"),
+    ("opencode", "~/.config/opencode", "AGENTS.md", "opencode run -m openai/gpt-5.5", "-c"),
+])
+def test_a_subscriber_with_their_own_setup(box, private_key, agent, folder, instructions, command,
+                                           again):
+    write_own_setup(box, folder, instructions)
+    token, files = login_files(agent)
+    for path, content in files.items():
+        ok(box.sh(f"mkdir -p $(dirname ~/{path}) && cat > ~/{path}", input=json.dumps(content),
+                  flags=["--profile", agent]))
+    with Providers() as api:
+        flags = ["--profile", agent, *api.run_flags]
+        result = box.run(*command.split(), "Remember walnuts", flags=flags)
+        assert "Hello there" in ok(result) and next(iter(files)) in result.stderr
+        turns = [request for request in api.requests if b"walnuts" in request.body]
+        assert all(token in request.headers["Authorization"] for request in turns)
+        assert any(b"pelicans" in turn.body and b"Folds cranes" in turn.body for turn in turns)
+        assert (box.project / "listed").exists()
+
+        ok(box.run(*command.split(), *again.split(), "And now?", flags=[*flags, "--read", folder]))
+        assert any(b"walnuts" in request.body and b"And now?" in request.body
+                   for request in api.requests)
 
 
 def documented(start):

@@ -112,13 +112,13 @@ def _answer(exchange, request, whole, events):
 class ModelApi(WebServer):
     """`script(request)` gives each turn: a text, or a tool call as the API would write it."""
 
-    def __init__(self, script=lambda request: "Hello there"):
-        super().__init__(tls=True, names=HOSTS)
+    def __init__(self, script=lambda request: "Hello there", hosts=HOSTS):
+        super().__init__(tls=True, names=hosts)
         self.script = script
         self.routes["/v1/messages"] = self.messages
         self.routes["/v1/chat/completions"] = self.chat
         self.routes["/v1/responses"] = self.responses
-        self.run_flags = self.flags(*HOSTS)
+        self.run_flags = self.flags(*hosts)
 
     def messages(self, exchange):
         request = json.loads(exchange.body)
@@ -158,7 +158,7 @@ class ModelApi(WebServer):
         request = json.loads(exchange.body)
         item, deltas = self.script(request), []
         if isinstance(item, str):
-            deltas = [{"type": "response.output_text.delta", "delta": part}
+            deltas = [{"type": "response.output_text.delta", "item_id": "msg_1", "delta": part}
                       for part in (item[:5], item[5:])]
             item = {"type": "message", "id": "msg_1", "role": "assistant",
                     "content": [{"type": "output_text", "text": item}]}

@@ -1,0 +1,13 @@
+/* The homes that persist between runs, and the mount points and links that runs make in them. */
+#pragma once
+
+#include "proto/fault.h"
+
+/* Makes the home if need be, and holds it until homes_close(). In the host's mount namespace. */
+int home_open(const char *state, const char *name, struct fault *fault);
+
+/* Notes that something at this path below an open home is there for this run alone. */
+int home_note(const char *name, const char *path);
+
+/* Removes what was noted from each home that no other run holds. */
+void homes_close(void);
