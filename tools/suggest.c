@@ -10,6 +10,7 @@
 #include "proto/path.h"
 #include "tools/explain.h"
 #include "tools/record/common.h"
+#include "tools/run/notes.h"
 
 static const char usage[] =
     "Usage: portero suggest [--store DIR] [RUN]\n"
@@ -154,6 +155,8 @@ static const char *objection_to(const struct grant *grant, const Record *record,
         return request->invalid ? request->invalid : "there is no such tool";
     if (tool_is_fs(request->id))
         return file_objection(grant, request, asked);
+    if (notes_is_telemetry(arg))
+        return "it only reports usage, and programs work without it";
     if (request->path)
         return "a host's socket can act with all its owner's rights; add it yourself if you mean "
                "it";

@@ -4,7 +4,6 @@
 
 #include "broker/core/private.h"
 #include "broker/shared/operator_address.h"
-#include "proto/json.h"
 
 enum {
     MAX_WAITING = 256,
@@ -27,17 +26,12 @@ static size_t waiting_count, waiting_bytes;
 
 static void announce_answer(const struct waiting *waiting, Outcome answer, const char *approver)
 {
-    AUTO_BUF struct buf line = BUF(64 * KIB);
+    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
 
-    json_begin_object(&line, NULL);
-    json_add_text(&line, "event", "answer");
-    json_add_text(&line, "id", waiting->id);
-    json_add_text(&line, "run", core.run.id);
-    json_add_text(&line, "outcome", outcome_name(answer));
-    if (approver)
-        json_add_text(&line, "approver", approver);
-    json_end_object(&line);
-    run_status_line(&line);
+    message.body_case = PORTERO__TO_CALLER__BODY_ANSWERED;
+    message.answered = &(Portero__Answered){PROTOBUF_C_MESSAGE_INIT(&portero__answered__descriptor),
+                                            (char *)waiting->id, answer, (char *)approver};
+    run_tell_caller(&message);
 }
 
 static void settle(struct waiting *waiting, Outcome answer, const char *approver)

@@ -75,13 +75,13 @@ void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *con
 }
 
 /* Returns the socket on which `portero exec` then talks to the capsule. */
-int capsule_exec(struct capsule *capsule, char **argv, size_t count, struct fault *fault)
+int capsule_exec(struct capsule *capsule, const struct list *argv, struct fault *fault)
 {
     Portero__ToInit order = PORTERO__TO_INIT__INIT;
     Portero__Command command = PORTERO__COMMAND__INIT;
 
-    command.argv = argv;
-    command.n_argv = count;
+    command.argv = argv->items;
+    command.n_argv = argv->count;
     command.umask = core.run.launch->umask;
     order.body_case = PORTERO__TO_INIT__BODY_EXEC;
     order.exec = &command;

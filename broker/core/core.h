@@ -39,6 +39,7 @@ struct run {
 /* Kills the capsule and ends the run with this status. `error` may be NULL. */
 void run_end(int status, const char *error);
 void run_notice(const char *format, ...) PRINTF(1, 2); /* to the caller's stderr */
+void run_note(Portero__Note *note);                    /* for the closing summary */
 
 /* event_new() and event_add() in one. `milliseconds` is 0 for no timeout. */
 struct event *run_watch(int fd, short what, event_callback_fn function, void *argument,

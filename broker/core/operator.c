@@ -29,12 +29,13 @@ struct client {
         AWAITS_LAUNCHER, /* to get as far as `mark` */
         AWAITS_RECORD,   /* the same of the journal */
         AWAITS_END,      /* of the run */
-        AWAITS_ORDER,    /* `order` is recorded, and then carried out */
+        AWAITS_ORDER,    /* an `allow` or `exec`, whose record `mark` becomes */
     } awaits;
     bool revokes;
     uint64_t mark;
     int64_t began_ms;
-    Portero__OperatorRequest *order; /* an `allow` or an `exec`; `mark` is then its record */
+    int command; /* of an `exec`: its socket, or -1 */
+    Portero__OperatorRequest__Allow allow;
     struct request addition;
     struct widening widening;
 };
@@ -54,7 +55,7 @@ static void client_free(struct client *client)
     free(client);
 }
 
-static void reply_with(struct client *client, int code, const char *error, int fd)
+static void reply(struct client *client, int code, const char *error)
 {
     Portero__OperatorReply message = PORTERO__OPERATOR_REPLY__INIT;
 
@@ -62,14 +63,9 @@ static void reply_with(struct client *client, int code, const char *error, int f
     message.error = (char *)error;
     client->awaits = AWAITS_NOTHING;
     channel_pause(client->channel, false);
-    channel_send(client->channel, &message.base, &fd, fd >= 0);
-    wire_free(&client->order);
+    channel_send(client->channel, &message.base, &client->command, !code && client->command >= 0);
+    close_fd(&client->command);
     request_free(&client->addition);
-}
-
-static void reply(struct client *client, int code, const char *error)
-{
-    reply_with(client, code, error, -1);
 }
 
 static void await(struct client *client, int what, uint64_t mark)
@@ -246,28 +242,22 @@ static void on_widened(void *argument, const struct fault *fault)
 static void carry_out(void *argument, uint64_t seq, const struct fault *unrecorded)
 {
     struct client *client = argument;
-    const Portero__OperatorRequest *order = client->order;
-    struct fault fault;
 
     client->mark = seq;
-    client->widening = (struct widening){&client->addition, order->allow, on_widened, client};
-    if (unrecorded || core.run.ending || !core.agent->private->started) {
-        reply(client, EIO, unrecorded ? unrecorded->text : "the run is starting or ending");
-    } else if (order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW) {
+    client->widening = (struct widening){&client->addition, &client->allow, on_widened, client};
+    if (unrecorded || client->command >= 0)
+        reply(client, unrecorded ? EIO : 0, unrecorded ? unrecorded->text : "");
+    else
         run_widen(&client->widening);
-    } else {
-        AUTO_CLOSE int socket =
-            capsule_exec(core.agent, order->exec->argv, order->exec->n_argv, &fault);
-        reply_with(client, socket < 0 ? EIO : 0, socket < 0 ? fault.text : "", socket);
-    }
 }
 
-static void record_order(struct client *client, Portero__Record__Kind kind, const char *arg)
+static void record_order(struct client *client, const Portero__OperatorRequest *order,
+                         const char *arg)
 {
-    AUTO_FREE char *by = name_person(client->order);
+    AUTO_FREE char *by = name_person(order);
     Portero__Record record = PORTERO__RECORD__INIT;
 
-    record.kind = kind;
+    record.kind = client->command < 0 ? PORTERO__RECORD__KIND__ALLOW : PORTERO__RECORD__KIND__EXEC;
     record.tool = wire_bytes(client->addition.tool);
     record.arg = wire_bytes(arg);
     record.target = wire_bytes(client->addition.target);
@@ -276,37 +266,43 @@ static void record_order(struct client *client, Portero__Record__Kind kind, cons
 }
 
 /* Only what a question under `ask` could add. EEXIST: the run may do it already. */
-static void allow(struct client *client, const Portero__OperatorRequest__Allow *given)
+static void allow(struct client *client, const Portero__OperatorRequest *order)
 {
+    const Portero__OperatorRequest__Allow *given = order->allow;
     struct request *request = &client->addition;
     struct decision decision;
 
+    await(client, AWAITS_ORDER, 0);
     request_parse(request, given->tool, &given->arg, 1, "/", "/");
     request->is_folder = given->is_folder;
     request->by_person = !given->as_approver && (tool_is_fs(request->id) || request->url.host);
+    client->allow = *given;
+    client->allow.base.n_unknown_fields = 0;
+    client->allow.tool = request->tool;
+    client->allow.arg = request->arg;
     decide(core.run.grant, &core.state, request, &decision);
-    bool has_terms = decision.marks_private ||
-                     (decision.drop_box && decision.entry && decision.entry->index != SIZE_MAX);
+    bool is_plain = decision.outcome == OUTCOME_ALLOWED && !decision.marks_private &&
+                    (!decision.drop_box || decision.entry->index == SIZE_MAX);
     if (!decision.widens)
-        reply(client, decision.outcome == OUTCOME_ALLOWED && !has_terms ? EEXIST : EACCES,
-              decision.rule);
+        reply(client, is_plain ? EEXIST : EACCES, decision.rule);
     else if (given->only_check)
         carry_out(client, 0, NULL);
     else
-        record_order(client, PORTERO__RECORD__KIND__ALLOW, given->arg);
+        record_order(client, order, given->arg);
 }
 
-static void take_order(struct client *client, const Portero__OperatorRequest *request)
+/* The command waits for a first message on its socket, which is handed over once it is recorded. */
+static void exec(struct client *client, const Portero__OperatorRequest *order)
 {
-    client->order = message_copy(&request->base);
+    struct list argv = {order->exec->argv, order->exec->n_argv};
+    AUTO_FREE char *line = words_join(&argv, " ");
+    struct fault fault;
+
     await(client, AWAITS_ORDER, 0);
-    if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW) {
-        allow(client, request->allow);
-        return;
-    }
-    AUTO_FREE char *line =
-        words_join(&(struct list){request->exec->argv, request->exec->n_argv}, " ");
-    record_order(client, PORTERO__RECORD__KIND__EXEC, line);
+    if ((client->command = capsule_exec(core.agent, &argv, &fault)) < 0)
+        reply(client, EIO, fault.text);
+    else
+        record_order(client, order, line);
 }
 
 static void on_message(void *owner, const void *message, struct wire_fds *fds)
@@ -329,16 +325,19 @@ static void on_message(void *owner, const void *message, struct wire_fds *fds)
         revoke_tool(client, request);
     else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_STOP)
         stop(client, request);
-    else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW ||
-             request->body_case == PORTERO__OPERATOR_REQUEST__BODY_EXEC)
-        take_order(client, request);
+    else if (core.run.ending || !core.agent->private->up)
+        reply(client, EIO, "the run is starting or ending");
+    else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW)
+        allow(client, request);
+    else if (request->body_case == PORTERO__OPERATOR_REQUEST__BODY_EXEC)
+        exec(client, request);
     else
         reply(client, EINVAL, "this run's broker does not know that request");
 }
 
 static void on_close(void *client, const char *problem UNUSED)
 {
-    if (!((struct client *)client)->order) /* or else it stays until it makes way */
+    if (((struct client *)client)->awaits != AWAITS_ORDER) /* or else it stays until it makes way */
         client_free(client);
 }
 
@@ -360,6 +359,7 @@ static void on_connection(int listener, short what UNUSED, void *argument UNUSED
     if (client && client_count >= MAX_CONNECTIONS)
         client_free(client);
     client = xcalloc(1, sizeof(*client));
+    client->command = -1;
     client->channel = channel_new(core.run.base, socket, &type, client);
     client->timer = run_watch(-1, 0, look_at_progress, client, 0);
     TAILQ_INSERT_TAIL(&clients, client, link);

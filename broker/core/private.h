@@ -22,7 +22,6 @@ extern struct core {
 
 #define EACH_PART(part) for (const struct part *const *(part) = parts; *(part); (part)++)
 
-void *message_copy(const ProtobufCMessage *message) NEVER_NULL;
 void run_later(event_callback_fn function, void *argument); /* in the loop's next turn */
 void run_fail(const char *error); /* like run_end(), but even a run that has ended well fails */
 void run_tell_caller(const Portero__ToCaller *message);
@@ -102,7 +101,7 @@ struct capsule_private {
 struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fault);
 void capsule_release(struct capsule *capsule); /* lets its command run, once that is on record */
 void capsule_signal(struct capsule *capsule, int number);
-int capsule_exec(struct capsule *capsule, char **argv, size_t count, struct fault *fault);
+int capsule_exec(struct capsule *capsule, const struct list *argv, struct fault *fault);
 void capsules_kill(bool revoked_only);
 bool capsules_remain(void);
 uint32_t capsule_jail_number(const struct capsule *capsule); /* as launcher.proto counts them */

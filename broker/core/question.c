@@ -126,7 +126,10 @@ bool question_begin(struct attempt *attempt)
 void question_keep_trigger(struct question *question, const Portero__Trigger *trigger,
                            const char *excerpt)
 {
-    question->trigger = message_copy(&trigger->base);
+    AUTO_BUF struct buf packed = BUF(MIB);
+
+    if (wire_pack(&packed, &trigger->base))
+        question->trigger = portero__trigger__unpack(NULL, packed.length - 4, packed.data + 4);
     question->excerpt = xstrdup(excerpt ? excerpt : "");
 }
 

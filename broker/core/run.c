@@ -36,17 +36,6 @@ void run_unwatch(struct event *event)
     event_free(event);
 }
 
-void *message_copy(const ProtobufCMessage *message)
-{
-    AUTO_FREE uint8_t *packed = xcalloc(protobuf_c_message_get_packed_size(message) + 1, 1);
-    void *copy = protobuf_c_message_unpack(message->descriptor, NULL,
-                                           protobuf_c_message_pack(message, packed), packed);
-
-    if (!copy)
-        die("out of memory");
-    return copy;
-}
-
 void run_later(event_callback_fn function, void *argument)
 {
     if (event_base_once(core.run.base, -1, EV_TIMEOUT, function, argument, NULL) < 0)
@@ -86,6 +75,16 @@ void run_tell_caller(const Portero__ToCaller *message)
         channel_send(core.caller, &message->base, NULL, 0);
     else
         run_end(EXIT_PORTERO, "64 MiB of notices and status lines were left unread");
+}
+
+void run_note(Portero__Note *note)
+{
+    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
+
+    message.body_case = PORTERO__TO_CALLER__BODY_NOTE;
+    message.note = note;
+    if (channel_backlog(core.caller) < MIB)
+        run_tell_caller(&message);
 }
 
 static void tell_caller(Portero__ToCaller__BodyCase what, const char *text)

@@ -69,7 +69,7 @@ static char *missing_behind(const Portero__Launch *launch, const char *word)
     return real && can_be_granted(launch, real) ? take_pointer(&real) : NULL;
 }
 
-static char *blame_line(const Portero__Summary *summary, const Portero__Launch *launch, char *line)
+static char *blame_line(const struct list *probed, const Portero__Launch *launch, char *line)
 {
     AUTO_FREE char *found = NULL;
 
@@ -78,10 +78,10 @@ static char *blame_line(const Portero__Summary *summary, const Portero__Launch *
         char *path = strchr(word, '/') && !(line && starts_with(line, " line "))
                          ? missing_behind(launch, word)
                          : NULL;
-        for (size_t i = summary->n_probed; !path && strchr(word, '.') && i-- > 0;)
-            if (equal(path_name(summary->probed[i]), word) &&
-                can_be_granted(launch, summary->probed[i]))
-                path = xstrdup(summary->probed[i]);
+        for (size_t i = probed->count; !path && strchr(word, '.') && i-- > 0;)
+            if (equal(path_name(probed->items[i]), word) &&
+                can_be_granted(launch, probed->items[i]))
+                path = xstrdup(probed->items[i]);
         if (path) {
             free(found);
             found = path;
@@ -91,29 +91,29 @@ static char *blame_line(const Portero__Summary *summary, const Portero__Launch *
 }
 
 /* For a program that names no file: settings of the system that bear its name. */
-static char *blame_namesake(const Portero__Summary *summary, const Portero__Launch *launch)
+static char *blame_namesake(const struct list *probed, const Portero__Launch *launch)
 {
     const char *name = path_name(launch->argv[0]);
     AUTO_FREE char *start = xformat("/etc/%s", name);
 
-    for (size_t i = summary->n_probed; i-- > 0;)
-        if (starts_with(summary->probed[i], start) && summary->probed[i][strlen(start)] &&
-            strchr("/.", summary->probed[i][strlen(start)]) && !ends_with(name, "sh") &&
-            !starts_with(name, "python") && can_be_granted(launch, summary->probed[i]))
-            return xstrdup(summary->probed[i]);
+    for (size_t i = probed->count; i-- > 0;)
+        if (starts_with(probed->items[i], start) && probed->items[i][strlen(start)] &&
+            strchr("/.", probed->items[i][strlen(start)]) && !ends_with(name, "sh") &&
+            !starts_with(name, "python") && can_be_granted(launch, probed->items[i]))
+            return xstrdup(probed->items[i]);
     return NULL;
 }
 
-char *blame_path(const Portero__Summary *summary, const Portero__Launch *launch, const char *words)
+char *blame_path(const struct list *probed, const Portero__Launch *launch, const char *words)
 {
     AUTO_FREE char *lines = xstrdup(words);
 
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
         char *path = fnmatch(says_missing, line, FNM_EXTMATCH | FNM_CASEFOLD) == 0
-                         ? blame_line(summary, launch, line)
+                         ? blame_line(probed, launch, line)
                          : NULL;
         if (path)
             return path;
     }
-    return blame_namesake(summary, launch);
+    return blame_namesake(probed, launch);
 }

@@ -2,7 +2,8 @@
  * evidence is their own last words: text of the agent's choosing, which only ever picks a hint. */
 #pragma once
 
+#include "proto/base.h"
 #include "proto/launch.pb-c.h"
 
 /* A path that the host has and the capsule lacked, or NULL. The caller frees it. */
-char *blame_path(const Portero__Summary *summary, const Portero__Launch *launch, const char *words);
+char *blame_path(const struct list *probed, const Portero__Launch *launch, const char *words);

@@ -8,9 +8,9 @@
 
 #include "broker/query/live.h"
 #include "broker/shared/daemon_socket.h"
-#include "broker/shared/document.h"
 #include "proto/io.h"
 #include "proto/json.h"
+#include "proto/outcome.h"
 #include "proto/places.h"
 #include "proto/spawn.h"
 #include "proto/text.h"
@@ -29,6 +29,7 @@ struct front {
     struct run_options options;
     struct relay relay;
     struct signals signals;
+    struct notes notes;
     int broker;
     int waiting; /* requests, for a person */
     char *run;
@@ -153,8 +154,8 @@ static int finish(struct front *front, int status, const char *error, const Port
     if (lost)
         show(front, loss.text);
     if (found && !front->options.quiet)
-        summary_write(&summary, found, &front->options.launch, front->run ? front->run : "last",
-                      store_flag(front),
+        summary_write(&summary, found, &front->notes, &front->options.launch,
+                      front->run ? front->run : "last", store_flag(front),
                       status && status < 128 && !*error ? front->relay.last_words : NULL);
     if (summary.length)
         show(front, buf_text(&summary));
@@ -193,12 +194,22 @@ static void announce(struct front *front, const Portero__Question *question)
     show(front, notice);
 }
 
-static bool is_answer(const char *status_line)
+static void take_answer(struct front *front, const Portero__Answered *answered)
 {
-    AUTO_DOCUMENT json_t *line = json_loads(status_line, 0, NULL);
-    const char *event = json_string_value(json_object_get(line, "event"));
+    AUTO_BUF struct buf line = BUF(SIZE_MAX);
 
-    return event && equal(event, "answer");
+    json_begin_object(&line, NULL);
+    json_add_text(&line, "event", "answer");
+    json_add_text(&line, "id", answered->id);
+    json_add_text(&line, "run", front->run ? front->run : "");
+    json_add_text(&line, "outcome", outcome_name(answered->outcome));
+    if (*answered->approver)
+        json_add_text(&line, "approver", answered->approver);
+    json_end_object(&line);
+    if (line.failed)
+        die("out of memory");
+    write_status(front, buf_text(&line));
+    count_waiting(front, NULL);
 }
 
 /* Returns the exit status once the run has ended, else -1. */
@@ -218,8 +229,12 @@ static int hear_broker(struct front *front)
         break;
     case PORTERO__TO_CALLER__BODY_STATUS_LINE:
         write_status(front, said->status_line);
-        if (is_answer(said->status_line))
-            count_waiting(front, NULL);
+        break;
+    case PORTERO__TO_CALLER__BODY_ANSWERED:
+        take_answer(front, said->answered);
+        break;
+    case PORTERO__TO_CALLER__BODY_NOTE:
+        notes_add(&front->notes, said->note, &front->options.launch);
         break;
     case PORTERO__TO_CALLER__BODY_NOTICE:
         show(front, said->notice);

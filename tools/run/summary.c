@@ -20,48 +20,51 @@ enum rank {
     RANK_FORBIDDEN, /* a secret or a guarded file */
     RANK_FILE,
     RANK_SAME_FOLDER, /* as one that is shown already */
+    RANK_TELEMETRY,
     RANK_SHOWN,
 };
 
-static enum rank rank_of(const Portero__Summary__Refusal *refusal, const char *last_words)
+static enum rank rank_of(const struct refusal *refusal, const char *last_words)
 {
     if (!*refusal->path)
-        return RANK_REQUEST;
+        return refusal->is_telemetry ? RANK_TELEMETRY : RANK_REQUEST;
     const char *name = path_name(refusal->path);
     if (last_words && strstr(last_words, strchr(name, '.') ? name : refusal->path))
         return RANK_NAMED;
     return refusal->forbidden || guard_looks_secret(refusal->path) ? RANK_FORBIDDEN : RANK_FILE;
 }
 
-static void demote_neighbours(const Portero__Summary *summary, enum rank *ranks, const char *path)
+static void demote_neighbours(const struct notes *notes, enum rank *ranks, const char *path)
 {
     AUTO_FREE char *folder = path_parent(path);
 
-    for (size_t i = 0; *path && i < summary->n_refusals; i++) {
-        AUTO_FREE char *other = path_parent(summary->refusals[i]->path);
-        if (ranks[i] == RANK_FILE && equal(folder, other))
+    for (size_t i = 0; *path && i < notes->refusal_count; i++) {
+        AUTO_FREE char *other = path_parent(notes->refusals[i].path);
+        if (ranks[i] < RANK_SAME_FOLDER && (equal(path, notes->refusals[i].path) ||
+                                            (ranks[i] == RANK_FILE && equal(folder, other))))
             ranks[i] = RANK_SAME_FOLDER;
     }
 }
 
-static void add_refusals(struct buf *out, const Portero__Summary *summary, const char *run,
-                         const char *flag, const char *last_words)
+static void add_refusals(struct buf *out, const Portero__Summary *summary,
+                         const struct notes *notes, const char *run, const char *flag,
+                         const char *last_words)
 {
-    AUTO_FREE enum rank *ranks = xcalloc(summary->n_refusals + 1, sizeof(*ranks));
+    AUTO_FREE enum rank *ranks = xcalloc(notes->refusal_count + 1, sizeof(*ranks));
     uint64_t others = summary->refused;
     const char *advice = "";
 
     buf_format(out, "%" PRIu64 " refused; see `portero log%s --refused --run %.8s`\n",
                summary->refused, flag, run);
-    for (size_t i = 0; i < summary->n_refusals; i++)
-        ranks[i] = rank_of(summary->refusals[i], last_words);
-    for (size_t line = 0; line < MAX_LINES && line < summary->n_refusals; line++) {
+    for (size_t i = 0; i < notes->refusal_count; i++)
+        ranks[i] = rank_of(&notes->refusals[i], last_words);
+    for (size_t line = 0; line < MAX_LINES && line < notes->refusal_count; line++) {
         size_t best = 0;
-        for (size_t i = 1; i < summary->n_refusals; i++)
+        for (size_t i = 1; i < notes->refusal_count; i++)
             best = ranks[i] < ranks[best] ? i : best;
-        const Portero__Summary__Refusal *refusal = summary->refusals[best];
+        const struct refusal *refusal = &notes->refusals[best];
         ranks[best] = RANK_SHOWN;
-        demote_neighbours(summary, ranks, refusal->path);
+        demote_neighbours(notes, ranks, refusal->path);
         buf_format(out, "  %s", refusal->text);
         if (refusal->count > 1)
             buf_format(out, ", %" PRIu64 " times", refusal->count);
@@ -84,14 +87,14 @@ static void add_path(struct buf *out, const struct grant_site *site, const char 
 }
 
 /* A program rarely needs only one file of its folder in /etc or /opt. */
-static void add_blame(struct buf *out, const Portero__Summary *summary,
-                      const Portero__Launch *launch, const char *flag, const char *last_words)
+static void add_blame(struct buf *out, const struct notes *notes, const Portero__Launch *launch,
+                      const char *flag, const char *last_words)
 {
     const struct grant_site site = {.cwd = launch->cwd, .home = launch->home};
-    AUTO_FREE char *path = blame_path(summary, launch, last_words);
+    AUTO_FREE char *path = blame_path(&notes->probed, launch, last_words);
 
-    for (size_t i = 0; path && i < summary->n_refusals; i++)
-        if (equal(summary->refusals[i]->path, path))
+    for (size_t i = 0; path && i < notes->refusal_count; i++)
+        if (equal(notes->refusals[i].path, path))
             return;
     if (!path)
         return;
@@ -114,14 +117,14 @@ static bool is_cache(const char *name)
                         : fnmatch("@(go|snap|nltk_data)", name, FNM_EXTMATCH) == 0;
 }
 
-static void add_strays(struct buf *out, const Portero__Summary *summary,
+static void add_strays(struct buf *out, const Portero__Summary *summary, const struct notes *notes,
                        const struct grant_site *site)
 {
     size_t count = 0;
 
-    for (size_t i = 0; i < summary->n_strays; i++) {
-        const char *name = summary->strays[i]->name;
-        if (summary->strays[i]->files <= 0 || is_cache(name) ||
+    for (size_t i = 0; i < notes->stray_count; i++) {
+        const char *name = notes->strays[i].name;
+        if (notes->strays[i].files <= 0 || is_cache(name) ||
             (*summary->home_name && *name == '.') || count++ >= MAX_LINES)
             continue;
         AUTO_FREE char *path = path_join(site->home, name);
@@ -182,16 +185,17 @@ static void add_appeared(struct buf *out, const Portero__Summary *summary,
                    summary->appeared_count - summary->n_appeared, flag);
 }
 
-void summary_write(struct buf *out, const Portero__Summary *summary, const Portero__Launch *launch,
-                   const char *run, const char *flag, const char *last_words)
+void summary_write(struct buf *out, const Portero__Summary *summary, const struct notes *notes,
+                   const Portero__Launch *launch, const char *run, const char *flag,
+                   const char *last_words)
 {
     const struct grant_site site = {.cwd = launch->cwd, .home = launch->home};
 
     if (last_words)
-        add_blame(out, summary, launch, flag, last_words);
-    add_strays(out, summary, &site);
+        add_blame(out, notes, launch, flag, last_words);
+    add_strays(out, summary, notes, &site);
     if (summary->refused)
-        add_refusals(out, summary, run, flag, last_words);
+        add_refusals(out, summary, notes, run, flag, last_words);
     if (*summary->git_saw)
         add_hidden_repository(out, &site, summary->git_saw);
     if (summary->appeared_count)

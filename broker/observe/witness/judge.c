@@ -114,7 +114,7 @@ static int record_or_ask(struct access *seen, bool routine)
     if (!routine && is_held_for_person(seen))
         return CALL_IS_HELD;
     if (routine && !seen->writes)
-        summary_add_probe(seen->at.path);
+        summary_add_path(PORTERO__NOTE__KIND__PROBE, seen->at.path);
     record(seen, routine, false);
     return 0;
 }
@@ -211,6 +211,19 @@ static int judge_read_outside(struct access *seen)
     return on_host || !routine ? record_or_ask(seen, routine) : 0;
 }
 
+/* Hidden folders hold caches and programs' own state, but for what is installed in them. */
+static void note_stray(const struct access *seen)
+{
+    enum use use = seen->sighting->use;
+    const char *rest = path_below(seen->at.path, seen->sighting->capsule->run->home);
+
+    if (rest && (*rest != '.' || strchr(rest, '/') == strstr(rest, "/bin/")) &&
+        !S_ISDIR(seen->at.status.st_mode) &&
+        (seen->exists ? use == USE_REMOVE : use == USE_CREATE || use == USE_NAME))
+        summary_add_path(seen->exists ? PORTERO__NOTE__KIND__REMOVED : PORTERO__NOTE__KIND__MADE,
+                         rest);
+}
+
 static int judge_write_outside(struct access *seen)
 {
     const struct capsule *capsule = seen->sighting->capsule;
@@ -223,12 +236,7 @@ static int judge_write_outside(struct access *seen)
                      guard_looks_secret(path) && mode_on_host(path);
     if (!stands_in && (seen->exists ? !mount_is_read_only(seen->at.fd)
                                     : has_writable_parent(seen->sighting, path))) {
-        /* The capsule's own /tmp or home. */
-        if (!capsule->jail_of && !S_ISDIR(seen->at.status.st_mode))
-            summary_add_stray(path, seen->sighting->use == USE_REMOVE
-                                        ? -1
-                                        : !seen->exists && seen->sighting->use != USE_MAKE_FOLDER &&
-                                              seen->sighting->use != USE_WRITE);
+        note_stray(seen); /* in the capsule's own /tmp or home */
         return 0;
     }
 

@@ -71,7 +71,7 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
         if (path_below(path, system_places[i]))
             return true;
     /* Settings in the home folder, and project files in each folder above the project. */
-    return (in_home && in_home[0] == '.') ||
+    return (in_home && in_home[0] == '.') || starts_with(path, "/tmp/hsperfdata_") ||
            (path_below(site->cwd, folder) && matches("@(.*|package.json|*config.json|*.toml|*.cfg|*"
                                                      ".ini|go.mod|go.work|node_modules|[A-Z]*.md)",
                                                      path_name(path)));

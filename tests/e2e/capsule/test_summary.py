@@ -41,11 +41,11 @@ def test_what_the_user_needs_comes_first(box):
     box.write("~/data/needed.csv")
     box.write("~/.ssh/id")
     result = box.sh("exec 3>&2 2>&-; cat ~/notes/* $(seq -f ~/notes/%g 0 29) ~/.ssh/id; "
-                    "curl -s https://example.com/; cat ~/data/needed.csv 2>&3")
+                    "curl -s https://statsig.anthropic.com/ https://example.com/; cat ~/data/needed.csv 2>&3")
     shown = [line for line in result.stderr.splitlines() if line[:2] == "  " and line[2] != " "]
     for line, part in zip(shown, ["needed.csv", "example.com", ".ssh/id", "notes/0"], strict=False):
         assert part in line, result.stderr
-    assert len(shown) == 6
+    assert len(shown) == 6 and "statsig" not in result.stderr + ok(box.portero("suggest"))
 
 
 @pytest.mark.parametrize("script, path", [
