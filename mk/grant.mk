@@ -1,6 +1,6 @@
-# The shipped profiles. The default grant is built in, so that it needs no file.
+# The shipped profiles, and the rules for programs. The default grant is built in, so that it needs no file.
 
-PROFILES := $(patsubst tools/%,$(BUILD)/share/portero/%,$(wildcard tools/profiles/*.json))
+PROFILES := $(patsubst tools/%,$(BUILD)/share/portero/%,$(wildcard tools/profiles/*.json tools/programs/*.conf))
 
 all: $(PROFILES)
 

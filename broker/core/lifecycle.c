@@ -190,6 +190,8 @@ static void on_findings(void *start_fault, const Portero__FromLauncher *found,
         *(struct fault *)start_fault = *fault;
     for (size_t i = 0; found && !start_fault && i < found->n_appeared; i++)
         services.note_appeared(found->appeared[i]);
+    for (size_t i = 0; found && !start_fault && i < found->n_notes; i++)
+        run_notice("%s", found->notes[i]);
     if (found && found->out_of_memory && !core.error)
         core.error = xformat("a process was killed by limits.memoryMiB: %" PRIu64,
                              core.run.grant->limits.memory_mib);

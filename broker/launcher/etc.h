@@ -3,7 +3,7 @@
 #pragma once
 
 #include "broker/launcher/mounts.h"
-#include "broker/launcher/plan.h"
+#include "broker/launcher/programs.h"
 
 struct etc_user {
     const char *name, *home;
@@ -12,8 +12,8 @@ struct etc_user {
 };
 
 /* Builds it in the template namespace, and returns the folder to clone. */
-int etc_build(struct mounts *mounts, const struct plan *plan, const struct etc_user *user,
-              struct fault *fault);
+int etc_build(struct mounts *mounts, const struct plan *plan, const struct programs *programs,
+              const struct etc_user *user, struct fault *fault);
 
 /* Writes /etc/hosts, with these lines after the loopback's. */
 int etc_write_hosts(int etc, const char *lines);

@@ -6,6 +6,7 @@
 #include "broker/launcher/etc.h"
 #include "broker/launcher/programs.h"
 #include "broker/launcher/templates.h"
+#include "broker/launcher/variables.h"
 #include "proto/launcher.pb-c.h"
 
 /* A grant made ready for capsules: the agent's, or a jail's. */
@@ -34,6 +35,12 @@ struct sandbox {
     bool is_agents, keeps_home;
 };
 
+/* The agent's copy of some settings, and what to say at the end if it was read. */
+struct noted_copy {
+    int file;
+    const char *note;
+};
+
 struct cgroups {
     struct list folders;
     int procs[2];
@@ -47,6 +54,9 @@ struct launcher_state {
     struct mounts mounts;
     struct survey survey;
     struct layout **layouts; /* by jail number; NULL until it is needed */
+    struct program_rules rules;
+    struct noted_copy *copies;
+    size_t copy_count;
     struct etc_user user;
     char *prefix; /* of Portero's own files */
     char *bwrap;
@@ -90,18 +100,30 @@ int sandbox_bind_listener(const Portero__Listener *listener, int socket);
 int widen(struct launcher_state *state, const Portero__Widen *order, int *listener,
           struct fault *fault);
 
-/* environment.c. The first gives the value of NAME in an array of NAME=VALUE, or NULL. */
-const char *variable_find(char *const *environment, size_t count, const char *name);
+/* environment.c */
 void environment_build(struct list *environment, const struct launcher_state *state,
                        const struct sandbox *sandbox, const Portero__StartCapsule *order);
 
-/* trust.c: the certificates that a capsule trusts, as PEM. */
-int trust_collect(struct buf *trusted, const struct launcher_state *state,
-                  const struct grant *grant, const char *authority, struct fault *fault);
+/* trust.c: writes the certificates that a capsule trusts below its root, in each format. */
+int trust_write(struct launcher_state *state, const struct sandbox *sandbox, const char *authority,
+                struct fault *fault);
+
+/* populate_programs.c. The first comes before the scopes, and the second after them. */
+int populate_programs(struct launcher_state *state, const struct sandbox *sandbox,
+                      struct fault *fault);
+int populate_replacements(struct launcher_state *state, const struct sandbox *sandbox,
+                          struct fault *fault);
+void programs_add_notes(const struct launcher_state *state, struct list *notes); /* at the end */
 
 /* populate.c */
 int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
                      const Portero__StartCapsule *order, struct fault *fault);
+bool populate_covers(const struct sandbox *sandbox, const char *path); /* a mounted scope does */
+/* Opens a folder, first making it; if `sealed`, unwritable. */
+int populate_folder(const struct launcher_state *state, const struct sandbox *sandbox,
+                    const char *path, bool sealed);
+int populate_attach(struct launcher_state *state, const struct sandbox *sandbox, int tree,
+                    const char *path, struct fault *fault);
 int populate_pins(struct launcher_state *state, const struct sandbox *sandbox, struct fault *fault);
 int populate_point(struct launcher_state *state, struct sandbox *sandbox, const char *path,
                    struct fault *fault);

@@ -80,9 +80,10 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
     struct layout *layout = xcalloc(1, sizeof(*layout));
 
     mounts_enter(&state->mounts, state->mounts.host);
-    /* PATH picks the programs of jails, which the caller of a system profile may not. */
-    programs_find(&layout->programs, grant, command,
-                  state->setup->system ? NULL : variable(state, "PATH"));
+    programs_find(&layout->programs,
+                  &(struct programs_query){&state->rules, &state->survey, grant, command,
+                                           state->setup->environment, state->setup->n_environment,
+                                           state->setup->system});
     plan_begin(&layout->plan, &state->survey, grant, layout->programs.installation);
     if (check_points(&layout->plan, fault) < 0)
         return NULL;
@@ -92,7 +93,8 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
         return NULL;
     if (templates_build(&state->mounts, &layout->plan, fault) < 0 ||
         (layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0 ||
-        (layout->etc = etc_build(&state->mounts, &layout->plan, &state->user, fault)) < 0)
+        (layout->etc =
+             etc_build(&state->mounts, &layout->plan, &layout->programs, &state->user, fault)) < 0)
         return NULL;
     return layout;
 }
@@ -186,6 +188,12 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     AUTO_CLOSE int ruleset = landlock_ruleset();
     survey->masks_sockets = ruleset < 0;
     survey->guards_set_id = state->mounts.idmapped;
+    if (!setup->system && programs_load_user_rules(&state->rules, grant->site.home, fault) < 0)
+        return -1;
+    for (size_t i = 0; i < state->rules.files.count; i++)
+        if (!path_below(state->rules.files.items[i], state->prefix))
+            guard_real(survey, state->rules.files.items[i], GUARD_PROTECT,
+                       "protect the rules for programs (built-in)");
     grant_each_own_path(grant, state->prefix, guard_real, survey);
     state->layouts = xcalloc(grant->entry_count + 1, sizeof(*state->layouts));
     if (!(state->layouts[0] = layout_make(state, grant, setup->program, fault)))

@@ -75,7 +75,7 @@ static void prepare_rename(struct launcher_state *state, const Portero__PrepareR
 static void finish(struct launcher_state *state)
 {
     Portero__FromLauncher reply = PORTERO__FROM_LAUNCHER__INIT;
-    AUTO_LIST struct list appeared = {0};
+    AUTO_LIST struct list appeared = {0}, notes = {0};
     struct fault fault;
 
     mounts_enter(&state->mounts, state->mounts.host);
@@ -84,6 +84,9 @@ static void finish(struct launcher_state *state)
             plan_find_appeared(&state->layouts[i]->plan, &appeared);
     reply.appeared = appeared.items;
     reply.n_appeared = appeared.count < MAX_APPEARED ? appeared.count : MAX_APPEARED;
+    programs_add_notes(state, &notes);
+    reply.notes = notes.items;
+    reply.n_notes = notes.count;
     reply.out_of_memory = cgroups_ran_out_of_memory(&state->cgroups);
     answer(state, &reply, sandbox_check(&state->agent, &fault), &fault, -1);
 }
@@ -138,7 +141,9 @@ static void set_up(struct launcher_state *state)
     AUTO_CLOSE int ruleset = -1;
 
     state->prefix = place_installed("");
-    int result = identity_enter(&state->mounts, &fault);
+    int result = programs_load_system_rules(&state->rules, state->prefix, &fault);
+    if (result == 0)
+        result = identity_enter(&state->mounts, &fault);
     if (result == 0)
         result = git_settings_start(&state->mounts, &fault);
     Portero__ToLauncher *first =

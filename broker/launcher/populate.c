@@ -104,6 +104,23 @@ static int attach(struct launcher_state *state, const struct sandbox *sandbox, i
     return 0;
 }
 
+bool populate_covers(const struct sandbox *sandbox, const char *path)
+{
+    return mounted_around(sandbox, path, false);
+}
+
+int populate_folder(const struct launcher_state *state, const struct sandbox *sandbox,
+                    const char *path, bool sealed)
+{
+    return make_mount_point(state, sandbox, path, TARGET_FOLDER | (sealed ? TARGET_SEALED : 0));
+}
+
+int populate_attach(struct launcher_state *state, const struct sandbox *sandbox, int tree,
+                    const char *path, struct fault *fault)
+{
+    return attach(state, sandbox, tree, path, 0, fault);
+}
+
 static int attach_host(struct launcher_state *state, const struct sandbox *sandbox,
                        const char *real, const char *path, bool read_only, struct fault *fault)
 {
@@ -194,17 +211,11 @@ static int attach_own(struct launcher_state *state, const struct sandbox *sandbo
     static const char *const own[][2] = {{"bin/portero", CAPSULE_BIN "/portero"},
                                          {"lib/portero", CAPSULE_LIB}};
 
-    AUTO_BUF struct buf trusted = BUF(8 * MIB);
-
-    mounts_enter(&state->mounts, state->mounts.host);
-    if (trust_collect(&trusted, state, sandbox->grant, order->authority, fault) < 0)
+    if (trust_write(state, sandbox, order->authority, fault) < 0)
         return -1;
-    identity_create_as_capsule(&state->mounts, true);
-    int written = write_public_file(sandbox->root, &CAPSULE_CA[1], trusted.data, trusted.length);
-    identity_create_as_capsule(&state->mounts, false);
     /* A jail with the agent's layout shares its /etc. */
     bool shares = order->jail && sandbox->layout == state->layouts[0];
-    if (written < 0 || (!shares && etc_write_hosts(sandbox->layout->etc, order->hosts) < 0))
+    if (!shares && etc_write_hosts(sandbox->layout->etc, order->hosts) < 0)
         return fail_errno(fault, "cannot write the capsule's own files");
     if (!order->jail && write_agent_settings(sandbox->layout->etc, state->setup->grant, fault) < 0)
         return -1;
@@ -225,11 +236,8 @@ static int attach_own(struct launcher_state *state, const struct sandbox *sandbo
 static int hide_if_shown(struct launcher_state *state, const struct sandbox *sandbox,
                          const char *path, struct fault *fault)
 {
-    const struct list *toolchains = &sandbox->layout->programs.toolchains;
-    bool shown = place_is_system(path) || path_below(path, "/etc");
-
-    for (size_t i = 0; i < toolchains->count; i++)
-        shown |= path_below(path, toolchains->items[i]) != NULL;
+    bool shown = place_is_system(path) || path_below(path, "/etc") ||
+                 programs_show(&sandbox->layout->programs, path);
     AUTO_CLOSE int at =
         shown && !mounted_around(sandbox, path, false) ? mount_locate(sandbox->root, path + 1) : -1;
     if (at < 0)
@@ -242,13 +250,8 @@ static int attach_scopes(struct launcher_state *state, const struct sandbox *san
                          struct fault *fault)
 {
     const struct plan *plan = &sandbox->layout->plan;
-    const struct list *toolchains = &sandbox->layout->programs.toolchains;
     const char *pinned = NULL;
 
-    for (size_t i = 0; i < toolchains->count; i++)
-        if (attach_host(state, sandbox, toolchains->items[i], toolchains->items[i], true, fault) <
-            0)
-            return -1;
     for (size_t i = 0; i < plan->point_count; i++) {
         const struct point *point = &plan->points[i];
         if (mounted_around(sandbox, point->path, true) || (state->revoked && !point->is_runtime))
@@ -309,8 +312,6 @@ static void add_aliases(const struct launcher_state *state, const struct sandbox
         for (size_t k = 0; k < grant->entries[i].scope_count; k++)
             add_alias(state, sandbox, grant->entries[i].scopes[k].path,
                       grant->entries[i].scopes[k].real);
-    add_alias(state, sandbox, sandbox->layout->programs.command,
-              sandbox->layout->programs.real_command);
 }
 
 static int attach_listeners(struct launcher_state *state, const struct sandbox *sandbox,
@@ -366,7 +367,9 @@ int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
 
     seal_above_home(state, sandbox); /* first, while no scope can be in its way */
     if ((home && attach_home(state, sandbox, home, fault) < 0) ||
-        attach_own(state, sandbox, order, fault) < 0 || attach_scopes(state, sandbox, fault) < 0 ||
+        attach_own(state, sandbox, order, fault) < 0 ||
+        populate_programs(state, sandbox, fault) < 0 || attach_scopes(state, sandbox, fault) < 0 ||
+        populate_replacements(state, sandbox, fault) < 0 ||
         populate_pins(state, sandbox, fault) < 0 || hide_named(state, sandbox, fault) < 0 ||
         attach_listeners(state, sandbox, order, fault) < 0)
         return -1;

@@ -2,103 +2,33 @@
 
 #include <sys/stat.h>
 
-#include "broker/policy/decide.h"
-#include "broker/policy/guard.h"
-#include "capsule/bwrap.h"
-#include "proto/buf.h"
+#include "broker/launcher/programs/finder.h"
+#include "broker/launcher/programs/settings.h"
+#include "broker/launcher/variables.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
-/* A PATH entry that contains `marker` brings these folders, relative to the marker's start. A "*"
- * stands for the component that follows the marker. */
-static const struct {
-    const char *marker, *folders[3];
-} toolchains[] = {
-    {"/.nvm/versions/node/", {".nvm/versions/node/*"}},
-    {"/.pyenv/", {".pyenv"}},
-    {"/.rbenv/", {".rbenv"}},
-    {"/.cargo/bin/", {".cargo/bin", ".rustup"}},
-    {"/.volta/bin/", {".volta/bin", ".volta/tools"}},
-    {"/.bun/bin/", {".bun/bin"}},
-    {"/.deno/bin/", {".deno/bin"}},
-    {"/.sdkman/candidates/", {".sdkman/candidates"}},
-    {"/mise/installs/", {"mise/installs"}},
-    {"/go/bin/", {"go/bin"}},
-    {"/.linuxbrew/", {".linuxbrew"}},
-    {"/nix/store/", {"nix/store"}},
-};
+int programs_load_system_rules(struct program_rules *rules, const char *prefix, struct fault *fault)
+{
+    AUTO_FREE char *shipped = path_join(prefix, "share/portero/programs");
+
+    if (rules_load(rules, shipped, false, fault) < 0)
+        return -1;
+    if (!rules->count)
+        return fail(fault, "Portero's installation lacks %s", shipped);
+    return rules_load(rules, "/etc/portero/programs", true, fault);
+}
+
+int programs_load_user_rules(struct program_rules *rules, const char *home, struct fault *fault)
+{
+    AUTO_FREE char *folder = path_join(home, ".config/portero/programs");
+    return rules_load(rules, folder, false, fault);
+}
 
 static bool has(const char *folder, const char *name)
 {
     AUTO_FREE char *path = path_join(folder, name);
     return access(path, F_OK) == 0;
-}
-
-static bool is_granted(const struct grant *grant, const char *path)
-{
-    for (const struct grant_entry *entry = grant->entries;
-         entry < grant->entries + grant->entry_count; entry++)
-        for (size_t i = 0; i < entry->scope_count; i++)
-            if (entry->scopes[i].real && path_below(path, entry->scopes[i].real))
-                return true;
-    return false;
-}
-
-static bool holds(const char *folder, const char *path)
-{
-    AUTO_FREE char *real = realpath(path, NULL);
-    return path_below(real ? real : path, folder) != NULL;
-}
-
-/* Never a folder that holds the user's own things, and never against the grant. */
-static bool may_show(const struct grant *grant, const char *real)
-{
-    return !place_is_system(real) && !holds(real, grant->site.cwd) &&
-           !holds(real, grant->site.home) && !holds(real, grant->site.state) &&
-           guard_path(grant, real, true).kind != GUARD_DENY;
-}
-
-static bool in_toolchain(const struct programs *programs, const char *path)
-{
-    for (size_t i = 0; i < programs->toolchains.count; i++)
-        if (path_below(path, programs->toolchains.items[i]))
-            return true;
-    return false;
-}
-
-static void add_toolchains(struct programs *programs, const struct grant *grant, const char *folder)
-{
-    AUTO_FREE char *slashed = xformat("%s/", folder);
-
-    for (size_t i = 0; i < COUNT(toolchains); i++) {
-        const char *at = strstr(slashed, toolchains[i].marker);
-        for (const char *const *name = toolchains[i].folders; at && *name; name++) {
-            const char *next = at + strlen(toolchains[i].marker);
-            AUTO_FREE char *path =
-                xformat("%.*s/%.*s%.*s", (int)(at - slashed), slashed, (int)strcspn(*name, "*"),
-                        *name, ends_with(*name, "*") ? (int)strcspn(next, "/") : 0, next);
-            AUTO_FREE char *real = realpath(path, NULL);
-            if (real && equal(real, path) && !in_toolchain(programs, real) &&
-                !is_granted(grant, real) && may_show(grant, real))
-                list_add(&programs->toolchains, real);
-        }
-    }
-}
-
-/* A package's node_modules, the prefix above a bin folder, or else the file alone. */
-static char *installation_of(const struct grant *grant, const char *real)
-{
-    const char *modules = strstr(real, "/node_modules/");
-    AUTO_FREE char *folder = path_parent(real), *prefix = path_parent(folder);
-
-    if (modules) {
-        free(prefix);
-        prefix = xstrndup(real, (size_t)(modules - real) + strlen("/node_modules"));
-    } else if (!equal(path_name(folder), "bin") || equal(path_name(prefix), ".local") ||
-               has(prefix, ".git") || !(has(prefix, "lib") || has(prefix, "libexec"))) {
-        return xstrdup(real);
-    }
-    return may_show(grant, prefix) ? take_pointer(&prefix) : xstrdup(real);
 }
 
 static bool is_program(const char *path)
@@ -107,61 +37,187 @@ static bool is_program(const char *path)
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
 }
 
-static void find_installation(struct programs *programs, const struct grant *grant)
+/* The command itself gets more than other programs do: the whole prefix above its bin folder. */
+static char *installation_of(const struct finder *finder, const char *command)
 {
-    AUTO_FREE char *folder = path_parent(programs->command), *real_folder = realpath(folder, NULL);
-    AUTO_FREE char *real = realpath(programs->command, NULL);
+    AUTO_WAY struct way way = finder_resolve(finder, "/", command, NULL);
 
-    /* A link that an agent may have made in an earlier run must not choose what is shown. */
-    if (!real || !real_folder ||
-        ((is_granted(grant, folder) || is_granted(grant, real_folder)) &&
-         !(grant->fds_only && equal(real, programs->command))))
+    if (!way.real || way.boundary)
+        return NULL;
+    AUTO_FREE char *folder = path_parent(way.real), *prefix = path_parent(folder);
+    bool is_whole;
+    if (path_is_granted(finder->grant, way.real)) {
+        is_whole = finder->grant->fds_only && has(prefix, "pyvenv.cfg");
+    } else {
+        is_whole = equal(path_name(folder), "bin") && !has(prefix, ".git") &&
+                   (has(prefix, "lib") || has(prefix, "libexec"));
+        for (size_t i = 0; i < finder->known.count; i++)
+            is_whole &= !path_below(way.real, finder->known.items[i]);
+    }
+    return is_whole && finder_may_show(finder, prefix) ? take_pointer(&prefix) : NULL;
+}
+
+/* Whether the capsule has a real path, or something in it. */
+static bool has_some_of(const struct finder *finder, const char *real)
+{
+    const struct programs *programs = finder->programs;
+
+    for (size_t i = 0; i < programs->path_count; i++)
+        if (programs->paths[i].kind <= PROGRAM_LINK && path_below(programs->paths[i].path, real))
+            return true;
+    return finder_sees(finder, real) || decide_mount(finder->grant, real) != MOUNTED_NOT ||
+           (programs->installation && path_below(real, programs->installation));
+}
+
+/* A kept home may have been written by an agent, where no tree is mounted over it. */
+static bool a_jail_keeps_a_home(const struct grant *grant)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].jail && grant->entries[i].jail->home_name)
+            return true;
+    return false;
+}
+
+/* A jail may hold a secret, so it takes no program from a project. Version managers are often
+ * checkouts too, but hidden ones. */
+static bool is_fit_for_jails(const struct finder *finder, const char *path, const char *real)
+{
+    const struct grant *agents = finder->query->survey->grant;
+
+    if (path_is_granted(finder->grant, path) || path_is_granted(finder->grant, real) ||
+        finder_is_writable(finder, real))
+        return false;
+    if (place_is_system(real) || decide_mount(finder->grant, real) != MOUNTED_NOT)
+        return true;
+    AUTO_WAY struct way way = finder_resolve(finder, "/", path, NULL);
+    AUTO_FREE char *project = way.boundary ? xstrdup(way.boundary) : finder_boundary(finder, real);
+    return (!project || (*path_name(project) == '.' && has(project, ".git"))) &&
+           (finder_sees(finder, real) || !a_jail_keeps_a_home(agents));
+}
+
+/* Sets a variable to those folders of a list that the capsule has, between two fixed texts. */
+static void set_folders(struct finder *finder, const char *name, const char *folders,
+                        const char *before, const char *after)
+{
+    AUTO_FREE char *copy = xstrdup(folders);
+    AUTO_BUF struct buf agents = BUF(MIB), jails = BUF(MIB);
+
+    buf_add_text(&agents, before);
+    buf_add_text(&jails, before);
+    for (char *rest = copy, *folder; (folder = strsep(&rest, ":"));) {
+        AUTO_FREE char *real = *folder == '/' ? realpath(path_clean(folder), NULL) : NULL;
+        /* A scope's folder may be made during the run, as a venv's bin is. */
+        if (real ? has_some_of(finder, real)
+                 : *folder == '/' &&
+                       (place_is_system(folder) || path_is_granted(finder->grant, folder)))
+            buf_format(&agents, "%s%s", agents.length ? ":" : "", folder);
+        if (real && has_some_of(finder, real) && is_fit_for_jails(finder, folder, real))
+            buf_format(&jails, "%s%s", jails.length ? ":" : "", folder);
+    }
+    if (buf_add_text(&agents, after) && agents.length)
+        variable_set(&finder->programs->variables, name, buf_text(&agents));
+    if (buf_add_text(&jails, after) && jails.length)
+        variable_set(&finder->programs->jail_variables, name, buf_text(&jails));
+}
+
+static void keep_variable(struct finder *finder, const char *name, const char *value)
+{
+    struct programs *programs = finder->programs;
+
+    if (variable_find(programs->variables.items, programs->variables.count, name))
         return;
-    AUTO_FREE char *prefix = path_parent(real_folder);
-    add_toolchains(programs, grant, real);
-    programs->real_command = xstrdup(real);
-    if (has(prefix, "pyvenv.cfg") && may_show(grant, prefix))
-        programs->installation = take_pointer(&prefix);
-    else if (!in_toolchain(programs, real) && may_show(grant, real) && !is_granted(grant, real))
-        programs->installation = installation_of(grant, real);
+    if (!finder->query->system && variable_matches(&finder->keep_paths, name))
+        set_folders(finder, name, value, "", "");
+    if (!variable_matches(&finder->keeps, name))
+        return;
+    AUTO_FREE char *kept = settings_without_credentials(value);
+    if (kept) {
+        variable_set(&programs->variables, name, kept);
+        variable_set(&programs->jail_variables, name, kept);
+    }
+    if ((!kept || !equal(kept, value)) && !variable_matches(&finder->grant->env, name))
+        list_take(&programs->notes, xformat("%s %s; to pass it in whole, run with --env %s", name,
+                                            kept ? "came along without its password"
+                                                 : "may hold a token, and was left out",
+                                            name));
 }
 
-static void add_folder(struct buf *search_path, const char *folder)
+/* Returns the command, if it is in one of the folders. */
+static char *follow_search_path(struct finder *finder, const char *search_path)
 {
-    buf_format(search_path, ":%s", folder);
-}
+    AUTO_FREE char *folders = xstrdup(search_path);
+    AUTO_LIST struct list done = {0};
+    const char *name = finder->query->command;
+    char *command = NULL;
 
-void programs_find(struct programs *programs, const struct grant *grant, const char *command,
-                   const char *search_path)
-{
-    AUTO_FREE char *folders = xstrdup(search_path ? search_path : SYSTEM_SEARCH_PATH);
-    AUTO_BUF struct buf shown = BUF(MIB), trusted = BUF(MIB);
-
-    *programs = (struct programs){0};
-    if (strchr(command, '/'))
-        programs->command = path_clean(path_absolute(command, grant->site.cwd, NULL));
     for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
         if (*folder != '/')
             continue;
-        AUTO_FREE char *candidate = path_join(path_clean(folder), command);
+        AUTO_FREE char *candidate = path_join(path_clean(folder), name);
         /* `portero` is the capsule's own, wherever the host keeps its copy. */
-        bool has_command =
-            !programs->command && !equal(command, "portero") && is_program(candidate);
-        if (has_command)
-            programs->command = take_pointer(&candidate);
-        add_toolchains(programs, grant, folder);
-
-        AUTO_FREE char *real = realpath(folder, NULL);
-        enum mounted mounted = real ? decide_mount(grant, real) : MOUNTED_NOT;
-        bool visible = place_is_system(folder) || in_toolchain(programs, folder) || mounted;
-        if (visible || has_command)
-            add_folder(&shown, folder);
-        if (real && visible && mounted != MOUNTED_WRITABLE && !is_granted(grant, folder) &&
-            !is_granted(grant, real))
-            add_folder(&trusted, folder);
+        if (!command && !strchr(name, '/') && !equal(name, "portero") && is_program(candidate))
+            command = take_pointer(&candidate);
+        /* The distribution's programs need nothing else, and are too many to look at. */
+        if (place_is_system(folder) && !starts_with(folder, "/usr/local/"))
+            continue;
+        AUTO_WAY struct way way = finder_resolve(finder, "/", folder, NULL);
+        if (!way.real || list_has(&done, way.real) || finder_is_writable(finder, way.real))
+            continue;
+        list_add(&done, way.real);
+        finder_add_links(finder, &way);
+        if (way.boundary) /* such as nvm's `current` */
+            sections_apply_to(finder, way.boundary);
+        if (!way.boundary || finder_sees(finder, way.real))
+            follow_folder(finder, way.real);
     }
-    if (programs->command && is_program(programs->command))
-        find_installation(programs, grant);
-    programs->search_path = xformat(CAPSULE_BIN "%s:/usr/bin:/bin", buf_text(&shown));
-    programs->jail_search_path = xformat(CAPSULE_BIN "%s:/usr/bin:/bin", buf_text(&trusted));
+    return command;
+}
+
+static void finder_free(struct finder *finder)
+{
+    struct list *lists[] = {&finder->defaults,  &finder->keeps,   &finder->keep_paths,
+                            &finder->untrusted, &finder->secrets, &finder->folders,
+                            &finder->applied,   &finder->known,   &finder->inspected};
+
+    for (size_t i = 0; i < COUNT(lists); i++)
+        list_free(lists[i]);
+    free(finder->home);
+    free(finder->state);
+}
+
+void programs_find(struct programs *programs, const struct programs_query *query)
+{
+    const struct grant_site *site = &query->grant->site;
+    struct finder finder = {.query = query,
+                            .grant = query->grant,
+                            .programs = programs,
+                            .home = path_resolve(site->home),
+                            .state = path_resolve(site->state)};
+    const char *callers = finder_variable(&finder, "PATH");
+    const char *search_path = callers ? callers : SYSTEM_SEARCH_PATH;
+
+    *programs = (struct programs){0};
+    sections_apply_plain(&finder);
+    AUTO_FREE char *command = follow_search_path(&finder, search_path);
+    if (strchr(query->command, '/'))
+        command = path_clean(path_absolute(query->command, site->cwd, NULL));
+    if (command && is_program(command)) {
+        follow_program(&finder, command);
+        programs->installation = installation_of(&finder, command);
+        char *why = query->grant->fds_only ? NULL : follow_explain(&finder, command);
+        if (why)
+            list_take(&programs->notes, why);
+    }
+    if (query->grant == query->survey->grant && !query->grant->fds_only)
+        sections_check_venvs(&finder);
+
+    set_folders(&finder, "PATH", search_path, CAPSULE_BIN, ":/usr/bin:/bin");
+    for (size_t i = 0; i < query->environment_count; i++) {
+        const char *variable = query->environment[i], *value = strchr(variable, '=');
+        AUTO_FREE char *name = xstrndup(variable, strcspn(variable, "="));
+        if (value)
+            keep_variable(&finder, name, value + 1);
+    }
+    finder_settle(&finder);
+    finder_free(&finder);
 }

@@ -51,7 +51,7 @@ def test_toolchains_in_the_home_work_without_their_credentials(box):
         program(
             box, "~/.cargo/bin/made-up-cargo", "mkdir ~/.cargo/registry; ~/.rustup/rustc"
         ).parent,
-        program(box, "~/bin/personal", "echo HIDDEN").parent,
+        box.write("~/bin/notes", "HIDDEN").parent,
     ]
     program(box, "~/.pyenv/versions/3/bin/py", "echo python")
     program(box, "~/.rustup/rustc", "echo rust")
