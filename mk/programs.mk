@@ -17,7 +17,7 @@ LOADER := $(call in,tools/grant,compose entry finish flags merge misreading pars
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
 NAMES := portero broker recorder keyring launcher init proxy mail db content gitconfig backup vault \
-	loader daemon query serve console inspect settings
+	loader daemon query serve console inspect settings changes patch
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy proto) $(LEAKS) capsule/watched.c \
@@ -83,6 +83,12 @@ inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,
 	$(READER) broker/query/acta.c \
 	$(call in,broker/record,arena crash db files grams index lock pages tree txn) $(CONFINED)
 
+changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE) $(LEAKS) \
+	$(call in,tools,output record/common sets) $(call in,broker/query,acta live runs) \
+	broker/launcher/grant/free.c broker/policy/decode.c broker/shared/changes.c $(BASE) proto/spawn.c
+
+patch_SOURCES := $(call all_in,tools/changes/patch) $(CONFINED)
+
 libportero_SOURCES := $(call all_in,capsule/client) \
 	$(call in,proto,base buf fault io outcome text wire)
 
@@ -90,7 +96,7 @@ portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant imp
 	record run secrets)) tools/console/token.c \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
 	broker/daemon/config.c broker/launcher/cgroups.c $(call in,broker/policy,advice decide) $(DECIDE) \
-	$(call in,broker/shared,connect_to daemon_socket document field forms locked mail_fields money \
+	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
 	money_parse) $(LEAKS) $(call in,broker/workers/proxy,api_json api_terms estimate) \
 	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
 	$(call all_in,capsule/client/mcp) $(BASE) $(call in,proto,blob fault io json outcome places spawn)

@@ -10,5 +10,6 @@ command command_log, command_runs, command_acta, command_trace;
 command command_key, command_checkpoint, command_verify, command_export, command_prune;
 command command_approvals, command_approve, command_reject, command_revoke, command_stop;
 command command_allow, command_exec;
+command command_changes; /* also diff, apply, discard and undo */
 command command_secret, command_spend, command_scan;
 command command_call, command_with, command_tools, command_mcp;

@@ -4,6 +4,7 @@
 #include "proto/base.h"
 #include "tools/commands.h"
 #include "tools/output.h"
+#include "tools/sets.h"
 #include "tools/system.h"
 
 static const struct {
@@ -24,6 +25,11 @@ static const struct {
     {"exec", command_exec, "run a command inside a live capsule", NULL},
     {"revoke", command_revoke, "take tools from a live run", NULL},
     {"stop", command_stop, "end a live run", NULL},
+    {"changes", command_changes, "list what a run changed or staged", "Changes"},
+    {"diff", command_changes, "show the same as a patch", NULL},
+    {"apply", command_changes, "make a stage's changes on the host", NULL},
+    {"discard", command_changes, "drop a stage's changes", NULL},
+    {"undo", command_changes, "take back a run's changes, or an apply", NULL},
     {"log", command_log, "query the store", "The record"},
     {"runs", command_runs, "list runs, live and finished", NULL},
     {"acta", command_acta, "print one run's attempts", NULL},
@@ -86,5 +92,6 @@ int main(int argc, char **argv)
         usage(stderr);
         return EXIT_USAGE;
     }
+    sets_settle();
     return dispatch(argc - 1, argv + 1);
 }

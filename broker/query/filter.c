@@ -125,7 +125,7 @@ int time_parse(const char *text, int64_t *nanoseconds, struct fault *fault)
 static const char *name_of(const char *field, int number)
 {
     if (equal(field, "kind"))
-        return number <= KIND(EXEC) ? record_kind_name(number) : NULL;
+        return number <= KIND(DISCARD) ? record_kind_name(number) : NULL;
     if (equal(field, "via"))
         return number <= VIA(WITNESS) ? record_via_name(number) : NULL;
     return number <= OUTCOME_INVALID ? outcome_name(number) : NULL;

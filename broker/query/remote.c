@@ -22,6 +22,11 @@ void remote_use(void)
     remote.in_use = true;
 }
 
+void remote_choose(bool in_use)
+{
+    remote.in_use = in_use;
+}
+
 bool remote_in_use(void)
 {
     return remote.in_use;
@@ -124,6 +129,16 @@ int remote_has_tree(struct checkpoint tree, struct fault *fault)
     request.sha256 = (ProtobufCBinaryData){SHA256_SIZE, tree.root.bytes};
     AUTO_MESSAGE Portero__QueryReply *reply = ask(&request, fault);
     return reply ? reply->has_tree : -1;
+}
+
+int remote_append(Record *record, struct fault *fault)
+{
+    Portero__QueryRequest request = REQUEST(APPEND);
+
+    request.record = record;
+    AUTO_MESSAGE Portero__QueryReply *reply = ask(&request, fault);
+    record->seq = reply ? reply->size : 0;
+    return reply ? 0 : -1;
 }
 
 /* Makes a list of one, or of none if the text is NULL. */

@@ -11,6 +11,7 @@
 #include "proto/daemon.pb-c.h"
 
 void remote_use(void);
+void remote_choose(bool in_use); /* for a process that deals with both stores */
 bool remote_in_use(void);
 
 /* The rest connect on first use, and end the process if portero-query cannot be had. */
@@ -31,6 +32,7 @@ int remote_leaf(uint64_t seq, struct buf *out, struct fault *fault);
 bool remote_blob(ProtobufCBinaryData sha256, struct buf *out);
 int remote_bundle(const char *run, const char *checkpoint, enum bundle_content content, FILE *out,
                   struct fault *fault);
+int remote_append(Record *record, struct fault *fault); /* sets its `seq` */
 int remote_verify(struct verification *verification, struct fault *fault);
 
 void remote_live_runs(struct list *runs);

@@ -12,8 +12,8 @@
 
 const char *record_kind_name(Portero__Record__Kind kind)
 {
-    static const char *const names[] = {"unknown", "attempt", "start", "end",   "result", "repeat",
-                                        "gap",     "revoke",  "prune", "allow", "exec"};
+    static const char *const names[] = {"unknown", "attempt", "start",  "end",  "result",
+                                        "repeat",  "gap",     "revoke", "prune", "allow", "exec", "changes", "apply", "undo", "discard"};
     return NAME_IN(names, kind);
 }
 
@@ -160,6 +160,39 @@ static void add_truncated(struct buf *out, const Record *record)
     json_end_array(out);
 }
 
+static void add_file(struct buf *out, const char *name, const Portero__ChangeList__File *file)
+{
+    if (!file)
+        return;
+    json_begin_object(out, name);
+    json_add_text(out, "type", file->type);
+    json_add_uint(out, "mode", file->mode);
+    optional_number(out, "size", file->size);
+    optional_hash(out, "sha256", file->sha256);
+    json_end_object(out);
+}
+
+static void add_changes(struct buf *out, const Portero__ChangeList *list)
+{
+    json_add_uint(out, "uid", list->uid);
+    json_add_bool(out, "staged", list->staged);
+    optional_number(out, "since", list->since);
+    json_add_uint(out, "paths", list->count);
+    optional_number(out, "first", list->first);
+    json_begin_array(out, "changes");
+    for (size_t i = 0; i < list->n_paths; i++) {
+        const Portero__ChangeList__Path *path = list->paths[i];
+        json_begin_object(out, NULL);
+        add_bytes(out, "path", path->path);
+        json_add_text(out, "change", !path->before ? "added" : path->after ? "modified" : "deleted");
+        json_add_bool(out, "guarded", path->guarded);
+        add_file(out, "before", path->before);
+        add_file(out, "after", path->after);
+        json_end_object(out);
+    }
+    json_end_array(out);
+}
+
 static void add_attempt(struct buf *out, const Record *record, struct reader *reader)
 {
     bool decided = record->outcome != OUTCOME_NONE;
@@ -201,6 +234,8 @@ void record_json(struct buf *out, const char *name, const Record *record, struct
         add_start(out, record->start);
     if (record->result)
         add_result(out, record->result);
+    if (record->changes)
+        add_changes(out, record->changes);
     if (record->prune) {
         json_add_int(out, "records_through", (int64_t)record->prune->records_through);
         json_add_int(out, "content_through", (int64_t)record->prune->content_through);

@@ -190,6 +190,10 @@ void run_summary_json(struct buf *out, const struct run_summary *run)
     json_add_text(out, "run", run->id);
     json_add_text(out, "agent", run->agent);
     json_add_text(out, "state", run->state);
+    if (run->stage)
+        json_add_text(out, "stage", "waiting");
+    if (run->stage && *run->stage)
+        json_add_text(out, "stage_name", run->stage);
     if (run->start)
         json_add_time(out, "started", run->start->time_ns);
     if (run->end) {

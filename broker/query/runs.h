@@ -15,6 +15,7 @@ struct run_summary {
     const char *state;          /* "live", "finished" or "killed" */
     const Record *start, *end;  /* either may be NULL: pruned, or not written */
     uint64_t attempts, refused; /* what its acta lists, repeats included */
+    const char *stage;          /* the name of its stage, or "", while that waits; else NULL */
 };
 
 /* The summary is valid during the call alone. Returning false ends the listing. */

@@ -177,7 +177,7 @@ static void read_contents(int set_folder, int at, uint64_t most, FileState *stat
     if (fd >= 0 && set_folder >= 0) {
         if (store_object(set_folder, state, fd, most) == 0)
             return;
-        state->not_kept = xformat("it could not be kept (%s)", strerror(errno));
+        state->not_kept = xformat(CHANGES_NO_ROOM " (%s)", strerror(errno));
     }
     if ((fd < 0 || hash_into(state, fd, -1, most) < 0) && !*state->not_kept)
         state->not_kept = xformat("it could not be read (%s)", strerror(errno));
@@ -187,14 +187,19 @@ int changes_capture(int set_folder, int folder, const char *name, uint64_t most,
 {
     AUTO_CLOSE int at = *name ? openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC)
                               : fcntl(folder, F_DUPFD_CLOEXEC, 0);
+
+    if (at >= 0 || errno != ENOENT)
+        return at < 0 ? -1 : changes_capture_open(set_folder, at, most, out);
+    *out = changes_state(FILE_TYPE(ABSENT));
+    return 0;
+}
+
+int changes_capture_open(int set_folder, int at, uint64_t most, FileState **out)
+{
     char target[PATH_MAX] = "";
     struct stat status;
 
-    if (at < 0 && errno == ENOENT) {
-        *out = changes_state(FILE_TYPE(ABSENT));
-        return 0;
-    }
-    if (at < 0 || fstat(at, &status) < 0 ||
+    if (fstat(at, &status) < 0 ||
         (S_ISLNK(status.st_mode) && readlinkat(at, "", target, sizeof(target) - 1) < 0))
         return -1;
     FileState *state = *out = changes_state(S_ISREG(status.st_mode)   ? FILE_TYPE(FILE)

@@ -5,7 +5,9 @@
  *   changes/ID/log           a direct run: what each path was before it changed
  *   changes/ID/layers/       a staged run: what it wrote
  *   changes/ID/set           the change set, once the run has ended
- *   changes/ID/plan          an apply or undo that is under way
+ *   changes/ID/head          a summary of it
+ *   changes/ID/plan.*        an apply or undo that is under way
+ *   changes/ID/unrecorded    a record that the store has yet to take
  *   changes/pending/ID       marks a set whose run or plan has not been settled
  *
  * Whoever works on a set holds flock() on its folder. Names and contents are an agent's choice. */
@@ -17,6 +19,7 @@
 #define CHANGES_FOLDER "changes"
 #define CHANGES_PENDING "pending"
 #define CHANGES_STAGE_PREFIX "stage-"
+#define CHANGES_NO_ROOM "it could not be kept" /* starts `not_kept` where storing failed */
 #define CHANGES_MAX_FILE (UINT64_C(16) << 30)
 
 typedef Portero__FileState FileState;
@@ -45,6 +48,9 @@ int changes_write_source(int folder, const ChangeSource *source); /* anew; -1 wi
  * stored there. Any other gets `not_kept`, but with `most` 0 that is left to the caller. Returns 0,
  * or -1 with errno set. */
 int changes_capture(int set_folder, int folder, const char *name, uint64_t most, FileState **out);
+
+/* The same for a file that is open, be it with O_PATH. */
+int changes_capture_open(int set_folder, int at, uint64_t most, FileState **out);
 
 /* Reads a file to its end, hashing it and, unless `to` is -1, copying it. Returns the size, or -1
  * with errno set: EFBIG if there are more than `most` bytes. */

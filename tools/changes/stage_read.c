@@ -300,7 +300,7 @@ static int read_layer(struct reader *reader, size_t number, const Portero__Stage
                       struct fault *fault)
 {
     AUTO_FREE char *name = xformat("%zu", number), *parent = path_parent(root->path);
-    AUTO_CLOSE int layer = open_folder(&(struct side){reader->layers, name});
+    AUTO_CLOSE int layer = open_folder(&(struct side){.folder = reader->layers, .name = name});
 
     if (layer < 0 || note_index_load(&reader->seen, layer, LAYER_SEEN) < 0)
         return fail_errno(fault, "cannot read the stage of %s", root->path);
@@ -341,7 +341,7 @@ static void raise_descriptor_limit(void)
 int stage_read(int set_folder, const ChangeSource *source, const ChangeSet *earlier UNUSED,
                ChangeSet *out, struct fault *fault)
 {
-    AUTO_CLOSE int layers = open_folder(&(struct side){set_folder, LAYERS_FOLDER});
+    AUTO_CLOSE int layers = open_folder(&(struct side){.folder = set_folder, .name = LAYERS_FOLDER});
     AUTO_MESSAGE StageLayout *layout = layers < 0 ? NULL : layers_read_layout(layers);
     struct reader reader = {
         set_folder, layers, source, .out = out, .now_ns = clock_file_ns() - 1, .seen_next = NOTES};

@@ -7,11 +7,13 @@
 #include "broker/query/filter.h"
 #include "broker/query/live.h"
 #include "tools/record/common.h"
+#include "tools/sets.h"
 
 static const char help[] =
     "Usage: portero prune [--older-than AGE] [--max-size SIZE] [OPTION...]\n"
     "Erases the oldest records and their content, and records that it did. Their hashes stay, so\n"
-    "the store and every earlier checkpoint still verify.\n\n"
+    "the store and every earlier checkpoint still verify. An age also drops what was kept to undo\n"
+    "older runs; a stage that waits stays.\n\n"
     "  --older-than AGE    such as 30d, 12h or 90min; stops at the first record of a live run\n"
     "  --before TIME       the same, by date\n"
     "  --max-size SIZE     such as 500M or 2G: erase until no more is in use\n"
@@ -70,6 +72,20 @@ static void report(const struct pruning *pruning)
         puts(pruning->content_only
                  ? "That is still more than asked: the records stay."
                  : "That is still more than asked: each erased record leaves its hash.");
+}
+
+static int prune_sets(const struct pruning *pruning, struct fault *fault)
+{
+    struct expiry expiry = {.before_ns = pruning->before_ns, .dry_run = pruning->dry_run};
+    AUTO_CLOSE int changes = sets_open();
+
+    if (sets_expire(changes, &expiry, fault) < 0)
+        return -1;
+    if (expiry.sets)
+        printf("%s what was kept to undo %" PRIu64 " run%s: %.1f MiB.\n",
+               expiry.dry_run ? "Would drop" : "Dropped", expiry.sets, expiry.sets == 1 ? "" : "s",
+               (double)expiry.bytes / MIB);
+    return 0;
 }
 
 static bool note_found(void *found, const Record *record)
@@ -143,6 +159,8 @@ int command_prune(int argc, char **argv)
             return failed(&fault);
     }
     report(&pruning);
+    if (prune_sets(&pruning, &fault) < 0)
+        return failed(&fault);
     return status.size && pruning.before_ns && explain_stop(path, &pruning, &fault) < 0
                ? failed(&fault)
                : 0;

@@ -72,6 +72,26 @@ static void result_detail(struct buf *out, const Record *record)
     add_part(out, "", result->error);
 }
 
+static void changes_detail(struct buf *out, const Record *record)
+{
+    const Portero__ChangeList *list = record->changes;
+
+    if (!list)
+        return;
+    if (record->ref) {
+        add_part(out, "", record->result && *record->result->error ? "failed" : "done");
+        return;
+    }
+    buf_format(out, "%" PRIu64 " %spath%s", list->count, list->staged ? "staged " : "",
+               list->count == 1 ? "" : "s");
+    if (list->first)
+        buf_format(out, ", continued after %" PRIu64, list->first);
+    if (list->since)
+        buf_format(out, " since record %" PRIu64, list->since);
+    if (record->kind != KIND(CHANGES))
+        buf_format(out, ", by uid %" PRIu32, list->uid);
+}
+
 void row_detail(struct buf *out, const Record *record)
 {
     ProtobufCBinaryData subject = record->arg.len ? record->arg : record->target;
@@ -93,6 +113,7 @@ void row_detail(struct buf *out, const Record *record)
     add_part(out, "", record->kind == KIND(REVOKE) && !record->tool.len ? "every tool" : "");
     add_part(out, "by ", record->approver);
     add_part(out, "rule: ", outcome_refuses(record->outcome) ? record->rule : "");
+    changes_detail(out, record);
     result_detail(out, record);
     if (record->prune)
         buf_format(out, "%s through %" PRIu64 ", by uid %" PRIu32,

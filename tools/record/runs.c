@@ -3,10 +3,12 @@
 
 #include "proto/json.h"
 #include "tools/record/common.h"
+#include "tools/sets.h"
 
 static const char runs_help[] =
     "Usage: portero runs [OPTION...]\n"
-    "Lists runs, oldest first: live, finished, or killed before they could record their end.\n\n"
+    "Lists runs, oldest first: live, finished, or killed before they could record their end.\n"
+    "One whose stage waits for `portero apply` or `portero discard` shows as staged.\n\n"
     "  --agent NAME        only this agent's\n"
     "  --live              only those that are running\n"
     "  --tail N            only the last N\n"
@@ -21,7 +23,16 @@ static const char acta_help[] =
 struct listing {
     enum format format;
     bool only_live;
+    struct set_heads heads;
 };
+
+static const char *waiting_stage(const struct set_heads *heads, const char *run)
+{
+    for (size_t i = 0; i < heads->count; i++)
+        if (heads->items[i].head->waiting && equal(heads->items[i].head->run, run))
+            return heads->items[i].head->stage_name;
+    return NULL;
+}
 
 static void add_row(struct buf *out, const struct run_summary *run, enum format format)
 {
@@ -46,18 +57,25 @@ static void add_row(struct buf *out, const struct run_summary *run, enum format 
         cell_time(out, run->start->time_ns);
     else
         cell(out, wire_bytes("(pruned)"), 19);
-    buf_format(out, "%-8s  %4s  %8" PRIu64 "  %7" PRIu64 "  ", run->state, status, run->attempts,
+    buf_format(out, "%-8s  %4s  %8" PRIu64 "  %7" PRIu64 "  ", run->stage ? "staged" : run->state, status, run->attempts,
                run->refused);
     cell(out, wire_bytes(run->agent), 17);
+    if (run->stage && *run->stage) {
+        buf_add_text(out, "[stage ");
+        add_escaped(out, wire_bytes(run->stage));
+        buf_add_text(out, "] ");
+    }
     add_escaped(out, bytes_of(&words));
     buf_add_byte(out, '\n');
 }
 
-static bool show(void *context, const struct run_summary *run)
+static bool show(void *context, const struct run_summary *recorded)
 {
     const struct listing *listing = context;
+    struct run_summary staged = *recorded, *run = &staged;
     AUTO_BUF struct buf out = BUF(SIZE_MAX);
 
+    run->stage = waiting_stage(&listing->heads, run->id);
     if (listing->only_live && !equal(run->state, "live"))
         return true;
     if (listing->format == FORMAT_JSON) {
@@ -75,7 +93,7 @@ int command_runs(int argc, char **argv)
     struct fault fault;
 
     arguments_parse(&arguments, argc, argv, "agent= live tail= json csv format= store=", runs_help);
-    struct listing listing = {flag_format(&arguments), flag(&arguments, "live")};
+    struct listing listing = {.format = flag_format(&arguments), .only_live = flag(&arguments, "live")};
     uint64_t tail = flag_number(&arguments, "tail");
     AUTO_READER struct reader *reader = open_reader(&arguments, &fault);
     if (!reader)
@@ -86,9 +104,11 @@ int command_runs(int argc, char **argv)
     if (listing.format == FORMAT_TABLE)
         printf("%-16s  %-19s  %-8s  EXIT  ATTEMPTS  REFUSED  %-17s  COMMAND\n", "RUN", "STARTED",
                "STATE", "AGENT");
-    if (runs_list(reader, flag(&arguments, "agent"), tail, show, &listing, &fault) < 0)
-        return failed(&fault);
-    return 0;
+    AUTO_CLOSE int changes = flag(&arguments, "store") ? -1 : sets_open();
+    set_heads_read(changes, &listing.heads);
+    int result = runs_list(reader, flag(&arguments, "agent"), tail, show, &listing, &fault);
+    set_heads_free(&listing.heads);
+    return result < 0 ? failed(&fault) : 0;
 }
 
 int command_acta(int argc, char **argv)

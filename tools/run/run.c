@@ -16,6 +16,7 @@
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/output.h"
+#include "tools/run/changes.h"
 #include "tools/run/options.h"
 #include "tools/run/signals.h"
 #include "tools/run/summary.h"
@@ -30,6 +31,7 @@ struct front {
     struct relay relay;
     struct signals signals;
     struct notes notes;
+    struct run_changes changes;
     int broker;
     int waiting; /* requests, for a person */
     char *run;
@@ -159,6 +161,7 @@ static int finish(struct front *front, int status, const char *error, const Port
                       status && status < 128 && !*error ? front->relay.last_words : NULL);
     if (summary.length)
         show(front, buf_text(&summary));
+    lost |= !run_changes_finish(&front->changes, front->run, front->options.quiet);
     if (lost || front->notice_error)
         status = relay_status_after_loss(status);
     write_exit_event(front, status, *error ? error : loss.text);
@@ -265,6 +268,7 @@ int command_run(int argc, char **argv)
     int status;
 
     run_options_parse(&front.options, argc, argv);
+    run_changes_begin(&front.changes, front.options.launch.cwd);
     relay_plan(&front.relay);
     front.options.launch.streams = &front.relay.streams;
     message.body_case = PORTERO__FROM_CALLER__BODY_LAUNCH;
@@ -281,5 +285,5 @@ int command_run(int argc, char **argv)
     signals_watch(&front.signals, &front.relay, front.broker, front.options.status_fd);
     while ((status = hear_broker(&front)) < 0)
         continue;
-    _exit(status);
+    run_changes_exit(&front.changes, status, front.options.quiet);
 }

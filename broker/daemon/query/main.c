@@ -18,6 +18,17 @@ static const int allowed_calls[] = {
     SCMP_SYS(fstatfs),
     SCMP_SYS(pread64),
     SCMP_SYS(kill),
+    /* appending to it */
+    SCMP_SYS(mkdirat),
+    SCMP_SYS(faccessat),
+    SCMP_SYS(faccessat2),
+    SCMP_SYS(geteuid),
+    SCMP_SYS(pwrite64),
+    SCMP_SYS(pwritev),
+    SCMP_SYS(ftruncate),
+    SCMP_SYS(fallocate),
+    SCMP_SYS(fdatasync),
+    SCMP_SYS(fsync),
     /* operator sockets */
     SCMP_SYS(getdents64),
     SCMP_SYS(unlinkat),
@@ -33,6 +44,7 @@ static query_handler *const handlers[] = {
     [VERB(BUNDLE)] = serve_bundle,       [VERB(VERIFY)] = serve_verify,
     [VERB(LIVE_RUNS)] = serve_live_runs, [VERB(QUESTIONS)] = serve_questions,
     [VERB(ORDER)] = serve_order,         [VERB(HAS_TREE)] = serve_has_tree,
+    [VERB(APPEND)] = serve_append,
 };
 
 int server_reply_with(const Portero__QueryReply *reply, int fd)

@@ -18,6 +18,11 @@ function describe(record) {
     case 'revoke': return `${record.tool || 'Every tool'} revoked by ${record.approver}`;
     case 'allow': return `${record.tool} ${record.target} allowed by ${record.approver}`;
     case 'exec': return `${record.arg} run in the capsule by ${record.approver}`;
+    case 'changes': return `${count(record.paths, 'path')} ${record.staged ? 'staged' : 'changed'}`;
+    case 'apply':
+    case 'undo':
+    case 'discard':
+      return record.ref ? record.error ?? 'done' : `portero ${record.kind}: ${count(record.paths, 'path')}`;
     case 'attempt': return [record.outcome, record.approver].filter(Boolean).join(' by ');
     default: return [record.tool, record.arg, record.note, record.error,
       record.status && `status ${record.status}`, record.bytes && count(record.bytes, 'byte'),
