@@ -1,0 +1,51 @@
+"""The cost of a change set follows what changed, and not the size of the project."""
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import Bench, Row
+
+CHANGED = 100
+EDIT = 'for file in 0/*; do echo more >>"$file"; done'
+
+
+def project(bench: Bench, count: int) -> Path:
+    for folder in range(count // CHANGED):
+        path = bench.folder(f"files-{count}/{folder}")
+        for number in range(CHANGED):
+            (path / f"{number}.txt").write_text(f"{folder} {number}\n")
+    return bench.folder(f"files-{count}")
+
+
+def one_round(bench: Bench, folder: Path) -> dict[str, float]:
+    def timed(command: str) -> float:
+        return bench.milliseconds([bench.portero, command], folder)
+
+    bench.output(bench.capsule("sh", "-c", EDIT, flags=["--stage"]), folder)
+    if len(bench.output([bench.portero, "changes"], folder).splitlines()) != CHANGED:
+        raise RuntimeError("the stage does not hold the changes that were made")
+    taken = {"changes": timed("changes"), "apply": timed("apply")}
+    bench.output(bench.capsule("sh", "-c", EDIT), folder)
+    return {**taken, "undo": timed("undo")}
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    count = 5_000 if bench.quick else 100_000
+    small, large = project(bench, 1_000), project(bench, count)
+    bench.output(["sync", "--file-system", large])
+
+    staged, direct = bench.capsule("true", flags=["--stage"]), bench.capsule("true")
+    for size, folder, target in ((1_000, small, None), (count, large, 1.5)):
+        start = bench.medians({"staged": lambda: bench.milliseconds(staged, folder),
+                               "direct": lambda: bench.milliseconds(direct, folder)}, 15)
+        yield Row(f"a staged run of `true` among {size:,} files", start["staged"], start["direct"],
+                  "a direct one", at_most=target)
+
+    rounds = [(one_round(bench, large), one_round(bench, small))
+              for _ in range(2 if bench.quick else 9)]
+    for command in ("changes", "apply", "undo"):
+        ours, floor = (statistics.median(pair[side][command] for pair in rounds) for side in (0, 1))
+        yield Row(f"`{command}` of {CHANGED} files among {count:,}", ours, floor, "among 1,000",
+                  at_most=2)
