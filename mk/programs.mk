@@ -85,7 +85,8 @@ inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,
 
 changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE) $(LEAKS) \
 	$(call in,tools,output record/common sets) $(call in,broker/query,acta live runs) \
-	broker/launcher/grant/free.c broker/policy/decode.c broker/shared/changes.c $(BASE) proto/spawn.c
+	$(call in,broker/launcher/grant,free guards protected) broker/policy/decode.c \
+	$(call in,broker/shared,changes layers) $(BASE) proto/spawn.c
 
 patch_SOURCES := $(call all_in,tools/changes/patch) $(CONFINED)
 

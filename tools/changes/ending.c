@@ -38,10 +38,12 @@ int ending_finish(int changes, const char *id, int git_index, bool quiet)
         return failed(&fault);
     if (!quiet)
         show_summary(&set);
+    /* As for the run's other notices, a closed stream only means that none is wanted. */
+    bool lost = ferror(stderr) && errno != EPIPE && errno != EBADF;
     if (*owed.text)
         complain("its changes are not on record yet, and a later command will add them: %s",
                  owed.text);
-    return set.list->n_changes && expire(changes, &fault) < 0 ? failed(&fault) : 0;
+    return set.list->n_changes && expire(changes, &fault) < 0 ? failed(&fault) : lost;
 }
 
 /* What was typed earlier is dropped: the agent may have made the terminal type it. Returns the

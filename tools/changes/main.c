@@ -1,8 +1,10 @@
 /* portero-changes: the commands changes, diff, apply, discard and undo, which `portero` hands over,
  * and the end of a run that changed something. It has the caller's own rights, and no others. */
+#include <signal.h>
 #include <sodium.h>
 #include <sys/stat.h>
 
+#include "proto/lockdown.h"
 #include "tools/changes/actions.h"
 #include "tools/changes/diff.h"
 #include "tools/changes/ending.h"
@@ -114,6 +116,7 @@ int main(int argc, char **argv)
     const char *name = argc > 1 ? argv[1] : "";
     uint64_t status;
 
+    lockdown_memory(); /* it may hold the signing key */
     output_init();
     umask(077);
     if (sodium_init() < 0)
@@ -121,8 +124,10 @@ int main(int argc, char **argv)
     AUTO_CLOSE int changes = sets_open();
 
     for (size_t verb = 0; verb < COUNT(verbs); verb++)
-        if (equal(name, verbs[verb].name))
+        if (equal(name, verbs[verb].name)) {
+            signal(SIGPIPE, SIG_DFL); /* as for every other command */
             return run_verb(changes, verb, argc - 1, argv + 1);
+        }
     if (equal(name, "settle")) {
         settle_abandoned(changes);
         return 0;

@@ -51,6 +51,9 @@ ROLES = {
         "vault", unfiltered="it runs the user's password manager, which may need any call",
         privileged="that program runs with the user's own rights, and may be setuid"),
     "keyring": Role("vault"),
+    "changes": Role("changes", unfiltered="it starts portero-patch, which installs its own",
+                    privileged="it writes the caller's files, and gives root's their owners"),
+    "patch": Role("changes"),
     "console": Role("console"),
     "inspect": Role("console", memory_mib=1024),
     "serve": Role("console", keeps=("DAC_READ_SEARCH",),
@@ -171,6 +174,13 @@ def test_the_programs_of_vault(box):
     check_scene("vault", agent.pid)
     agent.terminate()
     agent.wait()
+
+
+def test_the_programs_of_changes(box):
+    """Nobody reads the patch, so both wait."""
+    ok(box.sh("seq 100000 >long"))
+    diff = box.spawn(BUILD / "bin" / "portero", "diff")
+    check_scene("changes", diff.pid)
 
 
 def test_the_programs_of_console(box):

@@ -72,7 +72,8 @@ def check(box, seed):
     start = tree(box.project)
 
     def work(*flags):
-        return ok(box.python(AGENT, str(seed), str(count), flags=flags))
+        kind = {"PORTERO_STAGE": "copy"} if seed % 3 == 2 else {}
+        return ok(box.python(AGENT, str(seed), str(count), flags=flags, env=kind))
 
     did = work()
     direct = tree(box.project)
