@@ -24,7 +24,7 @@ struct set_heads {
     struct set_head {
         char *id;
         Portero__ChangeHead *head;
-    } *items; /* oldest first */
+    } * items; /* oldest first */
     size_t count;
 };
 

@@ -12,8 +12,9 @@
 
 const char *record_kind_name(Portero__Record__Kind kind)
 {
-    static const char *const names[] = {"unknown", "attempt", "start",  "end",  "result",
-                                        "repeat",  "gap",     "revoke", "prune", "allow", "exec", "changes", "apply", "undo", "discard"};
+    static const char *const names[] = {"unknown", "attempt", "start",  "end",   "result",
+                                        "repeat",  "gap",     "revoke", "prune", "allow",
+                                        "exec",    "changes", "apply",  "undo",  "discard"};
     return NAME_IN(names, kind);
 }
 
@@ -184,7 +185,10 @@ static void add_changes(struct buf *out, const Portero__ChangeList *list)
         const Portero__ChangeList__Path *path = list->paths[i];
         json_begin_object(out, NULL);
         add_bytes(out, "path", path->path);
-        json_add_text(out, "change", !path->before ? "added" : path->after ? "modified" : "deleted");
+        json_add_text(out, "change",
+                      !path->before ? "added"
+                      : path->after ? "modified"
+                                    : "deleted");
         json_add_bool(out, "guarded", path->guarded);
         add_file(out, "before", path->before);
         add_file(out, "after", path->after);

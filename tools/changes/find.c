@@ -58,6 +58,10 @@ static char *run_of_some_set(int changes, const char *name)
                 return NULL;
             found = heads.items[i].head->run;
         }
+    /* A stage that was applied has given up its name, but is still known by it. */
+    for (size_t i = heads.count; !found && name && *name && i-- > 0;)
+        if (equal(heads.items[i].head->stage_name, name))
+            found = heads.items[i].head->run;
     return found ? xstrdup(found) : NULL;
 }
 
@@ -95,7 +99,8 @@ int find_set(struct set *set, const char *name, bool system, char **run, struct 
     if (id && fault->code != EWOULDBLOCK)
         return -1;
     if (is_live(*run, system))
-        return fail(fault, "run %.8s is still going; its changes are known once it has ended", *run);
+        return fail(fault, "run %.8s is still going; its changes are known once it has ended",
+                    *run);
     set_close(set);
     if (!id || set_open(set, id, PATIENCE_MS, fault) == 0)
         return 0;

@@ -1,5 +1,6 @@
 /* Beyond the grant's own rules, this knows the ways around them that only a stage could take: a
- * link in the place of a folder that holds guarded names, and a repository of the agent's making. */
+ * link in the place of a folder that holds guarded names, and a repository of the agent's making.
+ */
 #include "tools/changes/guarded.h"
 
 #include <fnmatch.h>

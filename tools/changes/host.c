@@ -38,7 +38,8 @@ FileState *host_look(const char *path, const FileState *a, const FileState *b)
 
     if (at < 0)
         return host_is_missing(errno) ? changes_state(FILE_TYPE(ABSENT)) : NULL;
-    if (changes_capture_open(-1, at, 0, &found) < 0 || !(may_equal(found, a) || may_equal(found, b)))
+    if (changes_capture_open(-1, at, 0, &found) < 0 ||
+        !(may_equal(found, a) || may_equal(found, b)))
         return found;
     wire_free(&found);
     return changes_capture_open(-1, at, CHANGES_MAX_FILE, &found) < 0 ? NULL : found;

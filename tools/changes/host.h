@@ -3,7 +3,8 @@
 
 #include "tools/changes/set.h"
 
-/* The folder that holds `path`, as O_PATH, and the last component in *name; or -1 with errno set. */
+/* The folder that holds `path`, as O_PATH, and the last component in *name; or -1 with errno set.
+ */
 int host_parent(const char *path, const char **name);
 
 /* Whether an errno says that no folder leads to a path. */

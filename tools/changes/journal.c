@@ -88,7 +88,8 @@ int64_t journal_time_of(const struct set *set, uint64_t seq, struct fault *fault
     AUTO_MESSAGE Record *record = reader ? reader_get(reader, seq, fault) : NULL;
 
     if (record && !equal(record->run, set->source->run))
-        return fail(fault, "record %" PRIu64 " is not of run %s; `portero log --run %.8s` lists those",
+        return fail(fault,
+                    "record %" PRIu64 " is not of run %s; `portero log --run %.8s` lists those",
                     seq, set->source->run, set->source->run);
     return record ? record->time_ns : -1;
 }
@@ -149,9 +150,10 @@ static ListedFile *list_file(const FileState *state)
     file->type = xstrdup((size_t)state->type < COUNT(names) ? names[state->type] : "unknown");
     file->mode = state->mode;
     file->size = state->size;
-    file->sha256 = TYPE_IS(state, LINK)
-                       ? copy_bytes(blob_of(state->target, strlen(state->target)).sha256, SHA256_SIZE)
-                       : copy_bytes(state->sha256.data, state->sha256.len);
+    file->sha256 =
+        TYPE_IS(state, LINK)
+            ? copy_bytes(blob_of(state->target, strlen(state->target)).sha256, SHA256_SIZE)
+            : copy_bytes(state->sha256.data, state->sha256.len);
     return file;
 }
 

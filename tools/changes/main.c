@@ -14,8 +14,7 @@
 #include "tools/output.h"
 #include "tools/record/common.h"
 
-#define RUN_HELP \
-    "RUN is an id, its start or a stage's name; by default the last run.\n\n"
+#define RUN_HELP "RUN is an id, its start or a stage's name; by default the last run.\n\n"
 #define SYSTEM_HELP "  --system            a run of the system broker\n"
 
 enum verb {
@@ -33,22 +32,25 @@ static const struct {
                  "Usage: portero changes [--json] [RUN] [-- PATH...]\n"
                  "Lists what a run changed, or what its stage would change.\n" RUN_HELP
                  "  --json              one object a line\n" SYSTEM_HELP},
-    [DIFF] = {"diff", "system *",
-              "Usage: portero diff [RUN] [-- PATH...]\n"
-              "Prints a run's changes as a patch for `git apply`, without what lies in .git.\n" RUN_HELP
-                  SYSTEM_HELP},
-    [APPLY] = {"apply", "system *",
-               "Usage: portero apply [RUN] [-- PATH...]\n"
-               "Makes a stage's changes on the host: all of them or, on a conflict, none. A guarded\n"
-               "path is applied only when it is named.\n" RUN_HELP SYSTEM_HELP},
+    [DIFF] =
+        {"diff", "system *",
+         "Usage: portero diff [RUN] [-- PATH...]\n"
+         "Prints a run's changes as a patch for `git apply`, without what lies in .git.\n" RUN_HELP
+             SYSTEM_HELP},
+    [APPLY] =
+        {"apply", "system *",
+         "Usage: portero apply [RUN] [-- PATH...]\n"
+         "Makes a stage's changes on the host: all of them or, on a conflict, none. A guarded\n"
+         "path is applied only when it is named.\n" RUN_HELP SYSTEM_HELP},
     [DISCARD] = {"discard", "system *",
                  "Usage: portero discard [RUN]\n"
                  "Drops a stage's changes for good.\n" RUN_HELP SYSTEM_HELP},
-    [UNDO] = {"undo", "since= system *",
-              "Usage: portero undo [RUN] [--since SEQ] [-- PATH...]\n"
-              "Takes back a direct run's changes, or the last apply of a stage: all of them or, on a\n"
-              "conflict, none.\n" RUN_HELP
-              "  --since SEQ         only those from this record of `portero log` on\n" SYSTEM_HELP},
+    [UNDO] =
+        {"undo", "since= system *",
+         "Usage: portero undo [RUN] [--since SEQ] [-- PATH...]\n"
+         "Takes back a direct run's changes, or the last apply of a stage: all of them or, on a\n"
+         "conflict, none.\n" RUN_HELP
+         "  --since SEQ         only those from this record of `portero log` on\n" SYSTEM_HELP},
 };
 
 static int without_set(enum verb verb, const char *run)

@@ -116,8 +116,8 @@ static bool is_named(const struct planner *planner, const struct choice *choice)
 /* Removing what a direct run made is safe, and so is taking back an apply. */
 static bool is_held(const struct planner *planner, const struct choice *choice)
 {
-    bool is_safe = planner->request->is_undo &&
-                   (planner->set->source->staged || TYPE_IS(choice->to, ABSENT));
+    bool is_safe =
+        planner->request->is_undo && (planner->set->source->staged || TYPE_IS(choice->to, ABSENT));
     return choice->change->guarded && !is_safe && !is_named(planner, choice);
 }
 
@@ -173,8 +173,8 @@ static void choose(struct planner *planner)
 
 static bool is_same_but_for_mode(const struct choice *choice)
 {
-    return step_sets_mode(&(Change){.before = (FileState *)choice->from,
-                                    .after = (FileState *)choice->to});
+    return step_sets_mode(
+        &(Change){.before = (FileState *)choice->from, .after = (FileState *)choice->to});
 }
 
 static void leave(struct planner *planner, struct choice *choice, const char *why)
@@ -302,8 +302,8 @@ static void take_choice(struct planner *planner, const struct choice *choice, ui
             state_replace(&change->before, change->after);
         change->applied = true;
         change->step = step_number;
-    } else if ((change->applied = choice->to != change->before &&
-                                  !changes_same(choice->to, change->before))) {
+    } else if ((change->applied =
+                    choice->to != change->before && !changes_same(choice->to, change->before))) {
         state_replace(&change->after, choice->to);
     }
 }

@@ -53,7 +53,8 @@ static int unreadable(const struct set *set, const char *name, struct fault *fau
 int set_reload(struct set *set, struct fault *fault)
 {
     wire_free(&set->list);
-    ChangeSet *list = set->list = sets_read(set->folder, SET_FILE, &portero__change_set__descriptor);
+    ChangeSet *list = set->list =
+        sets_read(set->folder, SET_FILE, &portero__change_set__descriptor);
     if (!list)
         return errno == ENOENT ? 0 : unreadable(set, SET_FILE, fault);
 
@@ -83,8 +84,10 @@ int set_open(struct set *set, const char *id, int patience_ms, struct fault *fau
            clock_steady_ms() < deadline)
         poll(NULL, 0, RETRY_MS);
     if (set->folder < 0 && errno == EWOULDBLOCK) {
-        fault_set(fault, 0, "the changes of %s are in use by a run or another command; try again "
-                  "when that has ended", id);
+        fault_set(fault, 0,
+                  "the changes of %s are in use by a run or another command; try again "
+                  "when that has ended",
+                  id);
         fault->code = EWOULDBLOCK;
         return -1;
     }

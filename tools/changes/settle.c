@@ -169,14 +169,16 @@ static int complete(struct set *set, const struct run_end *end, struct fault *fa
     AUTO_MESSAGE ChangeSet *list = changes_new_set();
 
     list->run = xstrdup(set->source->run);
-    if ((set->source->staged ? read_stage(set, end, list, fault) : read_log(set, end, list, fault)) < 0)
+    if ((set->source->staged ? read_stage(set, end, list, fault)
+                             : read_log(set, end, list, fault)) < 0)
         return -1;
     if (!changes_are_sound(set->source, list->changes, list->n_changes))
         return fail(fault, "run %s has changes outside its scopes; none is taken", list->run);
     guarded_mark(set->source, list);
     if ((list->n_changes && journal_owe(set, KIND(CHANGES), 0, list->n_changes, "") < 0) ||
         ((list->n_changes || list->n_gaps) && set_write(set->folder, SET_FILE, &list->base) < 0))
-        return fail_errno(fault, "cannot keep the changes of run %s in the state folder", list->run);
+        return fail_errno(fault, "cannot keep the changes of run %s in the state folder",
+                          list->run);
     wire_free(&set->list);
     set->list = take_pointer(&list);
     return 0;
@@ -219,10 +221,9 @@ int settle(struct set *set, const struct run_end *end, struct fault *owed, struc
 
     if (is_complete && faccessat(set->changes, marker, F_OK, 0) < 0)
         return 0;
-    if (recover(set, fault) < 0 ||
-        (set_has(set, DISCARD_FILE) ? discard(set, fault)
-         : is_complete              ? 0
-                                    : complete(set, end, fault)) < 0)
+    if (recover(set, fault) < 0 || (set_has(set, DISCARD_FILE) ? discard(set, fault)
+                                    : is_complete              ? 0
+                                                               : complete(set, end, fault)) < 0)
         return -1;
     journal_flush(set, owed ? owed : &(struct fault){0});
     return set_tidy(set, fault);

@@ -179,9 +179,10 @@ void show_summary(const struct set *set)
             list_add(&guarded, path);
     }
     if (total)
-        fprintf(stderr, "portero: %zu change%s%s (%s); see `portero diff%s %.8s`, or `portero %s%s %.8s`\n", total,
-                 total == 1 ? "" : "s", staged ? " staged" : "", buf_text(&counts), flag, run,
-                 staged ? "apply" : "undo", flag, run);
+        fprintf(stderr,
+                "portero: %zu change%s%s (%s); see `portero diff%s %.8s`, or `portero %s%s %.8s`\n",
+                total, total == 1 ? "" : "s", staged ? " staged" : "", buf_text(&counts), flag, run,
+                staged ? "apply" : "undo", flag, run);
     show_lines("guarded, and applied only when named:", &guarded, SUMMARY_LINES);
     show_lines(staged ? "cannot be applied:" : "cannot be restored:", &blocked, SUMMARY_LINES);
     show_gaps(set);

@@ -341,7 +341,8 @@ static void raise_descriptor_limit(void)
 int stage_read(int set_folder, const ChangeSource *source, const ChangeSet *earlier UNUSED,
                ChangeSet *out, struct fault *fault)
 {
-    AUTO_CLOSE int layers = open_folder(&(struct side){.folder = set_folder, .name = LAYERS_FOLDER});
+    AUTO_CLOSE int layers =
+        open_folder(&(struct side){.folder = set_folder, .name = LAYERS_FOLDER});
     AUTO_MESSAGE StageLayout *layout = layers < 0 ? NULL : layers_read_layout(layers);
     struct reader reader = {
         set_folder, layers, source, .out = out, .now_ns = clock_file_ns() - 1, .seen_next = NOTES};

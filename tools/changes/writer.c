@@ -230,8 +230,9 @@ static int build(const struct work *work, const struct unit *unit, struct fault 
 
     /* A folder stays open to its owner until the end. This also shows that its mode can be set. */
     if (!unit->fresh)
-        return TYPE_IS(top->before, FOLDER) && change_mode(top->path, top->before, top->before->mode,
-                                                           top->before->mode | 0700) < 0
+        return TYPE_IS(top->before, FOLDER) &&
+                       change_mode(top->path, top->before, top->before->mode,
+                                   top->before->mode | 0700) < 0
                    ? failed_at(work, top, fault)
                    : 0;
     for (size_t i = 0; i < unit->count; i++) {
@@ -295,7 +296,8 @@ static int swap_back(const struct work *work, const struct unit *unit)
 
     if (!unit->fresh)
         return TYPE_IS(top->before, FOLDER) ||
-                       change_mode(top->path, top->before, top->after->mode, top->before->mode) == 0 ||
+                       change_mode(top->path, top->before, top->after->mode, top->before->mode) ==
+                           0 ||
                        errno == ESTALE || errno == EPERM || host_is_missing(errno)
                    ? 0
                    : -1;
@@ -434,7 +436,8 @@ int writer_recover(struct set *set, struct fault *fault)
 
     if (!plan || strchr(plan->token, '/') ||
         !changes_are_sound(set->source, plan->steps, plan->n_steps))
-        return fail(fault, "cannot read " CHANGES_FOLDER "/%s/%s in the state folder", set->id, name);
+        return fail(fault, "cannot read " CHANGES_FOLDER "/%s/%s in the state folder", set->id,
+                    name);
 
     AUTO_WORK struct work work;
     work_begin(&work, set, plan);

@@ -57,8 +57,8 @@ static void add_row(struct buf *out, const struct run_summary *run, enum format 
         cell_time(out, run->start->time_ns);
     else
         cell(out, wire_bytes("(pruned)"), 19);
-    buf_format(out, "%-8s  %4s  %8" PRIu64 "  %7" PRIu64 "  ", run->stage ? "staged" : run->state, status, run->attempts,
-               run->refused);
+    buf_format(out, "%-8s  %4s  %8" PRIu64 "  %7" PRIu64 "  ", run->stage ? "staged" : run->state,
+               status, run->attempts, run->refused);
     cell(out, wire_bytes(run->agent), 17);
     if (run->stage && *run->stage) {
         buf_add_text(out, "[stage ");
@@ -93,7 +93,8 @@ int command_runs(int argc, char **argv)
     struct fault fault;
 
     arguments_parse(&arguments, argc, argv, "agent= live tail= json csv format= store=", runs_help);
-    struct listing listing = {.format = flag_format(&arguments), .only_live = flag(&arguments, "live")};
+    struct listing listing = {.format = flag_format(&arguments),
+                              .only_live = flag(&arguments, "live")};
     uint64_t tail = flag_number(&arguments, "tail");
     AUTO_READER struct reader *reader = open_reader(&arguments, &fault);
     if (!reader)

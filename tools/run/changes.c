@@ -69,7 +69,8 @@ static bool is_waiting(const char *id)
 {
     AUTO_CLOSE int all = sets_open();
     AUTO_FREE char *name = path_join(id, SET_HEAD_FILE);
-    AUTO_MESSAGE Portero__ChangeHead *head = sets_read(all, name, &portero__change_head__descriptor);
+    AUTO_MESSAGE Portero__ChangeHead *head =
+        sets_read(all, name, &portero__change_head__descriptor);
 
     return head && head->waiting;
 }

@@ -34,6 +34,11 @@ ON_HOST = {
     "verify": [""],
     "export": ["", "--format ocsf", "--format ocsf --follow"],
     "suggest": ["aaaa"],
+    "changes": ["staged", "--json staged"],
+    "diff": ["staged"],
+    "apply": ["staged"],
+    "undo": ["staged"],
+    "discard": ["staged"],
     "prune": ["--older-than 1d --dry-run"],
     "check": ["{grant}", "{grant} fs.read in/a.txt", "{grant} fs.read /etc/shadow"],
     "import": ["claude settings.json"],
@@ -84,6 +89,7 @@ def test_every_command_on_the_host_reports_output_that_is_lost(box, sink):
     grant = [*files(box), {"name": "mail.send"}]
     ok(box.portero("secret", "set", "demo", "--host", "example.com", "--requests", "1/day",
                    input="a-made-up-key-0123456789"))
+    ok(box.sh("echo 1 >new", flags=["--stage=staged"]))
     live = box.start("sh", "-c", f"echo $PORTERO_RUN; {MAIL} a; {MAIL} b; cat", grant=grant)
     names = {"run": live.stdout.readline().strip(), "grant": box.grant_file(grant)}
 
