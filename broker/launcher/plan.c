@@ -162,11 +162,9 @@ static void add_points(struct plan *plan, const struct scope *scopes, size_t cou
     }
 }
 
-void plan_survey(struct plan *plan)
+void plan_complete(struct plan *plan)
 {
-    if (plan->point_count)
-        qsort(plan->points, plan->point_count, sizeof(*plan->points), by_path);
-    walk_points(plan);
+    stage_survey(plan);
     /* Renaming a parent must not take a scope out from under its own rules. */
     for (size_t i = 0; i < plan->point_count; i++)
         plan_overmount(plan, plan->points[i].path, OVERMOUNT_PIN);
@@ -183,6 +181,14 @@ void plan_survey(struct plan *plan)
             !unshown)
             overmount->kind = OVERMOUNT_BLANK;
     }
+}
+
+void plan_survey(struct plan *plan)
+{
+    if (plan->point_count)
+        qsort(plan->points, plan->point_count, sizeof(*plan->points), by_path);
+    walk_points(plan);
+    plan_complete(plan);
 }
 
 void plan_begin(struct plan *plan, struct survey *survey, const struct grant *grant,

@@ -72,6 +72,8 @@ void plan_begin(struct plan *plan, struct survey *survey, const struct grant *gr
 
 /* Walks the points that have no template yet, and turns all that it finds into overmounts. */
 void plan_survey(struct plan *plan);
+/* Its last step: adds what a stage holds, and puts the overmounts in order. */
+void plan_complete(struct plan *plan);
 
 /* Adds a point that a person allowed, with its overmounts. */
 int plan_widen(struct plan *plan, const char *path, bool readable, bool writable,

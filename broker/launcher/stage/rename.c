@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/xattr.h>
 
 #include "broker/launcher/launcher.h"
@@ -12,6 +13,14 @@
 
 enum {
     MAX_DEPTH = 256
+};
+
+/* What the child keeps. */
+enum {
+    DONE_FD = 3,
+    LOCK_FD,
+    PARENT_FD,
+    FIRST_FREE_FD,
 };
 
 /* Whether the overlay has this folder, or one above it, to itself. */
@@ -115,17 +124,25 @@ static int remake(const struct plan *plan, const char *path, int parent, int dep
     return -1;
 }
 
-/* With the capsule's ids and no capability, and in the template namespace: every mask and pin is a
+/* One at a time, since a signal makes a program repeat its rename while the first is being prepared.
+ * With the capsule's ids and no capability, and in the template namespace: every mask and pin is a
  * mount point there, and so cannot be moved. */
-static _Noreturn void work(const struct mounts *mounts, const struct plan *plan, const char *path,
-                           int parent, int done)
+static _Noreturn void work(const struct mounts *mounts, const struct plan *plan,
+                           const struct stage_root *root, const char *path, int done)
 {
-    AUTO_CLOSE int high = fcntl(parent, F_DUPFD_CLOEXEC, 5);
+    const struct point *point = plan_point_of(plan, path);
+    AUTO_FREE char *above = path_parent(path);
+    int lock = openat(root->layer, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-    if (high < 0 || dup2(done, 3) < 0 || dup2(high, 4) < 0 || close_range(5, ~0U, 0) < 0 ||
-        !identity_become_capsule(mounts))
+    if (lock < 0 || flock(lock, LOCK_EX) < 0 || is_opaque(root, path_below(path, root->path)))
+        _exit(0);
+    int kept[] = {done, lock, mount_locate(point->guarded, path_below(above, point->path))};
+    for (size_t i = 0; i < COUNT(kept); i++)
+        kept[i] = fcntl(kept[i], F_DUPFD_CLOEXEC, FIRST_FREE_FD);
+    if (dup2(kept[0], DONE_FD) < 0 || dup2(kept[1], LOCK_FD) < 0 || dup2(kept[2], PARENT_FD) < 0 ||
+        close_range(FIRST_FREE_FD, ~0U, 0) < 0 || !identity_become_capsule(mounts))
         _exit(EXIT_PORTERO);
-    _exit(remake(plan, path, 4, 0) < 0);
+    _exit(remake(plan, path, PARENT_FD, 0) < 0);
 }
 
 void rename_prepare(struct mounts *mounts, const struct plan *plan, const char *path, int done)
@@ -138,9 +155,7 @@ void rename_prepare(struct mounts *mounts, const struct plan *plan, const char *
         plan_overmount_at(plan, path) || !is_folder_on_host(path) ||
         is_opaque(root, path_below(path, root->path)))
         return;
-    AUTO_FREE char *above = path_parent(path);
-    AUTO_CLOSE int parent = mount_locate(point->guarded, path_below(above, point->path));
     mounts_enter(mounts, mounts->templates);
-    if (parent >= 0 && fork() == 0)
-        work(mounts, plan, path, parent, done);
+    if (fork() == 0)
+        work(mounts, plan, root, path, done);
 }

@@ -225,7 +225,7 @@ static void pass_moment(int64_t moment)
         nanosleep(&(struct timespec){.tv_nsec = 250000}, NULL);
 }
 
-int stage_open(struct mounts *mounts, const struct plan *plan, const Portero__Setup *setup,
+int stage_open(struct mounts *mounts, struct plan *plan, const Portero__Setup *setup,
                struct fault *fault)
 {
     struct stage *stage = plan->survey->stage;
@@ -256,6 +256,8 @@ int stage_open(struct mounts *mounts, const struct plan *plan, const Portero__Se
     for (size_t i = 0; i < stage->root_count; i++)
         if (stage->roots[i].is_copy && !resumes)
             moment = clock_wall_ns();
+    if (resumes)
+        plan_complete(plan);
     pass_moment(moment);
     return 0;
 }

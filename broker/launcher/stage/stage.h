@@ -26,7 +26,7 @@ struct stage {
 struct stage *stage_new(struct mounts *mounts, struct grant *grant, const char *name);
 
 /* Makes or resumes the stage and mounts its roots, once the agent's plan has been surveyed. */
-int stage_open(struct mounts *mounts, const struct plan *plan, const Portero__Setup *setup,
+int stage_open(struct mounts *mounts, struct plan *plan, const Portero__Setup *setup,
                struct fault *fault);
 
 /* For the walk; `stage` may be NULL. */
@@ -44,6 +44,9 @@ int stage_clone(struct mounts *mounts, const struct stage *stage, const char *pa
 
 /* Mounts each root that lies below `path` in its place in `tree`, a clone of the host's `path`. */
 int stage_graft(struct mounts *mounts, const struct stage *stage, const char *path, int tree);
+
+/* survey.c. Adds overmounts for the guarded names in the layers of the roots that are mounted. */
+void stage_survey(struct plan *plan);
 
 /* overlay.c. Whether ordinary work would go unhindered in an overlay of this host path. */
 bool overlay_suits(const struct mounts *mounts, const char *path, int layer);
