@@ -74,10 +74,12 @@ static bool changed_since(const struct side *side, int64_t since_ns)
 
 static bool is_hidden(const struct reader *reader, const struct entry *entry)
 {
-    return (entry->staged.exists &&
-            guard_path(reader->grant, entry->path, is_folder(&entry->staged)).kind == GUARD_DENY) ||
-           (entry->host.exists &&
-            guard_path(reader->grant, entry->path, is_folder(&entry->host)).kind == GUARD_DENY);
+    const struct side *staged = &entry->staged, *host = &entry->host;
+    bool as_folder = is_folder(staged) || is_folder(host);
+    bool as_file = (staged->exists && !is_folder(staged)) || (host->exists && !is_folder(host));
+
+    return (as_folder && guard_path(reader->grant, entry->path, true).kind == GUARD_DENY) ||
+           (as_file && guard_path(reader->grant, entry->path, false).kind == GUARD_DENY);
 }
 
 static void lose(struct reader *reader, struct entry *entry, const char *why)

@@ -124,9 +124,9 @@ static int remake(const struct plan *plan, const char *path, int parent, int dep
     return -1;
 }
 
-/* One at a time, since a signal makes a program repeat its rename while the first is being prepared.
- * With the capsule's ids and no capability, and in the template namespace: every mask and pin is a
- * mount point there, and so cannot be moved. */
+/* One at a time, since a signal makes a program repeat its rename while the first is being
+ * prepared. With the capsule's ids and no capability, and in the template namespace: every mask and
+ * pin is a mount point there, and so cannot be moved. */
 static _Noreturn void work(const struct mounts *mounts, const struct plan *plan,
                            const struct stage_root *root, const char *path, int done)
 {

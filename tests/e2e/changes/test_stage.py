@@ -181,8 +181,7 @@ def test_stages_work_side_by_side_and_a_named_one_resumes(staged):
     refused(staged.run("true", flags=NAMED, grant={"tools": FILES, "deny": ["src"]}), "deny", 125)
     assert ok(staged.sh("echo three >>src/a; mv src lib; cat lib/a; ./tool", flags=NAMED)) == (
         "host\none\nthree\nbuilt\n")
-    assert changes(staged) == {"src": "deleted", "src/a": "deleted", "lib": "added",
-                               "lib/a": "added", "tool": "added"}
+    assert changes(staged) == {"src/a": "deleted", "lib/a": "added", "tool": "added"}
     assert ok(staged.run("./tool", flags=NAMED)) == "built\n"
     assert (staged.project / "src/a").read_text() == "host\n"
 

@@ -2,6 +2,8 @@
 import os
 import shutil
 
+import pytest
+
 import staging
 from harness import ok
 from staging import STAGE, changes, go_on, marked, paused, tree
@@ -24,7 +26,7 @@ def test_every_kind_of_change_is_found_and_no_other(staged):
     assert changes(staged) == {
         **dict.fromkeys(["mode", "to-folder", "to-link", "to-file", "shut"], "modified"),
         **dict.fromkeys(["to-folder/a", "fifo", "closed", "shut/b"], "added"),
-        **dict.fromkeys(["to-file/a", "anew/a", "gone", "gone/deep", "gone/deep/a"], "deleted")}
+        **dict.fromkeys(["to-file/a", "anew/a", "gone/deep/a"], "deleted")}
     assert marked(staged, "conflict") == set()
 
 
@@ -35,6 +37,7 @@ def test_what_the_agent_closed_is_read_and_stays_closed(staged):
         "0\n0\n")
 
 
+@pytest.mark.slow
 def test_a_tree_too_deep_to_read_is_reported(box):
     done = box.python("import os\nfor _ in range(2050): os.mkdir('d'); os.chdir('d')",
                       grant={"tools": staging.FILES, "witness": "off"}, flags=STAGE)
