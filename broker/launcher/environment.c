@@ -47,6 +47,8 @@ void environment_build(struct list *environment, const struct launcher_state *st
     const struct programs *programs = &sandbox->layout->programs;
 
     set_each(environment, sandbox->is_agents ? &programs->variables : &programs->jail_variables);
+    for (size_t i = 0; sandbox->is_agents && i + 1 < setup->grant->n_variables; i += 2)
+        variable_set(environment, setup->grant->variables[i], setup->grant->variables[i + 1]);
     set_granted(environment, setup, sandbox->grant);
     const char *shell = variable_find(setup->environment, setup->n_environment, "SHELL");
     const char *modules = variable_find(environment->items, environment->count, "PYTHONPATH");

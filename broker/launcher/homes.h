@@ -9,5 +9,5 @@ int home_open(const char *state, const char *name, struct fault *fault);
 /* Notes that something at this path below an open home is there for this run alone. */
 int home_note(const char *name, const char *path);
 
-/* Removes what was noted from each home that no other run holds. */
+/* Removes what was noted from each home that no other run holds. In the host's namespace. */
 void homes_close(void);

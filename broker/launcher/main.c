@@ -1,5 +1,6 @@
 /* portero-launcher: serves one broker on descriptor 3, and trusts it only within the grant. When
  * that socket closes, every process that the launcher started ends. */
+#include "broker/launcher/homes.h"
 #include "broker/launcher/launcher.h"
 
 #include <fcntl.h>
@@ -27,8 +28,9 @@ static _Noreturn void leave(struct launcher_state *state)
 {
     while (getpid() == 1 && kill(-1, SIGKILL) == 0 && (wait(NULL) > 0 || errno == EINTR))
         continue;
-    if (state->cgroups.folders.count) {
+    if (state->layouts || state->cgroups.folders.count) {
         mounts_enter(&state->mounts, state->mounts.host);
+        homes_close();
         cgroups_remove(&state->cgroups);
     }
     _exit(0);
