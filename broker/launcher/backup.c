@@ -3,6 +3,7 @@
 #include "broker/launcher/backup.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -175,11 +176,15 @@ int backup_note_database(struct launcher_state *state, const char *path, struct 
     return note(state, NOTE(GAP), text, fault);
 }
 
-int backup_note_unwatched(struct launcher_state *state, struct fault *fault)
+/* If the pipe is full, the broker shows no more of it. */
+void backup_note_unwatched(struct launcher_state *state)
 {
-    if (state->survey.grant->witness != WITNESS_OFF || state->survey.stage)
-        return 0;
-    if (collect_scopes(state) && write_source(state, fault) < 0)
-        return -1;
-    return scopes.count ? note(state, NOTE(UNWATCHED), "", fault) : 0;
+    struct fault fault;
+
+    if (state->survey.grant->witness != WITNESS_OFF || state->survey.stage ||
+        !collect_scopes(state))
+        return;
+    if ((write_source(state, &fault) < 0 || note(state, NOTE(UNWATCHED), "", &fault) < 0) &&
+        dprintf(state->worker_errors, "%s\n", fault.text) < 0 && errno != EAGAIN)
+        complain("%s", fault.text);
 }

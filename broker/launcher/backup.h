@@ -1,3 +1,4 @@
+/* What the launcher does so that a direct run can be undone. */
 #pragma once
 
 #include "broker/launcher/launcher.h"
@@ -13,4 +14,4 @@ void backup_share_scopes(struct launcher_state *state);
 
 /* These put into the change set what the worker cannot see: db.write, and a run with no witness. */
 int backup_note_database(struct launcher_state *state, const char *path, struct fault *fault);
-int backup_note_unwatched(struct launcher_state *state, struct fault *fault);
+void backup_note_unwatched(struct launcher_state *state);

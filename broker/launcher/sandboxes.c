@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "broker/launcher/backup.h"
 #include "broker/launcher/locked.h"
 #include "capsule/bwrap.h"
 #include "capsule/filter.h"
@@ -248,6 +249,7 @@ void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *or
     close_fd(&sandbox->init);
     close_fd(&sandbox->errors);
     close(broker);
+    backup_note_unwatched(state);
     /* An empty sandbox is the same for every jail, so the next one is made while this one runs;
      * unless it would count against the grant's limits. */
     if (order->jail && !state->cgroups.count && sandbox_spawn(state, &state->spare, &fault) < 0)

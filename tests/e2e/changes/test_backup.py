@@ -1,5 +1,4 @@
 """What a direct run keeps, so that `undo` can take it back."""
-import json
 import os
 import signal
 import stat
@@ -7,6 +6,7 @@ import stat
 import pytest
 
 import shared_host
+from change_kit import listed, repository
 from harness import descendants, name_of, ok, wait_until
 from person import answer, ending, say
 
@@ -26,11 +26,6 @@ def tree(folder):
     return {str(path.relative_to(folder)): state(path) for path in folder.rglob("*")}
 
 
-def changes(box):
-    lines = ok(box.portero("changes", "--json")).splitlines()
-    return {row["path"]: row for row in map(json.loads, lines)}
-
-
 def kept(box):
     return b"".join(path.read_bytes() for path in box.state.glob("changes/*/objects/*"))
 
@@ -39,7 +34,7 @@ def undone_whole(box, folder, act):
     before = tree(folder)
     act()
     assert tree(folder) != before
-    assert not any(row["conflict"] for row in changes(box).values())
+    assert not any(row["conflict"] for row in listed(box).values())
     ok(box.portero("undo"))
     assert tree(folder) == before
 
@@ -55,9 +50,7 @@ def started(box, script, **options):
 
 
 def test_a_removed_repository_comes_back(box):
-    box.write("src/deep/main.c", "committed\n")
-    ok(box.host("sh", "-c", "git init -q && git add . && "
-                "git -c user.name=Ana -c user.email=ana@example.com commit -qm first"))
+    repository(box)
     box.write("src/draft.c", "never committed\n")
     undone_whole(box, box.project, lambda: ok(box.run("rm", "-rf", "src", ".git/objects")))
     ok(box.host("git", "fsck", "--strict"))
@@ -137,7 +130,8 @@ def test_so_is_what_the_broker_and_a_jail_write(box):
         box.write(name, name)
     jail = {"tools": [{**tool, "scope": ["jail"]} for tool in (READ, WRITE)]}
     grant = {"agent": "test", "fdsOnly": True, "tools": [
-        {**READ, "scope": ["in", "single"]}, {**WRITE, "scope": ["in", "drop", "single"]},
+        {**READ, "scope": ["in", "single", "jail"]},
+        {**WRITE, "scope": ["in", "drop", "single", "jail"]},
         {"name": "terminal.run", "allowlist": [["rm", "*"]], "grant": jail}]}
     script = f"""set -e
         for path in in/f in/new/deep/f drop/old drop/new single; do
@@ -188,7 +182,7 @@ def test_removing_a_tree_does_not_flood_the_record(box):
     for number in range(50):
         box.write(f"src/{number}")
     ok(box.sh("chmod -R go-r src; rm -r src"))
-    assert len(changes(box)) == 51 and len(box.attempts("--tool", "fs.write")) <= 1
+    assert len(listed(box)) == 50 and len(box.attempts("--tool", "fs.write")) <= 1
 
 
 def test_hidden_and_private_contents_are_never_kept(box):
@@ -202,7 +196,7 @@ def test_hidden_and_private_contents_are_never_kept(box):
     box.write("sub/.env", "HIDDEN and new")
     say(agent)
     assert ending(agent)[0] == 0
-    assert {"diary/day", "sub/plain"} <= set(changes(box)) and ".env" not in changes(box)
+    assert {"diary/day", "sub/plain"} <= set(listed(box)) and ".env" not in listed(box)
     assert b"ordinary" in kept(box) and b"HIDDEN" not in kept(box) and b"PRIVATE" not in kept(box)
 
 
@@ -222,7 +216,7 @@ def test_what_lies_past_the_bound_is_named(box, options):
     box.write("small", "fits")
     result = box.run("rm", "large", "small", **options)
     assert result.returncode == 0 and "large" in result.stderr and kept(box) == b"fits"
-    assert set(changes(box)) == {"large", "small"}
+    assert set(listed(box)) == {"large", "small"}
 
 
 @pytest.mark.parametrize("options", [{"flags": ["--no-undo"]},
@@ -230,7 +224,7 @@ def test_what_lies_past_the_bound_is_named(box, options):
 def test_keeping_can_be_turned_off(box, options):
     box.write("a", "old")
     ok(box.sh("echo changed >a; echo new >b", **options))
-    assert set(changes(box)) == {"a", "b"} and kept(box) == b""
+    assert set(listed(box)) == {"a", "b"} and kept(box) == b""
 
 
 def test_the_run_outlives_its_worker_and_says_what_is_lost(box):
@@ -243,7 +237,7 @@ def test_the_run_outlives_its_worker_and_says_what_is_lost(box):
     say(agent)
     status, _, said = ending(agent)
     assert status == 0 and "late" in said and f"removed from {box.project}/sub" in said
-    assert {"early", "late"} <= set(changes(box))
+    assert {"early", "late"} <= set(listed(box))
     ok(box.portero("undo", "--", "early"))
     assert (box.project / "early").read_text() == "old"
 
@@ -254,7 +248,7 @@ def test_without_the_witness_changes_are_still_named(box):
     grant = {"extends": "default", "witness": "off"}
     assert box.run("cat", "edited", grant=grant).stderr == ""
     said = box.sh("echo new >edited", grant=grant).stderr
-    assert "edited" in said and "witness was off" in said and set(changes(box)) == {"edited"}
+    assert "edited" in said and "witness was off" in said and set(listed(box)) == {"edited"}
 
 
 def test_a_database_is_named_as_not_restorable(box):
@@ -274,7 +268,7 @@ def test_a_persons_edit_during_the_run_is_a_conflict(box):
     box.write("draft", "person").rename(box.project / "replaced")
     say(agent)
     ending(agent)
-    assert {path: row["conflict"] for path, row in changes(box).items()} == {
+    assert {path: row["conflict"] for path, row in listed(box).items()} == {
         "in place": True, "replaced": True, "edited first": False, "ours": False}
     assert box.portero("undo").returncode == 1
     ok(box.portero("undo", "--", "edited first"))
@@ -289,3 +283,37 @@ def test_undo_since_goes_back_to_the_version_at_that_record(box):
     ok(box.portero("undo", "--since", str(read["seq"])))
     assert {path.name: path.read_text() for path in box.project.iterdir()} == {
         "a": "1\n", "b": "1\n", "c": "1\n", "page": "text"}
+
+
+def test_a_version_that_was_not_kept_is_named_and_a_whole_undo_still_works(box):
+    box.write("page", "text")
+    before = tree(box.project)
+    ok(box.python("""
+import os
+top, names = os.open(".", os.O_RDONLY), [f"file-{number}" for number in range(2000)]
+for name in names:
+    os.close(os.open(name, os.O_CREAT, dir_fd=top))
+open("page").close()
+for name in names[1:]:
+    os.unlink(name, dir_fd=top)"""))
+    (read,) = [record for record in box.attempts("--tool", "fs.read") if record["arg"] == "page"]
+    assert set(listed(box)) == {"file-0"}
+    result = box.portero("undo", "--since", str(read["seq"]))
+    assert "that version of it was not kept" in result.stderr
+    assert (box.project / "file-1").exists()
+    ok(box.portero("undo"))
+    assert tree(box.project) == before
+
+
+def test_the_run_goes_on_when_a_copy_cannot_be_written(box):
+    box.write("second", "text")
+    box.write("first", "fits")
+    agent = started(box, "rm first; echo up; read _; rm second")
+    (objects,) = box.state.glob("changes/*/objects")
+    objects.chmod(0o500)
+    say(agent)
+    status, _, said = ending(agent)
+    assert status == 0 and "second" in said and "could not be kept" in listed(box)["second"]["obstacle"]
+    box.portero("undo")
+    assert os.listdir(box.project) == ["first"]
+    objects.chmod(0o700)
