@@ -161,7 +161,7 @@ static bool has_abandoned_set(void)
 
 void sets_settle(void)
 {
-    if (!has_abandoned_set())
+    if (place_is_capsule() || !has_abandoned_set())
         return;
     AUTO_FREE char *path = place_role("changes");
     pid_t child = spawn(&(struct spawn){.path = path,

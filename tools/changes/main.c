@@ -53,9 +53,14 @@ static const struct {
          "  --since SEQ         only those from this record of `portero log` on\n" SYSTEM_HELP},
 };
 
-static int without_set(enum verb verb, const char *run)
+static int without_set(int changes, enum verb verb, const char *run)
 {
+    AUTO_HEADS struct set_heads heads = {0};
+
     complain("run %.8s has no changes: it made none, or they were discarded or have expired", run);
+    set_heads_read(changes, &heads);
+    if (heads.count)
+        complain("the latest that has some is %.8s", heads.items[heads.count - 1].head->run);
     return verb == APPLY || verb == DISCARD;
 }
 
@@ -98,7 +103,7 @@ static int run_verb(int changes, enum verb verb, int argc, char **argv)
     if (find_set(&set, arguments.operand, flag(&arguments, "system"), &run, &fault) < 0)
         return failed(&fault);
     if (set.folder < 0)
-        return without_set(verb, run);
+        return without_set(changes, verb, run);
     if (verb != CHANGES && verb != DIFF && !equal(run, set.source->run)) {
         complain("the stage of run %.8s was resumed by run %.8s; look at that one, and name it",
                  run, set.source->run);
@@ -109,7 +114,7 @@ static int run_verb(int changes, enum verb verb, int argc, char **argv)
     if (settle(&set, NULL, NULL, &fault) < 0)
         return failed(&fault);
     if (!set.list->n_changes && !set.list->n_gaps)
-        return without_set(verb, run);
+        return without_set(changes, verb, run);
     return on_set(verb, &set, &arguments, argv + own + 1, path_count);
 }
 

@@ -51,6 +51,8 @@ static void mark_later_edits(const struct set *set, ChangeSet *list)
     int64_t ended = list->n_changes ? journal_end_time(set) : 0;
     struct stat status;
 
+    if (!ended && fstatat(set->folder, "log", &status, 0) == 0) /* the store cannot be read */
+        ended = (status.st_mtim.tv_sec + 2) * INT64_C(1000000000);
     for (size_t i = 0; i < list->n_changes; i++)
         if (!TYPE_IS(list->changes[i]->after, FOLDER) &&
             host_status(list->changes[i]->path, &status) == 0)

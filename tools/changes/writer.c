@@ -28,7 +28,7 @@
 #define INTERRUPTED "it was interrupted, and was rolled back"
 
 enum {
-    SYNC_EACH_UP_TO = 512, /* steps; for more, syncing the whole file system is quicker */
+    SYNC_EACH_UP_TO = 256, /* steps; for more, syncing the whole file system is quicker */
     MAX_ATTRIBUTE = 64 * 1024,
 };
 
@@ -44,6 +44,8 @@ struct work {
     const ChangePlan *plan;
     struct unit *units;
     size_t count;
+    int unsynced[SYNC_EACH_UP_TO]; /* synced together, which takes one wait and not one for each */
+    size_t unsynced_count;
 };
 
 bool step_sets_mode(const Change *step)
@@ -176,7 +178,7 @@ static int carry_attributes(const char *path, int to)
     return 0;
 }
 
-static int build_file(const struct work *work, const Change *step, int parent, const char *name)
+static int build_file(struct work *work, const Change *step, int parent, const char *name)
 {
     const FileState *state = step->after;
     AUTO_CLOSE int from = set_open_object(work->set, state);
@@ -192,13 +194,16 @@ static int build_file(const struct work *work, const Change *step, int parent, c
     if (memcmp(sha256, state->sha256.data, SHA256_SIZE) != 0)
         return errno = EBADMSG, -1;
     if ((TYPE_IS(step->before, FILE) && carry_attributes(step->path, to) < 0) ||
-        give_owner(work, step, parent, name) < 0 || fchmod(to, state->mode & 01777) < 0 ||
-        (work->plan->n_steps <= SYNC_EACH_UP_TO && fsync(to) < 0))
+        give_owner(work, step, parent, name) < 0 || fchmod(to, state->mode & 01777) < 0)
         return -1;
-    return close(take_fd(&to));
+    if (work->plan->n_steps > SYNC_EACH_UP_TO)
+        return close(take_fd(&to));
+    sync_file_range(to, 0, 0, SYNC_FILE_RANGE_WRITE); /* only a head start for fsync() */
+    work->unsynced[work->unsynced_count++] = take_fd(&to);
+    return 0;
 }
 
-static int build_one(const struct work *work, const Change *step, const char *path)
+static int build_one(struct work *work, const Change *step, const char *path)
 {
     const char *name = NULL;
     AUTO_CLOSE int parent = host_parent(path, &name);
@@ -224,7 +229,7 @@ static int failed_at(const struct work *work, const Change *step, struct fault *
     return fail_errno(fault, "cannot write %s", path);
 }
 
-static int build(const struct work *work, const struct unit *unit, struct fault *fault)
+static int build(struct work *work, const struct unit *unit, struct fault *fault)
 {
     const Change *top = unit->steps[0];
 
@@ -393,7 +398,7 @@ static int conclude(const struct work *work, const char *error, struct fault *fa
     return set_reload(set, fault);
 }
 
-static int carry_out(const struct work *work, struct fault *fault)
+static int carry_out(struct work *work, struct fault *fault)
 {
     const struct set *set = work->set;
 
@@ -403,6 +408,9 @@ static int carry_out(const struct work *work, struct fault *fault)
     for (size_t i = 0; i < work->count; i++)
         if (build(work, &work->units[i], fault) < 0)
             return -1;
+    for (size_t i = 0; i < work->unsynced_count; i++)
+        if (fsync(work->unsynced[i]) < 0)
+            return fail_errno(fault, "cannot bring the changes to the disk");
     if (advance(work, BUILDING, SWAPPING, fault) < 0)
         return -1;
     for (size_t i = 0; i < work->count; i++)
@@ -418,6 +426,8 @@ int writer_run(struct set *set, const ChangePlan *plan, struct fault *fault)
 
     work_begin(&work, set, plan);
     bool done = carry_out(&work, &cause) == 0 || set_has(set, DONE);
+    while (work.unsynced_count) /* an open file would keep its space through a roll-back */
+        close(work.unsynced[--work.unsynced_count]);
     if (conclude(&work, cause.text, fault) < 0)
         return fail(fault, "%s%s%s; the next command will %s", cause.text, *cause.text ? "; " : "",
                     fault->text, done ? "finish" : "roll back");

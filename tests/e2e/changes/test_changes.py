@@ -4,12 +4,13 @@ import json
 import os
 import pty
 import shutil
+import time
 
 import pytest
 
 import shared_host
 from change_kit import GIT, kinds, listed, marked, on_host, repository, tree
-from harness import BUILD, PORTERO, ok, wait_until
+from harness import BUILD, PORTERO, descendants, ok, wait_until
 from shared_host import refused
 
 host, program = shared_host.host, shared_host.program
@@ -135,6 +136,17 @@ def test_the_changes_and_the_undo_are_signed_records(box):
     assert {"changes", "undo"} <= {event["metadata"]["event_code"] for event in events}
 
 
+def test_a_long_list_takes_several_records_and_masks_keys(box):
+    key = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0hJ3kL6"
+    ok(box.sh(f"touch {key} $(seq -f %0200g 500)"))
+    records = box.records("--kind", "changes")
+    assert len(records) > 1 and records[1]["first"] == len(records[0]["changes"])
+    assert sum(len(record["changes"]) for record in records) == records[0]["paths"] == 501
+    assert key not in json.dumps(records)
+    ok(box.portero("undo"))
+    assert not tree(box.project)
+
+
 def test_nothing_is_undone_without_a_record_or_from_damaged_contents(box):
     on_host(box, "echo 1 >a; echo b >b")
     run = ok(box.sh("rm a b; echo $PORTERO_RUN")).strip()
@@ -151,16 +163,28 @@ def test_nothing_is_undone_without_a_record_or_from_damaged_contents(box):
     assert list(tree(box.project)) == ["a"]
 
 
+def is_running(pid):
+    try:
+        return shared_host.status_of(pid)["State"][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def test_a_killed_run_is_completed_by_the_next_command(box):
     on_host(box, "echo 1 | tee a >b")
     agent = box.start("sh", "-c", "echo 2 | tee a >b; echo ready; cat")
     assert agent.stdout.readline() == "ready\n"
     refused(box.portero("changes"), "still going", 1)
+    helpers = descendants(agent.pid)
     agent.kill()
-    wait_until(lambda: box.records("--kind", "changes"))
+    wait_until(lambda: not any(map(is_running, helpers)))
+    ended = time.time()
+    wait_until(lambda: box.write("b", "mine\n").stat().st_ctime > ended)
     assert kinds(box) == {"a": "modified", "b": "modified"}
-    ok(box.portero("undo"))
-    assert on_host(box, "cat a b") == "1\n1\n"
+    assert box.records()[-1]["kind"] == "changes"
+    refused(box.portero("undo"), "\n  b: ", 1)
+    ok(box.portero("undo", "--", "a"))
+    assert on_host(box, "cat a b") == "1\nmine\n"
 
 
 def test_old_sets_go_by_size_by_age_and_by_prune(box):
