@@ -90,8 +90,9 @@ static int share(struct mounts *mounts, int etc, const char *path)
     struct stat status;
 
     mounts_enter(mounts, mounts->host);
-    AUTO_FREE char *real = realpath(path, NULL);
-    if (!real || stat(real, &status) < 0 || !is_public(real, &status))
+    bool is_plain = name == path + strlen("/etc/") && lstat(path, &status) == 0 && !S_ISLNK(status.st_mode);
+    AUTO_FREE char *real = is_plain ? xstrdup(path) : realpath(path, NULL);
+    if (!real || (!is_plain && stat(real, &status) < 0) || !is_public(real, &status))
         return 0;
     AUTO_CLOSE int folder = open_parent(etc, path);
     if (folder < 0 || faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 ||

@@ -58,8 +58,9 @@ static void add_library_folder(struct list *folders, const char *written, const 
                        : starts_with(written, "${ORIGIN}") ? written + strlen("${ORIGIN}")
                                                            : NULL;
     AUTO_FREE char *folder = rest ? xformat("%s%s", origin, rest) : xstrdup(written);
+    AUTO_FREE char *clean = *folder == '/' ? path_clean(xstrdup(folder)) : NULL;
 
-    if (*folder == '/' && !list_has(folders, folder))
+    if (clean && !place_is_system(clean) && !list_has(folders, folder))
         list_add(folders, folder);
 }
 
@@ -104,8 +105,7 @@ static void follow_needs(struct finder *finder, const char *real,
     lead.kind = LEAD_NEEDED;
     for (size_t i = 0; i < executable->programs.count; i++) {
         AUTO_FREE char *path = path_absolute(executable->programs.items[i], "/", finder->home);
-        if (!starts_with(path, "/usr/bin/") && !starts_with(path, "/bin/") &&
-            !starts_with(path, "/lib"))
+        if (!place_is_system(path) || starts_with(path, "/usr/local/bin/"))
             follow(finder, "/", path, lead);
     }
 }

@@ -128,8 +128,10 @@ static void replace(struct section *section, const struct list *words)
         !named || path_below(named, CAPSULE_FOLDER) ? take_pointer(&named) : realpath(named, NULL);
 
     for (size_t i = 0; source && i < paths.count; i++) {
-        AUTO_FREE char *real = realpath(paths.items[i], NULL);
-        if (real && !path_below(real, "/etc") && !equal(real, source) &&
+        struct stat status; /* a link leads to the system's own file, which has a rule of its own */
+        bool is_file = lstat(paths.items[i], &status) == 0 && S_ISREG(status.st_mode);
+        AUTO_FREE char *real = is_file ? realpath(paths.items[i], NULL) : NULL;
+        if (real && !equal(real, source) &&
             decide_mount(finder->grant, real) != MOUNTED_WRITABLE)
             finder_add(finder, PROGRAM_REPLACE, real, source);
     }
