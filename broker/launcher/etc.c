@@ -90,7 +90,8 @@ static int share(struct mounts *mounts, int etc, const char *path)
     struct stat status;
 
     mounts_enter(mounts, mounts->host);
-    bool is_plain = name == path + strlen("/etc/") && lstat(path, &status) == 0 && !S_ISLNK(status.st_mode);
+    bool is_plain =
+        name == path + strlen("/etc/") && lstat(path, &status) == 0 && !S_ISLNK(status.st_mode);
     AUTO_FREE char *real = is_plain ? xstrdup(path) : realpath(path, NULL);
     if (!real || (!is_plain && stat(real, &status) < 0) || !is_public(real, &status))
         return 0;

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "broker/launcher/programs/finder.h"
-#include "broker/launcher/programs/settings.h"
 #include "broker/launcher/variables.h"
 #include "proto/path.h"
 #include "proto/places.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker/launcher/programs.h"
+#include "broker/launcher/programs/settings.h"
 
 struct finder {
     const struct programs_query *query;
@@ -49,6 +50,11 @@ const char *finder_variable(const struct finder *finder, const char *name); /* t
 void sections_apply_plain(struct finder *finder); /* those that have no patterns */
 void sections_apply_to(struct finder *finder, const char *real_folder);
 void sections_check_venvs(struct finder *finder);
+
+/* copies.c: the harmless part of the host's `path`, at the capsule's `inside`. */
+void copies_add(struct finder *finder, const char *path, const char *inside, const char *format,
+                struct settings_filter *filter);
+void copies_add_none(struct finder *finder, const char *inside);
 
 /* follow.c: from a program to all that it needs in order to start. */
 void follow_program(struct finder *finder, const char *path);

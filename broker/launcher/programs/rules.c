@@ -25,6 +25,7 @@ static const struct {
     [RULE_LINK] = {"link", "PATH PATH"},
     [RULE_WRITE] = {"write", "PATH LINE..."},
     [RULE_KEEP] = {"keep", "NAME..."},
+    [RULE_KEEP_USER] = {"keep-user", "NAME..."},
     [RULE_KEEP_PATH] = {"keep-path", "NAME..."},
     [RULE_SET] = {"set", "NAME VALUE"},
     [RULE_SET_NETWORK] = {"set-network", "VALUE NAME..."},

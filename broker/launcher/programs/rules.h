@@ -19,6 +19,7 @@ enum keyword {
     RULE_LINK,
     RULE_WRITE,
     RULE_KEEP,
+    RULE_KEEP_USER,
     RULE_KEEP_PATH,
     RULE_SET,
     RULE_SET_NETWORK,

@@ -1,20 +1,15 @@
 /* Carries out the sections of the rule files. */
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include "broker/launcher/programs/finder.h"
-#include "broker/launcher/programs/settings.h"
 #include "broker/launcher/variables.h"
-#include "broker/policy/advice.h"
-#include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
 enum {
-    MAX_SETTINGS = 256 * 1024,
     MAX_MATCHES = 1024, /* of one pattern */
 };
 
@@ -107,9 +102,17 @@ static void show(struct section *section, char *path)
         list_add(&finder->known, way.real);
 }
 
+/* A link in an installation must not choose one of the system's files. */
+static char *find_target(const struct section *section, const char *path)
+{
+    AUTO_WAY struct way way = finder_resolve(section->finder, "/", path, NULL);
+
+    return way.real && section->root && place_is_system(way.real) ? NULL : take_pointer(&way.real);
+}
+
 static void take_path(struct section *section, enum keyword keyword, char *path)
 {
-    AUTO_FREE char *real = keyword == RULE_HIDE ? realpath(path, NULL) : NULL;
+    AUTO_FREE char *real = keyword == RULE_HIDE ? find_target(section, path) : NULL;
 
     if (keyword == RULE_SHOW)
         show(section, path);
@@ -130,9 +133,8 @@ static void replace(struct section *section, const struct list *words)
     for (size_t i = 0; source && i < paths.count; i++) {
         struct stat status; /* a link leads to the system's own file, which has a rule of its own */
         bool is_file = lstat(paths.items[i], &status) == 0 && S_ISREG(status.st_mode);
-        AUTO_FREE char *real = is_file ? realpath(paths.items[i], NULL) : NULL;
-        if (real && !equal(real, source) &&
-            decide_mount(finder->grant, real) != MOUNTED_WRITABLE)
+        AUTO_FREE char *real = is_file ? find_target(section, paths.items[i]) : NULL;
+        if (real && !equal(real, source) && decide_mount(finder->grant, real) != MOUNTED_WRITABLE)
             finder_add(finder, PROGRAM_REPLACE, real, source);
     }
 }
@@ -170,60 +172,25 @@ static void add_all(struct list *list, const struct list *words)
         list_add(list, words->items[i]);
 }
 
-static char *describe_dropped(const char *shown, const struct list *dropped)
-{
-    AUTO_BUF struct buf keys = BUF(64 * KIB);
-
-    for (size_t i = 0; i < dropped->count; i++)
-        buf_format(&keys, "%s%s", i ? ", " : "", dropped->items[i]);
-    return dropped->count
-               ? xformat("%s came along without its credentials or other settings (%s); for a "
-                         "login, see `portero secret --help`",
-                         shown, buf_text(&keys))
-               : NULL;
-}
-
 /* `rule` is followed by its `allow` and `report` lines, up to `end`. */
 static void copy_settings(struct section *section, const struct rule *rule, const struct rule *end,
                           const char *word)
 {
     __attribute__((cleanup(settings_filter_free))) struct settings_filter filter = {0};
-    struct finder *finder = section->finder;
     AUTO_FREE char *path = expand_path(section, word);
-    AUTO_BUF struct buf text = BUF(MAX_SETTINGS);
     AUTO_FREE char *inside =
-        expand_path(&(struct section){finder, section->root, .inside = true}, word);
+        expand_path(&(struct section){section->finder, section->root, .inside = true}, word);
 
-    if (!path || !inside || access(path, F_OK) < 0) {
-        if (inside && path_below(inside, finder->home))
-            finder_add(finder, PROGRAM_STALE, inside, "");
+    if (!path || !inside)
+        return;
+    if (access(path, F_OK) < 0) {
+        copies_add_none(section->finder, inside);
         return;
     }
-    AUTO_FREE char *shown = advice_path(&finder->grant->site, path);
-    struct guard guard = guard_path(finder->grant, path, false);
-    bool is_mounted = decide_mount(finder->grant, inside) != MOUNTED_NOT;
-    if (guard.kind == GUARD_DENY ? !guard.built_in : is_mounted)
-        return;
-
-    AUTO_WAY struct way way = finder_resolve(finder, "/", path, NULL);
-    const char *problem =
-        is_mounted ? "the grant has its folder, where it is hidden; grant less than that folder"
-        : !way.real || finder_is_writable(finder, way.real)
-            ? "an agent could have chosen what it holds"
-        : read_file(AT_FDCWD, way.real, &text) < 0 || strlen(buf_text(&text)) != text.length
-            ? "it is not readable UTF-8 text of at most 256 KiB"
-            : NULL;
     for (const struct rule *keys = rule + 1;
          keys < end && (keys->keyword == RULE_ALLOW || keys->keyword == RULE_REPORT); keys++)
         add_all(keys->keyword == RULE_ALLOW ? &filter.allowed : &filter.reported, &keys->words);
-    settings_filter(&filter, rule->words.items[0], problem ? "" : buf_text(&text));
-
-    char *note = problem ? xformat("%s did not come along: %s", shown, problem)
-                         : describe_dropped(shown, &filter.dropped);
-    if (is_mounted)
-        list_take(&finder->programs->notes, note);
-    else
-        finder_add(finder, PROGRAM_FILE, inside, buf_text(&filter.kept))->note = note;
+    copies_add(section->finder, path, inside, rule->words.items[0], &filter);
 }
 
 static void apply_rule(struct section *section, const struct rule *rule, const struct rule *end)
@@ -250,6 +217,10 @@ static void apply_rule(struct section *section, const struct rule *rule, const s
         break;
     case RULE_KEEP:
         add_all(&finder->keeps, words);
+        break;
+    case RULE_KEEP_USER:
+        if (!finder->query->system)
+            add_all(&finder->keeps, words);
         break;
     case RULE_KEEP_PATH:
         add_all(&finder->keep_paths, words);

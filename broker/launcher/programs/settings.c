@@ -64,6 +64,7 @@ static char *judge(struct settings_filter *filter, const char *key, const char *
 
     if (name && filter->dropped.count < MAX_DROPPED && !list_has(&filter->dropped, name))
         list_take(&filter->dropped, take_pointer(&name));
+    filter->kept_count += kept != NULL;
     return kept;
 }
 

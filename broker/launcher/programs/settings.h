@@ -7,6 +7,7 @@
 struct settings_filter {
     struct list allowed, reported; /* patterns of keys, as SECTION.KEY */
     struct buf kept;
+    size_t kept_count;
     struct list dropped; /* keys that are reported, or that were allowed and lost something */
 };
 

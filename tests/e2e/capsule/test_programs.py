@@ -170,7 +170,7 @@ def test_a_venv_finds_the_python_that_uv_keeps(box):
     python = shell_at(box.home / ".local/share/uv/python/cpython-3/bin/python3")
     link(box.project / ".venv/bin/python", python)
     box.write("~/.local/share/uv/credentials/credentials.toml", "HIDDEN")
-    result = box.run(".venv/bin/python", "-c", "echo ran; touch .venv/new")
+    result = box.run(".venv/bin/python", "-c", "echo ran; test -w .venv")
     assert (ok(result), result.stderr) == ("ran\n", "")
     assert hidden(box) == ""
 
@@ -181,7 +181,7 @@ def test_a_venv_on_an_unknown_python_is_kept_and_the_line_that_allows_it_works(b
     result = box.sh(".venv/bin/python -c 'echo ran' || rm -rf .venv")
     assert result.stdout == "" and (box.project / ".venv/bin/python").exists()
     assert "run with --read ~/py\n" in result.stderr
-    allowed = box.sh(".venv/bin/python -c 'echo ran; touch .venv/new'", flags=["--read", "~/py"])
+    allowed = box.sh(".venv/bin/python -c 'echo ran; test -w .venv'", flags=["--read", "~/py"])
     assert (ok(allowed), allowed.stderr) == ("ran\n", "")
 
 
@@ -210,6 +210,14 @@ def test_what_an_agent_can_write_opens_nothing_in_the_next_run(box, next_run):
         assert box.run(command, cwd=cwd).stdout == ""
     on_path(box, "private/bin")
     assert ok(box.run("python3", cwd=cwd)) == "HIDDEN\n"
+
+
+def test_a_link_in_an_installation_hides_nothing_of_the_system(box):
+    script(box, "~/mini/bin/tool", "uname")
+    box.write("~/mini/conda-meta/history")
+    link(box.home / "mini/.condarc", shutil.which("uname"))
+    on_path(box, "mini/bin")
+    assert same(box, "tool") == "Linux\n"
 
 
 def test_a_link_to_a_secret_is_never_proposed(box):
@@ -354,6 +362,12 @@ def test_mirrors_come_along_and_the_credentials_that_do_not_are_named(box, name)
     assert box.run("true").stderr == ""
 
 
+def test_a_look_for_settings_that_are_only_credentials_is_still_refused(box):
+    box.write("~/.npmrc", "//npm.example.com/:_authToken=HIDDEN\n")
+    assert box.sh("cat ~/.npmrc").returncode == 1
+    assert [attempt["outcome"] for attempt in box.attempts("--refused")] == ["out_of_scope"]
+
+
 def test_npm_asks_the_users_registry(box):
     box.write("~/.npmrc", "registry=https://npm.example.com/\n")
     assert same(box, "npm config get registry") == "https://npm.example.com/\n"
@@ -368,7 +382,10 @@ def test_a_mirror_in_a_variable_comes_along_without_its_password(box):
 def test_settings_that_the_grant_denies_stay_out(box):
     box.write("~/.npmrc", "registry=https://HIDDEN.example.com/\n")
     assert hidden(box) != ""
-    assert hidden(box, grant={"extends": "default", "deny": ["~/.config/pip", "~/.npmrc"]}) == ""
+    assert hidden(box, grant={"extends": "default", "deny": ["~/.npmrc"]}) == ""
+    box.write("~/.config/pip/pip.conf", "[global]\nindex-url=https://example.com/\n")
+    private = [{"name": "fs.read", "scope": ["~/.config"], "private": True}]
+    assert box.sh("cat ~/.config/pip/pip.conf", grant=private).stdout == ""
 
 
 def test_javas_store_holds_the_capsules_authority(box):

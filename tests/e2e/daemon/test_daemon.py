@@ -422,6 +422,14 @@ def test_the_callers_path_and_home_choose_nothing(host):
     assert ok(done) == "Linux\n"
 
 
+def test_the_callers_rules_for_programs_and_mirrors_do_not_count(host):
+    host.profile("work", FILES)
+    ana = host.start().ana
+    ana.write("~/.config/portero/programs/mine.conf", "set MINE yes")
+    env = {"GOPROXY": "https://example.com", "TZ": "UTC"}
+    assert ok(ana.sh("echo $MINE$GOPROXY$TZ", env=env)) == "UTC\n"
+
+
 def test_each_caller_keeps_a_home_of_their_own(host):
     host.profile("work", FILES, home="kept")
     ana, ben = host.start().ana, host.ben
