@@ -20,11 +20,13 @@ enum {
 struct question {
     TAILQ_ENTRY(question) link;
     uint64_t id;
+    bool admits; /* a CHOOSE or a RESERVE, which may wait for a secret's command */
     keyring_done *done;
     void *context;
 };
 
 static TAILQ_HEAD(, question) questions = TAILQ_HEAD_INITIALIZER(questions);
+static const struct run *this_run;
 static struct channel *channel;
 static struct event *watchdog;
 static pid_t process;
@@ -56,6 +58,19 @@ static void on_close(void *owner UNUSED, const char *why UNUSED)
     fail_questions(ENDED);
 }
 
+/* A secret's command may outlast the wind-down, and what waits for it must still be recorded. */
+static void refuse_waiting(void)
+{
+    Portero__FromKeyring answer = PORTERO__FROM_KEYRING__INIT;
+
+    answer.error = "the run ended before the secret's command did";
+    for (struct question *question = TAILQ_FIRST(&questions), *next; question; question = next) {
+        next = TAILQ_NEXT(question, link);
+        if (question->admits)
+            answer_with(question, &answer);
+    }
+}
+
 static void run_vault(const Portero__FromKeyring *asked)
 {
     Portero__ToKeyring answer = PORTERO__TO_KEYRING__INIT;
@@ -84,6 +99,8 @@ static void on_message(void *owner UNUSED, const void *message, struct wire_fds 
         run_vault(said);
     } else if (question) {
         answer_with(question, said);
+    } else if (!said->id && this_run->ending) { /* a heartbeat: a command is running */
+        refuse_waiting();
     }
     if (said->credential && said->credential->value.len)
         explicit_bzero(said->credential->value.data, said->credential->value.len);
@@ -96,6 +113,8 @@ void keyring_ask(Portero__ToKeyring *request, keyring_done *done, void *context)
     struct question *question = xcalloc(1, sizeof(*question));
 
     *question = (struct question){.id = request->id = ++last_id, .done = done, .context = context};
+    question->admits = request->step == PORTERO__TO_KEYRING__STEP__CHOOSE ||
+                       request->step == PORTERO__TO_KEYRING__STEP__RESERVE;
     if (TAILQ_EMPTY(&questions))
         run_set_timer(watchdog, STALL_MS);
     TAILQ_INSERT_TAIL(&questions, question, link);
@@ -120,6 +139,7 @@ int keyring_start(const struct run *run, const Portero__KeyringSetup *setup, str
 
     if (socket < 0)
         return -1;
+    this_run = run;
     placeholders = wire_receive(socket, type.incoming, MAX_MESSAGE, NULL);
     channel = channel_new(run->base, socket, &type, NULL);
     watchdog = run_watch(-1, 0, on_silence, NULL, 0);

@@ -227,6 +227,17 @@ def test_a_value_from_a_command(box, site):
     assert key not in failed.text + caller.finish() and files_holding(box.state, key) == []
 
 
+def test_a_request_that_waits_for_a_command_when_the_run_ends_is_recorded(box, site):
+    waits = "touch began; while [ -e began ]; do sleep 0.1; done"
+    ok(box.portero("secret", "set", "demo", *HOST, "--command", waits))
+    agent = box.start("sh", "-c", f"curl -s {API} & read -r _", grant=GRANT, flags=site.run_flags)
+    wait_until((box.home / "began").exists, "the command")
+    agent.communicate("\n")
+    (box.home / "began").unlink()
+    assert agent.returncode == 0 and not site.requests
+    assert [attempt["outcome"] for attempt in box.attempts("--tool", "web.get")] == ["invalid"]
+
+
 def writable_memory(pid):
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
