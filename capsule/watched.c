@@ -28,6 +28,7 @@ const struct watched_call watched_calls[] = {
     {SCMP_SYS(setxattr), CALL_ALTERS, TOUCH(ALTER), 0, 1, 0, 0, 0}, /* an ACL sets the mode too */
     {SCMP_SYS(lsetxattr), CALL_ALTERS, TOUCH(ALTER), 0, 1, 0, 0, 0},
     {SCMP_SYS(fsetxattr), CALL_ALTERS, TOUCH(ALTER), 1, 0, 0, 0, 0},
+    {SCMP_SYS(bind), CALL_ALTERS, TOUCH(MAKE), 0, 2, 0, 0, 0},
     {SCMP_SYS(stat), CALL_LOOKS, TOUCH(NONE), 0, 1, 0, 0, 0},
     {SCMP_SYS(lstat), CALL_LOOKS, TOUCH(NONE), 0, 1, 0, 0, 0},
     {SCMP_SYS(newfstatat), CALL_LOOKS, TOUCH(NONE), 1, 2, 0, 0, 0},

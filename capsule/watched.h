@@ -18,7 +18,7 @@ struct watched_call {
         CALL_CREATES, /* makes or replaces the name `path` */
         CALL_MAKES_FOLDER,
         CALL_REMOVES,
-        CALL_ALTERS, /* a mode or a length; with no `path`, of the descriptor in `folder` */
+        CALL_ALTERS, /* any other change; with no `path`, to the descriptor in `folder` */
         CALL_LOOKS,
         CALL_CONNECTS,
     } effect;

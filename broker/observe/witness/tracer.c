@@ -186,7 +186,7 @@ static char *passes_as(const struct notification *seen)
         !seen->is_judged && to->folder &&
         (seen->call->effect == CALL_REMOVES
              ? !strchr(to->path, '/')
-             : seen->call->effect == CALL_ALTERS && !*to->path && to->identity.st_nlink == 1);
+             : seen->call->change == TOUCH(ALTER) && !*to->path && to->identity.st_nlink == 1);
     AUTO_FREE char *path = is_simple ? path_clean(path_join(to->folder, to->path)) : NULL;
 
     return path && backup_has(path) ? take_pointer(&path) : NULL;
@@ -203,6 +203,11 @@ static void take_notification(struct job watch)
     size_t size = (socklen_t)call.data.args[2];
 
     *seen = (struct notification){.id = call.id, .pid = (pid_t)call.pid, .call = known};
+    if (call.data.nr == SCMP_SYS(bind)) {
+        read_memory(seen->pid, call.data.args[1], &seen->address, sizeof(sa_family_t));
+        call.data.args[1] += offsetof(struct sockaddr_un, sun_path);
+        known = seen->address.storage.ss_family == AF_UNIX ? known : NULL;
+    }
     if (known && known->effect == CALL_CONNECTS) {
         read_memory(seen->pid, call.data.args[1], &seen->address,
                     size < sizeof(struct sockaddr_un) ? size : sizeof(struct sockaddr_un));

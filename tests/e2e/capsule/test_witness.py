@@ -43,7 +43,7 @@ def test_a_postinstall_script_is_caught_at_the_key(box):
     (seen,) = box.attempts("--refused", "--arg", "id_rsa")
     assert (seen["via"], seen["exe"], seen["strength"]) == ("witness", "/usr/bin/cat", "enforced")
     summary = result.stderr[result.stderr.index("portero: ") :]
-    assert "~/.ssh/id_rsa, by cat" in summary and len(summary.splitlines()) == 3
+    assert "~/.ssh/id_rsa, by cat" in summary and len(summary.splitlines()) == 4
 
 
 @pytest.mark.parametrize("command", ["cp ~/.ssh/id_rsa /tmp", "tar cf /tmp/x ~/.ssh", "ls ~/.ssh"])
@@ -84,7 +84,8 @@ def test_ordinary_work_has_nothing_to_say(box):
         "cc a.c && ./a.out && python3 -c 'import ssl' && git --version"
         " && curl -sV && ls -l && date",
     )
-    assert (result.returncode, result.stderr, box.acta()) == (0, "", [])
+    assert (result.returncode, box.acta()) == (0, [])
+    assert result.stderr.startswith("portero: 1 change ") and result.stderr.count("\n") == 1
 
 
 def test_the_summary_is_short_escaped_and_can_be_dropped(box):

@@ -81,7 +81,7 @@ os.chmod("twin", 0o600); os.unlink("other")
 os.rename("twin", "new"); open("new", "a").write("more")
 sh("ln -sf g link; ln -s nowhere dangling; echo made >dangling")
 os.symlink(os.getcwd(), "/tmp/way"); open("/tmp/way/f", "w")
-os.makedirs("a/b/c"); os.mkfifo("a/fifo")
+os.makedirs("a/b/c"); os.mkfifo("a/fifo"); socket.socket(socket.AF_UNIX).bind("a/b/socket")
 os.chmod("link", 0o600); os.chmod("sub", 0o700, dir_fd=at)
 os.fchmod(os.open("f", os.O_RDONLY), 0o755); os.fchmod(at, 0o700)
 os.chmod(f"/proc/self/fd/{os.open('f', os.O_PATH)}", 0o600)
@@ -93,7 +93,7 @@ file = open("draft", "w"); os.rename("draft", "f"); file.write("late"); file.clo
 """.strip().split("\n")
 
 EACH_WAY = """
-import ctypes, os, struct, subprocess, sys
+import ctypes, os, socket, struct, subprocess, sys
 libc, ACL, top = ctypes.CDLL(None), (1, 7, -1, 4, 0, -1, 32, 0, -1), os.getcwd()
 def sh(script):
     subprocess.run(script, shell=True, check=True)
