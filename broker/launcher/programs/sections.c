@@ -353,15 +353,15 @@ void sections_apply_to(struct finder *finder, const char *real_folder)
 static void check_venv(struct finder *finder, const char *path)
 {
     AUTO_FREE char *real = realpath(path, NULL), *python = path_join(path, "bin/python");
-    AUTO_FREE char *why = real && decide_mount(finder->grant, real) != MOUNTED_NOT
-                              ? follow_explain(finder, python)
-                              : NULL;
+    bool is_mounted = real && decide_mount(finder->grant, real) != MOUNTED_NOT;
+    AUTO_FREE char *why =
+        is_mounted || (real && finder_sees(finder, python)) ? follow_explain(finder, python) : NULL;
 
     if (!why)
         return;
     if (!list_has(&finder->programs->notes, why))
         list_add(&finder->programs->notes, why);
-    if (!path_below(finder->grant->site.cwd, real))
+    if (is_mounted && !path_below(finder->grant->site.cwd, real))
         survey_guard(finder->query->survey, real, GUARD_PROTECT,
                      "protect a venv whose Python is not in the capsule (built-in)", true);
 }

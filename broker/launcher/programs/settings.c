@@ -57,9 +57,10 @@ static bool hides_secret(const char *text)
 /* What may be copied of a setting, or NULL. */
 static char *judge(struct settings_filter *filter, const char *key, const char *text)
 {
-    bool allowed = matches(&filter->allowed, key);
+    bool reported = matches(&filter->reported, key);
+    bool allowed = !reported && matches(&filter->allowed, key);
     char *kept = allowed && !hides_secret(text) ? settings_without_credentials(text) : NULL;
-    bool matters = allowed ? !kept || !equal(kept, text) : matches(&filter->reported, key);
+    bool matters = allowed ? !kept || !equal(kept, text) : reported;
     AUTO_FREE char *name = matters ? settings_without_credentials(key) : NULL;
 
     if (name && filter->dropped.count < MAX_DROPPED && !list_has(&filter->dropped, name))

@@ -5,7 +5,7 @@
 #include "proto/buf.h"
 
 struct settings_filter {
-    struct list allowed, reported; /* patterns of keys, as SECTION.KEY */
+    struct list allowed, reported; /* patterns of keys, as SECTION.KEY; the second wins */
     struct buf kept;
     size_t kept_count;
     struct list dropped; /* keys that are reported, or that were allowed and lost something */

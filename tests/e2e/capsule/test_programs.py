@@ -185,6 +185,28 @@ def test_a_venv_on_an_unknown_python_is_kept_and_the_line_that_allows_it_works(b
     assert (ok(allowed), allowed.stderr) == ("ran\n", "")
 
 
+def test_another_projects_active_venv_is_named_if_its_python_is_missing(box):
+    venv = box.write("~/other/.venv/pyvenv.cfg").parent
+    link(venv / "bin/python", shell_at(box.home / "py/python"))
+    on_path(box, venv / "bin")
+    assert "run with --read ~/py/python\n" in box.run("true", env={"VIRTUAL_ENV": str(venv)}).stderr
+
+
+def test_mises_versions_come_along_without_its_variables(box):
+    script(box, "~/.local/share/mise/shims/node", "cat ~/.config/mise/config.toml")
+    kept = '[tools]\nnode = "22"\n'
+    box.write("~/.config/mise/config.toml", kept + '[tools.go.install_env]\nA = "HIDDEN"\n[env]\nB = 1')
+    on_path(box, ".local/share/mise/shims")
+    assert ok(box.run("node")) == kept
+
+
+def test_a_staged_run_has_the_same_programs(box):
+    script(box, "~/bin/tool", "cat ~/.npmrc")
+    box.write("~/.npmrc", "registry=https://example.com/\n")
+    on_path(box, "bin")
+    assert ok(box.sh("tool", flags=["--stage"])) == "registry=https://example.com/\n"
+
+
 @pytest.mark.parametrize("next_run", ["the same folder", "a subfolder", "another project"])
 def test_what_an_agent_can_write_opens_nothing_in_the_next_run(box, next_run):
     private = script(box, "~/private/bin/python3", "echo HIDDEN")
