@@ -11,8 +11,9 @@
 enum {
     CALL_SECONDS = 600,
     LIST_SECONDS = 90,
-    MAX_LISTED = 4 * 1024 * 1024, /* of one server's definitions */
-    MAX_RECORDED = 4096,          /* of a call's arguments */
+    MAX_LISTED = 4 * 1024 * 1024,      /* of one server's definitions */
+    MAX_ALL_LISTED = 16 * 1024 * 1024, /* in all the lists that are under way */
+    MAX_RECORDED = 4096,               /* of a call's arguments */
     MAX_PROGRESS = 8192,
 };
 
@@ -127,6 +128,14 @@ struct listing {
     } shares[];
 };
 
+static size_t listed_bytes;
+
+static void free_items(struct share *share)
+{
+    listed_bytes -= share->items.length;
+    buf_free(&share->items);
+}
+
 /* Entries of one name make one member. */
 static void add_member(struct buf *json, struct listing *listing, size_t first)
 {
@@ -139,7 +148,7 @@ static void add_member(struct buf *json, struct listing *listing, size_t first)
             continue;
         if (share->items.length)
             json_add_raw(json, NULL, share->items.data, share->items.length);
-        buf_free(&share->items);
+        free_items(share);
         share->entry = NULL;
     }
     json_end_array(json);
@@ -165,6 +174,9 @@ static void listing_release(struct listing *listing)
 /* False if the grant does not offer it. */
 static bool add_tool(struct share *share, const char *name, ProtobufCBinaryData definition)
 {
+    size_t before = share->items.length;
+
+    share->items.failed |= listed_bytes > MAX_ALL_LISTED;
     if (share->items.failed ||
         outcome_refuses(server_decide(share->listing->run, share->entry, name)))
         return false;
@@ -172,6 +184,7 @@ static bool add_tool(struct share *share, const char *name, ProtobufCBinaryData 
     json_add_text(&share->items, "name", name);
     json_add_bytes(&share->items, "definition", definition.data, definition.len);
     json_end_object(&share->items);
+    listed_bytes += share->items.length - before;
     return !share->items.failed;
 }
 
@@ -194,8 +207,9 @@ static void on_listed(struct exchange *exchange, ProtobufCBinaryData result UNUS
     if (error || share->items.failed) {
         if (error != ECANCELED)
             run_notice("%s lists no tools: %s", share->entry->name,
-                       error ? why : "their definitions take over 4 MiB");
-        buf_free(&share->items);
+                       error ? why
+                             : "their definitions take over 4 MiB, or 16 MiB in all open lists");
+        free_items(share);
     }
     listing_release(share->listing);
 }

@@ -68,6 +68,36 @@ def test_unread_listings_are_bounded_and_hold_nobody_else_up(box):
     still_serves(agent)
 
 
+FIRST_PAGES = """if True:
+    import json, sys
+    for request in map(json.loads, sys.stdin):
+        if request.get("method") == "initialize":
+            result = {"protocolVersion": "2024-11-05", "capabilities": {}}
+        elif request.get("method") == "tools/list" and not request["params"].get("cursor"):
+            result = {"tools": [{"name": "echo", "description": "x" * 2**20}], "nextCursor": "2"}
+        elif request.get("method") == "tools/call":
+            result = {"content": []}
+        else:
+            continue
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"""
+
+
+def test_lists_that_an_mcp_server_never_finishes_are_bounded(box):
+    server = {"name": "mcp.demo", "command": ["/usr/bin/python3", "-c", FIRST_PAGES],
+              "allowlist": ["echo"], "requiresHumanApproval": False}
+    agent = capped(box, """
+    def echo():
+        assert os.system("echo {} | portero call mcp.demo echo >/dev/null") == 0
+    echo()
+    asking = [connect() for _ in range(4)]
+    for broker in asking:
+        broker.sendall(frame(field(4, b"\\x08\\x01")) * 16)
+        echo()""", 64, grant={"extends": "default", "tools": [server]})
+    say(agent)
+    still_serves(agent)
+
+
 def test_a_long_listing_arrives_whole_and_in_order(box):
     names = [f"{number:0200}" for number in range(3000)]
     for name in names:
