@@ -174,12 +174,10 @@ static void listing_release(struct listing *listing)
 /* False if the grant does not offer it. */
 static bool add_tool(struct share *share, const char *name, ProtobufCBinaryData definition)
 {
-    size_t before = share->items.length;
-
-    share->items.failed |= listed_bytes > MAX_ALL_LISTED;
-    if (share->items.failed ||
+    if ((share->items.failed |= listed_bytes > MAX_ALL_LISTED) ||
         outcome_refuses(server_decide(share->listing->run, share->entry, name)))
         return false;
+    size_t before = share->items.length;
     json_begin_object(&share->items, NULL);
     json_add_text(&share->items, "name", name);
     json_add_bytes(&share->items, "definition", definition.data, definition.len);

@@ -26,7 +26,6 @@ struct question {
 };
 
 static TAILQ_HEAD(, question) questions = TAILQ_HEAD_INITIALIZER(questions);
-static const struct run *this_run;
 static struct channel *channel;
 static struct event *watchdog;
 static pid_t process;
@@ -83,7 +82,7 @@ static void run_vault(const Portero__FromKeyring *asked)
     channel_send(channel, &answer.base, &socket, socket >= 0);
 }
 
-static void on_message(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
+static void on_message(void *run, const void *message, struct wire_fds *fds UNUSED)
 {
     const Portero__FromKeyring *said = message;
     struct question *question = TAILQ_FIRST(&questions);
@@ -99,7 +98,7 @@ static void on_message(void *owner UNUSED, const void *message, struct wire_fds 
         run_vault(said);
     } else if (question) {
         answer_with(question, said);
-    } else if (!said->id && this_run->ending) { /* a heartbeat: a command is running */
+    } else if (!said->id && ((const struct run *)run)->ending) { /* a command's heartbeat */
         refuse_waiting();
     }
     if (said->credential && said->credential->value.len)
@@ -139,9 +138,8 @@ int keyring_start(const struct run *run, const Portero__KeyringSetup *setup, str
 
     if (socket < 0)
         return -1;
-    this_run = run;
     placeholders = wire_receive(socket, type.incoming, MAX_MESSAGE, NULL);
-    channel = channel_new(run->base, socket, &type, NULL);
+    channel = channel_new(run->base, socket, &type, (void *)run);
     watchdog = run_watch(-1, 0, on_silence, NULL, 0);
     if (placeholders && !*placeholders->error)
         return 0;
