@@ -157,7 +157,7 @@ static bool visit_for_overmounts(struct walk *walk, int folder UNUSED, const str
     struct plan *plan = walk->plan;
     bool is_folder = entry->d_type == DT_DIR;
 
-    stage_note_name(plan->survey->stage, walk->path, entry->d_ino);
+    stage_note_name(plan->survey->stage, walk->point, walk->path, entry->d_ino);
     if (entry->d_type == DT_FIFO || (entry->d_type == DT_SOCK && plan->survey->masks_sockets))
         plan_overmount(plan, walk->path, OVERMOUNT_MASK);
     if (entry->d_type == DT_REG && plan->survey->guards_set_id && walk->point->can_write)

@@ -38,12 +38,15 @@ static uint64_t hash_path(const char *path)
     return hash ? hash : 1;
 }
 
-void notes_add(struct buf *notes, const char *path, uint64_t value, int64_t since_ns)
+void notes_add(struct notes *notes, const char *path, uint64_t value, int64_t since_ns)
 {
-    struct note note = {hash_path(path), value, since_ns};
+    *APPEND(notes->items, notes->count) = (struct note){hash_path(path), value, since_ns};
+}
 
-    if (!buf_add(notes, &note, sizeof(note)))
-        die("out of memory");
+void notes_free(struct notes *notes)
+{
+    free(notes->items);
+    *notes = (struct notes){0};
 }
 
 uint64_t note_signature(const struct stat *status)
@@ -66,7 +69,7 @@ static struct note *slot_of(const struct note_index *index, uint64_t hash)
 
 int note_index_load(struct note_index *index, int folder, const char *name)
 {
-    AUTO_BUF struct buf bytes = NOTES;
+    AUTO_BUF struct buf bytes = BUF(SIZE_MAX / 2);
     size_t size = 2;
 
     if (read_file(folder, name, &bytes) < 0 && errno != ENOENT)

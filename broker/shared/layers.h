@@ -9,7 +9,7 @@
 
 #include <sys/stat.h>
 
-#include "proto/buf.h"
+#include "proto/base.h"
 #include "proto/stage.pb-c.h"
 
 #define LAYERS_FOLDER "layers"
@@ -41,8 +41,13 @@ struct note {
     int64_t since_ns; /* in `seen`: when the host's entry was last in sight; 0 if it still is */
 };
 
-#define NOTES BUF(SIZE_MAX / 2)
-void notes_add(struct buf *notes, const char *path, uint64_t value, int64_t since_ns);
+struct notes {
+    struct note *items;
+    size_t count;
+};
+
+void notes_free(struct notes *notes);
+void notes_add(struct notes *notes, const char *path, uint64_t value, int64_t since_ns);
 
 enum {
     SIGNATURE_ABSENT = 1

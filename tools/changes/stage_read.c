@@ -31,7 +31,7 @@ struct reader {
     /* Of the layer in hand. */
     bool is_copy;
     struct note_index seen;
-    struct buf seen_next;
+    struct notes seen_next;
 };
 
 /* One name, in the layer or on the host. */
@@ -321,13 +321,13 @@ static int read_layer(struct reader *reader, size_t number, const Portero__Stage
         read_entry(reader, &top);
         /* Only a later run reads it. */
         if (*reader->source->stage_name)
-            result = replace_file(layer, LAYER_SEEN, reader->seen_next.data,
-                                  reader->seen_next.length, 0600);
+            result = replace_file(layer, LAYER_SEEN, reader->seen_next.items,
+                                  reader->seen_next.count * sizeof(struct note), 0600);
     }
     if (result < 0)
         fault_set(fault, errno, "cannot read the stage of %s", root->path);
     note_index_free(&reader->seen);
-    buf_free(&reader->seen_next);
+    notes_free(&reader->seen_next);
     return result;
 }
 
@@ -346,8 +346,11 @@ int stage_read(int set_folder, const ChangeSource *source, const ChangeSet *earl
     AUTO_CLOSE int layers =
         open_folder(&(struct side){.folder = set_folder, .name = LAYERS_FOLDER});
     AUTO_MESSAGE StageLayout *layout = layers < 0 ? NULL : layers_read_layout(layers);
-    struct reader reader = {
-        set_folder, layers, source, .out = out, .now_ns = clock_file_ns() - 1, .seen_next = NOTES};
+    struct reader reader = {.set = set_folder,
+                            .layers = layers,
+                            .source = source,
+                            .out = out,
+                            .now_ns = clock_file_ns() - 1};
 
     if (!layout)
         return errno == ENOENT ? 0 : fail_errno(fault, "cannot read the stage's layout");

@@ -29,7 +29,7 @@ struct copy {
     size_t scope_count;
     void *linked; /* a tsearch() tree */
     struct list linked_paths;
-    struct buf seen;
+    struct notes seen;
     struct fault *fault;
 };
 
@@ -203,7 +203,7 @@ static int copy_entry(struct copy *copy, const char *path, int at, int folder, c
 int copy_make(const struct mounts *mounts, const struct plan *plan, const struct stage_root *root,
               int lower, struct fault *fault)
 {
-    struct copy copy = {.plan = plan, .root = root, .seen = NOTES, .fault = fault};
+    struct copy copy = {.plan = plan, .root = root, .fault = fault};
 
     *fault = (struct fault){0};
     copy.scopes = grant_scopes(plan->survey->grant, &copy.scope_count);
@@ -218,13 +218,13 @@ int copy_make(const struct mounts *mounts, const struct plan *plan, const struct
         note(&copy, copy.linked_paths.items[i], root->layer, name);
     }
     /* A file that a crash had emptied would pass for the agent's work. */
-    if (result == 0 &&
-        (syncfs(plan->survey->stage->set) < 0 ||
-         replace_file(root->layer, LAYER_SEEN, copy.seen.data, copy.seen.length, 0600) < 0))
+    if (result == 0 && (syncfs(plan->survey->stage->set) < 0 ||
+                        replace_file(root->layer, LAYER_SEEN, copy.seen.items,
+                                     copy.seen.count * sizeof(struct note), 0600) < 0))
         result = fail_errno(fault, "cannot write the stage in the state folder");
     tdestroy(copy.linked, linked_free);
     list_free(&copy.linked_paths);
-    buf_free(&copy.seen);
+    notes_free(&copy.seen);
     free(copy.scopes);
     return result;
 }

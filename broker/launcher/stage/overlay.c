@@ -15,16 +15,17 @@
 
 /* Looking at every file of a large project would take several times as long as a start does. */
 enum {
-    SAMPLE_ENTRIES = 2000,
+    SMALL_PROJECT = 2000, /* entries */
+    SAMPLE_OF_LARGE = 500,
     CHEAP_COPY_BYTES = 64 * 1024 * 1024,
 };
 
 struct sample {
-    size_t entries;
+    size_t entries, most;
     uint64_t bytes;
     bool has_foreign_owner;
     bool has_hard_links; /* two names of one file */
-    ino_t linked[SAMPLE_ENTRIES];
+    ino_t linked[SMALL_PROJECT + 1];
     size_t linked_count;
 };
 
@@ -47,12 +48,12 @@ static void take_sample(struct sample *sample, const char *path)
     struct stat status;
 
     list_add(&folders, path);
-    for (size_t i = 0; i < folders.count && sample->entries < SAMPLE_ENTRIES; i++) {
+    for (size_t i = 0; i < folders.count && sample->entries < sample->most; i++) {
         AUTO_CLOSE int folder = mount_locate(AT_FDCWD, folders.items[i]);
         AUTO_LIST struct list names = {0};
         if (folder < 0 || folder_list(folder, &names) < 0)
             continue;
-        for (size_t k = 0; k < names.count && sample->entries < SAMPLE_ENTRIES; k++) {
+        for (size_t k = 0; k < names.count && sample->entries < sample->most; k++) {
             if (fstatat(folder, names.items[k], &status, AT_SYMLINK_NOFOLLOW) < 0)
                 continue;
             sample_entry(sample, &status);
@@ -75,23 +76,26 @@ static bool has_mounts_below(const char *path)
     return found;
 }
 
-bool overlay_suits(const struct mounts *mounts, const char *path, int layer)
+bool overlay_suits(const struct mounts *mounts, const struct stage *stage,
+                   const struct stage_root *root)
 {
+    const char *path = root->path;
     AUTO_FREE struct sample *sample = xcalloc(1, sizeof(*sample));
-    AUTO_FREE char *layer_path = xformat("/proc/self/fd/%d", layer);
+    AUTO_FREE char *layer_path = xformat("/proc/self/fd/%d", root->layer);
     struct stat status;
 
     /* Without extended attributes, as on tmpfs before Linux 6.6, no folder can be made opaque. */
     if (lstat(path, &status) < 0 || !S_ISDIR(status.st_mode) || has_mounts_below(path) ||
         setxattr(layer_path, "user.portero", "", 0, 0) < 0)
         return false;
+    sample->most = stage->names.count < SMALL_PROJECT ? SMALL_PROJECT : SAMPLE_OF_LARGE;
     sample_entry(sample, &status);
     take_sample(sample, path);
     /* In a user namespace, copying up a file of another owner or group gives EOVERFLOW. */
     if (sample->has_foreign_owner && !mounts->idmapped)
         return false;
     /* Copying up one name of a file parts it from the others. */
-    return !sample->has_hard_links || sample->entries == SAMPLE_ENTRIES ||
+    return !sample->has_hard_links || sample->entries >= sample->most ||
            sample->bytes > CHEAP_COPY_BYTES;
 }
 

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "broker/launcher/grant/encode.h"
@@ -53,7 +54,7 @@ struct stage *stage_new(struct mounts *mounts, struct grant *grant, const char *
     struct stage *stage = xcalloc(1, sizeof(*stage));
     AUTO_LIST struct list paths = {0};
 
-    *stage = (struct stage){.set = -1, .names = NOTES};
+    *stage = (struct stage){.set = -1};
     add_writable(&paths, grant);
     if (paths.count)
         qsort(paths.items, paths.count, sizeof(*paths.items), by_text);
@@ -66,9 +67,9 @@ struct stage *stage_new(struct mounts *mounts, struct grant *grant, const char *
     return stage;
 }
 
-void stage_note_name(struct stage *stage, const char *path, ino_t inode)
+void stage_note_name(struct stage *stage, const struct point *point, const char *path, ino_t inode)
 {
-    if (stage && stage->set < 0)
+    if (stage && stage->set < 0 && point->can_write)
         notes_add(&stage->names, path, inode, 0);
 }
 
@@ -109,6 +110,14 @@ static int take_layout(struct stage *stage, const struct grant *grant, int state
     return 1;
 }
 
+/* Not synced, which would slow every start; neither is what an overlay holds. */
+static int write_whole(int folder, const char *name, const void *bytes, size_t count)
+{
+    AUTO_CLOSE int file = openat(folder, "draft", O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    return file < 0 || write_all(file, bytes, count) < 0 ? -1
+                                                         : renameat(folder, "draft", folder, name);
+}
+
 static int write_layout(const struct stage *stage, const struct grant *grant, int layers)
 {
     StageLayout layout = PORTERO__STAGE_LAYOUT__INIT;
@@ -126,8 +135,7 @@ static int write_layout(const struct stage *stage, const struct grant *grant, in
     layout.n_deny = grant->deny.count;
     layout.stages_protected = grant->stages_protected;
     AUTO_FREE uint8_t *bytes = xcalloc(portero__stage_layout__get_packed_size(&layout) + 1, 1);
-    return replace_file(layers, LAYERS_LAYOUT, bytes, portero__stage_layout__pack(&layout, bytes),
-                        0600);
+    return write_whole(layers, LAYERS_LAYOUT, bytes, portero__stage_layout__pack(&layout, bytes));
 }
 
 static int lock_set(struct stage *stage, const struct plan *plan, const Portero__Setup *setup,
@@ -166,7 +174,7 @@ static int open_root(struct mounts *mounts, const struct plan *plan, struct stag
     if (lower < 0)
         return -1;
     if (!resumes)
-        root->is_copy = wants_copy || !overlay_suits(mounts, root->path, root->layer);
+        root->is_copy = wants_copy || !overlay_suits(mounts, plan->survey->stage, root);
     if (!root->is_copy)
         root->tree = overlay_mount(mounts, root, lower);
     if (!resumes && root->tree < 0) {
@@ -194,12 +202,11 @@ static int open_roots(struct mounts *mounts, const struct plan *plan, const Port
             open_root(mounts, plan, root, resumes, wish && equal(wish, "copy"), fault) < 0)
             return -1;
     }
-    AUTO_CLOSE int names =
-        openat(layers, LAYERS_NAMES, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (names < 0 || write_all(names, stage->names.data, stage->names.length) < 0 ||
+    if (write_whole(layers, LAYERS_NAMES, stage->names.items,
+                    stage->names.count * sizeof(struct note)) < 0 ||
         (!resumes && write_layout(stage, plan->grant, layers) < 0))
         return fail_errno(fault, "cannot write the stage in the state folder");
-    buf_free(&stage->names);
+    notes_free(&stage->names);
     return 0;
 }
 

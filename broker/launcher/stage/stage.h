@@ -19,7 +19,7 @@ struct stage {
     int set; /* the change set's folder; it holds the lock until the launcher ends */
     struct stage_root *roots;
     size_t root_count;
-    struct buf names; /* filled by the first walk */
+    struct notes names; /* filled by the first walk */
 };
 
 /* stage.c. Before anything is mounted or any capsule started. */
@@ -30,7 +30,7 @@ int stage_open(struct mounts *mounts, struct plan *plan, const Portero__Setup *s
                struct fault *fault);
 
 /* For the walk; `stage` may be NULL. */
-void stage_note_name(struct stage *stage, const char *path, ino_t inode);
+void stage_note_name(struct stage *stage, const struct point *point, const char *path, ino_t inode);
 
 /* trees.c. The root at or above a path, or NULL; `stage` may be NULL. */
 const struct stage_root *stage_root_of(const struct stage *stage, const char *path);
@@ -48,8 +48,9 @@ int stage_graft(struct mounts *mounts, const struct stage *stage, const char *pa
 /* survey.c. Adds overmounts for the guarded names in the layers of the roots that are mounted. */
 void stage_survey(struct plan *plan);
 
-/* overlay.c. Whether ordinary work would go unhindered in an overlay of this host path. */
-bool overlay_suits(const struct mounts *mounts, const char *path, int layer);
+/* overlay.c. Whether ordinary work would go unhindered in an overlay of this root. */
+bool overlay_suits(const struct mounts *mounts, const struct stage *stage,
+                   const struct stage_root *root);
 
 /* A detached overlay of `lower`, itself detached, or -1 with errno set. */
 int overlay_mount(struct mounts *mounts, const struct stage_root *root, int lower);
