@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "broker/launcher/locked.h"
+#include "broker/launcher/stage/stage.h"
 
 enum {
     MAX_HANDED_OUT = 512
@@ -132,6 +133,7 @@ size_t clones_restore(struct launcher_state *state)
 
     for (size_t i = 0; i <= state->survey.grant->entry_count; i++) {
         if (state->layouts[i]) {
+            overmounts += stage_watch(&state->mounts, &state->layouts[i]->plan);
             restore_layout(state, state->layouts[i]);
             overmounts += state->layouts[i]->plan.overmount_count;
         }

@@ -99,7 +99,7 @@ void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kin
 
 /* Sorts the overmounts, keeps the strictest for each path, and drops those below a mask, unless
  * they belong to a scope within it. */
-static void merge_overmounts(struct plan *plan)
+void plan_merge_overmounts(struct plan *plan)
 {
     size_t kept = 0;
 
@@ -168,7 +168,7 @@ void plan_complete(struct plan *plan)
     /* Renaming a parent must not take a scope out from under its own rules. */
     for (size_t i = 0; i < plan->point_count; i++)
         plan_overmount(plan, plan->points[i].path, OVERMOUNT_PIN);
-    merge_overmounts(plan);
+    plan_merge_overmounts(plan);
 
     git_hidden_free(&plan->git_hidden);
     for (struct overmount *overmount = plan->overmounts;

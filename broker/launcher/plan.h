@@ -87,4 +87,5 @@ void plan_find_appeared(struct plan *plan, struct list *appeared);
 
 /* For the walk. It also pins every folder above, as renaming one would free the path. */
 void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kind);
+void plan_merge_overmounts(struct plan *plan); /* after that, and before the next */
 const struct overmount *plan_overmount_at(const struct plan *plan, const char *path);

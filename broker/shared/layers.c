@@ -17,6 +17,11 @@ StageLayout *layers_read_layout(int layers)
     return layout;
 }
 
+static int64_t time_ns(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
 static uint64_t mix(uint64_t state, uint64_t word)
 {
     state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
@@ -115,9 +120,10 @@ int folder_list(int folder, struct list *names)
     return cause ? -1 : 0;
 }
 
-int64_t time_ns(struct timespec time)
+/* Some file systems keep whole seconds, or even pairs of them. */
+bool changed_after(const struct stat *status, int64_t moment_ns)
 {
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+    return time_ns(status->st_ctim) > moment_ns - (status->st_ctim.tv_nsec ? 0 : 2000000000);
 }
 
 int64_t clock_file_ns(void)

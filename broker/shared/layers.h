@@ -69,5 +69,5 @@ void note_index_free(struct note_index *index);
 /* A folder's names without "." and "..". Returns 0, or -1 with errno set. */
 int folder_list(int folder, struct list *names);
 
-int64_t time_ns(struct timespec time);
+bool changed_after(const struct stat *status, int64_t moment_ns);
 int64_t clock_file_ns(void); /* no file that changes from now on gets an earlier time */

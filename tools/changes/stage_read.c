@@ -65,11 +65,9 @@ static int look(struct side *side)
     return side->exists || side->folder < 0 || errno == ENOENT ? 0 : -1;
 }
 
-/* Some file systems keep whole seconds, or even pairs of them. */
 static bool changed_since(const struct side *side, int64_t since_ns)
 {
-    struct timespec changed = side->status.st_ctim;
-    return side->exists && time_ns(changed) + (changed.tv_nsec ? 0 : 2000000000) > since_ns;
+    return side->exists && changed_after(&side->status, since_ns);
 }
 
 static bool is_hidden(const struct reader *reader, const struct entry *entry)

@@ -48,6 +48,10 @@ int stage_graft(struct mounts *mounts, const struct stage *stage, const char *pa
 /* survey.c. Adds overmounts for the guarded names in the layers of the roots that are mounted. */
 void stage_survey(struct plan *plan);
 
+/* watch.c. Adds masks for the hidden files that the host has made since `walked_at`, which it moves
+ * on. Returns how many folders it checked. */
+size_t stage_watch(struct mounts *mounts, struct plan *plan);
+
 /* overlay.c. Whether ordinary work would go unhindered in an overlay of this root. */
 bool overlay_suits(const struct mounts *mounts, const struct stage *stage,
                    const struct stage_root *root);

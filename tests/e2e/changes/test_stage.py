@@ -122,6 +122,13 @@ def test_a_path_added_under_ask_can_be_read_and_not_written(box):
     assert outside.read_text() == "host"
 
 
+def test_a_folder_that_holds_the_state_folder_can_be_staged(staged):
+    staged.write("a", "host\n")
+    staged.env["PORTERO_HOME"] = str(staged.project / "state")
+    assert ok(staged.sh("echo more >>a; ! ls state", flags=STAGE)) == ""
+    assert changes(staged) == {"a": "modified"}
+
+
 def test_a_kept_home_is_not_staged(box):
     grant = {"tools": FILES, "home": "kept"}
     ok(box.sh("echo login >~/token", grant=grant, flags=NAMED))
@@ -149,6 +156,20 @@ def test_a_hidden_file_that_the_host_makes_is_neither_read_nor_deleted(staged):
     staged.write("lib/.env", "SECRET=2")
     assert go_on(agent) == ""
     assert changes(staged) == {"app/a": "deleted", "lib/a": "deleted", "lib/b": "added"}
+
+
+def test_a_hidden_file_that_the_host_makes_gets_a_mask(box):
+    box.write("lib/a")
+    agent = paused(box, "", """for f in lib/.env new/deep/.env; do
+            until [ "$(stat -c %a $f)" = 0 ]; do sleep 0.05; done
+            cat $f; portero with fs.read . -- cat /dev/fd/3/$f
+        done; cat new/deep/plain""", grant={"tools": FILES, "witness": "off",
+                                            "limits": {"seconds": 60}})
+    for name in "new/deep/plain", "new/deep/.env", "lib/.env":
+        box.write(f"../made/{name}", name)
+    (box.root / "made/new").rename(box.project / "new")
+    (box.root / "made/lib/.env").rename(box.project / "lib/.env")
+    assert go_on(agent) == "new/deep/plain"
 
 
 def test_protected_paths_change_in_the_stage_and_are_marked(staged):

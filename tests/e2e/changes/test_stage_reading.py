@@ -77,3 +77,14 @@ def test_what_a_person_does_between_runs_is_not_the_agents(staged):
     assert "opened" not in changes(staged)
     unseen = {"later"} if staged.kind == "copy" else set()  # an overlay shows the person's edit
     assert marked(staged, "conflict") - {"gone"} == {"stale", "gone/new"} | unseen
+
+
+def test_a_stage_goes_on_after_part_of_it_was_applied(staged):
+    staged.write("a", "0")
+    ok(staged.sh("printf 1 >>a; printf 1 >b; printf 1 >c", flags=NAMED))
+    ok(staged.portero("apply", "--", "a", "c"))
+    ok(staged.run("true", flags=NAMED))
+    ok(staged.sh("printf 2 >>a; rm c", flags=NAMED))
+    ok(staged.portero("apply"))
+    assert {name: text for name, (_, text) in tree(staged.project).items()} == {
+        "a": b"012", "b": b"1"}
