@@ -9,8 +9,7 @@
 enum {
     SLOTS = 1 << 17,
     BATCH_MS = 50,
-    /* A path that changes again is kept again, for `undo --since`: so often, after a first burst.
-     */
+    /* For `undo --since`, a path that changes again is kept again, at this rate. */
     VERSION_EVERY_MS = 50,
     VERSION_BURST_MS = 200 * VERSION_EVERY_MS,
 };

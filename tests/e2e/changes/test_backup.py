@@ -313,7 +313,17 @@ def test_the_run_goes_on_when_a_copy_cannot_be_written(box):
     objects.chmod(0o500)
     say(agent)
     status, _, said = ending(agent)
-    assert status == 0 and "second" in said and "could not be kept" in listed(box)["second"]["obstacle"]
+    assert status == 0 and "second" in said
+    assert "could not be kept" in listed(box)["second"]["obstacle"]
     box.portero("undo")
     assert os.listdir(box.project) == ["first"]
     objects.chmod(0o700)
+
+
+def test_check_explains_the_bound_and_refuses_a_wrong_one(box):
+    def check(value):
+        return box.portero("check", box.grant_file({"extends": "default", "undoMiB": value}))
+    assert "at most 5 MiB" in ok(check(5)) and "no contents are kept" in ok(check(0))
+    for wrong in -1, "5", False, 1.5:
+        result = check(wrong)
+        assert result.returncode != 0 and "undoMiB" in result.stdout + result.stderr
