@@ -12,6 +12,8 @@
 #define CAPSULE_CA CAPSULE_FOLDER "/ca.pem"  /* the certificates that the capsule trusts */
 
 #define PROXY_ADDRESS "127.0.0.1"
+#define WEB_ADDRESS "127.80.0.1"   /* which web hosts share */
+#define TUNNEL_NETWORK "127.80.1." /* an address for each host of net.connect */
 #define PROXY_PORT 18807
 
 #define SYSTEM_SEARCH_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

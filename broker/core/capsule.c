@@ -96,6 +96,13 @@ static void end_dial(struct capsule *capsule, int socket)
     dial->done(dial->context, socket);
 }
 
+void capsule_add_listener(struct capsule *capsule, const Portero__Listener *made, int socket)
+{
+    *APPEND(capsule->listeners, capsule->listener_count) =
+        (struct listener){(int)made->kind, xstrdup(made->address), (uint16_t)made->port,
+                          xstrdup(made->target), socket};
+}
+
 static void discard(struct capsule *capsule)
 {
     struct capsule_private *private = capsule->private;
@@ -108,7 +115,6 @@ static void discard(struct capsule *capsule)
     }
     free(take_pointer(&capsule->listeners));
     list_free(&capsule->placeholders);
-    buf_free(&capsule->hosts);
     close_fd(&capsule->socket_table);
     channel_free(private->init);
     close_fd(&private->root);
@@ -237,9 +243,8 @@ static void on_message(void *argument, const void *message, struct wire_fds *fds
     const Portero__FromInit *said = message;
     Portero__FromInit__BodyCase what = said->body_case;
 
-    if (what == PORTERO__FROM_INIT__BODY_LISTENER && !private->up &&
-        said->listener < capsule->listener_count)
-        capsule->listeners[said->listener].socket = wire_fds_take(fds, 0);
+    if (what == PORTERO__FROM_INIT__BODY_LISTENING && !private->up)
+        capsule_add_listener(capsule, said->listening, wire_fds_take(fds, 0));
     else if (what == PORTERO__FROM_INIT__BODY_SOCKET_TABLE && capsule->socket_table < 0)
         capsule->socket_table = wire_fds_take(fds, 0);
     else if (what == PORTERO__FROM_INIT__BODY_UP && !private->up && fds->count >= 3)
@@ -269,19 +274,8 @@ static void on_close(void *argument, const char *problem UNUSED)
 static int order_start(struct capsule *capsule, const char *cwd, struct fault *fault)
 {
     Portero__StartCapsule order = PORTERO__START_CAPSULE__INIT;
-    AUTO_FREE Portero__Listener *listeners = xcalloc(capsule->listener_count, sizeof(*listeners));
-    AUTO_FREE Portero__Listener **pointers = xcalloc(capsule->listener_count, sizeof(*pointers));
 
-    for (size_t i = 0; i < capsule->listener_count; i++) {
-        portero__listener__init(pointers[i] = &listeners[i]);
-        listeners[i].address = capsule->listeners[i].address;
-        listeners[i].port = capsule->listeners[i].port;
-        listeners[i].datagrams = capsule->listeners[i].datagrams;
-    }
     order.jail = capsule_jail_number(capsule);
-    order.listeners = pointers;
-    order.n_listeners = capsule->listener_count;
-    order.hosts = (char *)buf_text(&capsule->hosts);
     order.authority = capsule->authority;
     order.placeholders = capsule->placeholders.items;
     order.n_placeholders = capsule->placeholders.count;
@@ -305,7 +299,6 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
                                 .id = ++last_id,
                                 .grant = jail_of ? jail_of->jail : core.run.grant,
                                 .jail_of = jail_of,
-                                .hosts = BUF(MIB),
                                 .socket_table = -1,
                                 .calls = -1,
                                 .notifications = -1,

@@ -12,7 +12,7 @@
 #include "broker/shared/worker.h"
 #include "proto/blob.h"
 #include "proto/buf.h"
-#include "proto/launch.pb-c.h"
+#include "proto/init.pb-c.h"
 #include "proto/record.pb-c.h"
 
 /* The run. */
@@ -76,8 +76,7 @@ struct listener {
     int kind;      /* the network's to define */
     char *address; /* an IP address, or a path */
     uint16_t port;
-    bool datagrams;
-    char *target; /* what it stands in for: HOST:PORT, unix:PATH or NULL */
+    char *target; /* what it stands in for: HOST:PORT, unix:PATH or "" */
     int socket;
 };
 
@@ -90,12 +89,11 @@ struct capsule {
 
     /* A part's `prepare` may add to these. */
     struct list placeholders; /* of secrets: a variable's name, then its value */
-    struct listener *listeners;
-    size_t listener_count;
-    struct buf hosts; /* lines for /etc/hosts */
-    char *authority;  /* the CA's certificate, borrowed */
+    char *authority;          /* the CA's certificate, borrowed */
 
     /* Once it is up; -1 where it has none. */
+    struct listener *listeners;
+    size_t listener_count;
     int socket_table;  /* a sock_diag socket of its network */
     int calls;         /* the listening broker socket, which mediate/calls takes */
     int notifications; /* the seccomp listener, which the witness takes */
@@ -275,11 +273,11 @@ struct services {
     void (*repeat_recorded)(const struct repeat_key *key, uint64_t seq);
     void (*note_refusal)(const struct attempt *attempt);
     void (*note_appeared)(const char *path);
-    /* For a host that is being added: where it needs a new listener, or NULL; then its socket. */
-    const char *(*plan_listener)(struct capsule *agent, const struct request *request);
-    void (*add_listener)(struct capsule *agent, const struct request *request, int socket);
-    const char *(*name_at)(
-        const char *address); /* the one host that has it in the agent's capsule */
+    /* Whether a host that is being added needs a new listener; then that it has come. */
+    bool (*plan_listener)(const struct capsule *agent, const struct request *request,
+                          Portero__Listener *listener);
+    void (*add_listener)(struct capsule *agent);
+    char *(*name_at)(const struct capsule *capsule, const char *address); /* NULL if it is shared */
     /* Before the broker writes a file; see observe/backup.h. `done` may come at once. */
     void (*back_up)(const struct capsule *capsule, const char *path, void (*done)(void *context),
                     void *context);

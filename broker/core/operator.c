@@ -244,7 +244,8 @@ static void carry_out(void *argument, uint64_t seq, const struct fault *unrecord
     struct client *client = argument;
 
     client->mark = seq;
-    client->widening = (struct widening){&client->addition, &client->allow, on_widened, client};
+    client->widening =
+        (struct widening){&client->addition, &client->allow, on_widened, .context = client};
     if (unrecorded || client->command >= 0)
         reply(client, unrecorded ? EIO : 0, unrecorded ? unrecorded->text : "");
     else

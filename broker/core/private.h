@@ -102,6 +102,7 @@ struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fa
 void capsule_release(struct capsule *capsule); /* lets its command run, once that is on record */
 void capsule_signal(struct capsule *capsule, int number);
 int capsule_exec(struct capsule *capsule, const struct list *argv, struct fault *fault);
+void capsule_add_listener(struct capsule *capsule, const Portero__Listener *made, int socket);
 void capsules_kill(bool revoked_only);
 bool capsules_remain(void);
 uint32_t capsule_jail_number(const struct capsule *capsule); /* as launcher.proto counts them */
@@ -137,6 +138,7 @@ struct widening {
     Portero__OperatorRequest__Allow *allow; /* NULL under `ask` */
     void (*done)(void *context, const struct fault *fault);
     void *context;
+    Portero__Listener listener;
 };
 void run_widen(struct widening *widening);
 

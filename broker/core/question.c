@@ -200,7 +200,7 @@ void question_answer(struct question *question, Outcome answer, const char *appr
         attempt_refuse(attempt, answer, question->rule, "nobody answered; see `portero approvals`");
     }
 
-    question->widening = (struct widening){&attempt->request, NULL, approve, question};
+    question->widening = (struct widening){&attempt->request, NULL, approve, .context = question};
     if (attempt_is_refused(attempt))
         conclude(question);
     else if (attempt->decision->widens)

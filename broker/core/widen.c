@@ -9,8 +9,10 @@ static void on_widened(void *argument, const Portero__FromLauncher *answer UNUSE
 
     if (!fault && !(widening->allow && widening->allow->only_check))
         run_state_add(&core.state, widening->request);
-    if (!fault && fds->count && core.agent)
-        services.add_listener(core.agent, widening->request, wire_fds_take(fds, 0));
+    if (!fault && fds->count && core.agent) {
+        capsule_add_listener(core.agent, &widening->listener, wire_fds_take(fds, 0));
+        services.add_listener(core.agent);
+    }
     widening->done(widening->context, fault);
 }
 
@@ -18,14 +20,13 @@ void run_widen(struct widening *widening)
 {
     const struct request *request = widening->request;
     Portero__Widen order = PORTERO__WIDEN__INIT;
-    Portero__Listener listener = PORTERO__LISTENER__INIT;
 
     order.allow = widening->allow;
     order.path = tool_is_fs(request->id) ? request->path : "";
     order.writable = request->id == TOOL_FS_WRITE;
     order.readable = request->id == TOOL_FS_READ || request->reads_too;
-    listener.port = request->url.port;
-    if (core.agent && (listener.address = (char *)services.plan_listener(core.agent, request)))
-        order.listener = &listener;
+    portero__listener__init(&widening->listener);
+    if (core.agent && services.plan_listener(core.agent, request, &widening->listener))
+        order.listener = &widening->listener;
     launcher_ask(ORDER(widen, WIDEN, &order), on_widened, widening);
 }

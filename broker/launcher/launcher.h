@@ -96,6 +96,10 @@ int sandbox_check(const struct sandbox *sandbox, struct fault *fault);
 void sandbox_ended(struct launcher_state *state, pid_t bwrap);
 int sandbox_bind_listener(const Portero__Listener *listener, int socket);
 
+/* listeners.c: fills in `listeners` and `hosts`. */
+void listeners_plan(Portero__StartCapsule *order, const struct grant *grant);
+void listeners_free(Portero__StartCapsule *order);
+
 /* widen.c. Sets *listener if the order has one and it could be made. */
 int widen(struct launcher_state *state, const Portero__Widen *order, int *listener,
           struct fault *fault);

@@ -204,15 +204,16 @@ static int start(struct launcher_state *state, struct sandbox *sandbox,
                  const Portero__StartCapsule *asked, int broker, struct fault *fault)
 {
     const struct grant *grant = state->survey.grant;
-    Portero__StartCapsule order = *asked;
 
-    if ((order.jail && !sandbox->bwrap && sandbox_spawn(state, sandbox, fault) < 0) ||
-        !(sandbox->layout = layout_get(state, order.jail, fault)))
+    if ((asked->jail && !sandbox->bwrap && sandbox_spawn(state, sandbox, fault) < 0) ||
+        !(sandbox->layout = layout_get(state, asked->jail, fault)))
         return -1;
+    __attribute__((cleanup(listeners_free))) Portero__StartCapsule order = *asked;
     sandbox->is_agents = !order.jail;
     sandbox->grant = order.jail ? grant->entries[order.jail - 1].jail : grant;
     AUTO_FREE char *cwd = working_folder(sandbox, asked->cwd, grant->site.cwd);
     order.cwd = cwd;
+    listeners_plan(&order, sandbox->grant);
     if (send_confinement(state, sandbox, &order, broker, fault) < 0 ||
         await_init(sandbox, &order, fault) < 0 ||
         populate_sandbox(state, sandbox, &order, fault) < 0 ||

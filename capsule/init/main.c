@@ -144,7 +144,10 @@ static int set_up(void)
     up.fd[0] = wire_fds_take(&root, 0);
     /* Sent from here, so that the launcher never waits for the broker to read them. */
     for (size_t i = 0; i < confine->n_listeners; i++) {
-        tell(broker, PORTERO__FROM_INIT__BODY_LISTENER, (int)i, &sockets[i], 1);
+        Portero__FromInit message = PORTERO__FROM_INIT__INIT;
+        message.body_case = PORTERO__FROM_INIT__BODY_LISTENING;
+        message.listening = confine->listeners[i];
+        must(wire_send(broker, &message.base, &sockets[i], 1), "pass a listener to the broker");
         close(sockets[i]);
     }
     if (socket_table >= 0)

@@ -121,6 +121,14 @@ static void write_status(struct front *front, const char *json)
     show(front, message);
 }
 
+static void write_event(struct front *front, struct buf *line)
+{
+    json_end_object(line);
+    if (line->failed)
+        die("out of memory");
+    write_status(front, buf_text(line));
+}
+
 static void write_exit_event(struct front *front, int status, const char *error)
 {
     AUTO_BUF struct buf line = BUF(SIZE_MAX);
@@ -132,10 +140,7 @@ static void write_exit_event(struct front *front, int status, const char *error)
     if (*error)
         json_add_text(&line, "error", error);
     json_add_int(&line, "status", status);
-    json_end_object(&line);
-    if (line.failed)
-        die("out of memory");
-    write_status(front, buf_text(&line));
+    write_event(front, &line);
 }
 
 static const char *store_flag(const struct front *front)
@@ -182,10 +187,7 @@ static void announce(struct front *front, const Portero__Question *question)
     json_begin_object(&line, NULL);
     json_add_text(&line, "event", "approval");
     question_json_members(&line, question);
-    json_end_object(&line);
-    if (line.failed)
-        die("out of memory");
-    write_status(front, buf_text(&line));
+    write_event(front, &line);
 
     text_escape(&what, question->arg, length);
     AUTO_FREE char *notice = xformat(
@@ -208,10 +210,7 @@ static void take_answer(struct front *front, const Portero__Answered *answered)
     json_add_text(&line, "outcome", outcome_name(answered->outcome));
     if (*answered->approver)
         json_add_text(&line, "approver", answered->approver);
-    json_end_object(&line);
-    if (line.failed)
-        die("out of memory");
-    write_status(front, buf_text(&line));
+    write_event(front, &line);
     count_waiting(front, NULL);
 }
 

@@ -36,19 +36,18 @@ struct flow {
 /* proxy.c: the proxy's life. */
 int proxy_need(struct fault *fault);
 void proxy_send(const Portero__ToProxy *message, const int *fds, size_t fd_count);
-void proxy_add_listener(struct capsule *agent, const struct request *request, int socket);
+void proxy_add_listener(struct capsule *agent);
 uint64_t proxy_new_id(void);                     /* never one of the proxy's own */
 struct capsule *proxy_find_capsule(uint32_t id); /* NULL if it ended long ago */
 
 /* listeners.c: with these, programs that know nothing of proxies reach what is granted. */
-void listeners_plan(struct capsule *capsule);
 /* For the name server: the address at which `host` has listeners, or NULL. Each request or
  * connection there is then decided like any other. */
 const char *listeners_find(const struct capsule *capsule, const char *host);
-/* For `services`, as is proxy_add_listener(). The second takes the socket. */
-const char *listeners_plan_addition(struct capsule *agent, const struct request *request);
-void listeners_add(struct capsule *agent, const struct request *request, int socket);
-const char *listeners_name_at(const char *address);
+/* For `services`, as is proxy_add_listener(). */
+bool listeners_plan(const struct capsule *agent, const struct request *request,
+                    Portero__Listener *listener);
+char *listeners_name_at(const struct capsule *capsule, const char *address);
 
 /* authority.c */
 int authority_load(const struct run *run, struct buf *pem, struct fault *fault);

@@ -109,9 +109,8 @@ static void hand_over_listeners(int fd UNUSED, short what UNUSED, void *argument
     }
 }
 
-void proxy_add_listener(struct capsule *agent, const struct request *request, int socket)
+void proxy_add_listener(struct capsule *agent)
 {
-    listeners_add(agent, request, socket);
     hand_over_listeners(-1, 0, find_client(agent->id));
 }
 
@@ -222,7 +221,6 @@ static int prepare(struct capsule *capsule, struct fault *fault)
             xstrndup(pem, (size_t)(strstr(pem, CERTIFICATE_END) - pem) + strlen(CERTIFICATE_END));
     }
     capsule->authority = certificate;
-    listeners_plan(capsule);
     return 0;
 }
 

@@ -327,7 +327,7 @@ static bool is_meant_for_host(const struct grant *grant, pid_t pid, const char *
 int judge_connection(struct capsule *capsule, struct notification *call, const char *address,
                      uint16_t port)
 {
-    const char *host = port && !capsule->jail_of ? services.name_at(address) : address;
+    AUTO_FREE char *host = services.name_at(capsule, address);
 
     if (!host || !is_meant_for_host(capsule->grant, call->pid, address, port, host))
         return 0;
