@@ -214,6 +214,7 @@ int changes_capture_open(int set_folder, int at, uint64_t most, FileState **out)
     if (state->type != FILE_TYPE(FILE))
         return 0;
     state->size = (uint64_t)status.st_size;
+    state->has_other_names = status.st_nlink > 1;
     state->mtime_ns =
         (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec);
     if (most)

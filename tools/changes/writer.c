@@ -54,6 +54,8 @@ bool step_sets_mode(const Change *step)
 
     if (TYPE_IS(from, FOLDER) || TYPE_IS(to, FOLDER))
         return from->type == to->type;
+    if (from->has_other_names && !state_obstacle(to)) /* their mode would change as well */
+        return false;
     /* Taking back a change of a set-id file's mode would set that bit. */
     FileState same = *from;
     same.mode = to->mode;

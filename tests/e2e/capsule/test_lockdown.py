@@ -180,6 +180,7 @@ def test_the_programs_of_changes(box):
     """Nobody reads the patch, so both wait."""
     ok(box.sh("seq 100000 >long"))
     diff = box.spawn(BUILD / "bin" / "portero", "diff")
+    assert diff.stdout.readline().startswith("diff")
     check_scene("changes", diff.pid)
 
 

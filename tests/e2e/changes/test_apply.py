@@ -110,6 +110,14 @@ def test_no_link_is_followed_and_no_fifo_is_made_or_opened(box):
     assert tree(outside) == untouched and (box.project / "d/f").read_text() == "1\n"
 
 
+def test_a_hard_link_outside_the_scope_keeps_its_mode_and_contents(box):
+    on_host(box, "echo 1 | tee a >b; chmod 644 a b; mkdir ../store; ln a b ../store")
+    untouched = tree(box.root / "store")
+    ok(box.sh("chmod +x a; echo 2 >>b", flags=STAGE))
+    ok(box.portero("apply"))
+    assert os.access(box.project / "a", os.X_OK) and tree(box.root / "store") == untouched
+
+
 def test_no_set_id_file_is_made(box):
     box.write("a", "1")
     ok(box.sh("echo 2 >a", flags=STAGE))

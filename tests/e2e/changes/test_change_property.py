@@ -23,7 +23,7 @@ def existing(kind=lambda mode: True):
     return [path for path in found if kind(os.lstat(path).st_mode)]
 
 def some(kind=lambda mode: True):
-    return chance.choice(existing(kind) or ["./none"])
+    return chance.choice(existing(kind) or ["./no/such"])
 
 def file():
     return some(stat.S_ISREG)

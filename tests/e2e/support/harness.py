@@ -1,6 +1,7 @@
 """Drives the built `portero` the way a user would, inside a scratch folder."""
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -25,6 +26,11 @@ def ok(result):
     """The stdout of a command that must have succeeded."""
     assert result.returncode == 0, f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
     return result.stdout
+
+
+def notices(result):
+    """The stderr of a run, without the line that counts its changes."""
+    return re.sub(r"^portero: \d+ changes? .*\n", "", result.stderr, flags=re.MULTILINE)
 
 
 def descendants(pid):
