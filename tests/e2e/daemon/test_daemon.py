@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import shared_host
-from harness import descendants, ok, wait_until
+from harness import descendants, notices, ok, wait_until
 from model_api import made_up
 from person import answer, ending, next_question, say, waiting
 from servers import WebServer, authority
@@ -28,7 +28,7 @@ def test_a_run_has_its_callers_streams_status_and_files(host):
     ana = host.start().ana
     done = ana.sh("tr a-z A-Z | tee out; portero call fs.write by-call <out; id -u >&2; exit 3",
                   input="hola\n")
-    assert (done.returncode, done.stdout, done.stderr) == (3, "HOLA\n", f"{ana.uid}\n")
+    assert (done.returncode, done.stdout, notices(done)) == (3, "HOLA\n", f"{ana.uid}\n")
     for made in (ana.project / "out", ana.project / "by-call"):
         assert (made.read_text(), made.stat().st_uid, made.stat().st_gid) == (
             "HOLA\n", ana.uid, ana.uid)

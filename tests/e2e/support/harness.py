@@ -29,8 +29,9 @@ def ok(result):
 
 
 def notices(result):
-    """The stderr of a run, without the line that counts its changes."""
-    return re.sub(r"^portero: \d+ changes? .*\n", "", result.stderr, flags=re.MULTILINE)
+    """The stderr of a run, without the lines that sum up its changes."""
+    summary = r"^portero: (\d+ changes? .*|cannot be restored:|the list of changes .*)\n(  .*\n)*"
+    return re.sub(summary, "", result.stderr, flags=re.MULTILINE)
 
 
 def descendants(pid):
