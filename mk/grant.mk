@@ -4,6 +4,8 @@ PROFILES := $(patsubst tools/%,$(BUILD)/share/portero/%,$(wildcard tools/profile
 
 all: $(PROFILES)
 
+$(call object,broker/launcher/programs/shipped.c): $(wildcard tools/programs/*.conf)
+
 $(PROFILES): $(BUILD)/share/portero/%: tools/%
 	$(call SAY,COPY)install -D -m 644 $< $@
 

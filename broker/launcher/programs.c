@@ -11,10 +11,9 @@ int programs_load_system_rules(struct program_rules *rules, const char *prefix, 
 {
     AUTO_FREE char *shipped = path_join(prefix, "share/portero/programs");
 
-    if (rules_load(rules, shipped, false, fault) < 0)
+    if (rules_load(rules, shipped, false, fault) < 0 ||
+        (!rules->count && rules_add_built_in(rules, fault) < 0))
         return -1;
-    if (!rules->count)
-        return fail(fault, "Portero's installation lacks %s", shipped);
     return rules_load(rules, "/etc/portero/programs", true, fault);
 }
 

@@ -52,6 +52,8 @@ int rules_parse(struct program_rules *rules, const char *name, const struct buf 
 int rules_load(struct program_rules *rules, const char *folder, bool roots_only,
                struct fault *fault);
 
+int rules_add_built_in(struct program_rules *rules, struct fault *fault);
+
 void rules_free(struct program_rules *rules);
 
 /* A word with "~" at its start and each $NAME replaced; NULL if `lookup` lacks one. "~" is $HOME,

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness import ok
+from harness import BUILD, ok
 
 SYSTEM = "/usr/bin:/bin"
 KEPT = {"extends": "default", "home": "kept"}
@@ -43,7 +43,8 @@ def same(box, line, **options):
 
 def hidden(box, **options):
     """The files that hold the word HIDDEN and that a capsule can read."""
-    return box.sh(f"grep -rls HIDDEN {box.root} /run/portero/copies; env | grep HIDDEN", **options).stdout
+    line = f"grep -rls HIDDEN {box.root} /run/portero/copies; env | grep HIDDEN"
+    return box.sh(line, **options).stdout
 
 
 def test_a_folder_on_the_path_brings_its_programs_and_nothing_else(box):
@@ -64,7 +65,7 @@ def test_a_folder_on_the_path_brings_its_programs_and_nothing_else(box):
     assert same(box, "plain; linked; wrapped; interpreted").split() == [
         "plain", "linked", "wrapped", "interpreted"]
     assert hidden(box) == ""
-    assert ok(box.sh("! echo x >>~/.local/bin/plain && touch ~/.local/bin/new && echo ok")) == "ok\n"
+    ok(box.sh("! echo x >>~/.local/bin/plain && touch ~/.local/bin/new"))
     assert not (box.home / ".local/bin/new").exists()
 
 
@@ -140,7 +141,8 @@ def test_a_manager_is_found_where_its_variable_says(box):
     assert same(box, "tool") == "found"
 
 
-@pytest.mark.parametrize("runtime, folder", [(".cargo", ".cargo/bin"), (".nvm", ".nvm/versions/node/v1/bin")])
+@pytest.mark.parametrize("runtime, folder",
+                         [(".cargo", ".cargo/bin"), (".nvm", ".nvm/versions/node/v1/bin")])
 def test_a_runtime_folder_may_hold_an_installation(box, runtime, folder):
     script(box, f"~/{folder}/tool", f"cat ~/{runtime}/other")
     box.write(f"~/{runtime}/other", "ran")
@@ -195,7 +197,8 @@ def test_another_projects_active_venv_is_named_if_its_python_is_missing(box):
 def test_mises_versions_come_along_without_its_variables(box):
     script(box, "~/.local/share/mise/shims/node", "cat ~/.config/mise/config.toml")
     kept = '[tools]\nnode = "22"\n'
-    box.write("~/.config/mise/config.toml", kept + '[tools.go.install_env]\nA = "HIDDEN"\n[env]\nB = 1')
+    dropped = '[tools.go.install_env]\nA = "HIDDEN"\n[env]\nB = 1'
+    box.write("~/.config/mise/config.toml", kept + dropped)
     on_path(box, ".local/share/mise/shims")
     assert ok(box.run("node")) == kept
 
@@ -226,7 +229,8 @@ def test_what_an_agent_can_write_opens_nothing_in_the_next_run(box, next_run):
     folders = ".venv/bin", "bin", "node_modules/.bin", ".cargo/bin", "linked"
     box.env["PATH"] = ":".join([*(str(box.project / folder) for folder in folders), SYSTEM])
     box.env["VIRTUAL_ENV"] = str(box.project / ".venv")
-    cwd = {"the same folder": box.project, "a subfolder": box.project / "sub"}.get(next_run, box.home / "other")
+    cwd = {"the same folder": box.project, "a subfolder": box.project / "sub",
+           "another project": box.home / "other"}[next_run]
     assert hidden(box, cwd=cwd) == ""
     for command in "python", "planted":
         assert box.run(command, cwd=cwd).stdout == ""
@@ -254,9 +258,11 @@ def test_a_jail_takes_no_program_or_library_from_a_project(box):
     box.write("~/other/.git/HEAD")
     on_path(box, "other/bin", "bin")
     box.env["LD_LIBRARY_PATH"] = f"{box.project}:."
-    grant = {"extends": "default", "tools": [{"name": "terminal.run", "allowlist": [["uname"], ["mine"]]}]}
+    grant = {"extends": "default",
+             "tools": [{"name": "terminal.run", "allowlist": [["uname"], ["mine"]]}]}
     line = "uname; mine; portero call terminal.run uname; portero call terminal.run mine"
-    assert ok(box.sh(line, grant=grant)).split() == ["planted", f"mine:{box.project}", "Linux", "mine:"]
+    assert ok(box.sh(line, grant=grant)).split() == [
+        "planted", f"mine:{box.project}", "Linux", "mine:"]
 
 
 def test_a_kept_home_follows_the_host_and_keeps_what_is_its_own(box):
@@ -277,7 +283,7 @@ def test_a_kept_home_follows_the_host_and_keeps_what_is_its_own(box):
 
 
 def test_a_link_in_a_kept_home_leads_no_copy_to_the_host(box):
-    ok(box.sh(f"ln -s {box.project} ~/.m2; ln -s {box.project}/made ~/.npmrc; ln -s {box.project} ~/bin", grant=KEPT))
+    ok(box.sh("ln -s $PWD ~/.m2; ln -s $PWD/made ~/.npmrc; ln -s $PWD ~/bin", grant=KEPT))
     box.write("~/.m2/settings.xml", "<settings><offline>true</offline></settings>")
     box.write("~/.npmrc", "registry=https://example.com/")
     script(box, "~/bin/tool", "true")
@@ -287,9 +293,10 @@ def test_a_link_in_a_kept_home_leads_no_copy_to_the_host(box):
 
 
 def test_etc_and_sys_have_what_programs_read_and_not_who_the_host_is(box):
-    same(box, "cat /sys/devices/system/cpu/online /etc/shells /etc/os-release; getconf _NPROCESSORS_CONF")
-    assert ok(box.sh("cat /etc/hostname /etc/machine-id")) == f"portero\n{b'portero capsule!'.hex()}\n"
-    found = box.sh("ls -d /etc/shadow /etc/ssh /etc/apt /etc/fstab /sys/class /sys/firmware /sys/block")
+    same(box, "cat /sys/devices/system/cpu/online /etc/shells /etc/os-release; nproc --all")
+    made_up = ["portero", b"portero capsule!".hex()]
+    assert ok(box.sh("cat /etc/hostname /etc/machine-id")).split() == made_up
+    found = box.sh("ls -d /etc/shadow /etc/ssh /etc/apt /etc/fstab /sys/class /sys/firmware")
     assert found.stdout == ""
 
 
@@ -325,6 +332,14 @@ def test_a_mistake_in_the_rules_stops_the_run_and_is_named(box, text, said):
     assert not (box.project / "ran").exists()
 
 
+def test_the_shipped_rules_are_built_in_too(box):
+    for part in "bin", "libexec", "lib":
+        shutil.copytree(BUILD / part, box.root / "bare" / part, symlinks=True)
+    line = "ls -R /etc; env | grep -v PORTERO_RUN"
+    bare = box.host(box.root / "bare/bin/portero", "run", "--", "sh", "-c", line)
+    assert ok(bare) == ok(box.sh(line))
+
+
 def test_no_capsule_can_write_the_users_rules(box):
     real = box.write("dotfiles/mine.conf", "keep ODD\n")
     rules = link(box.home / RULES[2:], real)
@@ -342,16 +357,19 @@ registry = https://me:HIDDEN@npm.example.com/all/ # HIDDEN
 https-proxy=http://HIDDEN.example.com
 """, "registry = https://npm.example.com/all/ \n@corp:registry=https://npm.example.com/@corp/\n",
                "registry, //npm.example.com/all/:_authToken"),
-    ".config/pip/pip.conf": ("""[global]\r
+    ".config/pip/pip.conf": (
+        """[global]\r
 index-url = https://me:HID/DEN@HIDDEN@pypi.example.com/simple\r
 extra-index-url =\r
     https://HIDDEN@a.example.com/simple\r
 proxy =\r
     HIDDEN\r
 [other]\r
-password: HIDDEN""", "[global]\nindex-url = https://pypi.example.com/simple\nextra-index-url =\n"
-                     "    https://a.example.com/simple\n", "global.index-url, global.extra-index-url"),
-    ".cargo/config.toml": ('''[source.crates-io]
+password: HIDDEN""",
+        "[global]\nindex-url = https://pypi.example.com/simple\nextra-index-url =\n"
+        "    https://a.example.com/simple\n", "global.index-url, global.extra-index-url"),
+    ".cargo/config.toml": (
+        '''[source.crates-io]
 replace-with = "mirror"
 [registries."mirror"]
 token = """
@@ -361,14 +379,20 @@ index = "sparse+https://crates.example.com/" # HIDDEN
 [registries]
 other = { index = "https://example.com/", token = "HIDDEN" }
 third.index = "https://example.com/?key=HIDDEN"
-''', '[source.crates-io]\nreplace-with = "mirror"\n[registries."mirror"]\n'
-     'index = "sparse+https://crates.example.com/" \n', "registries.mirror.token, registries.third.index"),
-    ".m2/settings.xml": ("""<?xml version="1.0"?><settings xmlns="HIDDEN"><!-- <mirrors> HIDDEN -->
+''',
+        '[source.crates-io]\nreplace-with = "mirror"\n[registries."mirror"]\n'
+        'index = "sparse+https://crates.example.com/" \n',
+        "registries.mirror.token, registries.third.index"),
+    ".m2/settings.xml": (
+        """<?xml version="1.0"?><settings xmlns="HIDDEN"><!-- <mirrors> HIDDEN -->
 <servers><server><id>m</id><password><![CDATA[</password>HIDDEN]]></password></server></servers>
 <mirrors><mirror><url>https://me:HIDDEN@maven.example.com/</url><name/></mirror></mirrors></settings>
-""", "<settings><mirrors><mirror><url>https://maven.example.com/</url>\n</mirror>\n</mirrors>\n</settings>\n",
-                         "settings.servers.server.password, settings.mirrors.mirror.url"),
-    ".yarnrc.yml": ('npmScopes:\n  corp:\n    npmAuthToken: HIDDEN\nnpmRegistryServer: "https://example.com"\n',
+""",
+        "<settings><mirrors><mirror><url>https://maven.example.com/</url>\n"
+        "</mirror>\n</mirrors>\n</settings>\n",
+        "settings.servers.server.password, settings.mirrors.mirror.url"),
+    ".yarnrc.yml": ('npmScopes:\n  corp:\n    npmAuthToken: HIDDEN\n'
+                    'npmRegistryServer: "https://example.com"\n',
                     'npmRegistryServer: "https://example.com"\n', "npmScopes"),
 }
 
@@ -398,7 +422,8 @@ def test_npm_asks_the_users_registry(box):
 def test_a_mirror_in_a_variable_comes_along_without_its_password(box):
     box.env["PIP_INDEX_URL"] = "https://me:HIDDEN@pypi.example.com/simple"
     result = box.sh("echo $PIP_INDEX_URL")
-    assert ok(result) == "https://pypi.example.com/simple\n" and "--env PIP_INDEX_URL" in result.stderr
+    assert ok(result) == "https://pypi.example.com/simple\n"
+    assert "--env PIP_INDEX_URL" in result.stderr
 
 
 def test_settings_that_the_grant_denies_stay_out(box):

@@ -1,4 +1,4 @@
-"""Large real programs in a capsule, with no set-up. `make test-real-programs` says what they need."""
+"""Large real programs in a capsule. `make test-real-programs` says what they need."""
 import os
 import shutil
 
@@ -24,7 +24,8 @@ def conda():
 
 @pytest.fixture
 def site():
-    with WebServer(tls=True, default=(200, {"Content-Type": "text/html"}, "<p>reached</p>")) as server:
+    page = 200, {"Content-Type": "text/html"}, "<p>reached</p>"
+    with WebServer(tls=True, default=page) as server:
         yield server
 
 
@@ -43,7 +44,8 @@ def test_debians_java_and_condas_trust_what_the_capsule_does(box, site, conda, t
     grant = {"extends": "default", "tools": [{"name": "net.connect", "allowlist": [f"{HOST}:443"]}]}
     options = {"grant": grant, "flags": site.flags(HOST)} if tunnel else {"flags": web(site)}
     for path in "/usr/bin", f"{conda}:/usr/bin":
-        assert "reached" in ok(box.run("java", "Fetch.java", f"https://{HOST}/", env={"PATH": path}, **options))
+        box.env["PATH"] = path
+        assert "reached" in ok(box.run("java", "Fetch.java", f"https://{HOST}/", **options))
 
 
 def test_maven_asks_the_users_mirror_without_its_password(box, site):
@@ -60,14 +62,16 @@ def test_maven_asks_the_users_mirror_without_its_password(box, site):
 @pytest.mark.parametrize("browser", ["chromium", "chromium-headless-shell"])
 def test_chromium_trusts_the_proxy(box, site, browser):
     """The headless shell reads no policy, so it shows that NSS has the certificate."""
-    assert "reached" in ok(box.run(browser, *BROWSER, "--dump-dom", f"https://{HOST}/", flags=web(site)))
+    result = box.run(browser, *BROWSER, "--dump-dom", f"https://{HOST}/", flags=web(site))
+    assert "reached" in ok(result)
 
 
 def test_playwright_trusts_the_proxy(box, site):
     shutil.copytree(BUILD / "playwright/node_modules/playwright-core",
                     box.project / "node_modules/playwright-core")
     box.write("visit.mjs", f"""import {{ chromium }} from "playwright-core";
-        const browser = await chromium.launch({{ executablePath: "/usr/bin/chromium-headless-shell" }});
+        const executablePath = "/usr/bin/chromium-headless-shell";
+        const browser = await chromium.launch({{ executablePath }});
         const page = await browser.newPage();
         await page.goto("https://{HOST}/");
         console.log(await page.textContent("p"));
@@ -76,7 +80,8 @@ def test_playwright_trusts_the_proxy(box, site):
 
 
 def test_condas_go_finds_its_root(box, conda):
-    box.write("main.go", 'package main\nimport "os"\nfunc main() { os.Stdout.WriteString("built") }')
+    box.write("main.go",
+              'package main\nimport "os"\nfunc main() { os.Stdout.WriteString("built") }')
     assert ok(box.sh("go run main.go", env={"PATH": f"{conda}:/usr/bin:/bin"})) == "built"
 
 
@@ -93,12 +98,14 @@ def test_uv_keeps_the_venv(box, conda, is_managed):
     python = (conda / "python3").resolve()
     version = ok(box.host(python, "-V"))
     if is_managed:
-        folder = box.home / f".local/share/uv/python/cpython-{version.split()[1]}-linux-{os.uname().machine}-gnu"
+        build = f"cpython-{version.split()[1]}-linux-{os.uname().machine}-gnu"
+        folder = box.home / ".local/share/uv/python" / build
         for name in "bin", "lib":
             (folder / name).mkdir(parents=True)
         shutil.copytree(conda.parent / "lib" / python.name, folder / "lib" / python.name)
         python = shutil.copy(python, folder / "bin")
-    box.write("pyproject.toml", '[project]\nname = "demo"\nversion = "1"\nrequires-python = ">=3"\n')
+    box.write("pyproject.toml",
+              '[project]\nname = "demo"\nversion = "1"\nrequires-python = ">=3"\n')
     ok(box.host("uv", "sync", "--python", python))
     before = (box.project / ".venv/pyvenv.cfg").read_text()
     result = box.run("uv", "run", "--offline", "python", "-V")
@@ -113,7 +120,8 @@ def test_mises_shims_pick_the_same_version(box, conda):
     own_copy(box, conda / "mise")
     box.env["MISE_OFFLINE"] = "1"
     for version in "1.0.0", "2.0.0":
-        box.write(f"~/.local/share/mise/installs/node/{version}/bin/node", f"#!/bin/sh\necho {version}").chmod(0o755)
+        node = f"~/.local/share/mise/installs/node/{version}/bin/node"
+        box.write(node, f"#!/bin/sh\necho {version}").chmod(0o755)
     box.write("~/.config/mise/config.toml", '[tools]\nnode = "1.0.0"\n[env]\nKEY = "made-up"\n')
     ok(box.host("mise", "reshim"))
     box.env["PATH"] = f"{box.home}/.local/share/mise/shims:{box.env['PATH']}"
