@@ -75,8 +75,8 @@ def test_a_server_with_its_own_scopes_is_in_the_same_stage(staged):
 def test_a_jail_masks_what_only_the_stage_has(staged):
     staged.write("keys/a.key", "host")
     jail = {"tools": FILES, "deny": ["*.key"]}
-    grant = {"witness": "off",
-             "tools": [*FILES, {"name": "terminal.run", "allowlist": [["sh", "..."]], "grant": jail}]}
+    terminal = {"name": "terminal.run", "allowlist": [["sh", "..."]], "grant": jail}
+    grant = {"witness": "off", "tools": [*FILES, terminal]}
     done = staged.sh("mv keys moved; echo made >b.key; echo plain >c;"
                      "portero call terminal.run sh -c 'cat moved/a.key b.key c; true'",
                      grant=grant, flags=STAGE)
@@ -178,8 +178,8 @@ def test_protected_paths_change_in_the_stage_and_are_marked(staged):
     staged.write("deploy.sh", "old")
     before = tree(staged.project)
     done = staged.sh("set -e; git config user.name Ana; echo x >.git/hooks/pre-commit; echo . >a;"
-                     "echo {} | portero call fs.write .mcp.json; rm -r .vscode; echo new >deploy.sh;"
-                     "echo /tmp >.git/commondir",
+                     "echo {} | portero call fs.write .mcp.json; rm -r .vscode;"
+                     "echo new >deploy.sh; echo /tmp >.git/commondir",
                      grant={"tools": FILES, "protect": ["deploy.sh"]}, flags=STAGE)
     assert ok(done) == "" and "refused" not in done.stderr
     assert tree(staged.project) == before
