@@ -143,9 +143,9 @@ def test_hidden_files_stay_hidden_while_the_host_replaces_them(staged):
                    "portero with fs.read . -- cat /dev/fd/3/app/.env; echo x >.env; cat app/plain",
                    grant={"tools": FILES, "witness": "off"})
     staged.write("draft", "SECRET=2").rename(staged.project / "app/.env")
+    assert staged.host("grep", "-rs", "SECRET=", staged.state / "changes").stdout == ""
     assert go_on(agent) == "plain\n"
     assert changes(staged) == {}
-    assert ok(staged.host("sh", "-c", f"! grep -rs SECRET= {staged.state}/changes")) == ""
 
 
 def test_a_hidden_file_that_the_host_makes_is_neither_read_nor_deleted(staged):

@@ -51,17 +51,15 @@ def test_the_hosts_folders_can_be_renamed(box, witness):
     assert in_stage == ok(box.python(RENAMES, grant=grant))
 
 
-def test_a_rename_that_signals_interrupt_loses_nothing(box):
+def test_one_folder_renamed_from_several_threads_loses_nothing(box):
     for number in range(300):
-        box.write(f"many/{number % 10}/{number}")
-    done = box.python("""import os, signal
-signal.signal(signal.SIGALRM, lambda *_: None)
-signal.siginterrupt(signal.SIGALRM, False)
-signal.setitimer(signal.ITIMER_REAL, 0.002, 0.05)
-os.rename("many", "moved")
-signal.setitimer(signal.ITIMER_REAL, 0)
-print(os.listdir(), sum(len(names) for _, _, names in os.walk(".")))""", flags=STAGE)
-    assert ok(done) == "['moved'] 300\n"
+        box.write(f"many/{number}")
+    done = box.python("""import os, concurrent.futures as futures
+with futures.ThreadPoolExecutor(6) as pool:
+    tries = [pool.submit(os.rename, "many", "moved") for _ in range(6)]
+print(sum(not each.exception() for each in tries), os.listdir(), len(os.listdir("moved")))""",
+                      flags=STAGE)
+    assert ok(done) == "1 ['moved'] 300\n"
 
 
 def test_hard_links_stay_one_file(box):
