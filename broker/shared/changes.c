@@ -319,9 +319,8 @@ static DIR *open_to_empty(int folder, const char *name)
     AUTO_CLOSE int at = openat(folder, name, FOLDER_FLAGS | O_PATH);
     AUTO_FREE char *path = xformat("/proc/self/fd/%d", at);
 
-    if (at < 0)
+    if (at < 0 || (chmod(path, 0700) < 0 && errno != EPERM)) /* another's may be open enough */
         return NULL;
-    chmod(path, 0700); /* if this matters and fails, so does the next step */
     return opendir(path);
 }
 

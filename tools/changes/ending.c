@@ -48,7 +48,7 @@ int ending_finish(int changes, const char *id, int git_index, bool quiet)
 
 /* What was typed earlier is dropped: the agent may have made the terminal type it. Returns the
  * first letter of a known answer; the end of input keeps the stage. */
-static char ask(void)
+static int ask(void)
 {
     static const char *const answers[] = {"show", "apply", "keep", "discard"};
     char line[256];
@@ -65,7 +65,7 @@ static char ask(void)
         line[strcspn(line, "\r\n")] = '\0';
         for (size_t i = 0; i < COUNT(answers); i++)
             if (strncasecmp(line, answers[i], strlen(line)) == 0)
-                return *line ? *answers[i] : 'k';
+                return *line ? (uint8_t)*answers[i] : 'k';
     }
 }
 
@@ -75,7 +75,7 @@ bool ending_review(int changes, const char *id)
     const struct list all = {0};
     AUTO_FREE char *run = NULL;
 
-    for (char answer = 0;; answer = ask()) {
+    for (int answer = 0;; answer = ask()) {
         AUTO_SET struct set set = SET_CLOSED(changes);
         struct fault fault;
 

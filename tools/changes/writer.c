@@ -364,8 +364,13 @@ static int clean_up(const struct work *work, bool done, struct fault *fault)
         const struct unit *unit = &work->units[i];
         const Change *top = unit->steps[0];
         const char *spare = done ? unit->aside : unit->fresh;
-        if (spare && remove_path(spare) < 0)
-            complain("cannot remove %s: %s", set_shown_path(work->set, spare), strerror(errno));
+        if (spare && remove_path(spare) < 0) {
+            fault_set(fault, errno, "cannot remove %s", set_shown_path(work->set, spare));
+            /* Trying again would not mend these, and they leave only a spare copy. */
+            if (fault->code != EACCES && fault->code != EPERM && fault->code != EBUSY)
+                return -1;
+            complain("%s", fault->text);
+        }
         if (!spare && TYPE_IS(top->before, FOLDER) &&
             change_mode(top->path, top->before, top->before->mode | 0700,
                         (done ? top->after : top->before)->mode) < 0 &&
