@@ -204,8 +204,7 @@ void plan_begin(struct plan *plan, struct survey *survey, const struct grant *gr
         add_point(plan, extra_runtime, S_ISDIR(status.st_mode), true)->shown = MOUNTED_READ_ONLY;
 }
 
-int plan_widen(struct plan *plan, const char *path, bool readable, bool writable,
-               struct fault *fault)
+int plan_check_widen(const struct plan *plan, const char *path, bool writable, struct fault *fault)
 {
     AUTO_FREE char *real = realpath(path, NULL);
     struct stat status;
@@ -222,9 +221,18 @@ int plan_widen(struct plan *plan, const char *path, bool readable, bool writable
         return fail(fault,
                     "cannot add %s for writing: a stage holds only the scopes that it began with",
                     path);
-    if (point_check(path, fault) < 0)
-        return -1;
+    return point_check(path, fault);
+}
 
+int plan_widen(struct plan *plan, const char *path, bool readable, bool writable,
+               struct fault *fault)
+{
+    struct stat status;
+
+    if (plan_check_widen(plan, path, writable, fault) < 0)
+        return -1;
+    if (stat(path, &status) < 0)
+        return fail_errno(fault, "cannot add %s", path);
     const struct point *above = plan_point_of(plan, path);
     readable |= above && above->shown != MOUNTED_NOT;
     writable |= above && above->shown == MOUNTED_WRITABLE;

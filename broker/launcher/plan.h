@@ -75,7 +75,8 @@ void plan_survey(struct plan *plan);
 /* Its last step: adds what a stage holds, and puts the overmounts in order. */
 void plan_complete(struct plan *plan);
 
-/* Adds a point that a person allowed, with its overmounts. */
+/* Adds a point that a person allowed, with its overmounts. The first only says if it could. */
+int plan_check_widen(const struct plan *plan, const char *path, bool writable, struct fault *fault);
 int plan_widen(struct plan *plan, const char *path, bool readable, bool writable,
                struct fault *fault);
 

@@ -48,8 +48,6 @@ static int check_allow(const struct launcher_state *state, const Portero__Widen 
     if (request.invalid || !equal(order->path, request.path ? request.path : "") ||
         order->writable != (request.id == TOOL_FS_WRITE))
         return fail(fault, "only a path or a host can be added");
-    if (request.path && point_check(request.path, fault) < 0)
-        return -1;
     request.is_folder = request.path && stat(request.path, &status) == 0 && S_ISDIR(status.st_mode);
     if (!state->setup->system)
         return has_ticket(grant, allow) ? 0 : fail(fault, "`portero allow` did not ask for this");
@@ -113,7 +111,9 @@ int widen(struct launcher_state *state, const Portero__Widen *order, int *listen
     if (order->allow && check_allow(state, order, fault) < 0)
         return -1;
     if (order->allow && order->allow->only_check)
-        return 0;
+        return *order->path
+                   ? plan_check_widen(&state->layouts[0]->plan, order->path, order->writable, fault)
+                   : 0;
     /* An approved call or proxy request goes on even if its port is taken in the capsule. */
     if (order->listener && (*listener = add_listener(&state->agent, order->listener, fault)) < 0)
         return order->allow ? -1 : 0;

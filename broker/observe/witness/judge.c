@@ -129,14 +129,15 @@ static bool is_masked(const struct access *seen)
                : seen->at.error == EACCES;
 }
 
-/* For a new folder, the nearest that exists counts: `mkdir -p` may try the deepest first. */
+/* For a new folder the nearest that exists counts, as libraries try the deepest first. */
 static bool has_writable_parent(const struct sighting *sighting, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);
     AUTO_RESOLVED struct resolved folder = {0};
 
     files_resolve(sighting->capsule, parent, FILES_BY_MOUNT, &folder);
-    if (folder.error == ENOENT && sighting->use == USE_MAKE_FOLDER && !equal(parent, "/"))
+    if (folder.error == ENOENT && sighting->use == USE_MAKE_FOLDER && !equal(parent, "/") &&
+        !(sighting->exe && ends_with(sighting->exe, "/mkdir")))
         return !guard_looks_secret(parent) && has_writable_parent(sighting, parent);
     return folder.fd >= 0 && folder.status.st_mode & S_IWUSR && !mount_is_read_only(folder.fd);
 }

@@ -12,27 +12,32 @@ for family, address in [(socket.AF_UNIX, os.path.abspath("own.sock")),
                         (socket.AF_INET, ("127.0.0.1", %d))]:
     with socket.create_server(address, family=family):
         socket.socket(family).connect(address)
+os.unlink("own.sock")
 """
 
 
-def test_calls_that_succeed_are_no_refusals(box):
+@pytest.mark.parametrize("witness", ["paths", "all"])
+def test_calls_that_succeed_are_no_refusals(box, witness):
     box.write("~/.claude/settings.json")
     box.write("~/.config/tool/old/file")
     make = "import os, pathlib, sys; pathlib.Path(sys.argv[1]).mkdir(parents=True)"
     with StreamServer(echo) as server:
         result = box.sh('python3 -c "$MAKE" ~/.claude/backups && touch ~/.claude/backups/f && '
                         'python3 -c "$MAKE" ~/.config/tool/old/new && python3 -c "$OWN"',
-                        grant={"extends": "default", "env": ["MAKE", "OWN"]},
+                        grant={"extends": "default", "env": ["MAKE", "OWN"], "witness": witness},
                         env={"MAKE": make, "OWN": OWN_SERVERS % server.port})
-    assert (result.returncode, result.stderr, box.attempts("--refused")) == (0, "", [])
+    assert result.returncode == 0 and "refused" not in result.stderr
+    assert all(a["tool"] == "fs.read" and a["probe"] for a in box.attempts("--refused"))
     assert "nothing to add" in box.portero("suggest").stderr
+    assert "1 refused" in box.sh("mkdir ~/.config/tool/new").stderr
 
 
 def test_a_port_that_only_the_host_serves_is_a_refusal(box):
     with StreamServer(echo) as server:
-        result = box.python(f"import socket; socket.create_connection(('localhost', {server.port}))")
-    assert f"net.connect localhost:{server.port}, by python" in result.stderr
-    assert [a["target"] for a in box.attempts("--tool", "net.connect")] == [f"localhost:{server.port}"]
+        result = box.run("bash", "-c", f": >/dev/tcp/127.0.0.1/{server.port}")
+    assert f"net.connect localhost:{server.port}, by bash" in result.stderr
+    assert f"run with --connect localhost:{server.port}" in result.stderr
+    assert box.attempts("--tool", "net.connect")[0]["outcome"] == "not_granted"
 
 
 def test_what_the_user_needs_comes_first(box):
@@ -41,7 +46,8 @@ def test_what_the_user_needs_comes_first(box):
     box.write("~/data/needed.csv")
     box.write("~/.ssh/id")
     result = box.sh("exec 3>&2 2>&-; cat ~/notes/* $(seq -f ~/notes/%g 0 29) ~/.ssh/id; "
-                    "curl -s https://statsig.anthropic.com/ https://example.com/; cat ~/data/needed.csv 2>&3")
+                    "curl -s https://statsig.anthropic.com/ https://example.com/; "
+                    "cat ~/data/needed.csv 2>&3")
     shown = [line for line in result.stderr.splitlines() if line[:2] == "  " and line[2] != " "]
     for line, part in zip(shown, ["needed.csv", "example.com", ".ssh/id", "notes/0"], strict=False):
         assert part in line, result.stderr
@@ -50,8 +56,9 @@ def test_what_the_user_needs_comes_first(box):
 
 @pytest.mark.parametrize("script, path", [
     ("#!/bin/sh\n. $HOME/.tool/start.sh", "~/.tool/start.sh"),
-    ("#!/bin/sh\ncd $HOME/.tool 2>&- || { echo \"$HOME/.tool: not found\" >&2; exit 1; }", "~/.tool"),
-    ("#!/usr/bin/python3\nopen('link')", "~/.tool/start.sh"),
+    ("#!/bin/sh\ncd $HOME/.tool 2>&- || { echo \"$HOME/.tool: not found\" >&2; exit 1; }",
+     "~/.tool"),
+    ("#!/usr/bin/python3\nopen('./link')", "~/.tool/start.sh"),
     ("#!/usr/bin/python3\nimport os\ntry: open(os.environ['HOME'] + '/.tool/start.sh')\n"
      "except OSError: exit('cannot load start.sh')", "~/.tool/start.sh"),
     ("#!{home}/.tool/start.sh", "~/.tool/start.sh")])
@@ -59,7 +66,7 @@ def test_a_program_that_does_not_start_is_blamed_on_the_right_path(box, script, 
     box.write("~/.tool/start.sh", "#!/bin/sh\n").chmod(0o755)
     box.write("~/.profile")
     (box.project / "link").symlink_to(box.home / ".tool/start.sh")
-    box.write("tool", script.replace("{home}", str(box.home)).replace("'link'", "'./link'") + "\n").chmod(0o755)
+    box.write("tool", script.replace("{home}", str(box.home)) + "\n").chmod(0o755)
     failed = box.sh("sh -lc true; ./tool")
     assert failed.returncode and f"run with --read {path}\n" in failed.stderr
     assert ".profile" not in failed.stderr
@@ -73,10 +80,10 @@ def test_an_ordinary_failure_is_blamed_on_nothing(box):
 
 def test_what_was_written_beside_the_scopes_is_said_to_be_gone(box):
     project = box.write("~/project/a").parent
-    ok(box.host("sh", "-c", "git init -q && git add a && git -c user.name=a -c user.email=a@b commit -qm a",
-                cwd=project))
-    script = ("git worktree add -q ../wt && echo x > ../wt/f && mkdir -p ~/.cache/x ~/.local/bin && "
-              "touch ~/.cache/x/y /tmp/z ~/.lesshst ~/gone ~/.local/bin/tool && rm ~/gone")
+    box.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+    ok(box.host("sh", "-c", "git init -q && git add a && git commit -qm a", cwd=project))
+    script = ("git worktree add -q ../wt && echo x > ../wt/f && mkdir -p ~/.cache/x ~/.local/bin "
+              "&& touch ~/.cache/x/y /tmp/z ~/.lesshst ~/gone ~/.local/bin/tool && rm ~/gone")
     result = box.sh(script, cwd=project)
     assert result.returncode == 0 and "thrown away: ~/wt, ~/.local/bin\n" in result.stderr
     kept = box.sh("echo x > ~/notes", grant={"extends": "default", "home": "kept"})
@@ -89,5 +96,6 @@ def test_suggest_leaves_out_the_settings_of_agents_and_shells(box):
     paths = " ".join(str(box.write(f"~/{name}")) for name in names)
     box.sh(f"for f in {paths}; do cat $f; echo | portero call fs.write $f; done")
     suggested = box.portero("suggest")
-    scopes = {path for entry in json.loads(ok(suggested))["tools"] for path in entry.get("scope", [])}
+    tools = json.loads(ok(suggested))["tools"]
+    scopes = {path for entry in tools for path in entry.get("scope", [])}
     assert scopes == {".", "~/data/a"} and "own settings" in suggested.stderr

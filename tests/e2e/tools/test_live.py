@@ -116,8 +116,9 @@ def test_allow_lifts_nothing_and_a_refusal_changes_nothing(box):
     assert shell("cat ~/lib/f")[0] and not of_kind(box, "allow")
     ok(box.portero("revoke", shell.run, "fs.write"))
     assert "revoked" in box.portero("allow", "--write", "~/lib").stderr
-    ok(box.portero("allow", "--read", "~/lib"))
+    ok(box.portero("allow", "--read", "~"))
     assert shell("cat ~/lib/f") == (0, "text")
+    assert "text" not in shell("cat ~/mail/f ~/denied/f ~/.ssh/id")[1]
 
 
 def test_the_launcher_does_not_widen_on_the_word_of_the_broker(box):
@@ -199,7 +200,32 @@ def test_ordinary_programs_wait_for_the_person(box):
     assert (box.home / "out/new").read_text() == "x\n"
     answered = [(a["outcome"], a["via"]) for a in box.attempts() if "approver" in a]
     assert answered == [("approved", "witness")] * 6 + [("rejected", "witness")] * 2
-    assert {attempt["outcome"] for attempt in box.attempts("--refused") if "probe" not in attempt} == {"rejected"}
+    assert {a["outcome"] for a in box.attempts("--refused") if "probe" not in a} == {"rejected"}
+
+
+def test_psql_waits_for_the_person(box):
+    def refuse(connection):
+        connection.recv(4096)
+        fields = b"SFATAL\0Mreached the host\0\0"
+        connection.sendall(b"E" + struct.pack(">I", len(fields) + 4) + fields)
+    with StreamServer(refuse) as server:
+        agent = box.start("psql", "-h", "localhost", "-p", str(server.port), "sslmode=disable",
+                          grant=ASKS)
+        assert answer(box, agent)["arg"] == f"localhost:{server.port}"
+        assert "reached the host" in ending(agent)[2]
+
+
+def test_an_added_folder_is_undone_and_does_not_get_around_a_stage(box):
+    old = box.write("~/out/f", "old")
+    shell = Shell(box)
+    ok(box.portero("allow", "--write", "~/out"))
+    assert shell("echo new > ~/out/f")[0] == 0 and ending(shell.agent)[0] == 0
+    ok(box.portero("undo"))
+    shell = Shell(box, flags=["--stage"])
+    assert box.portero("allow", "--write", "~/out").returncode == 1
+    assert shell("cat ~/out/f")[0] and shell("echo new > ~/out/f")[0]
+    ok(box.portero("allow", "--read", "~/out"))
+    assert shell("cat ~/out/f") == (0, "old") and old.read_text() == "old"
 
 
 def test_routine_probes_ask_nothing_and_a_killed_program_withdraws(box):
@@ -223,7 +249,7 @@ def test_routine_probes_ask_nothing_and_a_killed_program_withdraws(box):
 
 @pytest.mark.parametrize("text", [
     None, '\ufeff// "tools": [\n{"agent": "tools", /* { */ "extends": "default"}',
-    '{"extends": "default", "tools": [ // mine\n {"name": "web.get", "allowlist": ["a.example"]}]}'])
+    '{"extends": "default", "tools": [ // mine\n {"name": "web.get", "allowlist": ["a.test"]}]}'])
 def test_what_was_allowed_can_be_saved_to_a_grant(box, text):
     box.write("~/lib/f", "text")
     box.write("~/out/old")
@@ -258,7 +284,8 @@ def test_under_the_system_broker_the_profile_is_the_limit(host):
         assert other.portero("exec", shell.run, "--", "true").returncode == 125
         assert other.portero("allow", shell.run, "--web", "example.com").returncode == 1
     ok(ana.portero("allow", "--read", ana.home / "lib"))
-    assert ok(ana.portero("exec", "--", "sh", "-c", f"id -u; cat {ana.home}/lib/f")) == "62001\ntext"
+    inside = ana.portero("exec", "--", "sh", "-c", f"id -u; cat {ana.home}/lib/f")
+    assert ok(inside) == "62001\ntext"
 
     shell.begin(f"cat {ana.home}/other/f")
     answer(host.approver, shell.agent)
