@@ -107,6 +107,8 @@ static void serve(struct launcher_state *state)
         sandbox_start(state, order->start_capsule, wire_fds_take(&fds, 0));
         break;
     case PORTERO__TO_LAUNCHER__BODY_START_WORKER:
+        if (state->survey.stage && order->start_worker->writable)
+            die("the broker asked to write a database in a staged run");
         /* If the pipe is full, the broker shows no more of it, and still sees the socket close. */
         if (fds.count && worker_spawn(state, order->start_worker, fds.fd[0], &fault) < 0 &&
             dprintf(state->worker_errors, "%s\n", fault.text) < 0 && errno != EAGAIN)

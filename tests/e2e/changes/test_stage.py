@@ -158,6 +158,15 @@ def test_a_hidden_file_that_the_host_makes_is_neither_read_nor_deleted(staged):
     assert changes(staged) == {"app/a": "deleted", "lib/a": "deleted", "lib/b": "added"}
 
 
+def test_a_folder_that_has_gained_a_hidden_file_is_not_moved_in_part(box):
+    for name in "abcdef":
+        box.write(f"lib/{name}/x")
+    agent = paused(box, "", """! python3 -c 'import os; os.rename("lib", "moved")' &&
+        ls -A && find lib -name x | wc -l""")
+    box.write("lib/c/.env", "SECRET=1")
+    assert (go_on(agent), changes(box)) == ("lib\n6\n", {})
+
+
 def test_a_hidden_file_that_the_host_makes_gets_a_mask(box):
     box.write("lib/a")
     agent = paused(box, "", """for f in lib/.env new/deep/.env; do
