@@ -18,7 +18,8 @@ bool entry_has_method(const struct grant_entry *entry, const char *method)
 
 bool entry_serves(const struct grant_entry *entry, const struct request *request)
 {
-    if (request->id == TOOL_FS_LIST && entry->tool == TOOL_FS_READ)
+    if ((request->id == TOOL_FS_LIST && entry->tool == TOOL_FS_READ) ||
+        (request->fetches && entry->tool == TOOL_WEB_GET))
         return true;
     if (request->id == TOOL_WEB_GET && entry->tool == TOOL_WEB_REQUEST)
         return request->method && entry_has_method(entry, request->method);
@@ -89,7 +90,8 @@ static struct match match_endpoint(const struct grant_entry *entry, const struct
 {
     struct match best = {0};
 
-    if (request->method && !entry_has_method(entry, request->method))
+    if (request->method && !entry_has_method(entry, request->method) &&
+        !(request->fetches && entry->tool == TOOL_WEB_GET))
         return best;
     for (size_t i = 0; i < entry->endpoint_count; i++) {
         const struct endpoint *endpoint = &entry->endpoints[i];

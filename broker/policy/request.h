@@ -23,6 +23,7 @@ struct request {
     struct url url; /* web.*, and net.connect to HOST:PORT */
     char *method;
     bool has_body;
+    bool fetches; /* a POST with which git or LFS only reads, so that web.get serves it too */
 
     struct list recipients; /* of a mail: bare addresses */
 };

@@ -325,6 +325,7 @@ bool web_take_ask(const Portero__Ask *ask)
     else
         request_parse(&attempt->request, "net.connect", &ask->target, 1, run->launch->cwd,
                       run->launch->home);
+    attempt->request.fetches = ask->fetches;
     attempt->on_settled = on_settled;
     attempt->on_waiting = on_waiting;
     if (ask->kind == PORTERO__ASK__KIND__NAME) {

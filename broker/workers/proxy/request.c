@@ -4,6 +4,7 @@
 #include <strings.h>
 #include <sys/param.h>
 
+#include "broker/workers/proxy/git_fetch.h"
 #include "broker/workers/proxy/session.h"
 
 enum {
@@ -178,6 +179,22 @@ static const char *outgoing_value(const struct http_message *request, size_t ind
     return header->value;
 }
 
+static bool fetches(const struct exchange *exchange, bool preview)
+{
+    const struct http_message *request = &exchange->request;
+    struct git_fetch head = {request->method, exchange->url.path, exchange->url.query,
+                             http_header(request, "content-type"),
+                             http_header(request, "content-encoding")};
+    size_t described = 0; /* a server might go by a second such header */
+
+    for (size_t i = 0; i < request->header_count; i++)
+        described += http_name_is(request->headers[i].name, "content-type") ||
+                     http_name_is(request->headers[i].name, "content-encoding");
+    return !exchange->upgrade && (preview || request->complete) &&
+           described == (head.encoding ? 2 : 1) &&
+           git_fetch_is_one(&head, preview ? NULL : &exchange->body);
+}
+
 static void ask(struct session *session, Portero__Findings *findings, bool preview)
 {
     struct exchange *exchange = &session->exchange;
@@ -187,6 +204,7 @@ static void ask(struct session *session, Portero__Findings *findings, bool previ
     AUTO_LIST struct list lines = {0};
 
     question.preview = preview;
+    question.fetches = fetches(exchange, preview);
     question.whole =
         request->complete && (!exchange->show || exchange->body.length <= GATHER_TO_SHOW);
     question.shown = exchange->show;
