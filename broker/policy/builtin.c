@@ -53,6 +53,26 @@ bool builtin_spares(const char *name)
             ends_with(name, ".template"));
 }
 
+char *builtin_package_of(const char *path)
+{
+    static const char package[] =
+        "*/@(@(vendor|dist-packages|.cargo/registry|.cargo/git|.m2/repository|.gradle/"
+        "caches|.cache/uv|"
+        ".pnpm-store|.yarn/unplugged|install/cache)/+([!/])|*@v[0-9].*([!/]))";
+    /* Agents load these from any folder, and git obeys a repository below the one it runs in. */
+    static const char obeyed[] =
+        "*/@(.claude|.agents|.cursor|CLAUDE.local.md|AGENTS.override.md)?(/*)";
+    bool in_repository = fnmatch("*/.@(git|hg|jj)?(/*)", path, FNM_EXTMATCH) == 0;
+    AUTO_FREE char *top = xstrdup(path);
+
+    for (char *slash; !in_repository && (slash = strrchr(top, '/'));) {
+        *slash = '\0';
+        if (fnmatch(package, top, FNM_EXTMATCH) == 0)
+            return fnmatch(obeyed, path + (slash - top), FNM_EXTMATCH) ? take_pointer(&top) : NULL;
+    }
+    return NULL;
+}
+
 /* Whether the path ends as the pattern does, wherever that starts. */
 static bool ends_like(const char *path, const char *const *patterns)
 {

@@ -112,6 +112,13 @@ bool guard_in_bulk_folder(const struct grant *grant, const char *path)
     return false;
 }
 
+/* Nor does a package in a cache or a vendored tree, unless the run or a scope starts within it. */
+static bool in_package(const struct grant *grant, const char *path)
+{
+    AUTO_FREE char *top = builtin_package_of(path);
+    return top && !has_scope_between(grant, top, path) && !path_below(grant->site.cwd, top);
+}
+
 static bool rule_applies(const struct grant *grant, const struct guard_rule *rule, const char *path,
                          const char *name, bool is_folder)
 {
@@ -121,7 +128,7 @@ static bool rule_applies(const struct grant *grant, const struct guard_rule *rul
         return true;
     if (rule->guard.built_in)
         return !(rule->pattern.only_files && builtin_spares(name)) &&
-               !guard_in_bulk_folder(grant, path);
+               !guard_in_bulk_folder(grant, path) && !in_package(grant, path);
     /* As in gitignore, "tmp" does not match the project for lying in /var/tmp. */
     return !path_below(grant->site.cwd, path);
 }

@@ -78,17 +78,22 @@ static void test_a_projects_name_is_never_a_pattern(UNUSED void **state)
 
 static void test_built_in_rules(UNUSED void **state)
 {
-    static const char *const paths[][12] = {
+    static const char *const paths[][20] = {
         [GUARD_NONE] = {".env.example", ".env.local.sample", ".env/bin/python", ".git/",
                         ".git/HEAD", ".git/refs/heads/config", ".npmrc", "node_modules/x/.env",
-                        "lib/site-packages/x/.git/config", ".claude/notes.md"},
-        [GUARD_PROTECT] = {".git/hooks/pre-commit", "a/.git/config", "a/.git", ".mcp.json",
+                        "lib/site-packages/x/.git/config", ".claude/notes.md",
+                        "vendor/example.com/m/testdata/.env", "vendor/crate/.vscode/tasks.json",
+                        "cache/example.com/m@v1.2.0/.envrc", ".cargo/registry/src/c/.env"},
+        [GUARD_PROTECT] = {"vendor/.mcp.json", "vendor/m/.git", "vendor/m/.git/hooks/pre-push",
+                           ".git/modules/vendor/m/config", "vendor/m/.claude/skills/s",
+                           ".git/hooks/pre-commit", "a/.git/config", "a/.git", ".mcp.json",
                            ".git/modules/a/modules/b/config", ".git/worktrees/w/commondir",
                            ".claude/settings.local.json", "x/a.grant.json", "~/.bashrc",
                            "~/.config/portero/profiles/a.json"},
         [GUARD_DENY] = {".env", "a/.env.production", "~/.ssh/id_rsa", "a/.aws/credentials",
                         "~/.npmrc", "~/.cargo/credentials.toml", "state/store",
-                        "my_node_modules/.env", "~/.local/state/portero/key"},
+                        "my_node_modules/.env", "vendor/.env", "my_vendor/m/.env",
+                        "~/.local/state/portero/key"},
     };
     AUTO_GRANT struct grant *grant = grants_make("{'extends': 'default', 'deny': ['!.env']}");
 
