@@ -1,4 +1,5 @@
 /* Read(path) and Edit(path), with the reach that Claude Code gives them. */
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "broker/policy/pattern.h"
@@ -81,12 +82,45 @@ static void import_ask(struct import *import, const struct file_rule *rule, cons
     paths_add_scope(import, first, rule->writes);
 }
 
+/* Whether the rule is about the whole of something by one of these names. */
+static bool names_all_of(const struct file_rule *rule, const char *names)
+{
+    AUTO_FREE char *pattern = xformat("?(*/)@(%s)*(/|/\\*|/\\*\\*)", names);
+    return fnmatch(pattern, rule->glob, FNM_EXTMATCH) == 0;
+}
+
+/* Claude Code applies these rules to its own tools, and people write them to keep the model's
+ * context small. Here they would bind every program. Returns true if the rule is left out. */
+static bool breaks_programs(struct import *import, const struct file_rule *rule)
+{
+    static const char needed[] =
+        "node_modules|.git|.git/objects|?(.)venv|site-packages|vendor|package-lock.json|"
+        "pnpm-lock.yaml|@(yarn|Cargo|poetry|uv|composer|Gemfile|\\*).lock|go.sum";
+    static const char used[] =
+        ".git/@(config|index|HEAD|refs)|build|dist|target|out|coverage|.next|"
+        ".nuxt|.gradle|.cache|__pycache__";
+
+    if (!rule->writes && names_all_of(rule, needed)) {
+        report(import, FATE_UNSUPPORTED,
+               "NOT enforced: here it would hide this from every program, and break git or the "
+               "project's tools. If that is meant, add it to \"deny\"");
+        return true;
+    }
+    if (names_all_of(rule, needed) ||
+        (names_all_of(rule, used) && !(rule->writes && strstr(rule->glob, ".git/config"))))
+        report_difference(import,
+                          "here it binds every program, so the tools that use this will fail");
+    return false;
+}
+
 static void import_restriction(struct import *import, const struct file_rule *rule,
                                const char *first)
 {
     AUTO_FREE char *anywhere = any_depth(rule);
     AUTO_LIST struct list paths = {0};
 
+    if (breaks_programs(import, rule))
+        return;
     if (import->stance == STANCE_ASK && !pattern_problem(first) &&
         paths_can_ask(import, first, rule->writes)) {
         import_ask(import, rule, first, anywhere);
