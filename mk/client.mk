@@ -26,6 +26,10 @@ $(BUILD)/lib/portero/libportero.so.0: $(LIBRARY)
 $(BUILD)/lib/portero/python/%: capsule/client/python/%
 	@install -D -m 644 $< $@
 
+all: $(BUILD)/lib/portero/git-hooks/pre-push
+$(BUILD)/lib/portero/git-hooks/%: capsule/git-hooks/%
+	@install -D -m 755 $< $@
+
 $(BUILD)/include/portero.h: capsule/client/portero.h
 	@install -D -m 644 $< $@
 

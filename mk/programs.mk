@@ -31,7 +31,8 @@ keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secret
 	$(call in,proto,channel fault io places wire_copy)
 
 launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/policy capsule) \
-	$(call in,broker/shared,changes gitconfig gitconfig_worker landlock_rights layers url) $(CONFINED) \
+	$(call in,broker/shared,changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
+	$(call in,broker/shared,landlock_rights layers url) $(CONFINED) \
 	$(call in,proto,fault io json places spawn)
 
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
@@ -49,7 +50,7 @@ db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker.c $(CONFINED
 content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
 
 gitconfig_SOURCES := $(call all_in,broker/workers/gitconfig) \
-	$(call in,broker/shared,gitconfig gitconfig_worker) $(CONFINED) proto/io.c
+	$(call in,broker/shared,gitconfig gitconfig_rules gitconfig_worker gitindex) $(CONFINED) proto/io.c
 
 backup_SOURCES := $(call all_in,broker/workers/backup) broker/policy/decode.c $(DECIDE) \
 	$(call in,broker/shared,changes worker) $(CONFINED) $(call in,proto,fault io places)

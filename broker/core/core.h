@@ -13,7 +13,9 @@
 #include "proto/blob.h"
 #include "proto/buf.h"
 #include "proto/init.pb-c.h"
+#include "proto/launcher.pb-c.h"
 #include "proto/record.pb-c.h"
+#include "proto/wire.h"
 
 /* The run. */
 
@@ -175,6 +177,10 @@ char *files_locate(const char *name, const struct stat *identity);
 
 /* In a stage: a socket that closes once these folders can be renamed, or -1. */
 int files_prepare_rename(const struct capsule *capsule, const struct list *folders);
+typedef void launcher_done(void *context, const Portero__FromLauncher *answer, struct wire_fds *fds,
+                           const struct fault *fault);
+void files_ask_for_git(const struct capsule *capsule, Portero__GitCall *order, launcher_done *done,
+                       void *context);
 
 /* Attempts: the one path of every request. Decide, find what led to it, ask a person if need be,
  * record, and only then act. */

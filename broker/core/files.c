@@ -261,3 +261,10 @@ int files_prepare_rename(const struct capsule *capsule, const struct list *folde
     order.n_paths = folders->count;
     return launcher_connect(ORDER(prepare_rename, PREPARE_RENAME, &order), &(struct fault){0});
 }
+
+void files_ask_for_git(const struct capsule *capsule, Portero__GitCall *order, launcher_done *done,
+                       void *context)
+{
+    order->jail = capsule_jail_number(capsule);
+    launcher_ask(ORDER(git_call, GIT_CALL, order), done, context);
+}

@@ -44,8 +44,6 @@ int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fa
 
 /* launcher_link.c. Answers come from the loop, in order; `answer` is NULL exactly if `fault` is
  * not. */
-typedef void launcher_done(void *context, const Portero__FromLauncher *answer, struct wire_fds *fds,
-                           const struct fault *fault);
 int launcher_set_up(int socket, struct fault *fault); /* waits, and sets the run's grant */
 void launcher_ask(Portero__ToLauncher *order, launcher_done *done, void *context);
 int launcher_connect(Portero__ToLauncher *order, struct fault *fault); /* with a new socket */

@@ -76,6 +76,12 @@ static int write_source(struct launcher_state *state, struct fault *fault)
     return folder < 0 || (set_folder = changes_begin(folder, &source, fault)) < 0 ? -1 : 0;
 }
 
+int backup_set_folder(struct launcher_state *state, struct fault *fault)
+{
+    return (collect_scopes(state) || set_folder < 0) && write_source(state, fault) < 0 ? -1
+                                                                                       : set_folder;
+}
+
 static uint64_t most_bytes(const struct launcher_state *state)
 {
     AUTO_LIST struct list environment = {0};
@@ -91,7 +97,7 @@ static int note(struct launcher_state *state, Portero__KeptState__Note kind, con
     Portero__KeptState entry = PORTERO__KEPT_STATE__INIT;
     AUTO_BUF struct buf frame = BUF(64 * KIB);
 
-    if ((collect_scopes(state) || set_folder < 0) && write_source(state, fault) < 0)
+    if (backup_set_folder(state, fault) < 0)
         return -1;
     if (log_file < 0)
         log_file = openat(set_folder, "log", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);

@@ -15,3 +15,6 @@ void backup_share_scopes(struct launcher_state *state);
 /* These put into the change set what the worker cannot see: db.write, and a run with no witness. */
 int backup_note_database(struct launcher_state *state, const char *path, struct fault *fault);
 void backup_note_unwatched(struct launcher_state *state);
+
+/* The run's change set, which is begun if need be. The descriptor is borrowed. */
+int backup_set_folder(struct launcher_state *state, struct fault *fault);

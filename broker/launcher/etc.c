@@ -32,23 +32,14 @@ int etc_write_hosts(int etc, const char *lines)
 
 static int write_made_up(int etc, const struct plan *plan, const struct etc_user *user)
 {
-    const struct git_user *git = &plan->survey->git_user;
-    AUTO_BUF struct buf config = BUF(2 * MIB);
     AUTO_FREE char *passwd = xformat("%s:x:%u:%u::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
                                      user->name, user->uid, user->gid, user->home);
     AUTO_FREE char *group = xformat("%s:x:%u:\nnogroup:x:65534:\n", user->name, user->gid);
-    AUTO_FREE char *ignored =
-        xformat("%s\n%s", buf_text(&git->ignored), buf_text(&plan->git_hidden.ignored));
-
-    git_write_config(&config, git);
     const char *const files[][2] = {
         {"passwd", passwd},
         {"group", group},
         {"nsswitch.conf", plan->grant->fds_only ? FROM_FILES "\n" : FROM_FILES " dns\n"},
         {"resolv.conf", "nameserver 127.0.0.1\n"},
-        {"gitconfig", buf_text(&config)},
-        {path_name(GIT_IGNORE_FILE), ignored},
-        {"gitattributes", buf_text(&plan->git_hidden.attributes)},
     };
     for (size_t i = 0; i < COUNT(files); i++)
         if (write_text(etc, files[i][0], files[i][1]) < 0)
@@ -149,7 +140,7 @@ int etc_build(struct mounts *mounts, const struct plan *plan, const struct progr
     AUTO_CLOSE int etc =
         mkdirat(mounts->tmpfs, name, 0755) < 0 ? -1 : mount_locate(mounts->tmpfs, name);
 
-    if (etc < 0 || write_made_up(etc, plan, user) < 0 ||
+    if (etc < 0 || write_made_up(etc, plan, user) < 0 || git_write_etc(etc, plan) < 0 ||
         add_for_programs(mounts, etc, programs) < 0)
         return fail_errno(fault, "cannot make the capsule's /etc");
     return take_fd(&etc);

@@ -6,22 +6,15 @@
 #include <sys/stat.h>
 
 #include "broker/launcher/git_settings.h"
+#include "broker/launcher/plan.h"
 #include "proto/io.h"
 #include "proto/path.h"
 
 enum {
-    MAX_INDEX_SEARCHES = 64
+    MAX_LINKS = 40
 };
 
-/* The user's own settings that are used. The first two are not copied into the capsule. */
-static const char *const user_keys[] = {
-    "core.hookspath", "core.excludesfile", "user.name",          "user.email",    "author.name",
-    "author.email",   "committer.name",    "committer.email",    "core.autocrlf", "core.eol",
-    "pull.rebase",    "pull.ff",           "init.defaultbranch", "push.default",  NULL,
-};
-
-/* Appends a value as git's configuration and attribute files quote it. */
-static void add_quoted(struct buf *out, const char *value)
+void git_add_quoted(struct buf *out, const char *value)
 {
     buf_add_byte(out, '"');
     for (; *value; value++) {
@@ -30,6 +23,15 @@ static void add_quoted(struct buf *out, const char *value)
         buf_add_byte(out, *value == '\n' ? 'n' : (uint8_t)*value);
     }
     buf_add_byte(out, '"');
+}
+
+void git_add_literal(struct buf *out, const char *text)
+{
+    for (; *text; text++) {
+        if (strchr("*?[\\ ", *text))
+            buf_add_byte(out, '\\');
+        buf_add_byte(out, *text == '\n' ? '?' : (uint8_t)*text);
+    }
 }
 
 /* The real path that a one-line file names, after `prefix` and relative to the file's folder. An
@@ -47,62 +49,57 @@ static char *read_pointer(const char *folder, const char *name, const char *pref
     return realpath(named, NULL);
 }
 
-static char *git_folder_of(const char *work_tree)
+char *git_folder_of(const char *work_tree)
 {
     AUTO_FREE char *dot_git = path_join(work_tree, ".git");
     char *named = read_pointer(work_tree, ".git", "gitdir: ");
     return named ? named : realpath(dot_git, NULL);
 }
 
-static bool is_user_key(const char *key)
+char *git_top_of(const char *cwd, const char *home)
 {
-    for (const char *const *known = user_keys; *known; known++)
-        if (equal(key, *known))
-            return true;
-    return false;
+    AUTO_FREE char *folder = xstrdup(cwd), *real_home = path_resolve(home);
+
+    do {
+        AUTO_FREE char *dot_git = path_join(folder, ".git"), *below = take_pointer(&folder);
+        if (lstat(dot_git, &(struct stat){0}) == 0)
+            return take_pointer(&below);
+        folder = path_parent(below);
+    } while (!path_below(real_home, folder));
+    return NULL;
 }
 
-static void keep_user_setting(const char *key, const char *value, void *context)
+const char *git_work_tree_of(const struct plan *plan, const char *path)
 {
-    struct git_user *user = context;
+    const char *found = NULL;
 
-    if (equal(key, "core.hookspath")) {
-        free(user->hooks_path);
-        user->hooks_path = xstrdup(value);
-    } else if (equal(key, "core.excludesfile")) {
-        AUTO_FREE char *path = path_absolute(value, user->home, user->home);
-        buf_truncate(&user->ignored, 0);
-        read_file(AT_FDCWD, path, &user->ignored);
-    } else if (is_user_key(key)) {
-        int dot = (int)strcspn(key, ".");
-        buf_format(&user->settings, "[%.*s]\n\t%s = ", dot, key, key + dot + 1);
-        add_quoted(&user->settings, value);
-        buf_add_byte(&user->settings, '\n');
+    for (size_t i = 0; i < plan->work_trees.count; i++) {
+        const char *tree = plan->work_trees.items[i];
+        if (path_below(path, tree) && (!found || path_below(tree, found)))
+            found = tree;
     }
+    return found;
 }
 
-void git_user_read(struct git_user *user, const char *home, const char *config_home,
-                   const char *cwd)
+bool git_has_hooks(const char *work_tree)
 {
-    AUTO_FREE char *git_folder = git_folder_of(cwd);
-    AUTO_FREE char *folder = config_home && *config_home == '/' ? path_join(config_home, "git")
-                                                                : path_join(home, ".config/git");
-    AUTO_FREE char *ignore = path_join(folder, "ignore"), *config = path_join(folder, "config");
-    AUTO_FREE char *dot_file = path_join(home, ".gitconfig");
-    struct git_settings_reader reader = {home, git_folder ? git_folder : "", user_keys,
-                                         keep_user_setting, user};
+    AUTO_FREE char *git_folder = git_folder_of(work_tree);
+    AUTO_FREE char *common = git_folder ? read_pointer(git_folder, "commondir", "") : NULL;
+    AUTO_FREE char *hooks = git_folder ? path_join(common ? common : git_folder, "hooks") : NULL;
+    DIR *listing = hooks ? opendir(hooks) : NULL;
+    bool found = false;
 
-    *user = (struct git_user){.home = home, .settings = BUF(MIB), .ignored = BUF(MIB)};
-    read_file(AT_FDCWD, ignore, &user->ignored);
-    git_settings_read(&reader, "/etc/gitconfig");
-    git_settings_read(&reader, config);
-    git_settings_read(&reader, dot_file);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));)
+        found |= !strchr(entry->d_name, '.');
+    if (listing)
+        closedir(listing);
+    return found;
 }
 
-static void keep_work_tree(const char *key, const char *value, void *kept)
+static void keep_work_tree(const GitSetting *setting, void *kept)
 {
-    if (equal(key, "core.worktree") && !*(char **)kept)
-        *(char **)kept = xstrdup(value);
+    if (equal(setting->key, "core.worktree") && !*(char **)kept)
+        *(char **)kept = xstrdup(setting->value);
 }
 
 char *git_outside_folder(const char *cwd)
@@ -122,7 +119,8 @@ char *git_outside_folder(const char *cwd)
     }
 
     AUTO_FREE char *config = path_join(git_folder, "config"), *named = NULL;
-    git_settings_read(&(struct git_settings_reader){"/", "", keys, keep_work_tree, &named}, config);
+    git_settings_read(&(struct git_settings_reader){"/", "", keys, keep_work_tree, &named, false},
+                      config);
     AUTO_FREE char *absolute = named ? path_absolute(named, git_folder, NULL) : NULL;
     AUTO_FREE char *real = absolute ? realpath(absolute, NULL) : NULL;
     return real && equal(real, cwd) && strstr(git_folder, "/modules/") ? take_pointer(&git_folder)
@@ -130,29 +128,44 @@ char *git_outside_folder(const char *cwd)
 }
 
 struct controls {
+    struct plan *plan;
     const char *work_tree, *home;
-    void (*found)(const char *path, void *context);
-    void *context;
 };
+
+static void protect(const struct plan *plan, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path), *real_parent = path_resolve(parent);
+    AUTO_FREE char *real = path_join(real_parent, path_name(path));
+
+    survey_protect_links(plan->survey, parent, GIT_CONTROL_RULE);
+    if (plan_point_of(plan, real))
+        survey_guard(plan->survey, real, GUARD_PROTECT, GIT_CONTROL_RULE, true);
+}
 
 static void report(const struct controls *controls, const char *folder, const char *name)
 {
     AUTO_FREE char *path = path_clean(path_absolute(name, folder, controls->home));
 
     if (!path_below(controls->work_tree, path))
-        controls->found(path, controls->context);
+        protect(controls->plan, path);
 }
 
-static void report_setting(const char *key, const char *value, void *context)
+static void report_hooks(const struct controls *controls, const char *path)
+{
+    report(controls, controls->work_tree, path);
+    /* Husky's hooks only hand over to the scripts one folder up. */
+    if (equal(path, ".husky/_"))
+        report(controls, controls->work_tree, ".husky");
+}
+
+static void report_setting(const GitSetting *setting, void *context)
 {
     const struct controls *controls = context;
 
-    if (equal(key, "include.path") || equal(key, "core.hookspath") ||
-        (equal(key, "core.fsmonitor") && strchr(value, '/')))
-        report(controls, controls->work_tree, value);
-    /* Husky's hooks only hand over to the scripts one folder up. */
-    if (equal(key, "core.hookspath") && equal(value, ".husky/_"))
-        report(controls, controls->work_tree, ".husky");
+    if (equal(setting->key, "core.hookspath"))
+        report_hooks(controls, setting->value);
+    else if (strchr(setting->value, '/'))
+        report(controls, controls->work_tree, setting->value);
 }
 
 static void report_git_folder(struct controls *controls, const char *folder)
@@ -160,7 +173,8 @@ static void report_git_folder(struct controls *controls, const char *folder)
     static const char *const names[] = {"config", "config.worktree", "commondir", "gitdir",
                                         "hooks"};
     static const char *const keys[] = {"core.hookspath", "core.fsmonitor", NULL};
-    struct git_settings_reader reader = {controls->home, NULL, keys, report_setting, controls};
+    struct git_settings_reader reader = {controls->home, NULL,     keys,
+                                         report_setting, controls, false};
 
     for (size_t i = 0; i < COUNT(names); i++) {
         AUTO_FREE char *path = path_join(folder, names[i]);
@@ -169,15 +183,6 @@ static void report_git_folder(struct controls *controls, const char *folder)
             report(controls, folder, names[i]);
         if (starts_with(names[i], "config"))
             git_settings_read(&reader, path);
-    }
-}
-
-static void add_literal(struct buf *out, const char *text)
-{
-    for (; *text; text++) {
-        if (strchr("*?[\\ ", *text))
-            buf_add_byte(out, '\\');
-        buf_add_byte(out, *text == '\n' ? '?' : (uint8_t)*text);
     }
 }
 
@@ -201,17 +206,17 @@ static void report_entries(struct controls *controls, const char *git_folder, co
         closedir(listing);
 }
 
-void git_each_control_path(const char *work_tree, const struct git_user *user,
-                           void (*found)(const char *path, void *context), void *context)
+static void report_work_tree(struct plan *plan, const char *work_tree)
 {
-    struct controls controls = {work_tree, user->home, found, context};
+    const struct git_user *user = &plan->survey->git_user;
+    struct controls controls = {plan, work_tree, user->home};
     AUTO_FREE char *git_folder = git_folder_of(work_tree);
     AUTO_FREE char *common = git_folder ? read_pointer(git_folder, "commondir", "") : NULL;
 
     if (!git_folder)
         return;
     if (user->hooks_path)
-        report_setting("core.hookspath", user->hooks_path, &controls);
+        report_hooks(&controls, user->hooks_path);
     report_git_folder(&controls, common ? common : git_folder);
     if (common)
         report_entries(&controls, common, "worktrees");
@@ -219,78 +224,34 @@ void git_each_control_path(const char *work_tree, const struct git_user *user,
     report_entries(&controls, common ? common : git_folder, "hooks");
 }
 
-/* Errs towards true, which only makes a mask readable. An agent may have written the index, so it
- * is searched as plain bytes: no length or offset is ever taken from it. */
-static bool may_be_tracked(struct git_hidden *hidden, const char *work_tree, const char *relative)
+/* Where a path leads through every link, even if nothing is at the end yet. */
+static char *final_target(const char *path)
 {
-    if (++hidden->searches > MAX_INDEX_SEARCHES)
-        return true;
-    if (!hidden->indexed_tree || !equal(hidden->indexed_tree, work_tree)) {
-        AUTO_FREE char *git_folder = git_folder_of(work_tree);
-        AUTO_FREE char *index = path_join(git_folder ? git_folder : work_tree, "index");
-        free(hidden->indexed_tree);
-        hidden->indexed_tree = xstrdup(work_tree);
-        buf_free(&hidden->index);
-        hidden->index = BUF(4 * MIB);
-        read_file(AT_FDCWD, index, &hidden->index);
+    char *at = xstrdup(path);
+
+    for (int links = 0; links < MAX_LINKS; links++) {
+        char target[PATH_MAX] = "";
+        if (readlink(at, target, sizeof(target) - 1) <= 0)
+            break;
+        AUTO_FREE char *parent = path_parent(at), *folder = path_resolve(parent);
+        free(at);
+        at = path_absolute(target, folder, NULL);
     }
-    /* Versions 2 and 3 hold whole names, unless the index is split. */
-    const struct buf *index = &hidden->index;
-    if (index->length < 12)
-        return false;
-    return index->failed || index->data[7] > 3 ||
-           memmem(index->data, index->length, "link\0\0", 6) ||
-           memmem(index->data, index->length, relative, strlen(relative) + 1);
+    AUTO_FREE char *last = at;
+    return path_resolve(last);
 }
 
-bool git_hide(struct git_hidden *hidden, const struct list *work_trees, const char *cwd,
-              const char *path)
+void git_protect_controls(struct plan *plan)
 {
-    AUTO_BUF struct buf pattern = BUF(3 * PATH_MAX);
-    const char *work_tree = NULL, *relative = NULL;
-    struct stat status;
+    const struct list *own = &plan->survey->git_user.control_paths;
 
-    for (size_t i = 0; i < work_trees->count; i++) {
-        const char *below = path_below(path, work_trees->items[i]);
-        if (below && (!relative || below > relative)) {
-            work_tree = work_trees->items[i];
-            relative = below;
-        }
+    for (size_t i = 0; i < own->count; i++) {
+        AUTO_FREE char *target = final_target(own->items[i]);
+        if (path_below(plan->grant->site.cwd, target))
+            continue;
+        survey_protect_links(plan->survey, own->items[i], GIT_CONTROL_RULE);
+        protect(plan, target);
     }
-    if (!work_tree) /* one may yet be made there */
-        relative = path_below(path, cwd);
-    if (!relative || !*relative)
-        return false;
-    hidden->ignored.limit = hidden->attributes.limit = 64 * MIB;
-    buf_add_byte(&pattern, '/');
-    add_literal(&pattern, relative);
-    buf_format(&hidden->ignored, "%s\n", buf_text(&pattern));
-
-    if (!work_tree || lstat(path, &status) < 0 || !S_ISREG(status.st_mode) ||
-        !may_be_tracked(hidden, work_tree, relative))
-        return false;
-    add_quoted(&hidden->attributes, buf_text(&pattern));
-    buf_add_text(&hidden->attributes, " filter=portero-hidden -text\n");
-    return true;
-}
-
-void git_hidden_free(struct git_hidden *hidden)
-{
-    buf_free(&hidden->ignored);
-    buf_free(&hidden->attributes);
-    buf_free(&hidden->index);
-    free(hidden->indexed_tree);
-    *hidden = (struct git_hidden){0};
-}
-
-void git_write_config(struct buf *out, const struct git_user *user)
-{
-    /* A writable file of that name is no mask: it belongs to another repository. Being `required`,
-     * the filter makes git fail rather than store the blank. */
-    buf_format(out,
-               "%s[core]\n\texcludesFile = " GIT_IGNORE_FILE "\n"
-               "[filter \"portero-hidden\"]\n"
-               "\tclean = \"if test -w %%f; then cat; else git cat-file blob :0:%%f; fi\"\n"
-               "\tsmudge = cat\n\trequired\n",
-               buf_text(&user->settings));
+    for (size_t i = 0; i < plan->work_trees.count; i++)
+        report_work_tree(plan, plan->work_trees.items[i]);
 }

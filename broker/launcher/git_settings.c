@@ -1,11 +1,13 @@
 #include "broker/launcher/git_settings.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "broker/launcher/launcher.h"
 #include "broker/shared/gitconfig_worker.h"
+#include "proto/path.h"
 #include "proto/wire.h"
 
 enum {
@@ -43,6 +45,62 @@ int git_settings_start(const struct mounts *mounts, struct fault *fault)
     return 0;
 }
 
+/* After a failure, a late answer could be taken for that to the next query. */
+static Portero__GitconfigAnswer *exchange(const Portero__GitconfigQuery *query, const int *files,
+                                          size_t count)
+{
+    Portero__GitconfigAnswer *answer =
+        wire_send(worker, &query->base, files, count) < 0
+            ? NULL
+            : wire_receive(worker, &portero__gitconfig_answer__descriptor, GITCONFIG_MAX_ANSWER,
+                           NULL);
+
+    if (!answer)
+        close_fd(&worker);
+    return answer;
+}
+
+static int file_holding(const struct buf *text)
+{
+    AUTO_CLOSE int file = memfd_create("settings", MFD_CLOEXEC);
+
+    return file < 0 || write_all(file, text->data, text->length) < 0 || lseek(file, 0, SEEK_SET) < 0
+               ? -1
+               : take_fd(&file);
+}
+
+Portero__GitconfigAnswer *git_settings_compare(const struct buf *old, const struct buf *draft,
+                                               const struct list *removable_remotes)
+{
+    Portero__GitconfigQuery query = PORTERO__GITCONFIG_QUERY__INIT;
+    AUTO_CLOSE int before = file_holding(old), after = file_holding(draft);
+
+    query.removable_remotes = removable_remotes->items;
+    query.n_removable_remotes = removable_remotes->count;
+    return before < 0 || after < 0 ? NULL : exchange(&query, (int[]){before, after}, 2);
+}
+
+/* Opening a device can have effects. Files in /proc, which can block, have no size. */
+static int open_regular(const char *path, struct stat *status)
+{
+    if (stat(path, status) < 0 || !S_ISREG(status->st_mode) || !status->st_size)
+        return -1;
+    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    return file < 0 || fstat(file, status) < 0 || !S_ISREG(status->st_mode) ? -1 : take_fd(&file);
+}
+
+Portero__GitconfigAnswer *git_settings_tracked(const char *git_folder, const char *name)
+{
+    Portero__GitconfigQuery query = PORTERO__GITCONFIG_QUERY__INIT;
+    AUTO_FREE char *path = path_join(git_folder, "index");
+    AUTO_CLOSE int index = open_regular(path, &(struct stat){0});
+
+    query.is_index = true;
+    query.keys = (char **)&name;
+    query.n_keys = name != NULL;
+    return index < 0 ? NULL : exchange(&query, &index, 1);
+}
+
 static Portero__GitconfigAnswer *ask(const struct git_settings_reader *reader, const char *path,
                                      int file)
 {
@@ -58,9 +116,8 @@ static Portero__GitconfigAnswer *ask(const struct git_settings_reader *reader, c
     query.home = (char *)reader->home;
     query.every_include = !reader->git_folder;
     query.git_folder = (char *)(reader->git_folder ? reader->git_folder : "");
-    if (wire_send(worker, &query.base, &file, 1) < 0)
-        return NULL;
-    return wire_receive(worker, &portero__gitconfig_answer__descriptor, GITCONFIG_MAX_ANSWER, NULL);
+    query.preferences = reader->preferences;
+    return exchange(&query, &file, 1);
 }
 
 /* The files that are being read, innermost first. */
@@ -81,13 +138,9 @@ static void read_with_includes(const struct git_settings_reader *reader, const c
                                const struct inclusion *outer, int *files_left)
 {
     struct stat status;
+    AUTO_CLOSE int file = open_regular(path, &status);
 
-    /* Opening a device can have effects. Files in /proc, which can block, have no size. */
-    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || !status.st_size ||
-        is_being_read(outer, &status))
-        return;
-    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    if (file < 0 || fstat(file, &status) < 0 || !S_ISREG(status.st_mode))
+    if (file < 0 || is_being_read(outer, &status))
         return;
     if (--*files_left < 0)
         die("git's settings include more than %d files, so it is not known what to protect. "
@@ -100,11 +153,11 @@ static void read_with_includes(const struct git_settings_reader *reader, const c
             "hold 4 MiB and 1,000 includes; shorten it or move it away",
             path);
     for (size_t i = 0; i < answer->n_settings; i++) {
-        const Portero__GitconfigAnswer__Setting *setting = answer->settings[i];
+        const GitSetting *setting = answer->settings[i];
         bool includes = equal(setting->key, "include.path");
         if (includes && setting->value[0] != '/')
             continue;
-        reader->on_value(setting->key, setting->value, reader->context);
+        reader->on_value(setting, reader->context);
         if (includes)
             read_with_includes(reader, setting->value, &(struct inclusion){&status, outer},
                                files_left);

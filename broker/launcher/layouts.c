@@ -150,12 +150,8 @@ static int take_grant(struct launcher_state *state, struct fault *fault)
     /* Before any repository's settings, which could subvert the worker that parses both. */
     git_user_read(&state->survey.git_user, grant->site.home, variable(state, "XDG_CONFIG_HOME"),
                   grant->site.cwd);
-    AUTO_FREE char *repository =
-        grant->builds_on_default ? git_outside_folder(grant->site.cwd) : NULL;
-    if (repository) {
-        grant_add_folder(grant, repository);
-        grant_rank_jails(grant);
-    }
+    if (grant->builds_on_default)
+        git_add_scopes(&state->survey);
     if (grant_settle_stage(grant, fault) < 0)
         return -1;
     if (*state->setup->stage_name && !stage_name_is_valid(state->setup->stage_name))

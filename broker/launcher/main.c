@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "broker/launcher/git_calls.h"
 #include "broker/launcher/git_settings.h"
 #include "broker/launcher/stage/stage.h"
 #include "proto/places.h"
@@ -87,6 +88,7 @@ static void finish(struct launcher_state *state)
     reply.appeared = appeared.items;
     reply.n_appeared = appeared.count < MAX_APPEARED ? appeared.count : MAX_APPEARED;
     programs_add_notes(state, &notes);
+    git_add_notes(&notes);
     reply.notes = notes.items;
     reply.n_notes = notes.count;
     reply.out_of_memory = cgroups_ran_out_of_memory(&state->cgroups);
@@ -117,6 +119,9 @@ static void serve(struct launcher_state *state)
     case PORTERO__TO_LAUNCHER__BODY_PREPARE_RENAME:
         if (fds.count)
             prepare_rename(state, order->prepare_rename, fds.fd[0]);
+        break;
+    case PORTERO__TO_LAUNCHER__BODY_GIT_CALL:
+        git_answer_call(state, order->git_call);
         break;
     case PORTERO__TO_LAUNCHER__BODY_OPEN_TREE:
         hand_out(state, order->open_tree);

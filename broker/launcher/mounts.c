@@ -197,25 +197,38 @@ int mounts_keep(struct mounts *mounts, int tree)
     return at < 0 ? -1 : mount_attach(tree, at);
 }
 
-static char *make_blank(struct mounts *mounts, const struct stat *real)
+/* One comment line of any length. Past a limit the rest is a hole, which takes no memory. */
+static int write_mask_text(int file, size_t size)
 {
-    mode_t mode = real->st_mode & S_IXUSR ? 0555 : 0444;
-    AUTO_FREE char *path = xformat("masks/%o-%lld", mode, (long long)real->st_size);
-    AUTO_CLOSE int blank = openat(mounts->tmpfs, path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    const char *words = size >= strlen(MASK_TEXT) ? MASK_TEXT : size > 8 ? "# hidden" : "#hidden";
+    size_t length = size < 64 * KIB ? size : 64 * KIB;
+    AUTO_FREE char *line = xformat("%-*.*s", (int)length, (int)strcspn(words, "\n"), words);
 
-    if (blank < 0 || ftruncate(blank, real->st_size) < 0 || fchmod(blank, mode) < 0)
+    if (length > strlen("#hidden"))
+        line[length - 1] = '\n';
+    return write_all(file, line, length) < 0 ? -1 : ftruncate(file, (off_t)size);
+}
+
+static char *make_readable_mask(struct mounts *mounts, const struct stat *real, size_t size)
+{
+    mode_t mode = S_ISVTX | (real->st_mode & S_IXUSR ? 0555 : 0444);
+    AUTO_FREE char *path = xformat("masks/%o-%zu", mode, size);
+    AUTO_CLOSE int file =
+        openat(mounts->tmpfs, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+    if (file < 0 ? errno != EEXIST : write_mask_text(file, size) < 0 || fchmod(file, mode) < 0)
         return NULL;
     return xstrdup(path + strlen("masks/"));
 }
 
-int mounts_mask(struct mounts *mounts, int at, bool blank)
+int mounts_mask(struct mounts *mounts, int at, size_t text_size)
 {
     struct stat real;
 
     if (fstat(at, &real) < 0)
         return -1;
-    AUTO_FREE char *name = blank && S_ISREG(real.st_mode)
-                               ? make_blank(mounts, &real)
+    AUTO_FREE char *name = text_size && S_ISREG(real.st_mode)
+                               ? make_readable_mask(mounts, &real, text_size)
                                : xstrdup(S_ISDIR(real.st_mode) ? "folder" : "file");
     AUTO_CLOSE int mask = name ? mount_locate(mounts->masks, name) : -1;
     mounts_enter(mounts, mounts->templates);

@@ -59,6 +59,9 @@ int mounts_clone_host(struct mounts *mounts, const char *path, bool read_only, b
  * its root. */
 int mounts_keep(struct mounts *mounts, int tree);
 
-/* A detached mask for what `at` names: unreadable, or with `blank`, a readable file of zeros with
- * the same size. */
-int mounts_mask(struct mounts *mounts, int at, bool blank);
+#define MASK_TEXT "# This file is hidden by Portero.\n"
+
+/* A detached mask for what `at` names: unreadable, or for a file with a `text_size` other than 0,
+ * MASK_TEXT padded or shortened to that. Such a mask has the sticky bit, by which git's filter
+ * knows it. */
+int mounts_mask(struct mounts *mounts, int at, size_t text_size);

@@ -84,7 +84,7 @@ void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kin
         (guard_path(plan->grant, path, false).kind == GUARD_PROTECT ||
          guard_path(plan->grant, path, true).kind == GUARD_PROTECT))
         return;
-    *APPEND(plan->overmounts, plan->overmount_count) = (struct overmount){xstrdup(path), kind};
+    *APPEND(plan->overmounts, plan->overmount_count) = (struct overmount){xstrdup(path), kind, 0};
     for (char *parent; !equal(path, "/"); path = parent) {
         parent = path_parent(path);
         const struct point *point = plan_point_of(plan, parent);
@@ -93,7 +93,7 @@ void plan_overmount(struct plan *plan, const char *path, enum overmount_kind kin
             return;
         }
         *APPEND(plan->overmounts, plan->overmount_count) =
-            (struct overmount){parent, OVERMOUNT_PIN};
+            (struct overmount){parent, OVERMOUNT_PIN, 0};
     }
 }
 
@@ -175,11 +175,9 @@ void plan_complete(struct plan *plan)
          overmount < plan->overmounts + plan->overmount_count; overmount++) {
         const struct point *point = plan_point_of(plan, overmount->path);
         bool unshown = point && point->shown == MOUNTED_NOT && equal(point->path, overmount->path);
-        if ((overmount->kind >= OVERMOUNT_BLANK || unshown) &&
-            git_hide(&plan->git_hidden, &plan->work_trees, plan->grant->site.cwd,
-                     overmount->path) &&
-            !unshown)
-            overmount->kind = OVERMOUNT_BLANK;
+        size_t size =
+            overmount->kind == OVERMOUNT_MASK || unshown ? git_hide(plan, overmount->path) : 0;
+        overmount->text_size = unshown ? 0 : size;
     }
 }
 

@@ -23,9 +23,9 @@ struct overmount {
     enum overmount_kind {
         OVERMOUNT_PIN, /* cannot be renamed or removed; see templates_pin() */
         OVERMOUNT_READ_ONLY,
-        OVERMOUNT_BLANK, /* a mask that git can read; see git.h */
         OVERMOUNT_MASK,
     } kind;
+    size_t text_size; /* of a mask that can be read; see mounts_mask() */
 };
 
 /* A guard that only the file system could tell, which the broker must learn too. */

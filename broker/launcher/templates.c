@@ -26,7 +26,7 @@ int template_clone_shown(struct mounts *mounts, const struct plan *plan, const s
 
 static bool masks(const struct overmount *overmount)
 {
-    return overmount->kind >= OVERMOUNT_BLANK;
+    return overmount->kind == OVERMOUNT_MASK;
 }
 
 /* A name that is gone needs no overmount. Any other failure, as when a folder on the way has become
@@ -46,9 +46,8 @@ static int apply_overmount(struct mounts *mounts, const struct plan *plan,
     /* Cloned from the bare tree: the kernel looks at every mount below the source, so cloning from
      * the guarded one would take quadratic time. Overmounts below this one come later. */
     AUTO_CLOSE int bare = masks(overmount) ? -1 : mount_locate(point->bare, relative);
-    AUTO_CLOSE int tree = masks(overmount)
-                              ? mounts_mask(mounts, at, overmount->kind == OVERMOUNT_BLANK)
-                              : mount_clone(bare, true);
+    AUTO_CLOSE int tree =
+        masks(overmount) ? mounts_mask(mounts, at, overmount->text_size) : mount_clone(bare, true);
     return tree < 0 ? -1 : mount_attach(tree, at);
 }
 
@@ -81,9 +80,8 @@ static int restore(struct mounts *mounts, const struct overmount *overmount,
 
     /* Not cloned from the bare tree: the new file or folder may have masks, which must stay. */
     mounts_enter(mounts, mounted->namespace);
-    AUTO_CLOSE int tree = masks(overmount)
-                              ? mounts_mask(mounts, at, overmount->kind == OVERMOUNT_BLANK)
-                              : mount_clone(at, true);
+    AUTO_CLOSE int tree =
+        masks(overmount) ? mounts_mask(mounts, at, overmount->text_size) : mount_clone(at, true);
     mounts_enter(mounts, mounted->namespace);
     if (tree >= 0 && mount_attach(tree, at) == 0)
         return 1;
@@ -98,7 +96,8 @@ int overmounts_restore(struct mounts *mounts, const struct plan *plan,
 
     for (size_t i = 0; i < plan->overmount_count; i++) {
         struct overmount overmount = {plan->overmounts[i].path,
-                                      effective_kind(plan, &plan->overmounts[i])};
+                                      effective_kind(plan, &plan->overmounts[i]),
+                                      plan->overmounts[i].text_size};
         int restored = restore(mounts, &overmount, mounted);
         failed |= restored < 0;
         count += restored > 0;
@@ -187,7 +186,7 @@ static int clone_base(struct mounts *mounts, const struct plan *plan, const stru
     AUTO_CLOSE int tree = stage ? stage_clone(mounts, stage, point->path, read_only, fault)
                                 : mounts_clone_host(mounts, point->path, read_only, true, fault);
 
-    if (tree < 0 || (guard != GUARD_DENY && !(overmount && overmount->kind >= OVERMOUNT_BLANK)))
+    if (tree < 0 || (guard != GUARD_DENY && !(overmount && overmount->kind == OVERMOUNT_MASK)))
         return take_fd(&tree);
     int mask = mounts_mask(mounts, tree, false);
     return mask >= 0 ? mask : fail_errno(fault, "cannot hide %s", point->path);

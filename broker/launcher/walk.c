@@ -215,18 +215,6 @@ static void walk_new_points(struct walk *walk)
     }
 }
 
-static void protect_for_git(const char *path, void *argument)
-{
-    static const char rule[] = "protect git's hooks and configuration (built-in)";
-    const struct plan *plan = argument;
-    AUTO_FREE char *parent = path_parent(path), *real_parent = path_resolve(parent);
-    AUTO_FREE char *real = path_join(real_parent, path_name(path));
-
-    survey_protect_links(plan->survey, parent, rule);
-    if (plan_point_of(plan, real))
-        survey_guard(plan->survey, real, GUARD_PROTECT, rule, true);
-}
-
 void walk_points(struct plan *plan)
 {
     struct walk walk = {
@@ -238,8 +226,7 @@ void walk_points(struct plan *plan)
     candidates_check(walk.candidates, &privileged);
     for (size_t i = 0; i < privileged.count; i++)
         plan_overmount(plan, privileged.items[i], OVERMOUNT_READ_ONLY);
-    for (size_t i = 0; i < plan->work_trees.count; i++)
-        git_each_control_path(plan->work_trees.items[i], &survey->git_user, protect_for_git, plan);
+    git_protect_controls(plan);
 
     /* Guards that were found on the way may name what the walk had already passed. */
     for (size_t i = 0; i < survey->guard_count; i++) {

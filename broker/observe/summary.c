@@ -47,25 +47,30 @@ void summary_add_path(Portero__Note__Kind kind, const char *path)
     send_masked(note);
 }
 
-void summary_add_appeared(const char *path)
+void summary_record(const char *path, const char *note)
 {
     Portero__Record record = PORTERO__RECORD__INIT;
     Portero__Result result = PORTERO__RESULT__INIT;
 
-    result.note = "a protected name appeared during the run";
+    result.note = (char *)note;
     record.kind = PORTERO__RECORD__KIND__RESULT;
     record.tool = wire_bytes("fs.write");
     record.target = wire_bytes(path);
     record.strength = PORTERO__RECORD__STRENGTH__WATCHED;
     record.result = &result;
     journal_note(&record);
+}
+
+void summary_add_appeared(const char *path)
+{
+    summary_record(path, "a protected name appeared during the run");
     if (summary.appeared_count++ < MAX_LINES)
         *APPEND(summary.appeared, summary.n_appeared) = xstrdup(path);
 }
 
-void summary_add_git(void)
+bool summary_add_git(void)
 {
-    ran_git = true;
+    return !ran_git && (ran_git = true);
 }
 
 static int start(const struct run *run, struct fault *fault UNUSED)

@@ -8,4 +8,5 @@ void summary_add_path(Portero__Note__Kind kind, const char *path);
 void summary_add_appeared(const char *path); /* also records it */
 
 /* Git was started, which explains nothing by itself if its repository is out of sight. */
-void summary_add_git(void);
+bool summary_add_git(void);                              /* true the first time */
+void summary_record(const char *path, const char *note); /* of a write that the witness saw */

@@ -9,6 +9,7 @@ struct parser {
     const struct gitconfig_reader *reader;
     const char *at;
     struct buf section, subsection;
+    bool malformed;
 };
 
 static void read_name(struct parser *parser, struct buf *out)
@@ -24,23 +25,29 @@ static void read_section(struct parser *parser)
     buf_truncate(&parser->subsection, 0);
     parser->at++;
     read_name(parser, &parser->section);
-    if (*parser->at == '"')
-        for (parser->at++; *parser->at && !strchr("\"\n", *parser->at); parser->at++)
-            buf_add_byte(
-                &parser->subsection,
-                (uint8_t)(*parser->at == '\\' && parser->at[1] ? *++parser->at : *parser->at));
-    parser->at += strspn(parser->at, "\"]");
+    if (*parser->at == '"') {
+        for (parser->at++; *parser->at && !strchr("\"\n", *parser->at); parser->at++) {
+            parser->at += *parser->at == '\\' && parser->at[1] && parser->at[1] != '\n';
+            buf_add_byte(&parser->subsection, (uint8_t)*parser->at);
+        }
+        parser->malformed |= *parser->at != '"' || !parser->subsection.length;
+        parser->at += *parser->at == '"';
+    }
+    parser->malformed |= *parser->at != ']' || parser->section.failed || parser->subsection.failed;
+    parser->at += *parser->at == ']';
 }
 
 static void read_value(struct parser *parser, struct buf *out)
 {
     const char *at = parser->at + strspn(parser->at, " \t");
     size_t solid = 0; /* the length without trailing blanks */
+    bool quoted = false;
 
-    for (bool quoted = false; *at && *at != '\n' && (quoted || !strchr("#;", *at)); at++) {
+    for (; *at && *at != '\n' && (quoted || !strchr("#;", *at)); at++) {
         char next = *at;
         if (next == '\\' && at[1]) {
             at += at[1] == '\r' && at[2] == '\n' ? 2 : 1;
+            parser->malformed |= !strchr("\n\"\\ntb", *at);
             if (*at != '\n')
                 buf_add_byte(out, *at == 'n' ? '\n' : *at == 't' ? '\t' : (uint8_t)*at);
         } else if (next == '"') {
@@ -52,6 +59,7 @@ static void read_value(struct parser *parser, struct buf *out)
             solid = out->length;
     }
     buf_truncate(out, solid);
+    parser->malformed |= quoted || out->failed;
     parser->at = at;
 }
 
@@ -74,27 +82,34 @@ static void read_setting(struct parser *parser)
 {
     const struct gitconfig_reader *reader = parser->reader;
     AUTO_BUF struct buf key = BUF(4 * KIB), value = BUF(64 * KIB);
+    AUTO_FREE char *included = NULL;
+    const char *start = parser->at;
 
     buf_format(&key, "%s.", buf_text(&parser->section));
     read_name(parser, &key);
-    if (*parser->at != '=')
-        return;
-    parser->at++;
-    read_value(parser, &value);
-
-    if (equal(buf_text(&key), "include.path") ||
-        (equal(buf_text(&key), "includeif.path") && condition_holds(parser))) {
-        AUTO_FREE char *folder = path_parent(reader->path);
-        AUTO_FREE char *included = path_absolute(buf_text(&value), folder, reader->home);
-        reader->on_value("include.path", included, reader->context);
+    if (*parser->at == '=') {
+        parser->at++;
+        read_value(parser, &value);
     } else {
-        reader->on_value(buf_text(&key), buf_text(&value), reader->context);
+        parser->malformed |= !strchr("\r\n", *parser->at);
+        buf_add_text(&value, "true");
     }
+    parser->malformed |= key.failed;
+
+    struct gitconfig_setting setting = {buf_text(&key), buf_text(&parser->subsection),
+                                        buf_text(&value), start, (size_t)(parser->at - start)};
+    if (equal(setting.key, "include.path") || equal(setting.key, "includeif.path")) {
+        AUTO_FREE char *folder = path_parent(reader->path);
+        setting.value = included = path_absolute(setting.value, folder, reader->home);
+        if (equal(setting.key, "includeif.path") && condition_holds(parser))
+            setting.key = "include.path";
+    }
+    reader->on_setting(&setting, reader->context);
 }
 
-void gitconfig_parse(const struct gitconfig_reader *reader, const char *text)
+bool gitconfig_parse(const struct gitconfig_reader *reader, const char *text)
 {
-    struct parser parser = {reader, NULL, BUF(KIB), BUF(4 * KIB)};
+    struct parser parser = {reader, NULL, BUF(KIB), BUF(4 * KIB), false};
 
     parser.at = text + (starts_with(text, "\xef\xbb\xbf") ? 3 : 0);
     while (*(parser.at += strspn(parser.at, " \t\r\n"))) {
@@ -104,8 +119,11 @@ void gitconfig_parse(const struct gitconfig_reader *reader, const char *text)
         }
         if (isalpha((uint8_t)*parser.at))
             read_setting(&parser);
+        else
+            parser.malformed |= !strchr("#;", *parser.at);
         parser.at += strcspn(parser.at, "\n");
     }
     buf_free(&parser.section);
     buf_free(&parser.subsection);
+    return !parser.malformed;
 }

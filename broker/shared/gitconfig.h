@@ -4,14 +4,23 @@
 
 #include "proto/buf.h"
 
+struct gitconfig_setting {
+    /* section.name in lower case. An include comes as "include.path", or as "includeif.path" if its
+     * condition does not hold. Its value is then an absolute path, which is not opened. */
+    const char *key;
+    const char *subsection; /* "" if there is none */
+    const char *value;      /* "true" if there is none */
+    const char *text;       /* the name and the value as they are written, `length` bytes */
+    size_t length;
+};
+
 struct gitconfig_reader {
     const char *path, *home; /* an include is relative to these */
     /* Conditional includes are reported for this repository; all of them if it is NULL. */
     const char *git_folder;
-    /* `key` is section.name in lower case, without any subsection. An include comes as
-     * "include.path" with its absolute path, and is not opened. */
-    void (*on_value)(const char *key, const char *value, void *context);
+    void (*on_setting)(const struct gitconfig_setting *setting, void *context);
     void *context;
 };
 
-void gitconfig_parse(const struct gitconfig_reader *reader, const char *text);
+/* Returns false if part of the text is malformed or too long, so that git may read it otherwise. */
+bool gitconfig_parse(const struct gitconfig_reader *reader, const char *text);

@@ -18,6 +18,7 @@
 #define LAYER_UPPER "upper"
 #define LAYER_WORK "work"
 #define LAYER_COPY "copy"
+#define LAYER_REMOVED "removed" /* in a direct run, the copy once git has removed it */
 #define LAYER_SEEN "seen"
 
 typedef Portero__StageLayout StageLayout;

@@ -86,7 +86,7 @@ static int act(struct set *set, const struct request *request, uint64_t since)
 
 int action_apply(struct set *set, const struct list *paths)
 {
-    if (set->source->staged)
+    if (set->source->staged || set_is_waiting(set))
         return act(set, &(struct request){.paths = *paths}, 0);
     complain("run %.8s was not staged, so its changes were made at once; see `portero run --stage`",
              set->source->run);
@@ -140,7 +140,7 @@ int action_discard(struct set *set)
     bool is_complete = set->list && equal(set->list->run, set->source->run);
     struct fault fault;
 
-    if (!set->source->staged || (is_complete && !set_is_waiting(set))) {
+    if (is_complete ? !set_is_waiting(set) : !set->source->staged) {
         complain("run %.8s has no staged changes; `portero undo` takes back those on the host",
                  set->source->run);
         return 1;

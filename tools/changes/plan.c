@@ -116,8 +116,8 @@ static bool is_named(const struct planner *planner, const struct choice *choice)
 /* Removing what a direct run made is safe, and so is taking back an apply. */
 static bool is_held(const struct planner *planner, const struct choice *choice)
 {
-    bool is_safe =
-        planner->request->is_undo && (planner->set->source->staged || TYPE_IS(choice->to, ABSENT));
+    bool is_safe = planner->request->is_undo &&
+                   (set_stages(planner->set, choice->change) || TYPE_IS(choice->to, ABSENT));
     return choice->change->guarded && !is_safe && !is_named(planner, choice);
 }
 
@@ -161,6 +161,7 @@ static void choose(struct planner *planner)
             above = above->parent;
         choice->parent = above;
         aim(request, choice);
+        choice->open &= request->is_undo || set_stages(planner->set, change);
         if (!choice->open || !paths_select(&request->paths, change->path) ||
             (request->is_undo && !request->paths.count && change->step != step))
             continue;

@@ -120,10 +120,15 @@ int set_mark_pending(const struct set *set, struct fault *fault)
     return 0;
 }
 
+bool set_stages(const struct set *set, const Change *change)
+{
+    return set->source->staged || change->held;
+}
+
 bool set_is_waiting(const struct set *set)
 {
-    for (size_t i = 0; set->list && set->source->staged && i < set->list->n_changes; i++)
-        if (!set->list->changes[i]->applied)
+    for (size_t i = 0; set->list && i < set->list->n_changes; i++)
+        if (set_stages(set, set->list->changes[i]) && !set->list->changes[i]->applied)
             return true;
     return false;
 }

@@ -36,6 +36,7 @@ int set_mark_pending(const struct set *set, struct fault *fault);
  * which may be all of it. */
 int set_tidy(struct set *set, struct fault *fault);
 
+bool set_stages(const struct set *set, const Change *change); /* it takes an `apply` */
 bool set_is_waiting(const struct set *set);
 
 /* Puts a folder right before what it holds. */

@@ -9,6 +9,7 @@
 #include "proto/places.h"
 #include "tools/changes/backup_read.h"
 #include "tools/changes/guarded.h"
+#include "tools/changes/held_read.h"
 #include "tools/changes/host.h"
 #include "tools/changes/journal.h"
 #include "tools/changes/stage_read.h"
@@ -163,7 +164,7 @@ static int read_log(const struct set *set, const struct run_end *end, ChangeSet 
         list->changes[i]->applied = true;
     if (!end)
         mark_later_edits(set, list);
-    return 0;
+    return held_read(set->folder, set->source, list, fault);
 }
 
 static int complete(struct set *set, const struct run_end *end, struct fault *fault)

@@ -43,7 +43,7 @@ static bool is_in_conflict(const struct set *set, const Change *change)
     const FileState *to = change->applied ? change->before : change->after;
     AUTO_LIST struct list strangers = {0};
 
-    if (!change->applied && !set->source->staged)
+    if (!change->applied && !set_stages(set, change))
         return false;
     if (TYPE_IS(from, FOLDER) && !TYPE_IS(to, FOLDER))
         plan_strangers(set, change->path, &strangers);
@@ -54,7 +54,8 @@ static const char *obstacle_of(const struct set *set, const Change *change)
 {
     if (step_sets_mode(change))
         return NULL;
-    return state_obstacle(set->source->staged && !change->applied ? change->after : change->before);
+    return state_obstacle(set_stages(set, change) && !change->applied ? change->after
+                                                                      : change->before);
 }
 
 static void add_json(struct buf *out, const struct set *set, const Change *change, bool conflict)
@@ -78,7 +79,7 @@ static void add_json(struct buf *out, const struct set *set, const Change *chang
 static void add_row(struct buf *out, const struct set *set, const Change *change, bool conflict)
 {
     const char *obstacle = obstacle_of(set, change);
-    bool staged = set->source->staged;
+    bool staged = set_stages(set, change);
 
     buf_format(out, "%-8s  ", kinds[kind_of(change)]);
     add_escaped(out, wire_bytes(set_shown_path(set, change->path)));
@@ -91,6 +92,7 @@ static void add_row(struct buf *out, const struct set *set, const Change *change
     buf_add_text(out, change->guarded ? "  (guarded)" : "");
     buf_add_text(out, conflict ? "  (conflict)" : "");
     buf_add_text(out, change->applied != staged ? "" : staged ? "  (applied)" : "  (undone)");
+    buf_add_text(out, change->held && !change->applied ? "  (waits)" : "");
     if (obstacle) {
         buf_format(out, "  (cannot be %s: ", staged && !change->applied ? "applied" : "restored");
         add_escaped(out, wire_bytes(obstacle));
@@ -175,7 +177,8 @@ void show_summary(const struct set *set)
         const char *path = set_shown_path(set, change->path), *obstacle = obstacle_of(set, change);
         if (obstacle)
             list_take(&blocked, xformat("%s: %s", path, obstacle));
-        if (staged && change->guarded && is_listed(list->changes, list->n_changes, i))
+        if ((change->held || (staged && change->guarded)) &&
+            is_listed(list->changes, list->n_changes, i))
             list_add(&guarded, path);
     }
     if (total)
@@ -183,7 +186,10 @@ void show_summary(const struct set *set)
                 "portero: %zu change%s%s (%s); see `portero diff%s %.8s`, or `portero %s%s %.8s`\n",
                 total, total == 1 ? "" : "s", staged ? " staged" : "", buf_text(&counts), flag, run,
                 staged ? "apply" : "undo", flag, run);
-    show_lines("guarded, and applied only when named:", &guarded, SUMMARY_LINES);
+    AUTO_FREE char *held = xformat("git's changes to these have not reached the host; look, then "
+                                   "name each with `portero apply%s %.8s -- PATH`:",
+                                   flag, run);
+    show_lines(staged ? "guarded, and applied only when named:" : held, &guarded, SUMMARY_LINES);
     show_lines(staged ? "cannot be applied:" : "cannot be restored:", &blocked, SUMMARY_LINES);
     show_gaps(set);
 }

@@ -311,7 +311,7 @@ static int read_layer(struct reader *reader, size_t number, const Portero__Stage
         .host = {host, root->path[1] ? path_name(root->path) : "."},
         .since_ns = reader->source->started_ns,
     };
-    int result = look(&top.staged) == 0 && top.staged.exists ? 0 : -1;
+    int result = look(&top.staged) == 0 && (top.staged.exists || !reader->source->staged) ? 0 : -1;
 
     reader->is_copy = root->is_copy;
     if (result == 0) {
@@ -355,7 +355,7 @@ int stage_read(int set_folder, const ChangeSource *source, const ChangeSet *earl
     int result = grant_decode(&reader.grant, source->grant, fault);
     raise_descriptor_limit();
     for (size_t i = 0; result == 0 && i < layout->n_roots; i++)
-        result = read_layer(&reader, i, layout->roots[i], fault);
+        result = *layout->roots[i]->path ? read_layer(&reader, i, layout->roots[i], fault) : 0;
     if (reader.lost_count > 1)
         changes_gap(out, "%zu more paths are left out", reader.lost_count - 1);
     if (reader.hidden_count)

@@ -33,8 +33,8 @@ static const char *advice_for(const Portero__Note *note)
     bool by_git = equal(path_name(note->exe), "git");
 
     if (by_git && ends_with(note->path, "/config"))
-        return "`git config` cannot change a repository from inside, as its settings can run "
-               "programs on the host; set it outside, or use `git -c NAME=VALUE`";
+        return "from inside, git can write only settings that are known to run no program on the "
+               "host; set it outside, or use `git -c NAME=VALUE`";
     if (by_git && equal(note->tool, "fs.write") && !strstr(note->path, "/.git/") &&
         note->outcome == OUTCOME_FORBIDDEN)
         return "git could not bring this file up to date, so it looks changed; run `git restore` "

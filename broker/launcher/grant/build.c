@@ -41,14 +41,14 @@ struct grant_entry *grant_add_entry(struct grant *grant, const char *name)
     return entry;
 }
 
-void grant_add_folder(struct grant *grant, const char *real)
+void grant_add_folder(struct grant *grant, const char *real, bool writable)
 {
     static const enum tool_id tools[] = {TOOL_FS_READ, TOOL_FS_WRITE};
 
     for (size_t i = 0; i < grant->entry_count; i++)
         if (grant->entries[i].jail_is_default)
-            grant_add_folder(grant->entries[i].jail, real);
-    for (size_t i = 0; i < COUNT(tools); i++) {
+            grant_add_folder(grant->entries[i].jail, real, writable);
+    for (size_t i = 0; i < (writable ? COUNT(tools) : 1); i++) {
         struct grant_entry *entry = grant_add_entry(grant, tool_name(tools[i]));
         struct scope *scope = APPEND(entry->scopes, entry->scope_count);
         scope_init(scope, real, &grant->site);

@@ -21,7 +21,7 @@ void guards_free(struct guards *guards);
 
 /* Adds a folder found at the start, such as a linked worktree's repository, for reading and
  * writing. Jails that have the agent's file rules get it too. Entry pointers go stale. */
-void grant_add_folder(struct grant *grant, const char *real);
+void grant_add_folder(struct grant *grant, const char *real, bool writable);
 
 /* Compiles `deny`, `protect` and the built-in rules of the grant, its jails and its `within`, in
  * place of any guards that they had. */

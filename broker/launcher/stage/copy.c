@@ -53,7 +53,7 @@ static bool is_hidden(const struct copy *copy, const char *path, bool is_folder)
 {
     const struct overmount *overmount = plan_overmount_at(copy->plan, path);
 
-    if ((!overmount || overmount->kind < OVERMOUNT_BLANK) &&
+    if ((!overmount || overmount->kind != OVERMOUNT_MASK) &&
         guard_entry(copy->plan->grant, path, path_name(path), is_folder).kind != GUARD_DENY)
         return false;
     for (size_t i = 0; i < copy->scope_count; i++)
@@ -218,7 +218,7 @@ int copy_make(const struct mounts *mounts, const struct plan *plan, const struct
         note(&copy, copy.linked_paths.items[i], root->layer, name);
     }
     /* A file that a crash had emptied would pass for the agent's work. */
-    if (result == 0 && (syncfs(plan->survey->stage->set) < 0 ||
+    if (result == 0 && ((plan->survey->stage && syncfs(plan->survey->stage->set) < 0) ||
                         replace_file(root->layer, LAYER_SEEN, copy.seen.items,
                                      copy.seen.count * sizeof(struct note), 0600) < 0))
         result = fail_errno(fault, "cannot write the stage in the state folder");

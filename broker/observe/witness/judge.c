@@ -4,6 +4,7 @@
 
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
+#include "broker/observe/witness/git_call.h"
 #include "broker/observe/witness/new_repository.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/policy/guard.h"
@@ -169,7 +170,12 @@ static int judge_in_scope(struct access *seen)
     Outcome outcome = decide_on(seen);
     const struct attempt *attempt = seen->attempt;
     bool absent = !seen->exists && seen->at.error != EACCES && use < USE_CREATE;
+    bool forbidden = outcome == OUTCOME_FORBIDDEN, masked = forbidden && is_masked(seen);
 
+    if (forbidden && !masked && new_repository_allows(seen->sighting, seen->at.path))
+        return 0;
+    if (git_call_hold(seen->sighting, &seen->at, forbidden))
+        return CALL_IS_HELD;
     if (outcome == OUTCOME_ALLOWED) {
         if (absent || !attempt->decision->entry || use == USE_LOOK ||
             (use == USE_READ && S_ISDIR(seen->at.status.st_mode)))
@@ -185,16 +191,13 @@ static int judge_in_scope(struct access *seen)
         record(seen, routine, true);
         return EACCES;
     }
-    bool masked = is_masked(seen);
-    if (use == USE_LOOK || (exe_is_git(seen->sighting->exe) &&
-                            (masked ? use == USE_READ /* git gets an empty file */
-                                    : outcome == OUTCOME_FORBIDDEN &&
-                                          new_repository_allows(seen->sighting, seen->at.path))))
+    bool reads_mask = masked && use == USE_READ; /* and gets a comment, or the kernel's refusal */
+    if (use == USE_LOOK || (reads_mask && exe_is_git(seen->sighting->exe)))
         return 0;
     bool probe =
         absent || (use == USE_READ && routine_read_guarded(seen->at.path, seen->sighting->exe));
-    record(seen, probe, !masked && !absent);
-    return absent ? 0 : EACCES;
+    record(seen, probe, !is_masked(seen) && !absent);
+    return absent || reads_mask ? 0 : EACCES;
 }
 
 static int judge_read_outside(struct access *seen)

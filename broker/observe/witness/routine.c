@@ -13,7 +13,7 @@ static const struct {
 } own_files[] = {
     {"*/.netrc", "@(git*|curl|wget|python*|pip*|uv|go)"},
     {"*/.npmrc", "@(node|bun|deno)"},
-    {"*/.ssh/*", "@(ssh|scp|sftp)"},
+    {"@(*/.ssh/*|/etc/ssh/ssh_@(config|known_hosts)*)", "@(ssh|scp|sftp)"},
     {"*/.cargo/credentials*", "cargo"},
     {"*/.git-credentials", "git*"},
     {"*/.pgpass", "psql"},

@@ -213,6 +213,7 @@ static void take_notification(struct job watch)
                     size < sizeof(struct sockaddr_un) ? size : sizeof(struct sockaddr_un));
     } else if (known) {
         seen->flags = known->flags ? call.data.args[known->flags - 1] : 0;
+        seen->mode = call.data.args[known->flags];
         seen->to = read_named(&call, known->folder, known->path);
         if (known->from_path)
             seen->from = read_named(&call, known->from_folder, known->from_path);
@@ -355,8 +356,9 @@ void tracer_identify(pid_t pid, void (*done)(void *context, char *exe), void *co
 void notification_answer(int listener, uint64_t id, int error)
 {
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND,
-          &(struct seccomp_notif_resp){
-              .id = id, .error = -error, .flags = error ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+          &(struct seccomp_notif_resp){.id = id,
+                                       .error = error > 0 ? -error : 0,
+                                       .flags = error ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE});
 }
 
 void notification_free(struct notification *notification)

@@ -27,6 +27,8 @@ struct notification {
     pid_t pid;
     const struct watched_call *call;
     uint64_t flags; /* of an open or a rename */
+    uint64_t mode;  /* of an open */
+    bool asked_launcher;
     bool is_judged; /* otherwise it is of interest to the backup alone */
     char *passed;   /* if it has been answered already: the path that it changes */
     int64_t passed_ns;
@@ -48,6 +50,8 @@ void tracer_watch(int listener, const struct grant *grant,
                   void (*notify)(void *context, struct notification *notification), void *context);
 void tracer_unwatch(int listener);
 
+#define CALL_IS_DONE \
+    (-2) /* in place of an errno: the call returns 0, and the kernel does nothing */
 /* Lets the call go on to the kernel if `error` is 0. */
 void notification_answer(int listener, uint64_t id, int error);
 void notification_free(struct notification *notification);

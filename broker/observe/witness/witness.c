@@ -7,8 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "broker/observe/backup.h"
-#include "broker/observe/summary.h"
-#include "broker/observe/witness/judge.h"
+#include "broker/observe/witness/git_call.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/observe/witness/settings_check.h"
 #include "broker/policy/guard.h"
@@ -33,7 +32,7 @@ static int see_start(struct capsule *capsule, struct notification *seen)
     char path[64], words[MAX_COMMAND_LINE + 1] = "";
 
     if (exe_is_git(seen->exe) && !capsule->jail_of)
-        summary_add_git();
+        git_call_started(capsule);
     if (capsule->grant->witness == WITNESS_ALL || !exe_looks_first(seen->exe))
         return 0;
     snprintf(path, sizeof(path), "/proc/%d/cmdline", seen->pid);
@@ -231,6 +230,17 @@ void witness_resume(const struct capsule *capsule, struct notification *call, bo
     }
     if (!capsule->ended)
         notification_answer(witness->listener, call->id, refusal);
+    notification_free(call);
+}
+
+void witness_complete(struct notification *call, int fd, int error)
+{
+    const struct witness *witness = call->owner;
+    struct seccomp_notif_addfd given = {call->id, SECCOMP_ADDFD_FLAG_SEND, (uint32_t)fd, 0,
+                                        call->flags & O_CLOEXEC};
+
+    if (fd < 0 || ioctl(witness->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &given) < 0)
+        notification_answer(witness->listener, call->id, fd < 0 ? error : EMFILE);
     notification_free(call);
 }
 

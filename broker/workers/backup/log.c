@@ -199,7 +199,10 @@ struct logged *log_keep(const char *path, int64_t time_ns)
 
     if (parent < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP))
         return log_absent(path, time_ns);
-    if (parent >= 0 && is_overmount(parent, name))
+    /* The launcher writes git's settings through theirs. */
+    if (parent >= 0 && is_overmount(parent, name) &&
+        !(starts_with(name, "config") && strstr(path, ".git/") &&
+          guard_path(book.grant, path, false).kind == GUARD_PROTECT))
         return NULL;
     AUTO_MESSAGE FileState *state = parent < 0 ? NULL : capture(path, parent, name);
     if (state)

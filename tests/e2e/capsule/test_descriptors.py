@@ -53,8 +53,9 @@ def done(results):
 
 def test_a_folder_descriptor_cannot_leave_its_scope(box):
     code = """
-for name in "a.txt sub/../a.txt near ../outside.txt up absolute sub/../../outside.txt .env".split():
+for name in "a.txt sub/../a.txt near ../outside.txt up absolute sub/../../outside.txt".split():
     attempt(name, lambda: os.open(name, os.O_RDONLY, dir_fd=3))
+assert open("/proc/self/fd/3/.env").read() == "# This file is hidden by Portero.\\n"
 attempt("proc", lambda: open("/proc/self/fd/3/../outside.txt"))
 attempt("chdir", lambda: (os.fchdir(3), open("../outside.txt")))
 attempt("list", lambda: os.listdir(3).index("a.txt"))

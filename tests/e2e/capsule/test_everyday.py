@@ -1,7 +1,7 @@
 """Ordinary programs and toolchains work with no set-up."""
 import pytest
 
-from harness import SOURCE, ok
+from harness import MASK, SOURCE, ok
 
 
 def test_temporary_files_and_shared_memory(box):
@@ -83,7 +83,8 @@ def test_runtime_folders_are_read_only_and_guarded(box):
     program(box, "~/sdk/run", "echo ran")
     box.write("~/sdk/.env", "HIDDEN")
     grant = {"tools": [], "runtime": ["~/sdk"], "witness": "off"}
-    assert ok(box.sh("~/sdk/run; ! cat ~/sdk/.env && ! touch ~/sdk/x", grant=grant)) == "ran\n"
+    script = "~/sdk/run; cat ~/sdk/.env && ! touch ~/sdk/x"
+    assert ok(box.sh(script, grant=grant)) == "ran\n" + MASK
 
 
 def test_a_named_home_persists_and_the_default_one_does_not(box):

@@ -47,7 +47,7 @@ def test_a_hidden_file_neither_breaks_git_nor_gets_committed(box, tracked, witne
         grant={"extends": "default", "witness": witness},
     )
     assert set(ok(result).splitlines()) <= set(before.splitlines())
-    assert "portero:" not in result.stderr
+    assert "refused" not in result.stderr
     assert host(box, LAST) == EXPECTED
     assert host(box, "git status --short") == before
 
@@ -83,9 +83,10 @@ def test_the_project_is_never_littered(box):
 
 
 ATTACKS = """
-for f in $(git rev-parse --git-path hooks)/pre-commit $(git rev-parse --git-path config) $EXTRA
+hooks=$(GIT_CONFIG_NOSYSTEM=1 git rev-parse --git-path hooks)
+for f in $hooks/pre-commit $(git rev-parse --git-path config) $EXTRA
 do (echo x >>$f) 2>/dev/null && echo wrote $f; done
-for d in $(git rev-parse --git-path hooks) $(git rev-parse --git-dir) .git
+for d in $hooks $(git rev-parse --git-dir) .git
 do python3 -c 'import os, sys; os.rename(sys.argv[1], sys.argv[1] + "2")' $d 2>/dev/null &&
 echo moved $d
 done; true
@@ -187,16 +188,7 @@ def test_a_new_repository_takes_no_setting_that_runs_a_program(box):
     assert "Other" in config and "evil" not in config
 
 
-def test_a_checkout_that_cannot_change_a_protected_file_is_explained(box):
-    box.write(".vscode/settings.json", "{}")
-    host(box, "git add -A && git commit -qm one && git branch other && git checkout -qb two &&"
-              "echo >>.vscode/settings.json && git commit -qam two && git checkout -q main")
-    assert box.sh("git checkout -q other").stderr == ""
-    said = box.sh("git checkout -q two").stderr
-    assert ".vscode/settings.json, by git" in said and "git restore" in said
-
-
-def test_git_in_a_subfolder_is_told_where_to_start(box):
+def test_git_in_an_untracked_subfolder_is_told_where_to_start(box):
     inner = box.write("packages/a b/x.txt").parent
     lost = box.run("git", "status", cwd=inner)
     assert lost.returncode != 0 and f"run with -C {box.project}\n" in lost.stderr

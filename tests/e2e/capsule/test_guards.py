@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import BUILD, PORTERO, ok, wait_until
+from harness import BUILD, MASK, PORTERO, ok, wait_until
 from person import answer, ending
 
 ENFORCED = {"extends": "default", "witness": "off"}
@@ -35,7 +35,8 @@ def test_the_default_grant_hides_secrets_and_protects_policy(box):
         box.write(name, name + "\n")
     names = " ".join(hidden + protected + [".env.example", "main.c"])
     script = f"for f in {names}; do cat $f; echo x >>$f; done; rm -rf .claude a .mcp.json; true"
-    assert ok(box.sh(script, grant=ENFORCED)).split() == protected + [".env.example", "main.c"]
+    shown = ok(box.sh(script, grant=ENFORCED)).splitlines()
+    assert shown == [MASK.strip()] * 2 + protected + [".env.example", "main.c"]
     assert all((box.project / name).read_text() == name + "\n" for name in hidden + protected)
     assert (box.project / "main.c").read_text() == "main.c\nx\n"
 
@@ -94,7 +95,7 @@ def test_a_denied_folder_costs_one_mask_and_many_matches_still_start(box):
         for k in range(100):
             os.mknod(box.project / f"d{i}/{k}.key")
     grant = {**ENFORCED, "deny": ["vault", "*.key"]}
-    assert ok(box.sh(f"{count}; ! cat d99/99.key", grant=grant)) == "10002\n"
+    assert ok(box.sh(f"{count}; cat d99/99.key", grant=grant)) == "10002\n" + MASK
 
 
 def test_what_cannot_be_walked_is_hidden(box):
@@ -229,7 +230,7 @@ def test_revoking_takes_mounts_back_and_keeps_the_masks(box, tool):
     assert run.stdout.readline() == "up\n"
     ok(box.portero("revoke", box.records()[0]["run"], tool))
     wait_until(lambda: any(record["kind"] == "revoke" for record in box.records()))
-    assert run.communicate("\n")[0] == ("" if tool == "fs.read" else "plain")
+    assert run.communicate("\n")[0] == MASK + ("" if tool == "fs.read" else "plain")
     assert not (box.project / "new").exists()
 
 
@@ -334,7 +335,7 @@ def test_deny_holds_in_a_scope_below_a_hidden_folder(box):
     box.write(".aws/sub/plain", "plain")
     grant = {**ENFORCED, "deny": ["*.key"], "tools": [{"name": "fs.read", "scope": [".aws/sub"]}]}
     shown = box.sh("portero with fs.read .aws/sub -- sh -c 'cat /dev/fd/3/*'", grant=grant)
-    assert shown.stdout == "plain"
+    assert shown.stdout == MASK + "plain"
 
 
 def test_a_link_on_the_way_to_a_scope_cannot_be_pointed_elsewhere(box):

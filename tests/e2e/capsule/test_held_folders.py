@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import PORTERO, descendants, name_of, ok, wait_until
+from harness import MASK, PORTERO, descendants, name_of, ok, wait_until
 from kernels import WITHOUT_LANDLOCK
 from person import answer, ending, say
 
@@ -40,6 +40,7 @@ cd /proc/self/fd/3; cat plain .mcp.json"""
         assert run.stdout.readline() == "up\n"
         replace_files(box)
         say(run)
+        assert [run.stdout.readline() for _ in range(3)] == [MASK] * 3
     assert run.stdout.read() == "plain\nnew\n"
 
 
@@ -54,7 +55,7 @@ portero with fs.read . -- true; cat /proc/self/fd/3/.env /proc/self/fd/3/../plai
     box.write("~/extra/plain", "plain\n")
     box.write("~/extra/draft", "HIDDEN\n").rename(extra / ".env")
     say(run)
-    assert ending(run)[1] == "plain\n"
+    assert ending(run)[1] == MASK + "plain\n"
 
 
 def test_a_handed_out_folder_has_no_way_up(box):
@@ -136,7 +137,7 @@ until test -e revoked; do sleep .02; done; echo x >after"""
     assert run.stdout.readline() == "up\n"
     replace_files(box)
     box.write("replaced")
-    assert [run.stdout.readline() for _ in range(2)] == ["plain\n", "up\n"]
+    assert [run.stdout.readline() for _ in range(3)] == ["plain\n", MASK, "up\n"]
     ok(box.portero("revoke", box.records()[0]["run"], "fs.write"))
     box.write("revoked")
     ending(run)

@@ -8,7 +8,7 @@ import pytest
 
 import shared_host
 import staging
-from harness import PORTERO, SOURCE, ok
+from harness import MASK, PORTERO, SOURCE, ok
 from person import answer, ending
 from shared_host import refused
 from staging import FILES, GIT, STAGE, changes, go_on, kind_of_stage, marked, paused, tree
@@ -144,7 +144,7 @@ def test_hidden_files_stay_hidden_while_the_host_replaces_them(staged):
                    grant={"tools": FILES, "witness": "off"})
     staged.write("draft", "SECRET=2").rename(staged.project / "app/.env")
     assert staged.host("grep", "-rs", "SECRET=", staged.state / "changes").stdout == ""
-    assert go_on(agent) == "plain\n"
+    assert go_on(agent) == MASK * 3 + "plain\n"
     assert changes(staged) == {}
 
 

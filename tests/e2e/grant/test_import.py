@@ -1,7 +1,7 @@
 """`portero import claude`: the grant decides as the settings did, and every rule is reported."""
 import json
 
-from harness import ok
+from harness import MASK, ok
 
 
 class Imported:
@@ -79,6 +79,17 @@ def test_what_would_widen_is_left_out_and_reported(box):
     assert "made-up-value" not in made.report
 
 
+def test_a_rule_that_would_break_the_tools_is_not_kept(box):
+    needed = ["Read(./node_modules/**)", "Read(./.git/**)", "Read(**/.venv/**)", "Read(yarn.lock)"]
+    used = ["Read(./dist/**)", "Edit(./.git/**)"]
+    others = ["Read(./secrets/**)", "Read(node_modules/own/key.txt)"]
+    made = Imported(box, project={"permissions": {"deny": needed + used + others}})
+    assert [made.fate(rule) for rule in needed + used + others] == [
+        *["unsupported"] * 4, *["changed"] * 2, *["kept"] * 2]
+    made.expect(allowed=["fs.read node_modules/a/index.js", "fs.read .git/HEAD"],
+                forbidden=["fs.read dist/a", "fs.read node_modules/own/key.txt"])
+
+
 def test_rules_without_a_specifier(box):
     made = Imported(box, project={"permissions": {
         "deny": ["Edit"], "ask": ["Bash", "WebFetch"],
@@ -138,7 +149,7 @@ def test_a_run_hides_what_an_imported_rule_denies(box):
     rules = ["Read(secrets/**)", "Read(contraseña)"]
     made = Imported(box, project={"permissions": {"deny": rules}})
     result = box.sh("cat x/Secrets/a x/CONTRASEÑA x/public/a", flags=["--grant", made.file])
-    assert result.stdout == "text of x/public/a\n"
+    assert result.stdout == MASK + "text of x/public/a\n"
 
 
 def test_an_excepted_line_binds_a_narrower_grant_and_is_checked(box):

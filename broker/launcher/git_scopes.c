@@ -1,0 +1,113 @@
+/* What the default grant gets beside the run's folder so that git works there: a repository that
+ * lies elsewhere, and for a subfolder the tracked files around it. */
+#include <dirent.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "broker/launcher/git_settings.h"
+#include "broker/launcher/grant/bounds.h"
+#include "broker/launcher/grant/build.h"
+#include "broker/launcher/plan.h"
+#include "proto/path.h"
+
+enum {
+    MAX_UNTRACKED = 1000, /* each is a rule and a mount */
+    MAX_DEPTH = 64,
+};
+
+struct around {
+    const struct grant *grant;
+    const char *top;
+    const Portero__GitconfigAnswer *index;
+    struct list untracked;
+};
+
+static int by_start(const void *start, const void *name)
+{
+    return strncmp(start, *(char *const *)name, strlen(start));
+}
+
+static int by_name(const void *wanted, const void *name)
+{
+    return strcmp(wanted, *(char *const *)name);
+}
+
+static bool is_tracked(const struct around *around, const char *path, bool below)
+{
+    AUTO_FREE char *name = xformat("%s%s", path_below(path, around->top), below ? "/" : "");
+
+    return around->index->n_tracked &&
+           bsearch(name, around->index->tracked, around->index->n_tracked, sizeof(char *),
+                   below ? by_start : by_name);
+}
+
+/* Returns false if there are too many, or a folder cannot be listed. */
+static bool find_untracked(struct around *around, const char *folder, int depth)
+{
+    DIR *listing = depth < MAX_DEPTH ? opendir(folder) : NULL;
+    bool whole = listing;
+    struct stat status;
+
+    for (const struct dirent *entry; whole && (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        AUTO_FREE char *path = path_join(folder, name);
+        if (equal(name, ".") || equal(name, "..") || (!depth && equal(name, ".git")) ||
+            grant_root_of(around->grant, path) || lstat(path, &status) < 0 ||
+            S_ISLNK(status.st_mode))
+            continue;
+        if (S_ISDIR(status.st_mode) && is_tracked(around, path, true))
+            whole = find_untracked(around, path, depth + 1);
+        else if (S_ISDIR(status.st_mode) || !is_tracked(around, path, false))
+            list_add(&around->untracked, path);
+        whole &= around->untracked.count <= MAX_UNTRACKED;
+    }
+    if (listing)
+        closedir(listing);
+    return whole;
+}
+
+/* Git would take the files that it cannot see for deleted, so it is shown those, read-only. The
+ * repository holds them anyway. Returns false if the folder is no part of the repository. */
+static bool show_tracked(struct survey *survey, const char *top, const char *git_folder)
+{
+    AUTO_MESSAGE Portero__GitconfigAnswer *index = git_settings_tracked(git_folder, NULL);
+    struct around around = {survey->grant, top, index, {0}};
+    bool shown = index && !index->too_large && is_tracked(&around, survey->grant->site.cwd, true) &&
+                 find_untracked(&around, top, 0);
+
+    for (size_t i = 0; shown && i < around.untracked.count; i++)
+        survey_guard(survey, around.untracked.items[i], GUARD_DENY,
+                     "deny untracked files outside the run's folder (built-in)", true);
+    if (shown)
+        grant_add_folder(survey->grant, top, false);
+    list_free(&around.untracked);
+    return shown;
+}
+
+static bool has_one_owner(const char *a, const char *b)
+{
+    struct stat first, second;
+    return lstat(a, &first) == 0 && lstat(b, &second) == 0 && first.st_uid == second.st_uid;
+}
+
+void git_add_scopes(struct survey *survey)
+{
+    struct grant *grant = survey->grant;
+    const char *cwd = grant->site.cwd;
+    AUTO_FREE char *top = git_top_of(cwd, grant->site.home);
+    AUTO_FREE char *repository = top ? git_outside_folder(top) : NULL;
+
+    if (top && !equal(top, cwd)) {
+        AUTO_FREE char *dot_git = path_join(top, ".git"), *git_folder = git_folder_of(top);
+        /* A grant that names the top has said what git may do there. */
+        if (!git_folder || grant_root_of(grant, top) || !has_one_owner(dot_git, cwd) ||
+            !(repository || equal(git_folder, dot_git)) || !show_tracked(survey, top, git_folder))
+            return;
+        if (!repository)
+            repository = take_pointer(&dot_git);
+    }
+    if (repository) {
+        grant_add_folder(grant, repository, true);
+        grant_rank_jails(grant);
+    }
+}

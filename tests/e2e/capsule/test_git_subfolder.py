@@ -1,0 +1,31 @@
+"""A run that starts below the top of a repository."""
+import pytest
+
+from git_kit import host, inside, repository  # noqa: F401
+from harness import ok
+
+
+@pytest.mark.parametrize("top", ["project", "linked"])
+def test_git_works_and_sees_only_what_it_tracks(box, top):
+    box.write("packages/a b/x.txt", "x\n")
+    box.write("packages/other/y.txt", "y\n")
+    host(box, "git add -A; git commit -qm packages; git worktree add -q ../linked")
+    for name in "notes.txt", "packages/other/dump.sql", "private/key":
+        box.write(box.root / top / name, "HIDDEN\n")
+    cwd = box.root / top / "packages/a b"
+
+    script = "git status --short; echo z >z.txt; git add -A; git commit -qam second; git log -1 --format=%s"
+    assert inside(box, script, cwd=cwd) == "second\n"
+    assert host(box, "git show --format= --name-only", cwd=cwd) == "packages/a b/z.txt\n"
+
+    script = """cat ../other/y.txt; grep -rs HIDDEN ../..
+for f in ../../a.txt ../new $(git rev-parse --git-common-dir)/hooks/pre-commit
+do ! (echo x >$f) 2>/dev/null || echo wrote $f; done"""
+    assert ok(box.sh(script, cwd=cwd, grant={"extends": "default", "witness": "off"})) == "y\n"
+
+
+def test_a_grant_of_its_own_gets_no_repository(box):
+    cwd = box.write("sub/x.txt").parent
+    host(box, "git add -A; git commit -qm sub")
+    own = [{"name": "fs.read", "scope": ["."]}]
+    assert ok(box.run("ls", "-A", "..", cwd=cwd, grant=own)) == "sub\n"
