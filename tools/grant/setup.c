@@ -78,8 +78,9 @@ static int check_settings(const struct field *object)
 {
     struct field field = field_key(object, "settings");
     const char *path = json_string_value(field.value);
-    bool has_lines =
-        json_object_get(object->value, "lines") || json_object_get(object->value, "keyLines");
+    bool has_lines = json_object_get(object->value, "lines") ||
+                     json_object_get(object->value, "keyLines") ||
+                     json_object_get(object->value, "loginLines");
     bool has_servers = json_object_get(object->value, "serversFrom");
 
     if (has_servers && !json_object_get(object->value, "serversKey"))
@@ -101,7 +102,7 @@ int setup_read(const struct field *object, void *unused UNUSED)
     struct field own = field_key(object, "own"), variables = field_key(object, "variables");
 
     if (field_check_keys(object, "secrets login token hint own variables settings lines keyLines "
-                                 "serversFrom serversKey") < 0)
+                                 "loginLines serversFrom serversKey") < 0)
         return -1;
     for (size_t i = 0; i < COUNT(texts); i++) {
         struct field field = field_key(object, texts[i]);
@@ -118,6 +119,7 @@ int setup_read(const struct field *object, void *unused UNUSED)
         field_each(object, "login", read_entry, scratch) < 0 ||
         field_each(object, "lines", check_text, NULL) < 0 ||
         field_each(object, "keyLines", check_text, NULL) < 0 ||
+        field_each(object, "loginLines", check_text, NULL) < 0 ||
         field_each(object, "serversFrom", check_home_path, NULL) < 0 || check_own(&own) < 0 ||
         check_variables(&variables) < 0)
         return -1;
@@ -164,10 +166,12 @@ static void choose_login(json_t *layer, json_t *setup, const char *state)
         json_object_del(setup, "hint");
     } else {
         move_elements(setup, "login", layer, "tools");
+        move_elements(setup, "loginLines", setup, "lines");
     }
     json_object_del(setup, "secrets");
     json_object_del(setup, "login");
     json_object_del(setup, "keyLines");
+    json_object_del(setup, "loginLines");
 }
 
 static bool matches_any(const json_t *patterns, const char *name)

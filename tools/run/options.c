@@ -97,6 +97,14 @@ static void take_certificates(struct buf *certificates, const char *path)
     buf_add_byte(certificates, '\n');
 }
 
+static void take_stage(Portero__Launch *launch, char *equals)
+{
+    if (equals && !stage_name_is_valid(equals + 1))
+        die("--stage%s: a stage's name is 1 to 64 letters, digits, \".\", \"_\" or \"-\"", equals);
+    launch->stage = true;
+    launch->stage_name = equals ? equals + 1 : "";
+}
+
 static uint64_t number(const char *flag, const char *text, uint64_t least, uint64_t most)
 {
     uint64_t value = 0;
@@ -255,11 +263,7 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
             options->system = true;
             break;
         case 'G':
-            if (optarg && !stage_name_is_valid(optarg))
-                die("--stage=%s: a stage's name is 1 to 64 letters, digits, \".\", \"_\" or \"-\"",
-                    optarg);
-            launch->stage = true;
-            launch->stage_name = optarg ? optarg : "";
+            take_stage(launch, strchr(argv[optind - 1], '='));
             break;
         case 'U':
             keeps_contents = false;

@@ -253,6 +253,8 @@ void servers_copy_toml(struct buf *to, const char *from, const char *key,
             toml_begin_table(&table, line, key);
         } else if (*line && table.server) {
             toml_assign(&table, line, filter);
+        } else if (starts_with(line, key)) {
+            leave_out(filter, key, NULL); /* as dotted keys or an inline table */
         }
     }
     toml_end_table(to, &table, filter);

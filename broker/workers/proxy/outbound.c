@@ -10,7 +10,8 @@
 #include "proto/json.h"
 
 enum {
-    MAX_LEAKS = 16
+    MAX_LEAKS = 16,
+    MAX_LOGIN = 8192, /* bytes of a request for a token */
 };
 
 static const char *const credential_headers[] = {
@@ -101,6 +102,24 @@ static bool find_in_header(const struct leak_rules *rules, const char *host, con
         if (!carries_credentials(name) || !is_home(leak->home, host))
             return true;
     return false;
+}
+
+bool outbound_only_logs_in(const struct leak_rules *rules, const struct url *url, const void *body,
+                           size_t length)
+{
+    static const char *const endpoints[][2] = {{"platform.claude.com", "/v1/oauth/token"},
+                                               {"oauth2.googleapis.com", "/token"}};
+    bool is_login = false;
+    struct leak leak;
+
+    for (size_t i = 0; i < COUNT(endpoints); i++)
+        is_login |= equal(url->host, endpoints[i][0]) && equal(url->path, endpoints[i][1]);
+    if (!is_login || !url->tls || length > MAX_LOGIN)
+        return false;
+    for (size_t at = 0; leak_find(rules, body, length, at, &leak); at = leak.offset + 1)
+        if (leak.stored || !is_home(leak.home, url->host))
+            return false;
+    return true;
 }
 
 static void estimate_header(Portero__Estimate *estimate, const char *name)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "broker/shared/leak.h"
+#include "broker/shared/url.h"
 #include "proto/keys.pb-c.h"
 
 enum {
@@ -16,6 +17,10 @@ void findings_add_header(Portero__Findings *findings, const struct leak_rules *r
                          const char *host, const char *name, const char *value);
 /* True for a metered route, whose cost is unbounded until its whole body was added. */
 bool findings_want_body(const Portero__Findings *findings);
+/* OAuth takes a login's credentials in the body. Whether this whole body goes to a provider's token
+ * endpoint with no key but that provider's own, and so need not be added. */
+bool outbound_only_logs_in(const struct leak_rules *rules, const struct url *url, const void *body,
+                           size_t length);
 /* At most once: the body, or if not `whole` as much of it as is held. What follows goes through a
  * leak_stream. */
 void findings_add_body(Portero__Findings *findings, const struct leak_rules *rules,

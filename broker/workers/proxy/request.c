@@ -220,7 +220,10 @@ static void ask(struct session *session, Portero__Findings *findings, bool previ
         if (exchange->show)
             list_take(&lines, xformat("%s: %s", name, value));
     }
-    if (!preview)
+    bool logs_in =
+        request->complete &&
+        outbound_only_logs_in(rules, &exchange->url, exchange->body.data, exchange->body.length);
+    if (!preview && !logs_in)
         findings_add_body(findings, rules, buf_text(&exchange->body), exchange->body.length,
                           request->complete);
     if (question.shown && question.whole) {

@@ -105,7 +105,8 @@ def test_a_login_stands_in_only_while_no_key_is_stored(box):
     token = made_up("sk-ant-" + "oat01-", 95)
     post = ["curl", "-s", "-d", "{}", "-H", f"Authorization: Bearer {token}",
             "https://api.anthropic.com/v1/x"]
-    refresh = ["check", *CLAUDE, "web.request", "POST", "https://platform.claude.com/v1/oauth/token"]
+    refresh = ["check", *CLAUDE, "web.request", "POST",
+               "https://platform.claude.com/v1/oauth/token"]
     with ModelApi() as api:
         api.routes["/v1/x"] = "served"
         result = box.run(*post, flags=[*CLAUDE, "-q", *api.run_flags])
@@ -124,6 +125,19 @@ def test_a_login_stands_in_only_while_no_key_is_stored(box):
     assert box.run("true", flags=CLAUDE).returncode == 125
     (box.state / "secrets/anthropic").unlink()
     assert "not stored" in box.run("true", grant=whole).stderr
+
+
+def test_a_login_is_renewed_and_no_other_key_leaves_that_way(box):
+    own, renewal = made_up("sk-ant-" + "ort01-", 95), "platform.claude.com/v1/oauth/token"
+    stored = store(box, "other", "--host", "example.com", value=made_up("sk-ant-" + "api03-", 95))
+    cases = [(renewal, own), (renewal, f"{own} {made_up('ghp' + '_', 36)}"), (renewal, stored),
+             (renewal, own + stored), (f"{renewal}/a", own), ("api.anthropic.com/v1/a", own)]
+    script = "".join(f"curl -so /dev/null -w '%{{http_code}} ' -d '{body}' https://{url};"
+                     for url, body in cases)
+    with ModelApi(hosts=["platform.claude.com", "api.anthropic.com"]) as api:
+        api.default = "served"
+        assert ok(box.sh(script, flags=[*CLAUDE, *api.run_flags])) == "200 " + "403 " * 5
+    assert [request.body for request in api.requests] == [own.encode()]
 
 
 def servers_inside(box, path="~/.claude.json", flags=CLAUDE):
@@ -199,12 +213,13 @@ url = "hunter"
 """.replace("\n", "\r\n"))
     script = "cat /etc/codex/config.toml; ! touch /etc/codex/config.toml"
     text = ok(box.sh(script, flags=["--profile", "codex"]))
-    assert "hunter" not in text and "model_provider" not in text
+    assert "hunter" not in text and "env_key" not in text
     servers = {"a.b": {"command": "npx", "args": ["-y", "a]#\\", '"[']}}
     assert tomllib.loads(text)["mcp_servers"] == servers
     store(box, "openai", "--host", "api.openai.com")
     settings = tomllib.loads(ok(box.sh(script, flags=["--profile", "codex"])))
-    assert settings["model_provider"] == "portero" and settings["mcp_servers"] == servers
+    assert settings["model_providers"]["portero"]["env_key"] == "OPENAI_API_KEY"
+    assert settings["mcp_servers"] == servers
 
 
 def test_a_setup_sets_variables_unless_the_user_does(box):
@@ -217,7 +232,8 @@ def test_a_setup_sets_variables_unless_the_user_does(box):
     ({"settings": "/etc/passwd"}, "/etc/FOLDER/FILE"), ({"settings": "~/../a"}, "/etc/FOLDER/FILE"),
     ({"settings": "/etc/../a"}, "/etc/FOLDER/FILE"), ({"settings": ""}, "/etc/FOLDER/FILE"),
     ({"lines": ["a"]}, "/etc/FOLDER/FILE"), ({"serversFrom": ["~/a"]}, "serversKey"),
-    ({"login": []}, "secrets"), ({"own": {"a": []}}, "starts with ~/"), ({"secrets": ["../a"]}, "name"),
+    ({"login": []}, "secrets"), ({"own": {"a": []}}, "starts with ~/"),
+    ({"secrets": ["../a"]}, "name"),
 ])
 def test_a_bad_setup_runs_nothing(box, setup, said):
     result = box.run("true", grant={"setup": [setup]})

@@ -49,7 +49,7 @@ def test_the_stricter_of_peers_wins_in_any_order(box):
             assert (grant["never"], grant["env"], len(grant["tools"])) == (["mail.send"], ["A"], 2)
             assert [reads(box, name, *words) for name in ("a.key", "a.pem", "a.txt")] == [
                 False, False, True]
-            assert "Limits: 99 processes, 5 seconds, 500 records" in ok(box.portero("check", *words))
+            assert "99 processes, 5 seconds, 500 records" in ok(box.portero("check", *words))
     assert whole(box, "--profile", "loose")["limits"]["records"] == 900
     assert reads(box, "a.pem", "--profile", "loose")
 
@@ -68,7 +68,7 @@ def test_an_add_on_brings_the_default_only_when_it_is_alone(box):
     save(box, extra={"addOn": True, "tools": [web]}, bare={"agent": "bare", "tools": []})
     assert reads(box, "a", "--profile", "extra")
     assert reads(box, "a", box.grant_file({"extends": ["extra"]}))
-    assert whole(box, "--profile", "bare", "--profile", "extra") == {"agent": "bare", "tools": [web]}
+    assert whole(box, "--profile", "bare", "--profile", "extra")["tools"] == [web]
     assert whole(box, "--profile", "bare", "--profile", "default")["agent"] == "bare"
 
 

@@ -92,9 +92,12 @@ def test_bash_completes_commands_options_and_verbs(box):
         completion = SOURCE / "tools/packaging/completion/portero.bash"
         return ok(box.host("bash", "-c", script, completion, BUILD / "bin/portero", *words)).split()
 
-    assert complete("app") == ["approvals", "approve"]
+    assert complete("appr") == ["approvals", "approve"]
     assert complete("serve", "--l") == ["--listen"]
-    assert complete("secret", "r") == ["rm"]
+    assert complete("secret", "r") == ["rm", "repair"]
+    box.write("~/.config/portero/profiles/gold.grant.json")
+    assert complete("run", "--profile", "go") == ["go", "gold"]
+    assert complete("check", "--po") == ["--port"]
     assert complete("run", "--", "ls", "--g") == []
 
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import BUILD, SOURCE, ok
+from harness import BUILD, PORTERO, SOURCE, ok, wait_until
 from model_api import HOSTS, ModelApi, files_holding, made_up, spending, store
 
 pytestmark = pytest.mark.slow
@@ -14,7 +14,7 @@ COMMIT = "git add -A && git commit -qm 'Greet the world'"
 GOOGLE = ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com",
           "oauth2.googleapis.com", "www.googleapis.com")
 LOGIN_HOSTS = ("platform.claude.com", "auth.openai.com", "chatgpt.com")
-FAR_AHEAD_MS = 4 * 10**12
+LONG_AGO_MS, FAR_AHEAD_MS = 10**12, 4 * 10**12
 SERVER = """
 import json, sys
 tool = {"name": "own_tool", "description": "The user's own", "inputSchema": {"type": "object"}}
@@ -176,30 +176,35 @@ def web_token(claims):
     return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
 
 
+def made_up_token(agent, expiry_ms):
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "a"}
+    token = web_token({"exp": expiry_ms // 1000, "https://api.openai.com/auth": account})
+    return {"claude": made_up("sk-ant-" + "oat01-", 95),
+            "gemini": made_up("ya29" + ".", 160)}.get(agent, token)
+
+
 def login_files(agent):
-    """A made-up token, and what the agent's own login would leave in its home."""
-    token = web_token({"exp": FAR_AHEAD_MS // 1000, "https://api.openai.com/auth": {
-        "chatgpt_plan_type": "plus", "chatgpt_account_id": "a"}})
-    token = {"claude": made_up("sk-ant-" + "oat01-", 95),
-             "gemini": made_up("ya29" + ".", 160)}.get(agent, token)
-    return token, {
+    """What the agent's own login would have left in its home, long enough ago to need renewing."""
+    token, past = made_up_token(agent, LONG_AGO_MS), LONG_AGO_MS
+    return {
         "claude": {".claude/.credentials.json": {"claudeAiOauth": {
-            "accessToken": token, "refreshToken": "r", "expiresAt": FAR_AHEAD_MS,
+            "accessToken": token, "refreshToken": token, "expiresAt": past,
             "scopes": ["user:inference"], "subscriptionType": "max"}}},
-        "codex": {".codex/auth.json": {"last_refresh": "2096-01-01T00:00:00Z", "tokens": {
-            "id_token": token, "access_token": token, "refresh_token": "r", "account_id": "a"}}},
+        "codex": {".codex/auth.json": {"last_refresh": "2020-01-01T00:00:00Z", "tokens": {
+            "id_token": token, "access_token": token, "refresh_token": token, "account_id": "a"}}},
         "gemini": {
-            ".gemini/oauth_creds.json": {"access_token": token, "expiry_date": FAR_AHEAD_MS},
+            ".gemini/oauth_creds.json": {
+                "access_token": token, "refresh_token": token, "expiry_date": past},
             ".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}},
         "opencode": {".local/share/opencode/auth.json": {"openai": {
-            "type": "oauth", "access": token, "refresh": "r", "expires": FAR_AHEAD_MS}}},
+            "type": "oauth", "access": token, "refresh": token, "expires": past}}},
     }[agent]
 
 
 def write_own_setup(box, folder, instructions):
     start = {"command": "/usr/bin/python3", "args": ["-c", SERVER]}
     box.write(f"{folder}/{instructions}", "Always mention pelicans.\n")
-    box.write(f"{folder}/skills/own/SKILL.md", "---\nname: own\ndescription: Folds cranes\n---\nA")
+    box.write(f"{folder}/skills/origami/SKILL.md", "---\nname: origami\ndescription: Folds\n---\nA")
     box.write("~/.claude.json", json.dumps({"mcpServers": {"own": start}}))
     box.write("~/.gemini/settings.json", json.dumps({"mcpServers": {"own": start}}))
     box.write("~/.codex/config.toml", "[mcp_servers.own]\nrequired = true\n" + "".join(
@@ -217,22 +222,62 @@ def write_own_setup(box, folder, instructions):
 def test_a_subscriber_with_their_own_setup(box, private_key, agent, folder, instructions, command,
                                            again):
     write_own_setup(box, folder, instructions)
-    token, files = login_files(agent)
+    token, files = made_up_token(agent, FAR_AHEAD_MS), login_files(agent)
     for path, content in files.items():
         ok(box.sh(f"mkdir -p $(dirname ~/{path}) && cat > ~/{path}", input=json.dumps(content),
                   flags=["--profile", agent]))
     with Providers() as api:
+        for path in ("/v1/oauth/token", "/oauth/token", "/token"):
+            api.routes[path] = as_json({"access_token": token, "refresh_token": token,
+                                        "id_token": token, "expires_in": 36000,
+                                        "scope": "user:inference"})
         flags = ["--profile", agent, *api.run_flags]
         result = box.run(*command.split(), "Remember walnuts", flags=flags)
         assert "Hello there" in ok(result) and next(iter(files)) in result.stderr
         turns = [request for request in api.requests if b"walnuts" in request.body]
         assert all(token in request.headers["Authorization"] for request in turns)
-        assert any(b"pelicans" in turn.body and b"Folds cranes" in turn.body for turn in turns)
+        assert any(b"pelicans" in turn.body and b"origami" in turn.body for turn in turns)
         assert (box.project / "listed").exists()
 
         ok(box.run(*command.split(), *again.split(), "And now?", flags=[*flags, "--read", folder]))
         assert any(b"walnuts" in request.body and b"And now?" in request.body
                    for request in api.requests)
+
+
+def test_codex_logs_in_with_a_code(box, private_key):
+    token = made_up_token("codex", FAR_AHEAD_MS)
+    with Providers() as api:
+        api.routes["/api/accounts/deviceauth/usercode"] = as_json(
+            {"device_auth_id": "a", "user_code": "ABCD", "interval": "1"})
+        api.routes["/api/accounts/deviceauth/token"] = as_json(
+            {"authorization_code": "a", "code_challenge": "b", "code_verifier": "c"})
+        api.routes["/oauth/token"] = as_json(
+            {"id_token": token, "access_token": token, "refresh_token": "r"})
+        result = box.run("codex", "login", "--device-auth",
+                         flags=["--profile", "codex", *api.run_flags])
+    assert "ABCD" in ok(result)
+    [kept] = files_holding(box.state / "homes", token)
+    assert str(kept) in result.stderr and files_holding(box.home, token) == []
+
+
+def test_the_interactive_codex_asks_for_no_login(box, private_key):
+    store(box, *documented("portero secret set openai")[3:])
+    tmux = ["tmux", "-S", box.root / "tmux"]
+
+    def shows(text):
+        screen = ok(box.host(*tmux, "capture-pane", "-p"))
+        assert "Sign in" not in screen
+        if "trust" in screen.lower():
+            ok(box.host(*tmux, "send-keys", "Enter"))
+        return text in screen
+
+    with Providers() as api:
+        ok(box.host(*tmux, "new-session", "-d", PORTERO, "run", "--profile", "codex",
+                    *api.run_flags, "--", "codex", "Greet me"))
+        try:
+            wait_until(lambda: shows("Hello there"), "the model's reply")
+        finally:
+            box.host(*tmux, "kill-server")
 
 
 def documented(start):

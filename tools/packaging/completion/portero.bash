@@ -1,10 +1,20 @@
 # Completion for portero. Commands and options are read from --help, so they cannot go stale.
 # shellcheck shell=bash
 
+_portero_profiles() {
+    local shipped
+    shipped=$(dirname "$(realpath "$(command -v "$1")")")/../share/portero/profiles
+    echo default
+    find -L "$shipped" ~/.config/portero/profiles -maxdepth 1 -printf '%f\n' |
+        sed -nE 's/^([A-Za-z0-9_][A-Za-z0-9._-]*)\.json$/\1/p' | sed 's/\.grant$//' | sort -u
+}
+
 _portero_words() {
     local program=${COMP_WORDS[0]} command=${COMP_WORDS[1]} current=$1
     if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
         "$program" --help | sed -n 's/^  \([a-z]\+\) .*/\1/p'
+    elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --profile ]]; then
+        _portero_profiles "$program"
     elif [[ $current == -* ]]; then
         "$program" help "$command" | grep -oE -- '--[a-z][a-z-]*' | sort -u
     elif ((COMP_CWORD == 2)); then

@@ -7,6 +7,10 @@ function __portero_words
         complete -C (string join ' ' -- (string escape -- $words) (commandline -ct))
     else if test (count $words) -eq 1; or test "$words[2]" = help
         $words[1] --help | string replace -rf '^  ([a-z]+) +' '$1'\t
+    else if test "$words[-1]" = --profile
+        set -l prefix (dirname (realpath (command -s $words[1])))/..
+        set -l files $prefix/share/portero/profiles/*.json ~/.config/portero/profiles/*.json
+        string replace -r '^.*/(.*?)(\.grant)?\.json$' '$1' -- default $files
     else if string match -q -- '-*' (commandline -ct)
         $words[1] help $words[2] 2>/dev/null | string match -ra -- '--[a-z][a-z-]*'
     else if test (count $words) -eq 2

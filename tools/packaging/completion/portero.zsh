@@ -12,6 +12,9 @@ if (( dashes < CURRENT )); then
 elif (( CURRENT == 2 )) || [[ $command == help ]]; then
     found=(${(f)"$($program --help | sed -n 's/^  \([a-z]\+\)  */\1:/p')"})
     _describe command found
+elif [[ $words[CURRENT-1] == --profile ]]; then
+    found=(${program:c:A:h:h}/share/portero/profiles/*.json(N:t:r) ~/.config/portero/profiles/*.json(N:t:r))
+    compadd -- default ${found%.grant}
 elif [[ $PREFIX == -* ]]; then
     compadd -- $($program help $command 2>/dev/null | grep -oE -- '--[a-z][a-z-]*')
 else
