@@ -23,4 +23,4 @@ e2e: test-programs ## run the end-to-end tests; TESTS='-k NAME' picks some
 
 .PHONY: test-everyday-slow
 test-everyday-slow: all ## build Portero, and a virtualenv with pip, in a capsule
-	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/capsule/test_everyday.py
+	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/capsule/test_ordinary.py
