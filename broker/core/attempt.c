@@ -160,7 +160,7 @@ static void make_cuttable(struct attempt_private *private)
 }
 
 /* The run may have narrowed while the record was written. The witness's calls are done by now. */
-static void settle(void *argument)
+void attempt_settle(void *argument)
 {
     struct attempt *attempt = argument;
     struct attempt_private *private = attempt->private;
@@ -180,7 +180,7 @@ static void settle(void *argument)
 
 static void settle_from_loop(int fd UNUSED, short what UNUSED, void *attempt)
 {
-    settle(attempt);
+    attempt_settle(attempt);
 }
 
 static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
@@ -188,20 +188,23 @@ static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
     struct attempt *attempt = argument;
     struct attempt_private *private = attempt->private;
     bool is_pending = private->decision.outcome == OUTCOME_PENDING;
+    bool widens = private->decision.outcome == OUTCOME_APPROVED && private->decision.widens;
 
     private->seq = seq;
     if (fault && !private->unrecorded)
     private->unrecorded = xstrdup(fault->text);
     if (private->counts_repeats)
         services.repeat_recorded(&private->repeat_key, seq);
-    if (is_pending && fault)
+    if ((is_pending || widens) && fault)
         question_cancel(private->question);
     if (is_pending && !fault)
         question_ask(private->question);
+    else if (widens && !fault)
+        run_widen(&private->question->widening);
     else if (private->decision.marks_private)
-        cut_await(settle, attempt);
+        cut_await(attempt_settle, attempt);
     else
-        settle(attempt);
+        attempt_settle(attempt);
 }
 
 static Portero__Record record_of(const struct attempt *attempt)

@@ -294,7 +294,8 @@ void run_serve(void)
 
     while (core.agent && event_base_loop(core.run.base, EVLOOP_ONCE) == 0)
         continue;
-    loop_while(is_winding_down, WIND_DOWN_MS);
+    if (!loop_while(is_winding_down, WIND_DOWN_MS) && attempts_unsettled())
+        run_fail("the run ended while attempts still waited, so the record may lack them");
     if (start_failed)
         leave(&ended);
     take_findings(NULL);

@@ -61,6 +61,7 @@ static void reply(struct client *client, int code, const char *error)
 
     message.code = code;
     message.error = (char *)error;
+    message.unrecorded = client->awaits == AWAITS_RECORD && journal_progress.done < client->mark;
     client->awaits = AWAITS_NOTHING;
     channel_pause(client->channel, false);
     channel_send(client->channel, &message.base, &client->command, !code && client->command >= 0);
@@ -102,10 +103,9 @@ static void look_at_progress(int fd UNUSED, short what UNUSED, void *argument)
         reply(client, client->revokes && detach_failure ? EBUSY : 0,
               client->revokes && detach_failure ? detach_failure : "");
     else if (client->awaits != AWAITS_END && is_late)
-        reply(client, client->revokes ? EBUSY : 0,
-              client->revokes ? "revoked for new calls, but its mounts or connections have not yet "
-                                "been taken back; use `portero stop`"
-                              : "");
+        reply(client, EBUSY,
+              "revoked for new calls, but its mounts or connections have not yet been taken back; "
+              "use `portero stop`");
     else
         run_set_timer(client->timer, LOOK_EVERY_MS);
 }
@@ -155,7 +155,6 @@ static void answer(struct client *client, const Portero__OperatorRequest *reques
     const Portero__OperatorRequest__Answer *given = request->answer;
     uid_t uid = request->on_behalf_of ? request->on_behalf_of->uid : geteuid();
     AUTO_FREE char *approver = name_person(request);
-    uint64_t asked_before = launcher_progress.given;
 
     if (core.run.system && uid == core.run.caller) {
         reply(client, EPERM, "nobody answers for their own run; ask another approver");
@@ -167,8 +166,7 @@ static void answer(struct client *client, const Portero__OperatorRequest *reques
     else if (code)
         reply(client, code, "that request no longer waits: it was answered or has expired");
     else
-        await(client, AWAITS_LAUNCHER,
-              launcher_progress.given > asked_before ? launcher_progress.given : 0);
+        await(client, AWAITS_RECORD, journal_progress.given);
 }
 
 /* Whether revoking it takes anything away, from the agent or from a jail. */

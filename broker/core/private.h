@@ -121,6 +121,7 @@ struct attempt_private {
 };
 
 void attempt_proceed(struct attempt *attempt); /* records the decision as it stands, and goes on */
+void attempt_settle(void *attempt);            /* it is on record: tells its owner */
 void attempts_review(void);                    /* ends each that may no longer go on */
 bool attempts_unsettled(void);
 
@@ -158,7 +159,7 @@ bool question_begin(struct attempt *attempt); /* false if it now waits behind an
 void question_keep_trigger(struct question *question, const Portero__Trigger *trigger,
                            const char *excerpt);
 void question_ask(struct question *question);    /* once it is on record */
-void question_cancel(struct question *question); /* it could not be recorded */
+void question_cancel(struct question *question); /* it is no longer asked; frees its followers */
 void question_answer(struct question *question, Outcome answer, const char *approver);
 void question_free(struct question *question);
 

@@ -169,19 +169,34 @@ static void conclude(struct question *question)
                                     !attempt->private->abandoned);
 }
 
-static void approve(void *argument, const struct fault *fault)
+/* Decides again, as the run may have changed. False if it is refused now. */
+static bool approve(const struct question *question)
+{
+    struct decision *decision = &question->attempt->private->decision;
+
+    if (outcome_refuses(attempt_decide(question->attempt)->outcome))
+        return false;
+    decision->outcome = OUTCOME_APPROVED;
+    stpcpy(decision->rule, question->rule);
+    return true;
+}
+
+/* The approval is on record. If it comes to nothing, a refusal follows it there. */
+static void on_widened(void *argument, const struct fault *fault)
 {
     struct question *question = argument;
     struct attempt *attempt = question->attempt;
-    struct decision *decision = &attempt->private->decision;
 
-    if (fault)
+    attempt->private->ref = attempt->private->seq;
+    if (fault && !outcome_refuses(attempt_decide(attempt)->outcome))
         attempt_refuse(attempt, OUTCOME_INVALID, fault->text, "");
-    if (!outcome_refuses(attempt_decide(attempt)->outcome)) {
-        decision->outcome = OUTCOME_APPROVED;
-        stpcpy(decision->rule, question->rule);
+    if (!approve(question)) {
+        conclude(question);
+        return;
     }
-    conclude(question);
+    thaw(question);
+    question_cancel(question);
+    attempt_settle(attempt);
 }
 
 void question_answer(struct question *question, Outcome answer, const char *approver)
@@ -200,13 +215,12 @@ void question_answer(struct question *question, Outcome answer, const char *appr
         attempt_refuse(attempt, answer, question->rule, "nobody answered; see `portero approvals`");
     }
 
-    question->widening = (struct widening){&attempt->request, NULL, approve, .context = question};
-    if (attempt_is_refused(attempt))
-        conclude(question);
-    else if (attempt->decision->widens)
-        run_widen(&question->widening);
+    question->widening =
+        (struct widening){&attempt->request, NULL, on_widened, .context = question};
+    if (approve(question) && attempt->decision->widens)
+        attempt_proceed(attempt); /* which widens the run once the answer is on disk */
     else
-        approve(question, NULL);
+        conclude(question);
 }
 
 void question_ask(struct question *question)

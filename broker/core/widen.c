@@ -21,6 +21,11 @@ void run_widen(struct widening *widening)
     const struct request *request = widening->request;
     Portero__Widen order = PORTERO__WIDEN__INIT;
 
+    /* A revocation may have come while this was being recorded. */
+    if (decide_continue(&core.state, request, &(struct decision){0}) == CUT_REVOKED) {
+        widening->done(widening->context, &(struct fault){.text = "it was revoked meanwhile"});
+        return;
+    }
     order.allow = widening->allow;
     order.path = tool_is_fs(request->id) ? request->path : "";
     order.writable = request->id == TOOL_FS_WRITE;

@@ -60,8 +60,8 @@ static int add_path(struct launcher_state *state, const Portero__Widen *order, s
 {
     struct plan *plan = &state->layouts[0]->plan;
 
-    if (state->revoked && order->readable)
-        return fail(fault, "fs.read was revoked");
+    if ((state->revoked && order->readable) || (state->write_revoked && order->writable))
+        return fail(fault, "it was revoked meanwhile");
     if (plan_widen(plan, order->path, order->readable, order->writable, fault) < 0 ||
         templates_build(&state->mounts, plan, fault) < 0 ||
         layout_pin(state, state->layouts[0], fault) < 0)

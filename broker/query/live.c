@@ -218,7 +218,7 @@ static int exchange(const struct operator_client *client, const char *run,
     /* The broker keeps the connection until it exits, with its last record on disk. */
     if (!reply->code && request->body_case == PORTERO__OPERATOR_REQUEST__BODY_STOP)
         poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 2 * ORDER_PATIENCE_MS);
-    return reply->code ? fail_as(fault, reply->code, "%s", reply->error) : 0;
+    return reply->code ? fail_as(fault, reply->code, "%s", reply->error) : reply->unrecorded;
 }
 
 int operator_answer(const struct operator_client *client, const char *id, const char *sha256,

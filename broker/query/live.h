@@ -2,7 +2,8 @@
  * Calls block, but never for long, even on a suspended broker.
  *
  * A fault's `code` is ENOENT (no such live run, or no such question any more), ESTALE (the hash is
- * not that request's), EPERM (this person may not), EINVAL, or ETIMEDOUT (the run is silent). */
+ * not that request's), EPERM (this person may not), EINVAL, or ETIMEDOUT (the run is silent).
+ * An answer or a revocation returns 1 if it was taken and its record still waits for the store. */
 #pragma once
 
 #include "broker/shared/operator_address.h"

@@ -301,5 +301,5 @@ int remote_order(const char *run, Portero__OperatorRequest *request, uid_t *call
     remote.fds = NULL;
     if (reply && caller)
         *caller = reply->caller;
-    return reply ? 0 : -1;
+    return reply ? reply->unrecorded : -1;
 }

@@ -183,7 +183,7 @@ static int answer(int argc, char **argv, bool approve)
     if (file && (saving_begin(&saving, file, &fault) < 0 ||
                  add_answer(&saving, &client, argv[optind], &fault) < 0))
         return live_failure(&fault);
-    if (operator_answer(&client, argv[optind], sha256, approve, &fault) < 0)
+    if (live_note_unrecorded(operator_answer(&client, argv[optind], sha256, approve, &fault)) < 0)
         return fault.code == ENOENT && strlen(argv[optind]) != QUESTION_ID_LENGTH
                    ? refuse_partial_id(&client, argv[optind])
                    : live_failure(&fault);

@@ -134,7 +134,7 @@ static int control(int argc, char **argv, bool stop)
     AUTO_FREE char *run = live_find_run(state, argv[optind], &fault);
     const char *tool = argv[optind + 1];
     if (!run || (stop ? operator_stop(&client, run, &fault)
-                      : operator_revoke(&client, run, tool, &fault)) < 0)
+                      : live_note_unrecorded(operator_revoke(&client, run, tool, &fault))) < 0)
         return live_failure(&fault);
     if (stop)
         printf("stopped run %s\n", run);

@@ -28,6 +28,14 @@ int live_usage(const char *usage, bool asked_for)
     return asked_for ? 0 : EXIT_USAGE;
 }
 
+int live_note_unrecorded(int result)
+{
+    if (result > 0)
+        complain("note: its record is still waiting for the store, and nothing that was approved "
+                 "happens before that is written; `portero doctor` checks the store");
+    return result;
+}
+
 void live_hint_system(void)
 {
     if (!remote_in_use() && access(daemon_socket_path(), F_OK) == 0)

@@ -13,5 +13,8 @@ char *live_find_run(const char *state, const char *name, struct fault *fault);
 int live_usage(const char *usage, bool asked_for);
 int live_failure(const struct fault *fault);
 
+/* Passes on the result of an answer or a revocation, with a note if it is not yet on disk. */
+int live_note_unrecorded(int result);
+
 /* After something was not found: points to --system, if this host seems to have a system broker. */
 void live_hint_system(void);

@@ -52,7 +52,6 @@ static void add_refusals(struct buf *out, const Portero__Summary *summary,
 {
     AUTO_FREE enum rank *ranks = xcalloc(notes->refusal_count + 1, sizeof(*ranks));
     uint64_t others = summary->refused;
-    const char *advice = "";
 
     buf_format(out, "%" PRIu64 " refused; see `portero log%s --refused --run %.8s`\n",
                summary->refused, flag, run);
@@ -69,9 +68,8 @@ static void add_refusals(struct buf *out, const Portero__Summary *summary,
         if (refusal->count > 1)
             buf_format(out, ", %" PRIu64 " times", refusal->count);
         buf_add_byte(out, '\n');
-        if (*refusal->advice && !equal(refusal->advice, advice))
+        if (*refusal->advice)
             buf_format(out, "    %s\n", refusal->advice);
-        advice = refusal->advice;
         others -= refusal->count;
     }
     if (others)

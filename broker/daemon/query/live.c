@@ -96,9 +96,11 @@ int serve_order(struct server *server, const Portero__QueryRequest *request, str
     person.name = server->terms->name;
     if (!request->order)
         return fail(fault, "that is not an order");
-    if ((request->order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ANSWER
-             ? answer(server, &client, request->order->answer, fault)
-             : control(server, &client, request, &reply.caller, &socket, fault)) < 0)
+    int result = request->order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ANSWER
+                     ? answer(server, &client, request->order->answer, fault)
+                     : control(server, &client, request, &reply.caller, &socket, fault);
+    if (result < 0)
         return -1;
+    reply.unrecorded = result;
     return server_reply_with(&reply, socket);
 }

@@ -11,6 +11,7 @@ import shared_host
 from harness import PORTERO, TIMEOUT, ok, wait_until
 from person import answer, ending, next_question, waiting
 from servers import StreamServer, WebServer, echo, free_port
+from stalls import commit_waiting, store_locked
 
 host, program = shared_host.host, shared_host.program
 ASKS = {"extends": "default", "ask": ["fs.read", "fs.write", "net.connect"]}
@@ -201,6 +202,31 @@ def test_ordinary_programs_wait_for_the_person(box):
     answered = [(a["outcome"], a["via"]) for a in box.attempts() if "approver" in a]
     assert answered == [("approved", "witness")] * 6 + [("rejected", "witness")] * 2
     assert {a["outcome"] for a in box.attempts("--refused") if "probe" not in a} == {"rejected"}
+
+
+def test_nothing_is_mounted_before_its_approval_is_on_disk(box):
+    box.write("~/lib/f", "text")
+    shell = Shell(box, grant=ASKS)
+    shell("cat ~/lib/f >/tmp/out 2>&1 &")
+    question = next_question(box, shell.agent)
+    with store_locked(box):
+        approved = box.portero("approve", question["id"])
+        assert ok(approved) and "still waiting for the store" in approved.stderr
+        assert shell("test -e ~/lib/f || test -s /tmp/out")[0]
+    wait_until(lambda: shell("cat /tmp/out") == (0, "text"))
+
+
+def test_a_revocation_beats_an_addition_that_is_being_recorded(box):
+    box.write("~/lib/f", "text")
+    shell = Shell(box, flags=["--read", "~/lib"])
+    assert box.records()
+    with store_locked(box):
+        with commit_waiting(shell.agent):
+            allow = box.spawn(PORTERO, "allow", shell.run, "--write", "~/lib")
+        assert "still waiting for the store" in box.portero("revoke", shell.run, "fs.write").stderr
+    assert "revoked meanwhile" in ending(allow)[2] and shell("echo x > ~/lib/f")[0]
+    ending(shell.agent)
+    assert box.records("--kind", "result")[0]["ref"] == of_kind(box, "allow")[0]["seq"]
 
 
 def test_psql_waits_for_the_person(box):
