@@ -33,13 +33,14 @@ static uint64_t mix(uint64_t state, uint64_t word)
 static uint64_t hash_path(const char *path)
 {
     size_t length = strlen(path);
-    uint64_t hash = length;
+    uint64_t hash = mix(0, length), word;
 
-    for (size_t at = 0; at < length; at += sizeof(hash)) {
-        uint64_t word = 0;
-        memcpy(&word, path + at, length - at < sizeof(word) ? length - at : sizeof(word));
-        hash = mix(mix(hash, word), at);
+    for (; length >= sizeof(word); path += sizeof(word), length -= sizeof(word)) {
+        memcpy(&word, path, sizeof(word));
+        hash = mix(mix(hash, word), 0);
     }
+    while (length--)
+        hash = mix(hash, (uint8_t)*path++);
     return hash ? hash : 1;
 }
 
