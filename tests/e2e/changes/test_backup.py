@@ -209,6 +209,12 @@ def test_what_git_ignores_is_listed_without_its_new_contents(box):
     assert b"typed" in kept(box) and b"built" not in kept(box)
 
 
+def test_a_fifo_in_the_place_of_gits_rules_holds_nothing_up(box):
+    ok(box.host("git", "init", "-q"))
+    undone_whole(box, box.project, lambda: ok(box.sh("mkfifo .gitignore; echo typed >new")))
+    assert b"typed" in kept(box)
+
+
 @pytest.mark.parametrize("options", [{"env": {"PORTERO_UNDO_MIB": "1"}},
                                      {"grant": {"extends": "default", "undoMiB": 1}}])
 def test_what_lies_past_the_bound_is_named(box, options):

@@ -1,10 +1,12 @@
 /* portero-patch: turns two versions of a file into a patch in git's format, with libgit2. Both are
- * an agent's, so it can open nothing, and only answers on descriptor 3. */
+ * an agent's, so it can open nothing, and only answers on descriptor 3. Its other use of libgit2 is
+ * in ignore_rules.h. */
 #include <git2.h>
 
 #include "proto/changes.pb-c.h"
 #include "proto/lockdown.h"
 #include "proto/wire.h"
+#include "tools/changes/patch/ignore_rules.h"
 
 enum {
     SOCKET_FD = 3
@@ -106,12 +108,16 @@ static int add_patch(struct buf *out, const Portero__PatchRequest *file)
     return result;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     lockdown_memory();
     lockdown_capabilities(NULL, 0);
     if (git_libgit2_init() < 0)
         die("cannot start libgit2");
+    if (argc == 3 && equal(argv[1], "ignored")) {
+        ignore_rules_serve(SOCKET_FD, argv[2]);
+        _exit(0);
+    }
     lockdown_syscalls(NULL, 0);
     for (;;) {
         AUTO_MESSAGE Portero__PatchRequest *request =
