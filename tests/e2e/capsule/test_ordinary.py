@@ -1,7 +1,7 @@
 """Ordinary programs and toolchains work with no set-up."""
 import pytest
 
-from harness import MASK, SOURCE, ok
+from harness import MASK, SOURCE, notices, ok
 
 
 def test_temporary_files_and_shared_memory(box):
@@ -22,7 +22,7 @@ def test_a_python_venv(box):
     result = box.sh(
         "python3 -m venv --without-pip .env && .env/bin/python -c 'import sys; print(sys.prefix)'"
     )
-    assert (ok(result), result.stderr) == (f"{box.project}/.env\n", "")
+    assert (ok(result), notices(result)) == (f"{box.project}/.env\n", "")
 
 
 @pytest.mark.slow

@@ -208,6 +208,20 @@ def test_the_independent_checker_holds_each_record_to_its_leaf(box):
         assert box.host(*check, input=bundle.replace(old, new, 1)).returncode == 1, new
 
 
+def test_the_independent_checker_holds_a_change_set_to_its_leaf(box):
+    box.write("edited", "old")
+    box.write("removed", "old")
+    ok(box.sh("echo new > edited; rm removed; : > empty"))
+    ok(box.portero("undo"))
+    check = [BUILD / "tests" / "check-bundle", ok(box.portero("key")).strip()]
+    bundle = ok(box.portero("export"))
+    ok(box.host(*check, input=bundle))
+    for old, new in [('"change":"deleted"', '"change":"added"'), ('"size":4', '"size":5'),
+                     ('"guarded":false', '"guarded":true'), ('"kind":"undo"', '"kind":"apply"')]:
+        assert old in bundle
+        assert box.host(*check, input=bundle.replace(old, new, 1)).returncode == 1, new
+
+
 def test_prune_by_age_erases_records_and_content_and_the_tree_still_verifies(box):
     old = time.time_ns() - 40 * DAY
     support_run(box, at=old)

@@ -42,9 +42,16 @@ var trigger = schema{1: one("source", "text"), 2: one("sha256", "hex"), 3: one("
 	6: one("basis", "unknown mentioned suspected injection"),
 	7: {name: "signs", form: "text", repeated: true}}
 
+var file = schema{1: one("type", "text"), 2: one("mode", "number"), 3: one("size", "number"),
+	4: one("sha256", "hex")}
+
+var change = schema{1: one("path", "text"), 2: {name: "before", message: file},
+	3: {name: "after", message: file}, 4: one("guarded", "bool")}
+
 var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
 	4: one("run", "text"), 5: one("agent", "text"),
-	6: one("kind", "unknown attempt start end result repeat gap revoke prune"),
+	6: one("kind", "unknown attempt start end result repeat gap revoke prune "+
+		"allow exec changes apply undo discard"),
 	7: one("ref", "number"), 8: one("tool", "text"), 9: one("arg", "text"), 10: one("target", "text"),
 	11: one("outcome", "- allowed out_of_scope not_granted forbidden pending "+
 		"approved rejected expired over_limit revoked invalid"),
@@ -61,7 +68,10 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 		message: schema{1: one("field", "text"), 2: one("length", "number"), 3: one("sha256", "hex")}},
 	40: one("", "unshown"),
 	41: {message: schema{1: one("records_through", "number"), 2: one("content_through", "number"),
-		3: one("uid", "number")}}}
+		3: one("uid", "number")}},
+	42: {message: schema{1: {name: "changes", message: change, repeated: true},
+		2: one("first", "number"), 3: one("paths", "number"), 4: one("staged", "bool"),
+		5: one("uid", "number"), 6: one("since", "number")}}}
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -147,6 +157,15 @@ func value(form string, number uint64, raw []byte) any {
 	return strings.Fields(form)[number]
 }
 
+func kindOfChange(path object) string {
+	if path["before"] == nil {
+		return "added"
+	} else if path["after"] == nil {
+		return "deleted"
+	}
+	return "modified"
+}
+
 func decode(leaf []byte, fields schema, into object) object {
 	for len(leaf) > 0 {
 		number, wireType, size := protowire.ConsumeField(leaf)
@@ -166,7 +185,11 @@ func decode(leaf []byte, fields schema, into object) object {
 		case known.name == "":
 			decode(body, known.message, into)
 		case known.message != nil:
-			decoded = decode(body, known.message, object{})
+			inner := decode(body, known.message, object{})
+			if known.name == "changes" {
+				inner["change"] = kindOfChange(inner)
+			}
+			decoded = inner
 		default:
 			decoded = value(known.form, integer, body)
 		}
@@ -186,8 +209,12 @@ func dropEmpty(members object) object {
 		if inner, isObject := member.(object); isObject && name != "grant" {
 			dropEmpty(inner)
 		} else if list, isList := member.([]any); isList && len(list) == 0 || member == nil ||
-			member == any("") || member == any(json.Number("0")) {
+			member == any("") || member == any(false) || member == any(json.Number("0")) {
 			delete(members, name)
+		} else if name == "changes" {
+			for _, path := range list {
+				dropEmpty(path.(object))
+			}
 		}
 	}
 	return members
