@@ -45,13 +45,20 @@ def remake(path):
     remove(path)
     os.mkdir(path)
 
+def rename(old, new):
+    """Between two names of one file it does nothing, but an overlay may take them for two files."""
+    linked = [path for path in existing(lambda mode: not stat.S_ISDIR(mode))
+              if os.lstat(path).st_nlink > 1]
+    if old not in linked or new not in linked:
+        os.rename(old, new)
+
 def save(path):
     write(path + "~", "wb")
     os.replace(path + "~", path)
 
 OPERATIONS = [
     *[lambda: (write, place(), "wb")] * 4, *[lambda: (os.mkdir, place())] * 3,
-    *[lambda: (os.rename, some(), place())] * 3,
+    *[lambda: (rename, some(), place())] * 3,
     lambda: (write, file(), "ab"), lambda: (write, file(), "r+b", chance.choice([0, 200000])),
     lambda: (os.truncate, file(), chance.randrange(9)), lambda: (save, file()),
     lambda: (os.symlink, chance.choice([*NAMES, "..", "/nowhere"]), place()),

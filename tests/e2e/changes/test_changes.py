@@ -9,7 +9,9 @@ import time
 import pytest
 
 import shared_host
+from browser import Browser
 from change_kit import GIT, kinds, listed, marked, on_host, repository, tree
+from console import Console
 from harness import BUILD, PORTERO, descendants, ok, wait_until
 from shared_host import refused
 
@@ -134,6 +136,17 @@ def test_the_changes_and_the_undo_are_signed_records(box):
     assert box.portero("verify", "-", input=bundle.replace(new, old)).returncode == 1
     events = map(json.loads, ok(box.portero("export", "--format", "ocsf")).splitlines())
     assert {"changes", "undo"} <= {event["metadata"]["event_code"] for event in events}
+
+
+def test_the_console_shows_them(box):
+    run = ok(box.sh("echo 1 >a; echo $PORTERO_RUN")).strip()
+    ok(box.portero("undo"))
+    console = Console(box)
+    with Browser(box) as browser:
+        browser.call("Page.navigate", url=f"{console.url}#token={console.token}")
+        browser.text(".seal", "Store verifies")
+        browser.value(f"location.hash = '#/runs/{run}'")
+        assert "1 path changed" in browser.text(".timeline", "portero undo: 1 path")
 
 
 def test_a_long_list_takes_several_records_and_masks_keys(box):
