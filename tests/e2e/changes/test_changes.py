@@ -82,7 +82,7 @@ def test_git_status_on_the_host_is_no_conflict_and_git_add_is(box):
     refused(box.portero("undo"), ".git/index", 1)
     on_host(box, "git rm -qf mine")
     ok(box.portero("undo"))
-    assert on_host(box, "git fsck --strict 2>/dev/null >&2; git status -s; git log --format=%s") == "1\n"
+    assert on_host(box, "git fsck --strict >&2; git status -s; git log --format=%s") == "1\n"
 
 
 def test_git_takes_the_patch(box):
@@ -94,7 +94,8 @@ def test_git_takes_the_patch(box):
     copy = box.root / "copy"
     shutil.copytree(box.project, copy, symlinks=True)
     ok(box.run("sh", "-ec", r"""for name; do echo 4 >>"$name"; echo n >"$name.new"; done
-        rm -r gone gone.bin nil to-link to-folder to-file folder; chmod +x mode; : >emptied; : >empty
+        rm -r gone gone.bin nil to-link to-folder to-file folder
+        chmod +x mode; : >emptied; : >empty
         printf '\0\2\3' | tee binary >new.bin; printf ending >bare; printf 'c\r\n' >>crlf
         ln -sfn b link; ln -s mode to-link; echo f | tee to-file >folder
         mkdir to-folder; echo x >to-folder/x; chmod +x binary""", "sh", *odd))
@@ -256,7 +257,8 @@ def test_under_the_daemon_only_the_caller_adds_records_and_within_their_share(ho
     host.start()
     ok(ana.portero("undo"))
     assert (ana.project / "a").stat().st_uid == ana.uid
-    assert [record.get("ref") for record in ana.records("--kind", "undo")] == [None, changed["seq"] + 1]
+    intent, outcome = ana.records("--kind", "undo")
+    assert (outcome["ref"], outcome["status"]) == (intent["seq"], 0)
     ok(host.auditor.portero("verify"))
     ok(ana.host(host.program, "verify", "-", input=ok(ana.portero("export"))))
 

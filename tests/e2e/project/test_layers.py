@@ -80,7 +80,8 @@ def test_no_program_links_a_layer_that_it_may_not(programs):
     assert "broker" not in linking("broker/record", "broker/query", "broker/launcher", "tools",
                                    "broker/workers", "broker/shared/document", "broker/shared/git")
     assert "launcher" not in linking("tools", "broker/shared/document", "broker/record")
-    assert linking("broker/record") == {"recorder", "portero", "query", "serve", "inspect", "changes"}
+    assert linking("broker/record") == {"recorder", "portero", "query", "serve", "inspect",
+                                        "changes"}
     assert linking("broker/record/store.c") == {"recorder", "portero", "query", "serve", "changes"}
     for worker in (SOURCE / "broker/workers").iterdir():
         own = f"broker/workers/{worker.name}"

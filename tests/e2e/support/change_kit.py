@@ -42,7 +42,8 @@ def marked(box, field):
 
 
 def repository(box):
-    on_host(box, f"git init -q .; mkdir src; echo a >src/a; echo b >b; git add -A; {GIT} commit -qm 1")
+    on_host(box, "git init -q .; mkdir src; echo a >src/a; echo b >b; git add -A")
+    on_host(box, f"{GIT} commit -qm 1")
 
 
 def waiting(box):
