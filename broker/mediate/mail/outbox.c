@@ -15,11 +15,14 @@ int outbox_create(int state, const char *name, struct fault *fault)
 {
     AUTO_CLOSE int cur = open_part(state, "cur", fault); /* mail readers need all three */
     AUTO_CLOSE int tmp = cur < 0 ? -1 : open_part(state, "tmp", fault);
+    int file = tmp < 0 ? -1 : openat(tmp, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (tmp < 0)
-        return -1;
-    int file = openat(tmp, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return file < 0 ? fail_errno(fault, "cannot write to the outbox in the state folder") : file;
+    if (file >= 0)
+        return file;
+    /* Landlock's rule belongs to the folder that was there at the start. */
+    return errno == EACCES ? fail(fault, "the outbox in the state folder is not writable, or was "
+                                         "replaced during this run; start the run again")
+                           : fail_errno(fault, "cannot write to the outbox in the state folder");
 }
 
 int outbox_publish(int state, const char *name, struct fault *fault)

@@ -8,7 +8,8 @@ import threading
 
 import pytest
 
-from harness import descendants, name_of, ok, wait_until
+from harness import PORTERO, descendants, name_of, ok, wait_until
+from kernels import WITHOUT_LANDLOCK, landlock_version
 from mail_server import PASSWORD, Server, start
 from person import answer, ending, next_question, outbox, outcomes, waiting
 from servers import StreamServer
@@ -42,6 +43,22 @@ def test_mail_waits_and_is_sent_once_as_it_was_shown(box):
     mail = parse(path.read_bytes())
     assert (mail["Subject"], mail.get_content()) == (SUBJECT, BODY)
     assert mail["To"] == "ana@example.com, luis@example.com" and not mail.defects
+
+
+@pytest.mark.parametrize("kernel", [[], ["python3", "-c", WITHOUT_LANDLOCK]],
+                         ids=["as it is", "without Landlock"])
+def test_landlock_keeps_the_broker_from_a_folder_that_it_was_not_given(box, kernel):
+    """An outbox that is made anew is such a folder, though its name and owner are the same."""
+    grant = box.write("~/grant.json", '{"agent": "a", "tools": [{"name": "mail.send"}]}')
+    confined = not kernel and landlock_version() >= 2
+    agent = box.spawn(*kernel, PORTERO, "run", "--grant", grant, "--", "sh", "-c",
+                      "portero call mail.send ana@example.com Hello </dev/null")
+    (request,) = wait_until(lambda: waiting(box))
+    (box.state / "outbox").rename(box.state / "earlier")
+    ok(box.portero("approve", request["id"]))
+    _, err = agent.communicate()
+    assert len(outbox(box)) == (not confined)
+    assert ("replaced during this run; start the run again" in err) == confined
 
 
 def test_rejected_mail_is_never_sent(box):
