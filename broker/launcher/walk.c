@@ -34,6 +34,8 @@ struct walk {
     size_t shared_count;
     struct candidates *candidates;
     struct list *appeared;
+    struct list linked; /* folders that a link has brought rules to */
+    bool again;         /* this folder was walked before */
 };
 
 static bool is_point(const struct walk *walk)
@@ -94,7 +96,7 @@ static void walk_folder(struct walk *walk, int parent, const char *name, int dep
     if (!walk->by_rules && (walk->appeared || !(survey->masks_sockets ||
                                                 (survey->guards_set_id && walk->point->can_write))))
         return;
-    if (walk->by_rules && walk->point->can_write && !walk->appeared)
+    if (walk->by_rules && walk->point->can_write && !walk->appeared && !walk->again)
         list_add(&walk->plan->walked, walk->path);
 
     if (folder < 0 || depth > MAX_DEPTH || !read_folder(walk, folder, length, &subfolders)) {
@@ -152,6 +154,69 @@ static void overmount_guarded(struct walk *walk, const char *path, struct guard 
     plan_overmount(walk->plan, path, kind);
 }
 
+/* As guard_add(), for a glob below a folder. No jail's scope lifts it. */
+static void add_rule(struct grant *grant, const char *root, const char *glob, struct guard guard)
+{
+    for (size_t i = 0; i < grant->guards->count; i++) {
+        const struct guard_rule *rule = &grant->guards->rules[i];
+        if (rule->root && equal(rule->root, root) && equal(rule->glob, glob))
+            return;
+    }
+    guards_add(grant->guards, root, glob, guard, false);
+    guard.liftable = false;
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].jail)
+            add_rule(grant->entries[i].jail, root, glob, guard);
+}
+
+/* If `.vscode` is a link, the editor obeys the `tasks.json` in the folder that it leads to. */
+static void guard_behind_link(struct walk *walk)
+{
+    struct grant *grant = walk->plan->survey->grant;
+    AUTO_FREE char *start = xformat("**/%s/", walk->name), *target = NULL;
+
+    for (size_t i = 0; i < grant->guards->based; i++) {
+        const struct guard_rule *rule = &grant->guards->rules[i];
+        if (!rule->guard.built_in || !starts_with(rule->glob, start))
+            continue;
+        if (!target && (!(target = link_target(walk->path)) || !plan_point_of(walk->plan, target)))
+            return;
+        add_rule(grant, target, rule->glob + strlen(start), rule->guard);
+    }
+    if (!target)
+        return;
+    plan_overmount(walk->plan, walk->path, OVERMOUNT_READ_ONLY);
+    if (!list_has(&walk->linked, target))
+        list_add(&walk->linked, target);
+}
+
+static bool visit_linked(struct walk *walk, int folder UNUSED, const struct dirent64 *entry)
+{
+    struct guard guard =
+        guard_entry(walk->plan->grant, walk->path, walk->name, entry->d_type == DT_DIR);
+
+    if (guard.kind != GUARD_NONE)
+        overmount_guarded(walk, walk->path, guard);
+    return guard.kind != GUARD_DENY;
+}
+
+/* The walk may have passed these folders before it came to their links. */
+static void walk_linked(struct walk *walk)
+{
+    walk->visit = visit_linked;
+    walk->again = true;
+    for (size_t i = 0; i < walk->linked.count; i++) {
+        const char *path = walk->linked.items[i];
+        struct stat status;
+        walk->point = plan_point_of(walk->plan, path);
+        if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
+            guard_path(walk->plan->grant, path, true).kind != GUARD_DENY)
+            walk_from(walk, path);
+    }
+    walk->again = false;
+    list_free(&walk->linked);
+}
+
 static bool visit_for_overmounts(struct walk *walk, int folder UNUSED, const struct dirent64 *entry)
 {
     struct plan *plan = walk->plan;
@@ -170,6 +235,9 @@ static bool visit_for_overmounts(struct walk *walk, int folder UNUSED, const str
     struct guard guard = guard_entry(plan->grant, walk->path, walk->name, is_folder);
     if (guard.kind != GUARD_NONE)
         overmount_guarded(walk, walk->path, guard);
+    else if (entry->d_type == DT_LNK && walk->name[0] == '.' &&
+             !guard_in_bulk_folder(plan->grant, walk->path))
+        guard_behind_link(walk);
     return guard.kind != GUARD_DENY;
 }
 
@@ -223,6 +291,7 @@ void walk_points(struct plan *plan)
     AUTO_LIST struct list privileged = {0};
 
     walk_new_points(&walk);
+    walk_linked(&walk);
     candidates_check(walk.candidates, &privileged);
     for (size_t i = 0; i < privileged.count; i++)
         plan_overmount(plan, privileged.items[i], OVERMOUNT_READ_ONLY);
