@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from git_host import GitHost
 from harness import SOURCE, ok
 from model_api import files_holding, made_up, store
 from person import answer, ending
@@ -150,6 +151,19 @@ def test_github(box, web):
         web.pages[f"{host}/asset"] = "asset\n"
     urls = " ".join(f"https://github.com/o/r/{host}" for host in hosts)
     assert fetch(box, web, "github", f"curl -fsSL {urls}") == "asset\nasset\n"
+
+
+def test_github_serves_a_clone_and_no_push(box):
+    box.write("~/.gitconfig", "[user]\nname = Test\nemail = test@example.com\n")
+    served = box.root / "served"
+    ok(box.host("sh", "-c", 'git init -q "$0" && git -C "$0" commit -q --allow-empty -m First',
+                served / "app"))
+    with GitHost(served, names=["github.com"]) as host:
+        result = box.sh("git clone -q https://github.com/app && cd app && git log --format=%s && "
+                        "! git push origin HEAD:new",
+                        flags=["--profile", "github", *host.flags("github.com")])
+    assert ok(result) == "First\n"
+    assert not any(request.path.endswith("/git-receive-pack") for request in host.requests)
 
 
 @pytest.mark.parametrize("name", [name for name in ADD_ONS if "-" not in name])

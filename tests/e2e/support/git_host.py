@@ -2,7 +2,7 @@
 import json
 import subprocess
 
-from servers import WebServer
+from servers import NAMES, WebServer
 
 HOST = "git.example.com"
 URL = f"https://{HOST}/app.git"
@@ -11,8 +11,8 @@ URL = f"https://{HOST}/app.git"
 class GitHost(WebServer):
     """Serves the bare repositories in `folder`. With `login`, a push needs that Authorization."""
 
-    def __init__(self, folder, login=None):
-        super().__init__(tls=True, default=self._answer)
+    def __init__(self, folder, login=None, names=NAMES):
+        super().__init__(tls=True, names=names, default=self._answer)
         self.folder, self.login, self.large_files = folder, login, {}
 
     def _answer(self, request):
