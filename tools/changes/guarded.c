@@ -77,6 +77,22 @@ static bool is_in_bare_repository(const ChangeSet *list, const char *path)
     return false;
 }
 
+/* The rest of such a repository may come from another stage, before this one or after it. */
+static bool may_make_repository(const Change *change)
+{
+    return strcasecmp(path_name(change->path), "HEAD") == 0 && !path_in_git(change->path) &&
+           !TYPE_IS(change->after, ABSENT) && !TYPE_IS(change->after, FOLDER);
+}
+
+/* A path cannot be applied without the folder that comes with it. */
+static bool needs_guarded_folder(const ChangeSet *list, const char *path)
+{
+    AUTO_FREE char *folder = path_parent(path);
+    const Change *parent = changes_find(list->changes, list->n_changes, folder);
+
+    return parent && parent->guarded && !TYPE_IS(parent->before, FOLDER);
+}
+
 /* Whether `path` is one of the folders that the rule spells out on the way to what it guards. */
 static bool is_on_the_way(const struct guard_rule *rule, const char *path)
 {
@@ -126,7 +142,9 @@ void guarded_mark(const ChangeSource *source, ChangeSet *list)
     for (size_t i = 0; i < list->n_changes; i++) {
         Change *change = list->changes[i];
         change->guarded |= (known ? grant_guards(grant, change) : source->staged) ||
-                           is_git_internal(change) || is_in_bare_repository(list, change->path);
+                           is_git_internal(change) || is_in_bare_repository(list, change->path) ||
+                           (source->staged && may_make_repository(change)) ||
+                           needs_guarded_folder(list, change->path);
     }
     if (grant)
         grant_free(grant);

@@ -220,6 +220,17 @@ int journal_owe(const struct set *set, Portero__Record__Kind kind, uint64_t ref,
     return set_write(set->folder, OWED_FILE, &record->base);
 }
 
+static uint64_t record_set(const struct set *set, struct fault *fault)
+{
+    AUTO_FREE Change **changes = NULL;
+    size_t count = 0;
+
+    for (size_t i = 0; i < set->list->n_changes; i++)
+        if (!changes_same(set->list->changes[i]->before, set->list->changes[i]->after))
+            *APPEND(changes, count) = set->list->changes[i];
+    return journal_list(set, KIND(CHANGES), changes, count, 0, fault);
+}
+
 int journal_flush(const struct set *set, struct fault *fault)
 {
     AUTO_MESSAGE Record *owed = sets_read(set->folder, OWED_FILE, &portero__record__descriptor);
@@ -229,9 +240,8 @@ int journal_flush(const struct set *set, struct fault *fault)
     if (!owed || !owed->changes)
         return fail(fault, "cannot read " CHANGES_FOLDER "/%s/" OWED_FILE " in the state folder",
                     set->id);
-    if (owed->kind == KIND(CHANGES) && set->list
-            ? !journal_list(set, owed->kind, set->list->changes, set->list->n_changes, 0, fault)
-            : append(set, &owed, 1, fault) < 0)
+    if (owed->kind == KIND(CHANGES) && set->list ? !record_set(set, fault)
+                                                 : append(set, &owed, 1, fault) < 0)
         return -1;
     if (unlinkat(set->folder, OWED_FILE, 0) < 0)
         return fail_errno(fault, "cannot write in the state folder");

@@ -8,6 +8,7 @@
 #include "proto/io.h"
 #include "proto/path.h"
 #include "tools/changes/git_index.h"
+#include "tools/changes/git_refs.h"
 #include "tools/changes/guarded.h"
 #include "tools/changes/host.h"
 
@@ -138,7 +139,8 @@ static void aim(const struct request *request, struct choice *choice)
 
     choice->from = change->applied ? change->after : change->before;
     choice->to = request->is_undo ? change->before : change->after;
-    choice->open = change->applied == request->is_undo;
+    choice->open =
+        change->applied == request->is_undo && !changes_same(change->before, change->after);
     if (since) {
         const Change *then = changes_find(since->changes, since->n_changes, change->path);
         choice->open = then && (change->applied || changes_same(change->before, change->after));
@@ -225,6 +227,40 @@ static void compare(struct planner *planner, struct choice *choice)
         note(planner, conflicts, path, "its folder is gone");
     else
         choice->needs_step = standing == STANDING_READY;
+}
+
+static bool has_step(const void *context, const char *path)
+{
+    const struct planner *planner = context;
+    size_t at = changes_position(planner->set->list->changes, planner->count, path);
+
+    return at < planner->count && planner->choices[at].needs_step;
+}
+
+/* A branch, tag or stash of someone else's may lead to objects that the run made. An object that
+ * nothing needs does no harm, and `git gc` removes it. */
+static void spare_git_objects(struct planner *planner)
+{
+    AUTO_FREE char *judged = xstrdup("");
+    bool needed = false;
+
+    for (size_t i = 0; i < planner->count; i++) {
+        struct choice *choice = &planner->choices[i];
+        AUTO_FREE char *git = choice->needs_step && TYPE_IS(choice->to, ABSENT)
+                                  ? git_folder_of_object(choice->change->path)
+                                  : NULL;
+        if (!git)
+            continue;
+        if (!equal(git, judged)) {
+            needed = git_refs_changed(git, planner->set->source->started_ns, has_step, planner);
+            if (needed)
+                note(planner, &planner->verdict->left, git,
+                     "its objects stay, as a ref or an index that has changed may need them");
+            free(judged);
+            judged = take_pointer(&git);
+        }
+        choice->needs_step = !needed;
+    }
 }
 
 /* A folder goes only if all that it holds goes. Children have been decided before it. */
@@ -335,6 +371,7 @@ void plan_make(struct set *set, const struct request *request, struct verdict *v
     for (size_t i = 0; i < count; i++)
         if (choices[i].chosen)
             compare(&planner, &choices[i]);
+    spare_git_objects(&planner);
     for (size_t i = count; i-- > 0;)
         if (choices[i].needs_step && TYPE_IS(choices[i].now, FOLDER) &&
             !TYPE_IS(choices[i].to, FOLDER))

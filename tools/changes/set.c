@@ -201,12 +201,18 @@ void changes_sort(Change **changes, size_t count)
         qsort(changes, count, sizeof(Change *), compare_changes);
 }
 
-Change *changes_find(Change *const *sorted, size_t count, const char *path)
+size_t changes_position(Change *const *sorted, size_t count, const char *path)
 {
     const Change *key = &(Change){.path = (char *)path};
     Change **found = count ? bsearch(&key, sorted, count, sizeof(Change *), compare_changes) : NULL;
 
-    return found ? *found : NULL;
+    return found ? (size_t)(found - sorted) : count;
+}
+
+Change *changes_find(Change *const *sorted, size_t count, const char *path)
+{
+    size_t at = changes_position(sorted, count, path);
+    return at < count ? sorted[at] : NULL;
 }
 
 const char *set_shown_path(const struct set *set, const char *path)

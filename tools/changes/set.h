@@ -41,6 +41,7 @@ bool set_is_waiting(const struct set *set);
 
 /* Puts a folder right before what it holds. */
 void changes_sort(Change **changes, size_t count);
+size_t changes_position(Change *const *sorted, size_t count, const char *path); /* or `count` */
 Change *changes_find(Change *const *sorted, size_t count, const char *path);
 
 /* Whether each change has both states, and a clean path within one of the source's scopes. */

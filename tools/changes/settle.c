@@ -41,6 +41,11 @@ static bool differs(const Change *change)
     return !changes_same(change->before, change->after);
 }
 
+static bool still_counts(const Change *change)
+{
+    return change->applied || differs(change);
+}
+
 static bool is_applied(const Change *change)
 {
     return change->applied;
@@ -87,6 +92,9 @@ static void carry_over(const ChangeSet *earlier, ChangeSet *list)
         state_replace(&change->before, old->applied ? old->after : old->before);
         change->raced = old->raced;
         change->guarded = old->guarded;
+        /* The stage goes on differing from a host that was edited since, so each later set must
+         * know that this is no change. */
+        change->applied = !differs(change);
     }
     for (size_t i = 0; i < earlier->n_earlier_runs; i++)
         *APPEND(list->earlier_runs, list->n_earlier_runs) = xstrdup(earlier->earlier_runs[i]);
@@ -113,6 +121,7 @@ static int set_apart_applied(struct set *set, struct fault *fault)
     if (set_reload(set, fault) < 0)
         return -1;
     keep_only(set->list, is_applied);
+    keep_only(set->list, differs);
     if (!set->list->n_changes || strchr(set->list->run, '/'))
         return 0;
     source.run = set->list->run;
@@ -150,7 +159,7 @@ static int read_stage(struct set *set, const struct run_end *end, ChangeSet *lis
     recall_git_index(set, list, end ? end->git_index : -1);
     if (set->list)
         carry_over(set->list, list);
-    keep_only(list, differs);
+    keep_only(list, still_counts);
     return set->list ? set_apart_applied(set, fault) : 0;
 }
 

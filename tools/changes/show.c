@@ -43,7 +43,7 @@ static bool is_in_conflict(const struct set *set, const Change *change)
     const FileState *to = change->applied ? change->before : change->after;
     AUTO_LIST struct list strangers = {0};
 
-    if (!change->applied && !set_stages(set, change))
+    if ((!change->applied && !set_stages(set, change)) || changes_same(from, to))
         return false;
     if (TYPE_IS(from, FOLDER) && !TYPE_IS(to, FOLDER))
         plan_strangers(set, change->path, &strangers);

@@ -79,7 +79,7 @@ def test_guarded_paths_wait_until_they_are_named(box):
         echo 'gitdir: ../bare' >sub/.git; echo x | tee bare/HEAD >bare/config""",
               flags=STAGE, grant={**UNWATCHED, "protect": ["*.lock", "!.git/**"]}))
     guarded = {".mcp.json", "mine.lock", "src/.envrc", ".git/commondir", ".claude", "sub/.git",
-               "bare/config"}
+               "bare/config", "bare/HEAD"}
     assert marked(box, "guarded") == guarded
     for folders in ([], ["--", ".", ".git", "src"]):
         assert ".git/commondir" in box.portero("apply", *folders).stderr
@@ -89,6 +89,30 @@ def test_guarded_paths_wait_until_they_are_named(box):
     assert guarded & set(tree(box.project)) == {".mcp.json"}
     ok(box.portero("undo"))
     assert not guarded & set(tree(box.project))
+
+
+def test_a_guarded_path_does_not_come_in_with_its_contents_or_in_parts(box):
+    on_host(box, "git init -q --separate-git-dir=../elsewhere sub")
+    ok(box.sh("rm sub/.git; git init -q sub", flags=STAGE))
+    ok(box.portero("apply"))
+    assert (box.project / "sub/.git").is_file()
+
+    ok(box.sh("mkdir e; echo x >e/config", flags=["--stage=one"]))
+    ok(box.sh("mkdir -p e/refs e/objects; echo 'ref: refs/heads/m' >e/HEAD", flags=["--stage=two"]))
+    for name in ("one", "two"):
+        ok(box.portero("apply", name))
+    assert sorted(os.listdir(box.project / "e")) == ["config", "objects", "refs"]
+
+
+def test_an_applied_path_that_a_person_edits_stays_out_of_the_stage(box):
+    ok(box.sh("echo 1 | tee b >c", flags=NAMED))
+    ok(box.portero("apply", "--", "b"))
+    box.write("b", "mine\n")
+    for _ in range(3):
+        ok(box.run("true", flags=NAMED))
+        assert kinds(box) == {"c": "added"} and box.records()[-1]["paths"] == 1
+    ok(box.portero("apply"))
+    assert on_host(box, "cat b c") == "mine\n1\n"
 
 
 def test_no_link_is_followed_and_no_fifo_is_made_or_opened(box):

@@ -85,6 +85,18 @@ def test_git_status_on_the_host_is_no_conflict_and_git_add_is(box):
     assert on_host(box, "git fsck --strict >&2; git status -s; git log --format=%s") == "1\n"
 
 
+@pytest.mark.parametrize("mine", ["", "git branch keep", "git tag keep"])
+def test_an_undo_leaves_the_objects_that_a_persons_ref_needs(box, mine):
+    repository(box)
+    before = tree(box.project)
+    ok(box.sh(f"git checkout -q -b work; echo 2 >b; {GIT} commit -qam 2; git checkout -q -"))
+    on_host(box, f"{mine} work" if mine else "true")
+    assert ("its objects stay" in box.portero("undo").stderr) == bool(mine)
+    logged = on_host(box, "git fsck >&2; git log --all --topo-order --format=%s")
+    assert logged == ("2\n1\n" if mine else "1\n")
+    assert mine or tree(box.project) == before
+
+
 def test_git_takes_the_patch(box):
     odd = ["with space", 'quo"te', "new\nline", "tab\tx", "ñ", os.fsdecode(b"\xff"), "back\\slash"]
     for name in [*odd, "gone", "mode", "to-link", "to-folder", "folder/x", "emptied"]:
