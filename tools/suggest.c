@@ -94,7 +94,9 @@ static bool is_own_settings(const struct grant_site *site, const char *path)
     const char *rest =
         path_below(path, site->home) ? path_below(path, site->home) : path_below(path, home);
 
-    return rest && fnmatch(names, rest, FNM_EXTMATCH) == 0;
+    AUTO_FREE char *start = xstrndup(rest ? rest : "", 64); /* the pattern is slow on a long text */
+
+    return fnmatch(names, start, FNM_EXTMATCH) == 0;
 }
 
 static const char *path_objection(const struct grant *grant, const char *path, bool writes)
@@ -156,7 +158,7 @@ static const char *objection_to(const struct grant *grant, const Record *record,
     if (tool_is_fs(request->id))
         return file_objection(grant, request, asked);
     if (notes_is_telemetry(arg))
-        return "it only reports usage, and programs work without it";
+        return "it only reports usage or looks for updates, and programs work without it";
     if (request->path)
         return "a host's socket can act with all its owner's rights; add it yourself if you mean "
                "it";

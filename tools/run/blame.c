@@ -1,7 +1,6 @@
 #include "tools/run/blame.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "broker/policy/guard.h"
@@ -10,9 +9,25 @@
 
 #define SEPARATORS " \t\r'\"`:,;()[]<>=\033"
 
-static const char says_missing[] =
-    "*@(no such file|not found|not exist|nonexistent|ENOENT|bad interpreter|@(cannot|can?t|could "
-    "not|couldn?t|unable to|failed to) @(open|find|read|load|locate|access))*";
+static bool says_missing(const char *line)
+{
+    static const char *const phrases[] = {"no such file", "not found", "not exist",
+                                          "nonexistent",  "ENOENT",    "bad interpreter"};
+    static const char *const failures[] = {"cannot",   "can't",     "could not",
+                                           "couldn't", "unable to", "failed to"};
+    static const char *const verbs[] = {"open", "find", "read", "load", "locate", "access"};
+
+    for (size_t i = 0; i < COUNT(phrases); i++)
+        if (strcasestr(line, phrases[i]))
+            return true;
+    for (size_t i = 0; i < COUNT(failures) * COUNT(verbs); i++) {
+        AUTO_FREE char *phrase =
+            xformat("%s %s", failures[i / COUNT(verbs)], verbs[i % COUNT(verbs)]);
+        if (strcasestr(line, phrase))
+            return true;
+    }
+    return false;
+}
 
 /* The interpreter of a script, or NULL. */
 static char *interpreter_of(const char *path)
@@ -109,9 +124,7 @@ char *blame_path(const struct list *probed, const Portero__Launch *launch, const
     AUTO_FREE char *lines = xstrdup(words);
 
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
-        char *path = fnmatch(says_missing, line, FNM_EXTMATCH | FNM_CASEFOLD) == 0
-                         ? blame_line(probed, launch, line)
-                         : NULL;
+        char *path = says_missing(line) ? blame_line(probed, launch, line) : NULL;
         if (path)
             return path;
     }

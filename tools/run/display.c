@@ -120,6 +120,10 @@ int display_close(struct display *display, bool was_killed)
     int result =
         was_killed ? write_all(display->terminal, reset, screen_reset(display->screen, reset)) : 0;
 
+    /* A program that drew in place leaves the cursor in the middle of its picture. */
+    if (was_killed && result == 0 && display->screen->changed &&
+        !screen_is_alternate(display->screen))
+        buf_add_text(&display->alerts, "\r\n\033[J");
     display->ended = true;
     if (display->guard > 0 && kill(display->guard, SIGKILL) == 0)
         waitpid(display->guard, NULL, 0);

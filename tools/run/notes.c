@@ -17,9 +17,11 @@ bool notes_is_telemetry(const char *arg)
     static const char pattern[] =
         "?(+([A-Z]) )?(http?(s)://)@(api.anthropic.com/api/@(eval|event_logging)|"
         "statsig.anthropic.com|*([!/]).datadoghq.com|*([!/]).sentry.io|ab.chatgpt.com|"
+        "downloads.claude.ai|raw.githubusercontent.com/anthropics/claude-code|"
         "play.googleapis.com/log|telemetry.+([!/]))?([/:?]*)";
+    AUTO_FREE char *start = xstrndup(arg, 64); /* such a pattern is slow on a long text */
 
-    return strlen(arg) < KIB && fnmatch(pattern, arg, FNM_EXTMATCH) == 0;
+    return fnmatch(pattern, start, FNM_EXTMATCH) == 0;
 }
 
 static void add_short(struct buf *out, const char *text)

@@ -19,7 +19,7 @@ enum rank {
     RANK_REQUEST,   /* a host, a command, a mail: nobody tries those in passing */
     RANK_FORBIDDEN, /* a secret or a guarded file */
     RANK_FILE,
-    RANK_SAME_FOLDER, /* as one that is shown already */
+    RANK_ALIKE, /* to one that is shown already */
     RANK_TELEMETRY,
     RANK_SHOWN,
 };
@@ -34,15 +34,21 @@ static enum rank rank_of(const struct refusal *refusal, const char *last_words)
     return refusal->forbidden || guard_looks_secret(refusal->path) ? RANK_FORBIDDEN : RANK_FILE;
 }
 
-static void demote_neighbours(const struct notes *notes, enum rank *ranks, const char *path)
+/* After one is shown: others of its path, folder or host say little more, and hosts leave room for
+ * files. */
+static void demote_alike(const struct notes *notes, enum rank *ranks, const struct refusal *shown,
+                         size_t line)
 {
-    AUTO_FREE char *folder = path_parent(path);
+    AUTO_FREE char *folder = path_parent(shown->path);
 
-    for (size_t i = 0; *path && i < notes->refusal_count; i++) {
-        AUTO_FREE char *other = path_parent(notes->refusals[i].path);
-        if (ranks[i] < RANK_SAME_FOLDER && (equal(path, notes->refusals[i].path) ||
-                                            (ranks[i] == RANK_FILE && equal(folder, other))))
-            ranks[i] = RANK_SAME_FOLDER;
+    for (size_t i = 0; i < notes->refusal_count; i++) {
+        const struct refusal *other = &notes->refusals[i];
+        AUTO_FREE char *other_folder = path_parent(other->path);
+        bool is_alike = *other->path ? equal(shown->path, other->path) ||
+                                           (ranks[i] == RANK_FILE && equal(folder, other_folder))
+                                     : equal(shown->advice, other->advice) || line >= MAX_LINES / 2;
+        if (is_alike && ranks[i] < RANK_ALIKE)
+            ranks[i] = RANK_ALIKE;
     }
 }
 
@@ -63,7 +69,7 @@ static void add_refusals(struct buf *out, const Portero__Summary *summary,
             best = ranks[i] < ranks[best] ? i : best;
         const struct refusal *refusal = &notes->refusals[best];
         ranks[best] = RANK_SHOWN;
-        demote_neighbours(notes, ranks, refusal->path);
+        demote_alike(notes, ranks, refusal, line);
         buf_format(out, "  %s", refusal->text);
         if (refusal->count > 1)
             buf_format(out, ", %" PRIu64 " times", refusal->count);

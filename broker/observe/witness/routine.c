@@ -79,7 +79,11 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
 
 bool routine_write(const char *path, const char *exe)
 {
-    return matches("*/@(__pycache__*|.pyenv/shims/.pyenv-shim|.cache/*)", path) ||
-           (exe && matches("*/.claude@(/*|.json.*)", path) && matches(CLAUDE, path_name(exe)) &&
-            !guard_looks_secret(path));
+    bool is_claudes = exe && matches(CLAUDE, path_name(exe)) &&
+                      (strstr(path, "/.claude/") || strstr(path, "/.claude.json."));
+
+    return strstr(path, "/__pycache__") || ends_with(path, "/.pyenv/shims/.pyenv-shim") ||
+           strstr(path, "/_tmp_") /* pnpm looks for a file system for its store */ ||
+           path_below(path, "/var/cache") ||
+           ((is_claudes || strstr(path, "/.cache/")) && !guard_looks_secret(path));
 }

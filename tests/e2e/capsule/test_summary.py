@@ -32,6 +32,11 @@ def test_calls_that_succeed_are_no_refusals(box, witness):
     assert "1 refused" in box.sh("mkdir ~/.config/tool/new").stderr
 
 
+def test_probes_that_fail_outside_too_are_left_out(box):
+    assert "refused" not in box.sh("touch /_tmp_1_a; mkdir /var/cache /var/cache/fontconfig").stderr
+    assert "1 refused" in box.sh("touch /other").stderr
+
+
 def test_a_port_that_only_the_host_serves_is_a_refusal(box):
     with StreamServer(echo) as server:
         result = box.run("bash", "-c", f": >/dev/tcp/127.0.0.1/{server.port}")
@@ -46,7 +51,7 @@ def test_what_the_user_needs_comes_first(box):
     box.write("~/data/needed.csv")
     box.write("~/.ssh/id")
     result = box.sh("exec 3>&2 2>&-; cat ~/notes/* $(seq -f ~/notes/%g 0 29) ~/.ssh/id; "
-                    "curl -s https://statsig.anthropic.com/ https://example.com/; "
+                    "curl -s https://statsig.anthropic.com/ https://example.com/[1-9]; "
                     "cat ~/data/needed.csv 2>&3")
     shown = [line for line in result.stderr.splitlines() if line[:2] == "  " and line[2] != " "]
     for line, part in zip(shown, ["needed.csv", "example.com", ".ssh/id", "notes/0"], strict=False):
