@@ -16,7 +16,7 @@ LOADER := $(call in,tools/grant,compose entry finish flags merge misreading pars
 	$(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
-NAMES := portero broker recorder keyring launcher init proxy mail db content gitconfig backup vault \
+NAMES := portero broker recorder keyring launcher init proxy mail db content backup vault \
 	loader daemon query serve console inspect settings changes patch
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
@@ -48,9 +48,6 @@ db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker.c $(CONFINED
 	$(call in,proto,fault json)
 
 content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
-
-gitconfig_SOURCES := $(call all_in,broker/workers/gitconfig) \
-	$(call in,broker/shared,gitconfig gitconfig_rules gitconfig_worker gitindex) $(CONFINED) proto/io.c
 
 backup_SOURCES := $(call all_in,broker/workers/backup) broker/policy/decode.c $(DECIDE) \
 	$(call in,broker/shared,changes worker) $(CONFINED) $(call in,proto,fault io places)

@@ -29,7 +29,6 @@ struct run {
     const Portero__Launch *launch;
     const struct grant *grant;
     const struct run_state *state;
-    int64_t began_ns; /* by the clock that stamps files */
     uid_t caller;
     bool system; /* started by the daemon: the state folder is not the caller's */
     bool ending;

@@ -209,14 +209,11 @@ static void take_findings(struct fault *start_fault)
 static int name_run(struct fault *fault)
 {
     uint8_t id[RUN_ID_LENGTH / 2];
-    struct timespec now;
 
     if (sodium_init() < 0)
         return fail(fault, "cannot start libsodium");
     randombytes_buf(id, sizeof(id));
     sodium_bin2hex(core.run.id, sizeof(core.run.id), id, sizeof(id));
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    core.run.began_ns = (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
     return 0;
 }
 

@@ -41,11 +41,13 @@ struct git_user {
     struct list filters;       /* their names */
     struct list control_paths; /* files of settings and folders of hooks, present or not */
     char *hooks_path;
+    int64_t read_ns; /* before any capsule, by the clock that stamps files */
     bool has_lfs, signs_commits, signs_tags;
 };
 
 void git_user_read(struct git_user *user, const char *home, const char *config_home,
-                   const char *cwd);
+                   const char *global_file,
+                   const char *cwd); /* from XDG_CONFIG_HOME and GIT_CONFIG_GLOBAL, or NULL */
 int git_write_etc(int etc, const struct plan *plan);
 /* A sentence for each setting that was left out and that the user would miss. */
 void git_user_name_dropped(const struct plan *plan, struct list *notes);

@@ -91,6 +91,10 @@ static int act(struct launcher_state *state, const Portero__GitCall *call,
         equal(point->path, clean))
         return -1;
 
+    if ((result->goes_on = git_new_allows(plan, call)))
+        return 0;
+    if (call->by_cargo)
+        return -1;
     if (guard_path(plan->grant, clean, false).kind == GUARD_DENY)
         return pretend(plan, call, result);
     if (call->kind == GIT_CALL(REPLACE) && starts_with(path_name(clean), "config") &&

@@ -21,6 +21,9 @@ void git_add_notes(struct list *notes); /* those of all the calls so far */
 int git_read_draft(const struct point *point, const char *path, struct buf *draft);
 int git_remove_draft(const struct point *point, const char *path);
 
+/* git_new.c: whether the call may go on because this run made the repository. */
+bool git_new_allows(const struct plan *plan, const Portero__GitCall *call);
+
 /* The two below return -1 to decline. */
 
 /* git_write.c: puts new settings in the place of a repository's, if they run no program. */

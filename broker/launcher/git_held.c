@@ -10,6 +10,7 @@
 #include "broker/launcher/backup.h"
 #include "broker/launcher/git_calls.h"
 #include "broker/launcher/stage/stage.h"
+#include "broker/policy/advice.h"
 #include "broker/shared/changes.h"
 #include "proto/path.h"
 #include "proto/places.h"
@@ -192,7 +193,8 @@ static struct held *begin_removal(struct launcher_state *state, const char *path
 }
 
 /* Chooses what to copy for a path that has no copy yet. */
-static struct held *begin(struct launcher_state *state, const Portero__GitCall *call)
+static struct held *begin(struct launcher_state *state, const Portero__GitCall *call,
+                          struct git_result *result)
 {
     const struct plan *plan = &state->agent.layout->plan;
     const char *in_git = strstr(call->path, "/.git/");
@@ -217,8 +219,14 @@ static struct held *begin(struct launcher_state *state, const Portero__GitCall *
                                                                       : NULL;
     if (removes || call->kind == GIT_CALL(REPLACE))
         return NULL;
-    return path_name(parent)[0] == '.' && can_be_copied(plan, parent) ? hold_folder(state, parent)
-                                                                      : hold(state, path);
+    if (path_name(parent)[0] == '.' && can_be_copied(plan, parent))
+        return hold_folder(state, parent);
+    AUTO_FREE char *shown = advice_path(&plan->grant->site, path);
+    list_take(&result->notes,
+              xformat("git checked out %s, which a direct run cannot show, so it looked deleted; "
+                      "see that no commit removed it, or run with --stage",
+                      shown));
+    return hold(state, path);
 }
 
 /* Git would otherwise take it for an untracked file: add it again, or refuse to overwrite it. */
@@ -299,7 +307,9 @@ int git_hold(struct launcher_state *state, const Portero__GitCall *call, struct 
     struct held *root = held_around(call->path);
     AUTO_FREE char *name = NULL;
 
-    if (state->agent.root < 0 || (!root && !(root = begin(state, call))))
+    if (call->kind == GIT_CALL(OTHER))
+        return (result->goes_on = root && root->is_mounted_folder) ? 0 : -1;
+    if (state->agent.root < 0 || (!root && !(root = begin(state, call, result))))
         return -1;
     result->did = "git changed a copy of a protected path, which waits for `portero apply`";
     if (call->kind == GIT_CALL(REMOVE) && equal(root->path, call->path))

@@ -36,3 +36,5 @@ Portero__GitconfigAnswer *git_settings_compare(const struct buf *old, const stru
 /* Every name in a repository's index, or with `name` the size that it records for that one. NULL if
  * the index cannot be opened. */
 Portero__GitconfigAnswer *git_settings_tracked(const char *git_folder, const char *name);
+
+bool git_settings_suit_new_repository(const struct buf *text);

@@ -6,6 +6,7 @@
 #include "broker/launcher/etc.h"
 #include "broker/launcher/git_settings.h"
 #include "broker/policy/advice.h"
+#include "broker/shared/layers.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
@@ -111,7 +112,7 @@ static void keep_setting(const GitSetting *setting, void *context)
 }
 
 void git_user_read(struct git_user *user, const char *home, const char *config_home,
-                   const char *cwd)
+                   const char *global_file, const char *cwd)
 {
     AUTO_FREE char *top = git_top_of(cwd, home);
     AUTO_FREE char *git_folder = top ? git_folder_of(top) : NULL;
@@ -120,17 +121,20 @@ void git_user_read(struct git_user *user, const char *home, const char *config_h
     AUTO_FREE char *ignore = path_join(folder, "ignore"), *config = path_join(folder, "config");
     AUTO_FREE char *attributes = path_join(folder, "attributes");
     AUTO_FREE char *dot_file = path_join(home, ".gitconfig");
-    const char *const files[] = {"/etc/gitconfig", config, dot_file};
+    const char *const files[] = {"/etc/gitconfig", config, dot_file, global_file};
+    bool is_replaced = global_file && *global_file == '/';
     struct git_settings_reader reader = {
         home, git_folder ? git_folder : "", keys, keep_setting, user, true};
 
     *user = (struct git_user){
         .home = home, .settings = BUF(16 * MIB), .ignored = BUF(MIB), .attributes = BUF(MIB)};
+    user->read_ns = clock_file_ns();
     keep_file(user, ignore, &user->ignored);
     keep_file(user, attributes, &user->attributes);
-    for (size_t i = 0; i < COUNT(files); i++) {
+    for (size_t i = 0; i < COUNT(files) - !is_replaced; i++) {
         list_add(&user->control_paths, files[i]);
-        git_settings_read(&reader, files[i]);
+        if (!is_replaced || !(files[i] == config || files[i] == dot_file))
+            git_settings_read(&reader, files[i]);
     }
 }
 

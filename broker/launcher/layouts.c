@@ -149,7 +149,7 @@ static int take_grant(struct launcher_state *state, struct fault *fault)
         return -1;
     /* Before any repository's settings, which could subvert the worker that parses both. */
     git_user_read(&state->survey.git_user, grant->site.home, variable(state, "XDG_CONFIG_HOME"),
-                  grant->site.cwd);
+                  variable(state, "GIT_CONFIG_GLOBAL"), grant->site.cwd);
     if (grant->builds_on_default)
         git_add_scopes(&state->survey);
     if (grant_settle_stage(grant, fault) < 0)

@@ -13,11 +13,8 @@ static const struct {
     const char *name;
     bool has_network;
 } roles[] = {
-    [WORKER_PROXY] = {"proxy", true},
-    [WORKER_MAIL] = {"mail", true},
-    [WORKER_DB] = {"db", false},
-    [WORKER_CONTENT] = {"content", false},
-    [WORKER_GITCONFIG] = {"gitconfig", false},
+    [WORKER_PROXY] = {"proxy", true},    [WORKER_MAIL] = {"mail", true},
+    [WORKER_DB] = {"db", false},         [WORKER_CONTENT] = {"content", false},
     [WORKER_BACKUP] = {"backup", false},
 };
 

@@ -1,4 +1,4 @@
-/* The worker that parses git's settings for the broker or the launcher. It cannot open a file: each
+/* The worker that parses git's settings and index for the launcher. It cannot open a file: each
  * query brings the one to read. Whoever asks must treat its answers as the agent's own words. */
 #pragma once
 

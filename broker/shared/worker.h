@@ -17,7 +17,6 @@ enum worker_role {
     WORKER_MAIL,  /* the same */
     WORKER_DB,    /* the rest have no network */
     WORKER_CONTENT,
-    WORKER_GITCONFIG,
     WORKER_BACKUP,
 };
 

@@ -5,7 +5,6 @@
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
 #include "broker/observe/witness/git_call.h"
-#include "broker/observe/witness/new_repository.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/policy/guard.h"
 #include "proto/io.h"
@@ -171,11 +170,12 @@ static int judge_in_scope(struct access *seen)
     const struct attempt *attempt = seen->attempt;
     bool absent = !seen->exists && seen->at.error != EACCES && use < USE_CREATE;
     bool forbidden = outcome == OUTCOME_FORBIDDEN, masked = forbidden && is_masked(seen);
+    bool reads_mask = masked && use == USE_READ; /* and gets a comment, or the kernel's refusal */
+    enum git_verdict git =
+        reads_mask ? GIT_DECLINED : git_call_ask(seen->sighting, &seen->at, forbidden, masked);
 
-    if (forbidden && !masked && new_repository_allows(seen->sighting, seen->at.path))
-        return 0;
-    if (git_call_hold(seen->sighting, &seen->at, forbidden))
-        return CALL_IS_HELD;
+    if (git >= GIT_GOES_ON)
+        return git == GIT_ASKED ? CALL_IS_HELD : 0;
     if (outcome == OUTCOME_ALLOWED) {
         if (absent || !attempt->decision->entry || use == USE_LOOK ||
             (use == USE_READ && S_ISDIR(seen->at.status.st_mode)))
@@ -191,7 +191,6 @@ static int judge_in_scope(struct access *seen)
         record(seen, routine, true);
         return EACCES;
     }
-    bool reads_mask = masked && use == USE_READ; /* and gets a comment, or the kernel's refusal */
     if (use == USE_LOOK || (reads_mask && exe_is_git(seen->sighting->exe)))
         return 0;
     bool probe =

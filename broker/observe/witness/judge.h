@@ -3,12 +3,6 @@
 
 #include "broker/observe/witness/ask.h"
 
-/* New settings that git wants to put in place; see new_repository.h. */
-struct draft {
-    int file; /* to be checked, or -1 */
-    bool checked, harmless;
-};
-
 struct sighting {
     struct capsule *capsule;
     const char *exe; /* may be NULL */
@@ -25,7 +19,6 @@ struct sighting {
         USE_REMOVE,
         USE_SOURCE, /* of a rename or a hard link, which must not take it out from under a guard */
     } use;
-    struct draft *draft; /* needed with USE_NAME */
     struct notification *call;
 };
 

@@ -43,6 +43,11 @@ bool exe_is_git(const char *exe)
     return exe && equal(path_name(exe), "git");
 }
 
+bool exe_is_cargo(const char *exe)
+{
+    return exe && equal(path_name(exe), "cargo");
+}
+
 bool exe_looks_first(const char *exe)
 {
     return exe &&

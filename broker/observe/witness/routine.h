@@ -11,6 +11,7 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
 bool routine_write(const char *path, const char *exe);
 
 bool exe_is_git(const char *exe);
+bool exe_is_cargo(const char *exe);    /* which makes repositories with libgit2 */
 bool exe_looks_first(const char *exe); /* it never opens what stat() does not find */
 
 /* A refused read of a denied file in a scope. */

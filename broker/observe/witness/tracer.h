@@ -21,16 +21,23 @@ struct named {
     int skipped;          /* how much of /dev/fd/3/x, say, `folder` stands for */
 };
 
+enum git_verdict {
+    GIT_UNASKED,
+    GIT_DECLINED,
+    GIT_GOES_ON,
+    GIT_ASKED,
+};
+
 /* A call that waits for its answer. */
 struct notification {
     uint64_t id;
     pid_t pid;
     const struct watched_call *call;
-    uint64_t flags; /* of an open or a rename */
-    uint64_t mode;  /* of an open */
-    bool asked_launcher;
-    bool is_judged; /* otherwise it is of interest to the backup alone */
-    char *passed;   /* if it has been answered already: the path that it changes */
+    uint64_t flags;                   /* of an open or a rename */
+    uint64_t mode;                    /* of an open */
+    enum git_verdict git_verdicts[2]; /* on `to` and `from` */
+    bool is_judged;                   /* otherwise it is of interest to the backup alone */
+    char *passed; /* if it has been answered already: the path that it changes */
     int64_t passed_ns;
     void *owner;
     char *exe; /* may be NULL */

@@ -9,7 +9,6 @@
 #include "broker/observe/backup.h"
 #include "broker/observe/witness/git_call.h"
 #include "broker/observe/witness/routine.h"
-#include "broker/observe/witness/settings_check.h"
 #include "broker/policy/guard.h"
 #include "proto/path.h"
 
@@ -19,7 +18,6 @@ struct witness {
     struct capsule *capsule;
     int listener;
     size_t references; /* the tracer's, and one for each call that waits for the backup */
-    struct settings_check settings;
     LIST_ENTRY(witness) link;
 };
 
@@ -62,7 +60,7 @@ static char *absolute_of(const struct named *named, const char *path, bool *hand
 }
 
 static int see_path(struct capsule *capsule, struct notification *seen, const struct named *named,
-                    enum use use, struct draft *draft)
+                    enum use use)
 {
     if (!named->path || !*named->path || (*named->path != '/' && !named->folder))
         return 0;
@@ -75,7 +73,7 @@ static int see_path(struct capsule *capsule, struct notification *seen, const st
     bool handed_out = false;
     AUTO_FREE char *absolute = absolute_of(named, named->path, &handed_out);
     return judge_path(&(struct sighting){capsule, seen->exe, named->path, absolute, handed_out, use,
-                                         draft, .call = seen});
+                                         .call = seen});
 }
 
 static struct list moving; /* the folders of a stage that the call in hand would rename */
@@ -183,7 +181,7 @@ static enum use use_of(const struct notification *seen)
 }
 
 /* Takes the notification. */
-static void respond(struct witness *witness, struct notification *seen, struct draft draft)
+static void respond(struct witness *witness, struct notification *seen)
 {
     struct capsule *capsule = witness->capsule;
     int refusal = 0;
@@ -193,16 +191,12 @@ static void respond(struct witness *witness, struct notification *seen, struct d
         refusal = ESRCH;
     else if (seen->call->effect == CALL_CONNECTS)
         refusal = see_connection(capsule, seen);
-    else if (seen->is_judged &&
-             !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE, &draft)))
-        refusal = see_path(capsule, seen, &seen->to, use_of(seen), &draft);
+    else if (seen->is_judged && !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE)))
+        refusal = see_path(capsule, seen, &seen->to, use_of(seen));
 
-    AUTO_CLOSE int unchecked = draft.file;
-    if (unchecked >= 0) {
-        settings_check_ask(&witness->settings, capsule->run, seen, unchecked);
-    } else if (refusal == CALL_IS_HELD) {
+    if (refusal == CALL_IS_HELD)
         return;
-    } else if (refusal) {
+    if (refusal) {
         notification_answer(witness->listener, seen->id, refusal);
         notification_free(seen);
     } else {
@@ -225,7 +219,7 @@ void witness_resume(const struct capsule *capsule, struct notification *call, bo
     struct witness *witness = call->owner;
 
     if (approved && witness_call_waits(capsule, call)) {
-        respond(witness, call, (struct draft){.file = -1});
+        respond(witness, call);
         return;
     }
     if (!capsule->ended)
@@ -233,20 +227,15 @@ void witness_resume(const struct capsule *capsule, struct notification *call, bo
     notification_free(call);
 }
 
-void witness_complete(struct notification *call, int fd, int error)
+void witness_complete(struct notification *call, int fd)
 {
     const struct witness *witness = call->owner;
     struct seccomp_notif_addfd given = {call->id, SECCOMP_ADDFD_FLAG_SEND, (uint32_t)fd, 0,
                                         call->flags & O_CLOEXEC};
 
     if (fd < 0 || ioctl(witness->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &given) < 0)
-        notification_answer(witness->listener, call->id, fd < 0 ? error : EMFILE);
+        notification_answer(witness->listener, call->id, fd < 0 ? CALL_IS_DONE : EMFILE);
     notification_free(call);
-}
-
-static void on_settings_checked(void *witness, struct notification *seen, bool harmless)
-{
-    respond(witness, seen, (struct draft){.file = -1, .checked = true, .harmless = harmless});
 }
 
 static void on_notified(void *argument, struct notification *seen)
@@ -259,10 +248,9 @@ static void on_notified(void *argument, struct notification *seen)
         return;
     }
     if (seen) {
-        respond(witness, seen, (struct draft){.file = -1});
+        respond(witness, seen);
         return;
     }
-    settings_check_end(&witness->settings);
     LIST_REMOVE(witness, link);
     witness_unref(witness);
 }
@@ -275,8 +263,7 @@ static void capsule_up(struct capsule *capsule)
 
     *witness = (struct witness){.capsule = capsule_ref(capsule),
                                 .listener = take_fd(&capsule->notifications),
-                                .references = 1,
-                                .settings = {.on_verdict = on_settings_checked, .owner = witness}};
+                                .references = 1};
     LIST_INSERT_HEAD(&witnesses, witness, link);
     tracer_watch(witness->listener, capsule->grant, on_notified, witness);
 }

@@ -26,7 +26,7 @@ def waiting(box):
     return [c["path"] for c in changes if c["guarded"] and not c["path"].startswith(".git/")]
 
 
-@pytest.mark.parametrize("path", [".vscode/settings.json", ".claude/skills/s/SKILL.md", ".mcp.json", ".husky/pre-commit"])
+@pytest.mark.parametrize("path", [".vscode/settings.json", ".claude/skills/s/SKILL.md", ".mcp.json"])
 @pytest.mark.parametrize("here, there", [("old", "newer"), (None, "newer"), ("old", None)])
 def test_git_finishes_and_the_change_waits(box, path, here, there):
     branches(box, path, here, there)
@@ -34,7 +34,7 @@ def test_git_finishes_and_the_change_waits(box, path, here, there):
     assert waiting(box) == [] and host(box, "git status --short") == ""
 
     result = box.run("sh", "-ec", "git rebase -q other; git status --short")
-    unseen = here is None and path in (".mcp.json", ".husky/pre-commit")
+    unseen = here is None and path == ".mcp.json"
     assert ok(result) == (f" D {path}\n" if unseen else "")
     assert "portero apply" in result.stderr and "refused" not in result.stderr
     assert on_host(box, path) == here and path in waiting(box)
@@ -42,6 +42,21 @@ def test_git_finishes_and_the_change_waits(box, path, here, there):
     assert on_host(box, path) == here
     ok(box.portero("apply", "--", *waiting(box)))
     assert on_host(box, path) == there and host(box, "git status --short") == ""
+
+
+def test_a_new_folder_that_cannot_be_shown_is_named_and_waits(box):
+    branches(box, ".husky/sub/hook", None, "new")
+    result = box.run("git", "checkout", "-q", "other")
+    assert ok(result) == "" and ".husky, which a direct run cannot show" in result.stderr
+    ok(box.portero("apply", "--", ".husky/sub/hook"))
+    assert on_host(box, ".husky/sub/hook") == "new"
+
+
+def test_a_staged_run_needs_no_copies(box):
+    branches(box, ".mcp.json", None, "new")
+    box.write(".env", "HIDDEN")
+    script = "git rebase -q other; git branch -qu other; git status --short; cat .mcp.json"
+    assert inside(box, script, flags=["--stage"]) == "new" and on_host(box, ".mcp.json") is None
 
 
 def test_only_git_changes_the_copy_and_discard_drops_it(box):
@@ -74,8 +89,9 @@ def test_a_worktree_with_protected_files_is_removed(box, made):
     if made == "before":
         assert on_host(box, "wt/.vscode/settings.json") == "old"
         changes = map(json.loads, ok(box.portero("changes", "--json")).splitlines())
-        ok(box.portero("apply", "--", *[change["path"] for change in changes]))
-        ok(box.portero("apply"))  # the folders
+        folders = "wt/.claude/skills", "wt/.claude/skills/s"
+        ok(box.portero("apply", "--", *[change["path"] for change in changes], *folders))
+        ok(box.portero("apply"))  # the other folders
     assert not (box.project / "wt").exists() and len(host(box, "git worktree list").splitlines()) == 1
 
 

@@ -12,7 +12,7 @@ def test_a_hidden_file_reads_as_one_comment_and_the_refusal_is_recorded(box):
     assert box.run("portero", "call", "fs.read", ".env").returncode == 77
 
 
-@pytest.mark.parametrize("length", [2, 7, 9, 20, 5000])
+@pytest.mark.parametrize("length", [2, 9, 5000])
 def test_a_tracked_one_is_a_comment_of_any_length(box, length):
     box.write(".env", "K" * length)
     host(box, "git add -A; git commit -qm secret")

@@ -1,4 +1,4 @@
-"""Git's settings, which an agent may have written, are parsed only by confined workers."""
+"""Git's settings, which an agent may have written, are parsed only by a confined worker."""
 import os
 import signal
 from pathlib import Path
@@ -15,15 +15,12 @@ def workers(run):
     return [pid for pid in descendants(run.pid) if name_of(pid) == "portero-gitconf"]
 
 
-def start_with_both_workers(box, script):
-    """Returns the run, which then waits for a line, and the broker's worker."""
-    run = box.start("sh", "-c", f"echo up; read _; git init -q new; echo up; read _; {script}")
+def start_with_worker(box, script):
+    """Returns the run, which has made a repository and waits for a line, and its worker."""
+    run = box.start("sh", "-c", f"git init -q new; echo up; read _; {script}")
     assert run.stdout.readline() == "up\n"
-    (launchers,) = workers(run)
-    print(file=run.stdin, flush=True)
-    assert run.stdout.readline() == "up\n"
-    (brokers,) = set(workers(run)) - {launchers}
-    return run, brokers
+    (worker,) = workers(run)
+    return run, worker
 
 
 def repository_with(box, settings):
@@ -33,8 +30,8 @@ def repository_with(box, settings):
         config.write(settings)
 
 
-def test_both_workers_are_locked_down(box):
-    run, _ = start_with_both_workers(box, "true")
+def test_the_worker_is_locked_down(box):
+    run, _ = start_with_worker(box, "true")
     for pid in workers(run):
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()
         status = {name: value.strip() for name, value in (line.split(":", 1) for line in lines)}
@@ -57,12 +54,12 @@ def test_the_launchers_worker_holds_only_its_socket_and_no_variable(box):
                 assert b"made-up-token" not in memory.read(end - start)
 
 
-def test_a_stalled_worker_holds_up_only_git_and_a_dead_one_refuses(box):
+def test_a_stalled_worker_holds_up_git_and_a_dead_one_refuses(box):
     script = """cd new; (git config user.name First 2>/dev/null; echo first $?) &
 until test -e .git/config.lock; do sleep .02; done
-portero call fs.read ../note; wait; git config user.name Second; echo second $?"""
+cat ../note; wait; git config user.name Second; echo second $?"""
     box.write("note", "served\n")
-    run, worker = start_with_both_workers(box, script)
+    run, worker = start_with_worker(box, script)
     os.kill(worker, signal.SIGSTOP)
     print(file=run.stdin, flush=True)
     assert run.stdout.readline() == "served\n"
@@ -71,8 +68,8 @@ portero call fs.read ../note; wait; git config user.name Second; echo second $?"
     wait_until(lambda: "First" in draft.read_text())
     wait_until(lambda: "seccomp" in Path(f"/proc/{git}/wchan").read_text())
     os.kill(worker, signal.SIGKILL)
-    assert run.communicate()[0] == "first 4\nsecond 0\n"
-    assert "Second" in (box.project / "new/.git/config").read_text()
+    assert run.communicate()[0] == "first 4\nsecond 4\n"
+    assert "name" not in (box.project / "new/.git/config").read_text()
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,12 @@ def test_global_settings_that_lie_in_the_project_are_read_only(box, setup):
     ok(box.sh(script, grant=ENFORCED))
 
 
+def test_git_config_global_takes_the_place_of_the_usual_files(box):
+    other = box.write("~/other", "[user]\nname = Other\n")
+    script = "git config user.name; ! git config user.email"
+    assert inside(box, script, env={"GIT_CONFIG_GLOBAL": str(other)}) == "Other\n"
+
+
 def test_signing_and_hooks_that_stay_outside_are_named(box):
     box.write("~/hooks/pre-commit", "#!/bin/sh\necho checked >&2\n").chmod(0o755)
     add_settings(box, "[commit]\ngpgSign\n[core]\nhooksPath = ~/hooks\n")

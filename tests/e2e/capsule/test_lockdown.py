@@ -41,7 +41,6 @@ ROLES = {
     "mail": Role("run", sees={"etc"}, network=True, memory_mib=128),
     "db": Role("run", sees={"db"}, memory_mib=640),
     "content": Role("run", sees=set(), memory_mib=1024),
-    "gitconfig": Role("git", sees=set()),
     "backup": Role("git", sees=set(), memory_mib=1024),
     "launcher": Role(
         "run", unfiltered="every capsule descends from it, and would inherit its filter",
