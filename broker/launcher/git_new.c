@@ -47,7 +47,7 @@ static bool is_in_new_work_tree(const struct plan *plan, const char *path)
 
 static bool draft_is_harmless(const struct plan *plan, const char *path)
 {
-    AUTO_BUF struct buf draft = BUF(4 * MIB);
+    AUTO_BUF struct buf draft = BUF(MIB);
 
     return git_read_draft(plan_point_of(plan, path), path, &draft) == 0 &&
            git_settings_suit_new_repository(&draft);

@@ -8,7 +8,7 @@
 #include "broker/policy/advice.h"
 #include "proto/path.h"
 
-#define MAX_SETTINGS_FILE (4 * MIB)
+#define MAX_SETTINGS_FILE MIB
 
 /* The remotes that this run added to one file, and may remove again. */
 struct added {

@@ -29,3 +29,10 @@ def test_a_grant_of_its_own_gets_no_repository(box):
     host(box, "git add -A; git commit -qm sub")
     own = [{"name": "fs.read", "scope": ["."]}]
     assert ok(box.run("ls", "-A", "..", cwd=cwd, grant=own)) == "sub\n"
+
+
+def test_a_checkout_that_reaches_outside_is_explained(box):
+    cwd = box.write("sub/x.txt").parent
+    host(box, "git add -A; git commit -qm sub; git branch old; echo two >a.txt; git commit -qam two")
+    said = box.run("git", "checkout", "-q", "old", cwd=cwd).stderr
+    assert "run with -C and the top" in said and (box.project / "a.txt").read_text() == "two\n"
