@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < log.path_count; i++) {
         const char *path = log.paths[i].path;
         require(equal(path, "/p") || starts_with(path, "/p/"));
-        require(!strstr(path, "/../") && !ends_with(path, "/..") && backup_log_has(&log, path));
+        require(!strstr(path, "/../") && !ends_with(path, "/..") && backup_log_find(&log, path));
         require(!i || strcmp(log.paths[i - 1].path, path) < 0);
         require(backup_path_at(&log.paths[i], INT64_MIN)->state);
     }

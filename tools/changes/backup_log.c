@@ -128,10 +128,11 @@ static int against_path(const void *path, const void *logged)
     return strcmp(path, ((const struct backup_path *)logged)->path);
 }
 
-bool backup_log_has(const struct backup_log *log, const char *path)
+const struct backup_path *backup_log_find(const struct backup_log *log, const char *path)
 {
-    return log->path_count &&
-           bsearch(path, log->paths, log->path_count, sizeof(*log->paths), against_path);
+    return log->path_count
+               ? bsearch(path, log->paths, log->path_count, sizeof(*log->paths), against_path)
+               : NULL;
 }
 
 const KeptState *backup_path_at(const struct backup_path *path, int64_t time_ns)

@@ -28,7 +28,7 @@ struct backup_log {
 int backup_log_read(struct backup_log *log, int set_folder, const ChangeSource *source);
 void backup_log_free(struct backup_log *log);
 
-bool backup_log_has(const struct backup_log *log, const char *path);
+const struct backup_path *backup_log_find(const struct backup_log *log, const char *path);
 
 /* The entry of the first change at or after a time, or NULL. */
 const KeptState *backup_path_at(const struct backup_path *path, int64_t time_ns);

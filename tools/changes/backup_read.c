@@ -11,6 +11,7 @@
 #include "tools/changes/backup_log.h"
 #include "tools/changes/backup_scan.h"
 #include "tools/changes/ignored.h"
+#include "tools/changes/only_copy.h"
 
 struct reading {
     int set_folder, root;
@@ -24,7 +25,7 @@ static const char *unread_because(struct reading *reading, const KeptState *firs
     if (first->withheld)
         return "it is hidden or private";
     if (first->state->type == FILE_TYPE(ABSENT) && ignored_by_git(&reading->ignored, first->path))
-        return "git ignores it";
+        return NOT_KEPT_IGNORED;
     return NULL;
 }
 
@@ -100,6 +101,7 @@ int backup_read(int set_folder, const ChangeSource *source, int64_t since_ns, Ch
     for (size_t i = 0; i < log.path_count; i++)
         add_path(&reading, &log.paths[i], since_ns, out);
     ignored_free(&reading.ignored);
+    only_copies_mark(&log, out);
     if (log.cut_short)
         changes_gap(out, "portero-backup ended before the run did, so later changes were not kept");
     if (!since_ns && (log.cut_short || log.unwatched))

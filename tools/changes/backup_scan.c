@@ -27,7 +27,7 @@ static void add_file(const struct scan *scan, const char *path)
 {
     FileState *before, *after;
 
-    if (backup_log_has(scan->log, path) || changes_capture(-1, AT_FDCWD, path, 0, &after) < 0)
+    if (backup_log_find(scan->log, path) || changes_capture(-1, AT_FDCWD, path, 0, &after) < 0)
         return;
     if (after->type == FILE_TYPE(FILE))
         after->not_kept = xstrdup(scan->cause);

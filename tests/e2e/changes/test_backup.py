@@ -225,6 +225,20 @@ def test_what_lies_past_the_bound_is_named(box, options):
     assert set(listed(box)) == {"large", "small"}
 
 
+@pytest.mark.parametrize("script, stays", [
+    ("mv data moved", "moved/large"), ("mv data/large small", "small"),
+    ("mv data/large log; echo more >>log", "log"),
+    ("cat data/large >copy; rm data/large", "copy")])
+def test_undo_leaves_the_only_copy_of_a_file_that_was_not_kept(box, script, stays):
+    box.write("data/large", b"x" * (2 << 20))
+    box.write("small", "fits")
+    ok(box.sh(f"echo new >new; {script}", env={"PORTERO_UNDO_MIB": "1"}))
+    result = box.portero("undo")
+    assert f"{stays}: it may be the only copy of large" in result.stderr
+    assert (box.project / stays).read_bytes().startswith(b"x" * (2 << 20))
+    assert not (box.project / "new").exists()
+
+
 @pytest.mark.parametrize("options", [{"flags": ["--no-undo"]},
                                      {"grant": {"extends": "default", "undoMiB": 0}}])
 def test_keeping_can_be_turned_off(box, options):
