@@ -114,12 +114,23 @@ static bool is_named(const struct planner *planner, const struct choice *choice)
     return false;
 }
 
+/* Such a folder is not listed, so nobody would name it, and it goes only after all that it holds.
+ */
+static bool goes_with_its_contents(const struct planner *planner, const struct choice *choice)
+{
+    size_t next = (size_t)(choice - planner->choices) + 1;
+
+    return TYPE_IS(choice->from, FOLDER) && TYPE_IS(choice->to, ABSENT) && next < planner->count &&
+           path_below(planner->set->list->changes[next]->path, choice->change->path);
+}
+
 /* Removing what a direct run made is safe, and so is taking back an apply. */
 static bool is_held(const struct planner *planner, const struct choice *choice)
 {
     bool is_safe = planner->request->is_undo &&
                    (set_stages(planner->set, choice->change) || TYPE_IS(choice->to, ABSENT));
-    return choice->change->guarded && !is_safe && !is_named(planner, choice);
+    return choice->change->guarded && !is_safe && !is_named(planner, choice) &&
+           !goes_with_its_contents(planner, choice);
 }
 
 static uint32_t last_step(const ChangeSet *list)
