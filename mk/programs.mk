@@ -8,19 +8,23 @@ all_below = $(sort $(shell find $(1) -name '*.c'))
 BASE := $(call in,proto,base buf path text wire lockdown_memory)
 CONFINED := $(BASE) proto/lockdown.c
 DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tools) broker/shared/url.c
+DECODE := $(call all_in,broker/compile) broker/policy/unpack.c
+JSON := $(call in,proto,format json json_values)
 LEAKS := $(call in,broker/shared,formats leak marks)
 READER := $(call in,broker/query,reader remote render search search_grams snapshot) \
-	broker/shared/daemon_socket.c $(call in,proto,blob fault io json outcome places)
+	broker/shared/daemon_socket.c $(JSON) \
+	$(call in,proto,blob fault io outcome outcome_spellings places surroundings)
 LOADER := $(call in,tools/grant,compose entry finish flags merge misreading parse setup) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
-	$(call in,broker/shared,document field) $(DECIDE)
+	broker/compile/patterns.c $(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
 NAMES := portero broker recorder keyring launcher init proxy mail db content backup vault \
 	loader daemon query serve console inspect settings changes patch
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
-	$(call all_in,broker/policy proto) $(LEAKS) capsule/watched.c \
+	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
+	$(call in,proto,blob channel fault io json outcome places wire_copy) \
 	$(call in,broker/secrets,authority names) \
 	$(call in,broker/shared,batch landlock_rights mail_fields terms url)
 
@@ -28,41 +32,41 @@ recorder_SOURCES := $(call all_below,broker/record) $(CONFINED) $(call in,proto,
 
 keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secrets,ledger names stored) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) \
-	$(call in,proto,channel fault io places wire_copy)
+	$(call in,proto,channel fault format io places wire_copy)
 
-launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/policy capsule) \
+launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compile broker/policy capsule) \
 	$(call in,broker/shared,changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
 	$(call in,broker/shared,landlock_rights layers url) $(CONFINED) \
-	$(call in,proto,fault io json places spawn)
+	$(JSON) $(call in,proto,fault io places spawn)
 
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
 
 proxy_SOURCES := $(call all_in,broker/workers/proxy) $(LEAKS) \
-	$(call in,broker/shared,batch forms locked url worker) $(CONFINED) \
+	$(call in,broker/shared,batch forms locked url worker_limits) $(CONFINED) \
 	$(call in,proto,channel fault io json)
 
-mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_fields worker) \
+mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_fields worker_limits) \
 	$(CONFINED) proto/io.c
 
-db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker.c $(CONFINED) \
-	$(call in,proto,fault json)
+db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker_limits.c $(CONFINED) \
+	$(JSON) proto/fault.c
 
 content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
 
-backup_SOURCES := $(call all_in,broker/workers/backup) broker/policy/decode.c $(DECIDE) \
-	$(call in,broker/shared,changes worker) $(CONFINED) $(call in,proto,fault io places)
+backup_SOURCES := $(call all_in,broker/workers/backup) $(DECODE) $(DECIDE) \
+	$(call in,broker/shared,changes worker_limits) $(CONFINED) $(call in,proto,fault io places)
 
 vault_SOURCES := $(call all_in,broker/workers/vault) $(call in,broker/secrets,names stored) \
-	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places)
+	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places surroundings)
 
 loader_SOURCES := $(call all_in,tools/grant/loader) tools/grant/system.c $(LOADER) \
-	$(call in,broker/launcher/grant,describe encode) $(CONFINED) $(call in,proto,fault io json places)
+	$(call in,broker/launcher/grant,describe encode) $(CONFINED) $(JSON) $(call in,proto,fault io places)
 
 settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $(CONFINED) \
 	$(call in,proto,fault io)
 
 daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_socket document field) \
-	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn)
+	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn surroundings)
 
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) \
 	$(call in,broker/query,bundle history live proof verify) broker/shared/terms.c $(CONFINED)
@@ -73,7 +77,7 @@ serve_SOURCES := $(call in,tools/console,answer api api_store child jobs main to
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 
 console_SOURCES := $(call all_in,tools/console/console) $(call in,tools/console,answer body) \
-	$(CONFINED) $(call in,proto,channel io json)
+	$(CONFINED) $(JSON) $(call in,proto,channel io)
 
 inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,answer body) \
 	$(LOADER) tools/grant/predict.c $(call in,broker/launcher/grant,private resolve) \
@@ -83,22 +87,24 @@ inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,
 
 changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE) $(LEAKS) \
 	$(call in,tools,output record/common sets) $(call in,broker/query,acta live runs) \
-	$(call in,broker/launcher/grant,free guards protected) broker/policy/decode.c \
+	$(call in,broker/launcher/grant,free guards protected) $(DECODE) \
 	$(call in,broker/shared,changes layers) $(BASE) proto/spawn.c
 
 patch_SOURCES := $(call all_in,tools/changes/patch) $(CONFINED)
 
 libportero_SOURCES := $(call all_in,capsule/client) \
-	$(call in,proto,base buf fault io outcome text wire)
+	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
 
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
 	record run secrets)) tools/console/token.c \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
-	broker/daemon/config.c broker/launcher/cgroups.c $(call in,broker/policy,advice decide) $(DECIDE) \
+	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
+	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
 	money_parse) $(LEAKS) $(call in,broker/workers/proxy,api_json api_terms estimate) \
 	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
-	$(call all_in,capsule/client/mcp) $(BASE) $(call in,proto,blob fault io json outcome places spawn)
+	$(call all_in,capsule/client/mcp) $(BASE) $(JSON) \
+	$(call in,proto,blob fault io outcome outcome_spellings places spawn surroundings)
 
 program = $(BUILD)/$(if $(filter portero,$(1)),bin/portero,libexec/portero/portero-$(1))
 objects = $(call object,$(sort $($(1)_SOURCES)))

@@ -1,7 +1,5 @@
 #include "proto/json.h"
 
-#include <inttypes.h>
-
 #include "proto/text.h"
 
 /* No value ends in a bracket that opens or in a line feed, so the last byte says all. */
@@ -19,12 +17,6 @@ void json_add_raw(struct buf *out, const char *name, const void *json, size_t le
 {
     begin_value(out, name);
     buf_add(out, json, length);
-}
-
-void json_add_buf(struct buf *out, const char *name, const struct buf *json)
-{
-    json_add_raw(out, name, json->data, json->length);
-    out->failed |= json->failed;
 }
 
 void json_begin_object(struct buf *out, const char *name)
@@ -66,40 +58,8 @@ void json_add_texts(struct buf *out, const char *name, char *const *texts, size_
     json_end_array(out);
 }
 
-void json_add_hex(struct buf *out, const char *name, const void *bytes, size_t length)
-{
-    json_add_raw(out, name, "\"", 1);
-    text_hex(out, bytes, length);
-    buf_add_byte(out, '"');
-}
-
-void json_add_time(struct buf *out, const char *name, int64_t nanoseconds)
-{
-    json_add_raw(out, name, "\"", 1);
-    text_time(out, nanoseconds);
-    buf_add_byte(out, '"');
-}
-
-void json_add_int(struct buf *out, const char *name, int64_t number)
-{
-    begin_value(out, name);
-    buf_format(out, "%" PRId64, number);
-}
-
-void json_add_uint(struct buf *out, const char *name, uint64_t number)
-{
-    begin_value(out, name);
-    buf_format(out, "%" PRIu64, number);
-}
-
 void json_add_bool(struct buf *out, const char *name, bool value)
 {
     begin_value(out, name);
     buf_add_text(out, value ? "true" : "false");
-}
-
-void json_add_null(struct buf *out, const char *name)
-{
-    begin_value(out, name);
-    buf_add_text(out, "null");
 }

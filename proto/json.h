@@ -15,15 +15,7 @@ void json_end_array(struct buf *out);
 void json_add_bytes(struct buf *out, const char *name, const void *bytes, size_t length);
 void json_add_text(struct buf *out, const char *name, const char *text);
 void json_add_texts(struct buf *out, const char *name, char *const *texts, size_t count);
-void json_add_hex(struct buf *out, const char *name, const void *bytes, size_t length);
-void json_add_time(struct buf *out, const char *name, int64_t nanoseconds); /* RFC 3339 */
-
-void json_add_int(struct buf *out, const char *name, int64_t number);
-void json_add_uint(struct buf *out, const char *name, uint64_t number);
 void json_add_bool(struct buf *out, const char *name, bool value);
-void json_add_null(struct buf *out, const char *name);
 
 /* A value that is JSON already: one that this writer made, or that a parser has checked. */
 void json_add_raw(struct buf *out, const char *name, const void *json, size_t length);
-/* The same for a value in a buffer of its own, which passes on its failure. */
-void json_add_buf(struct buf *out, const char *name, const struct buf *json);

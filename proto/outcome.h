@@ -20,9 +20,7 @@ typedef Portero__Outcome Outcome;
 #define OUTCOME_REVOKED PORTERO__OUTCOME__REVOKED
 #define OUTCOME_INVALID PORTERO__OUTCOME__INVALID
 
-const char *outcome_name(Outcome outcome);    /* "out_of_scope" */
-const char *outcome_in_acta(Outcome outcome); /* "fuera de alcance" */
-Outcome outcome_from_name(const char *name);  /* either spelling; OUTCOME_NONE if unknown */
+const char *outcome_name(Outcome outcome); /* "out_of_scope" */
 
 static inline bool outcome_permits(Outcome outcome)
 {

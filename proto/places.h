@@ -25,14 +25,8 @@ bool place_is_system(const char *path);
 /* A path below the folder that holds bin/ and libexec/, be it build/ or the install prefix. */
 char *place_installed(const char *relative);
 
-/* Only to explain a failure: nothing is enforced by it. */
-bool place_is_capsule(void);
-
 /* The executable of a role, such as "broker". */
 char *place_role(const char *role);
-
-/* The state folder's absolute path, from the environment. It may not exist yet. */
-char *place_state(struct fault *fault);
 
 /* What mends an errno that was met in the state folder, as "; do this", or "" if nothing is known.
  */

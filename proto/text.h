@@ -19,8 +19,5 @@ void text_escape_lines(struct buf *out, const void *bytes, size_t length);
  * U+DC00+B, which Python's "surrogateescape" turns back into that byte. */
 void text_json(struct buf *out, const void *bytes, size_t length);
 
-void text_hex(struct buf *out, const void *bytes, size_t length);
-void text_time(struct buf *out, int64_t nanoseconds); /* RFC 3339, UTC, microseconds */
-
 /* A decimal number from 0 to `most`, with nothing else around it. */
 bool text_to_number(const char *text, uint64_t most, uint64_t *number);

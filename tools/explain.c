@@ -12,7 +12,7 @@
 #include "broker/policy/match.h"
 #include "broker/shared/document.h"
 #include "proto/path.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 #include "proto/text.h"
 
 void explain_line(FILE *out, int indent, const char *format, ...)

@@ -10,6 +10,7 @@
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/spawn.h"
+#include "proto/surroundings.h"
 #include "proto/wire.h"
 #include "tools/commands.h"
 

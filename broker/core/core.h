@@ -48,9 +48,6 @@ struct event *run_watch(int fd, short what, event_callback_fn function, void *ar
 void run_unwatch(struct event *event); /* also closes its descriptor */
 void run_set_timer(struct event *timer, uint64_t milliseconds);
 
-/* What a `portero` command needs after its name to reach this run's store. */
-const char *run_flag(void);
-
 /* A revocation is confirmed, and private data handed over, only when no cut is under way. */
 void cut_begin(void);
 void cut_done(void);

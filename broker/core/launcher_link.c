@@ -4,8 +4,7 @@
 #include <sys/socket.h>
 
 #include "broker/core/private.h"
-#include "broker/policy/decode.h"
-#include "broker/policy/guard.h"
+#include "broker/policy/unpack.h"
 
 enum {
     MAX_ANSWER = 64 * 1024 * 1024,
@@ -93,7 +92,7 @@ static void on_worker_errors(int pipe, short what UNUSED, void *argument UNUSED)
     run_notice("a worker says: %s", text + (starts_with(text, "portero: ") ? 9 : 0));
 }
 
-/* The loaded grant goes to the launcher unread, and comes back with its paths resolved. */
+/* The loaded grant goes to the launcher unread, and comes back checked, resolved and compiled. */
 int launcher_set_up(int socket, struct fault *fault)
 {
     static const struct channel_type type = {.incoming = &portero__from_launcher__descriptor,
@@ -119,9 +118,7 @@ int launcher_set_up(int socket, struct fault *fault)
     if (!answer || *answer->error)
         return fail(fault, "%s", answer ? answer->error : "the launcher is gone");
 
-    struct grant *grant = NULL;
-    if (grant_decode(&grant, answer->ready->grant, fault) < 0)
-        return -1;
+    struct grant *grant = grant_unpack(answer->ready->grant, guards_unpack);
     if (core.run.system)
         guard_add(grant, core.run.state_path, GUARD_DENY, "deny Portero's state folder (built-in)",
                   false);

@@ -7,7 +7,6 @@
 #include <time.h>
 
 #include "broker/core/private.h"
-#include "broker/policy/decode.h"
 #include "proto/json.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -221,9 +220,10 @@ static int admit(const Portero__Terms *terms, Portero__Launch *launch, struct fa
 {
     if (terms)
         return system_admit(terms, launch, fault);
-    if (!launch->grant)
+    if (!launch->grant || *launch->own_state != '/')
         return fail(fault, "`portero` is of an older release than its broker; reinstall Portero");
-    return (core.run.state_path = place_state(fault)) ? 0 : -1;
+    core.run.state_path = launch->own_state;
+    return 0;
 }
 
 static int start(int launcher, const Portero__Terms *terms, struct fault *fault)

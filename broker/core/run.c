@@ -64,11 +64,6 @@ void run_fail(const char *error)
     }
 }
 
-const char *run_flag(void)
-{
-    return core.run.system ? " --system" : "";
-}
-
 void run_tell_caller(const Portero__ToCaller *message)
 {
     if (channel_backlog(core.caller) < MAX_CALLER_BACKLOG)

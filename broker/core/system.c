@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include "broker/core/private.h"
-#include "broker/policy/decode.h"
 #include "broker/shared/terms.h"
 #include "proto/io.h"
 #include "proto/loader.pb-c.h"

@@ -1,4 +1,6 @@
 /* Starting the broker's helpers. The launcher puts each worker in a sandbox of its own. */
+#include <fcntl.h>
+#include <spawn.h>
 #include <sys/socket.h>
 
 #include "broker/core/private.h"
@@ -6,7 +8,6 @@
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/recorder.pb-c.h"
-#include "proto/spawn.h"
 
 static int start(enum worker_role role, char *database, bool writable, struct fault *fault)
 {
@@ -52,6 +53,22 @@ int send_with_socket(struct channel *channel, const ProtobufCMessage *message, s
     return ends[0];
 }
 
+/* It gets standard error, the socket as descriptor 3, and no other. Returns an errno, or 0. */
+static int spawn_role(pid_t *pid, const char *path, char *name, int socket)
+{
+    posix_spawn_file_actions_t actions;
+
+    if (posix_spawn_file_actions_init(&actions) ||
+        posix_spawn_file_actions_adddup2(&actions, socket, 3) ||
+        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0) ||
+        posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO) ||
+        posix_spawn_file_actions_addclosefrom_np(&actions, 4))
+        die("out of memory");
+    int error = posix_spawn(pid, path, &actions, NULL, (char *[]){name, NULL}, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    return error;
+}
+
 int role_start(const char *role, const ProtobufCMessage *first, int fd, pid_t *pid,
                struct fault *fault)
 {
@@ -61,11 +78,7 @@ int role_start(const char *role, const ProtobufCMessage *first, int fd, pid_t *p
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_errno(fault, "cannot make a socket");
     AUTO_CLOSE int ours = ends[0], theirs = ends[1];
-    if ((*pid = spawn(&(struct spawn){.path = path,
-                                      .argv = (char *[]){name, NULL},
-                                      .environment = environ,
-                                      .fds = {-1, -1, 2, theirs},
-                                      .fd_count = 4})) < 0)
+    if ((errno = spawn_role(pid, path, name, theirs)))
         return fail_errno(fault, "cannot start %s", path);
     close_fd(&theirs);
     if (wire_send(ours, first, &fd, fd >= 0) < 0)

@@ -4,11 +4,12 @@
 
 #include <fcntl.h>
 
+#include "broker/compile/decode.h"
 #include "broker/launcher/backup.h"
+#include "broker/launcher/bridges.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/launcher/stage/stage.h"
-#include "broker/policy/decode.h"
 #include "capsule/bwrap.h"
 #include "capsule/landlock.h"
 #include "proto/io.h"
@@ -195,5 +196,8 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     if (!(state->layouts[0] = layout_make(state, grant, setup->program, fault)))
         return -1;
     report_layout(state, ready);
-    return (ready->grant = grant_encode_resolved(grant, fault)) ? 0 : -1;
+    if (!(ready->grant = grant_encode_compiled(grant, fault)))
+        return -1;
+    bridges_set_commands(ready->grant->policy->agent, grant);
+    return 0;
 }

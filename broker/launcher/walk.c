@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "broker/compile/patterns.h"
 #include "broker/launcher/mounts.h"
 #include "broker/launcher/privileged.h"
 #include "broker/launcher/stage/stage.h"

@@ -32,8 +32,6 @@ struct sent {
 
 static struct {
     const struct run *run;
-    struct spool *spool;
-    bool (*read)(const struct snapshot *snapshot, struct buf *out);
     struct event *timer;
     STAILQ_HEAD(, inquiry) inquiries;
     uint64_t inquiry_count;
@@ -67,8 +65,7 @@ static void settle_first(Portero__ContentAnswer__Finding *const *findings, size_
 static void drop_worker(void)
 {
     struct inquiry *first = STAILQ_FIRST(&self.inquiries);
-    struct snapshot *snapshot =
-        self.sent_count ? spool_find(self.spool, self.sent[0].snapshot) : NULL;
+    struct snapshot *snapshot = self.sent_count ? spool_find(self.sent[0].snapshot) : NULL;
 
     if (snapshot)
         snapshot->failures++;
@@ -91,7 +88,7 @@ static bool is_sign(const char *sign)
 
 static bool is_sound(const struct inquiry *inquiry, const Portero__ContentAnswer__Finding *finding)
 {
-    const struct snapshot *snapshot = spool_find(self.spool, finding->id);
+    const struct snapshot *snapshot = spool_find(finding->id);
     size_t excerpt_length = strlen(finding->excerpt);
 
     if (!snapshot || finding->id > inquiry->last_id || finding->offset > snapshot->length ||
@@ -154,6 +151,14 @@ static void send_order(Portero__ContentOrder *order, struct sent sent)
     self.sent[self.sent_count++] = sent;
 }
 
+bool attribution_read(const struct snapshot *snapshot, struct buf *out)
+{
+    if (!spool_read(snapshot, out))
+        return false;
+    services.mask(out->data, out->length, false);
+    return true;
+}
+
 static void send_snapshot(const struct snapshot *snapshot)
 {
     Portero__ContentOrder order = PORTERO__CONTENT_ORDER__INIT;
@@ -161,7 +166,7 @@ static void send_snapshot(const struct snapshot *snapshot)
     AUTO_BUF struct buf bytes = BUF(2 * SOURCE_MAX_SIZE);
 
     self.last_snapshot = snapshot->id;
-    if (snapshot->failures > 1 || !self.read(snapshot, &bytes))
+    if (snapshot->failures > 1 || !attribution_read(snapshot, &bytes))
         return;
     AUTO_FREE char *name = xstrndup(buf_text(&bytes), snapshot->name_length);
     add.id = snapshot->id;
@@ -194,7 +199,7 @@ static void feed(void)
 
     while (inquiry && self.sent_count < MAX_UNANSWERED &&
            channel_backlog(self.channel) < MAX_BACKLOG) {
-        const struct snapshot *next = spool_after(self.spool, self.last_snapshot);
+        const struct snapshot *next = spool_after(self.last_snapshot);
         if (inquiry->number <= self.last_inquiry)
             inquiry = STAILQ_NEXT(inquiry, link);
         else if (next && next->id <= inquiry->last_id)
@@ -238,12 +243,16 @@ static void on_timer(int fd UNUSED, short what UNUSED, void *argument UNUSED)
     advance();
 }
 
-void attribution_start(const struct run *run, struct spool *spool,
-                       bool (*read)(const struct snapshot *snapshot, struct buf *out))
+static void forget(uint64_t id)
+{
+    if (id <= self.last_snapshot)
+        *APPEND(self.forgotten, self.forgotten_count) = id;
+}
+
+void attribution_start(const struct run *run)
 {
     self.run = run;
-    self.spool = spool;
-    self.read = read;
+    spool_start(forget);
     self.timer = run_watch(-1, 0, on_timer, NULL, 0);
     STAILQ_INIT(&self.inquiries);
 }
@@ -262,19 +271,13 @@ void attribution_ask(const struct request *request, attribution_done *done, void
         .arg = field(request->arg),
         .target = field(request->target),
         .number = ++self.inquiry_count,
-        .last_id = spool_last_id(self.spool),
+        .last_id = spool_last_id(),
         .deadline_ms = clock_steady_ms() + QUESTION_MS,
         .done = done,
         .context = context,
     };
     STAILQ_INSERT_TAIL(&self.inquiries, inquiry, link);
     run_set_timer(self.timer, 0);
-}
-
-void attribution_forget(void *owner UNUSED, uint64_t id)
-{
-    if (id <= self.last_snapshot)
-        *APPEND(self.forgotten, self.forgotten_count) = id;
 }
 
 bool attribution_is_busy(void)

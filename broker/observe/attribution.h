@@ -10,12 +10,11 @@
 typedef void attribution_done(void *context, Portero__ContentAnswer__Finding *const *findings,
                               size_t count);
 
-/* `read` appends a snapshot's name and bytes. */
-void attribution_start(const struct run *run, struct spool *spool,
-                       bool (*read)(const struct snapshot *snapshot, struct buf *out));
+void attribution_start(const struct run *run); /* and the spool */
+
+/* spool_read(), masked: nothing leaves the spool with a stored secret's value in it. */
+bool attribution_read(const struct snapshot *snapshot, struct buf *out);
 
 /* About what is in the spool now. Calls `done` once, from the loop, in the order asked. */
 void attribution_ask(const struct request *request, attribution_done *done, void *context);
-
-void attribution_forget(void *owner, uint64_t id); /* a snapshot leaves the spool */
 bool attribution_is_busy(void);

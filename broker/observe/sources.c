@@ -43,7 +43,6 @@ struct cited {
 };
 
 static const struct run *this_run;
-static struct spool *spool;
 static uint8_t hash_key[crypto_shorthash_KEYBYTES];
 static struct cited recently_cited[CITED_SLOTS];
 static struct seen seen_before[SEEN_SLOTS];
@@ -52,15 +51,6 @@ struct waiter {
     triggers_found *found;
     void *context;
 };
-
-/* Nothing leaves the spool with a stored secret's value in it. */
-static bool read_masked(const struct snapshot *snapshot, struct buf *out)
-{
-    if (!spool_read(spool, snapshot, out))
-        return false;
-    services.mask(out->data, out->length, false);
-    return true;
-}
 
 static uint64_t hash(const void *bytes, size_t length)
 {
@@ -78,7 +68,7 @@ static uint64_t key_of(const char *name, const void *bytes, size_t length)
 static uint64_t recall(uint64_t key)
 {
     const struct seen *seen = &seen_before[key % SEEN_SLOTS];
-    bool holds = seen->key == key && (seen->id == NOT_TEXT || spool_find(spool, seen->id));
+    bool holds = seen->key == key && (seen->id == NOT_TEXT || spool_find(seen->id));
     return holds ? seen->id : 0;
 }
 
@@ -120,7 +110,7 @@ static uint64_t keep(const char *name, const void *bytes, size_t length, bool is
     if (id)
         return id;
 
-    struct snapshot *snapshot = spool_add(spool, lane_for(name, length), name, bytes, length);
+    struct snapshot *snapshot = spool_add(lane_for(name, length), name, bytes, length);
     if (!snapshot)
         return 0;
     snapshot->is_private = is_private;
@@ -198,7 +188,7 @@ static const struct cited *cite(struct snapshot *snapshot)
 
     if (cited->id == snapshot->id && clock_steady_ms() < cited->until_ms)
         return cited;
-    if (!read_masked(snapshot, &bytes))
+    if (!attribution_read(snapshot, &bytes))
         return NULL;
     struct blob blob = blob_of(bytes.data + snapshot->name_length, snapshot->length);
     if (may_store(snapshot, bytes.data))
@@ -221,7 +211,7 @@ struct evidence {
 /* Of a private source, the store gets a passage only if that holds instructions. */
 static bool gather(Portero__ContentAnswer__Finding *finding, struct evidence *evidence)
 {
-    struct snapshot *snapshot = spool_find(spool, finding->id);
+    struct snapshot *snapshot = spool_find(finding->id);
     const struct cited *cited = snapshot ? cite(snapshot) : NULL;
     Portero__Trigger *trigger = &evidence->trigger;
 
@@ -271,7 +261,7 @@ static void on_findings(void *context, Portero__ContentAnswer__Finding *const *f
 
 void sources_attribute(const struct request *request, triggers_found *found, void *context)
 {
-    if (!spool_last_id(spool)) {
+    if (!spool_last_id()) {
         found(context, NULL, 0, NULL);
         return;
     }
@@ -283,8 +273,7 @@ void sources_attribute(const struct request *request, triggers_found *found, voi
 static int start(const struct run *run, struct fault *fault UNUSED)
 {
     this_run = run;
-    spool = spool_new(attribution_forget, NULL);
-    attribution_start(run, spool, read_masked);
+    attribution_start(run);
     crypto_shorthash_keygen(hash_key);
     return 0;
 }

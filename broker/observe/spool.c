@@ -9,28 +9,15 @@ struct lane {
     struct snapshot snapshots[SPOOL_LANE_SNAPSHOTS]; /* a ring */
 };
 
-struct spool {
-    void (*evicted)(void *owner, uint64_t id);
-    void *owner;
-    uint64_t last_id;
-    struct lane lanes[LANE_COUNT];
-};
+static struct lane lanes[LANE_COUNT];
+static void (*on_eviction)(uint64_t id);
+static uint64_t last_id;
 
-struct spool *spool_new(void (*evicted)(void *owner, uint64_t id), void *owner)
+void spool_start(void (*evicted)(uint64_t id))
 {
-    struct spool *spool = xcalloc(1, sizeof(*spool));
-    spool->evicted = evicted;
-    spool->owner = owner;
+    on_eviction = evicted;
     for (size_t i = 0; i < LANE_COUNT; i++)
-        spool->lanes[i].fd = -1;
-    return spool;
-}
-
-void spool_free(struct spool *spool)
-{
-    for (size_t i = 0; i < LANE_COUNT; i++)
-        close_fd(&spool->lanes[i].fd);
-    free(spool);
+        lanes[i].fd = -1;
 }
 
 static struct snapshot *lane_at(struct lane *lane, size_t index)
@@ -39,14 +26,14 @@ static struct snapshot *lane_at(struct lane *lane, size_t index)
 }
 
 /* Returns the position of `size` bytes that do not wrap around the end of the file. */
-static uint64_t make_room(struct spool *spool, struct lane *lane, size_t size)
+static uint64_t make_room(struct lane *lane, size_t size)
 {
     size_t left = SPOOL_LANE_BYTES - lane->position % SPOOL_LANE_BYTES;
     uint64_t position = lane->position + (size > left ? left : 0);
 
     while (lane->count == SPOOL_LANE_SNAPSHOTS ||
            (lane->count && position + size - lane_at(lane, 0)->position > SPOOL_LANE_BYTES)) {
-        spool->evicted(spool->owner, lane_at(lane, 0)->id);
+        on_eviction(lane_at(lane, 0)->id);
         lane->first = (lane->first + 1) % SPOOL_LANE_SNAPSHOTS;
         lane->count--;
     }
@@ -54,23 +41,23 @@ static uint64_t make_room(struct spool *spool, struct lane *lane, size_t size)
     return position;
 }
 
-struct snapshot *spool_add(struct spool *spool, enum spool_lane which, const char *name,
-                           const void *bytes, size_t length)
+struct snapshot *spool_add(enum spool_lane which, const char *name, const void *bytes,
+                           size_t length)
 {
-    struct lane *lane = &spool->lanes[which];
+    struct lane *lane = &lanes[which];
     size_t name_length = strnlen(name, UINT16_MAX);
 
     if (length > SPOOL_LANE_BYTES - name_length ||
         (lane->fd < 0 && (lane->fd = memfd_create("portero-sources", MFD_CLOEXEC)) < 0))
         return NULL;
-    uint64_t position = make_room(spool, lane, name_length + length);
+    uint64_t position = make_room(lane, name_length + length);
     off_t offset = (off_t)(position % SPOOL_LANE_BYTES);
     if (pwrite(lane->fd, name, name_length, offset) != (ssize_t)name_length ||
         pwrite(lane->fd, bytes, length, offset + (off_t)name_length) != (ssize_t)length)
         return NULL;
 
     struct snapshot *snapshot = lane_at(lane, lane->count++);
-    *snapshot = (struct snapshot){.id = ++spool->last_id,
+    *snapshot = (struct snapshot){.id = ++last_id,
                                   .position = position,
                                   .length = (uint32_t)length,
                                   .name_length = (uint16_t)name_length,
@@ -91,34 +78,34 @@ static struct snapshot *lane_after(struct lane *lane, uint64_t id)
     return low < lane->count ? lane_at(lane, low) : NULL;
 }
 
-struct snapshot *spool_after(struct spool *spool, uint64_t id)
+struct snapshot *spool_after(uint64_t id)
 {
     struct snapshot *next = NULL;
     for (size_t i = 0; i < LANE_COUNT; i++) {
-        struct snapshot *candidate = lane_after(&spool->lanes[i], id);
+        struct snapshot *candidate = lane_after(&lanes[i], id);
         if (candidate && (!next || candidate->id < next->id))
             next = candidate;
     }
     return next;
 }
 
-struct snapshot *spool_find(struct spool *spool, uint64_t id)
+struct snapshot *spool_find(uint64_t id)
 {
-    struct snapshot *snapshot = spool_after(spool, id - 1);
+    struct snapshot *snapshot = spool_after(id - 1);
     return snapshot && snapshot->id == id ? snapshot : NULL;
 }
 
-uint64_t spool_last_id(const struct spool *spool)
+uint64_t spool_last_id(void)
 {
-    return spool->last_id;
+    return last_id;
 }
 
-bool spool_read(const struct spool *spool, const struct snapshot *snapshot, struct buf *out)
+bool spool_read(const struct snapshot *snapshot, struct buf *out)
 {
     size_t size = (size_t)snapshot->name_length + snapshot->length;
     uint8_t *room = buf_reserve(out, size);
 
-    if (!room || pread(spool->lanes[snapshot->lane].fd, room, size,
+    if (!room || pread(lanes[snapshot->lane].fd, room, size,
                        (off_t)(snapshot->position % SPOOL_LANE_BYTES)) != (ssize_t)size)
         return false;
     buf_commit(out, size);

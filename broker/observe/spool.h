@@ -28,19 +28,16 @@ struct snapshot {
     bool is_private, is_stored;
 };
 
-struct spool;
-
 /* `evicted` is told of each snapshot that is about to go. */
-struct spool *spool_new(void (*evicted)(void *owner, uint64_t id), void *owner) NEVER_NULL;
-void spool_free(struct spool *spool);
+void spool_start(void (*evicted)(uint64_t id));
 
 /* Returns NULL if it cannot be kept. A snapshot's address holds until the next addition. */
-struct snapshot *spool_add(struct spool *spool, enum spool_lane lane, const char *name,
-                           const void *bytes, size_t length);
+struct snapshot *spool_add(enum spool_lane lane, const char *name, const void *bytes,
+                           size_t length);
 
-struct snapshot *spool_find(struct spool *spool, uint64_t id);
-struct snapshot *spool_after(struct spool *spool, uint64_t id); /* the next that is still kept */
-uint64_t spool_last_id(const struct spool *spool);
+struct snapshot *spool_find(uint64_t id);
+struct snapshot *spool_after(uint64_t id); /* the next that is still kept */
+uint64_t spool_last_id(void);
 
 /* Appends its name and then its bytes. */
-bool spool_read(const struct spool *spool, const struct snapshot *snapshot, struct buf *out);
+bool spool_read(const struct snapshot *snapshot, struct buf *out);

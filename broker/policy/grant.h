@@ -1,5 +1,5 @@
 /* A grant: everything that one capsule may do. tools/grant loads it from JSON, the launcher
- * resolves its paths, and the broker gets the result through decode.h. */
+ * resolves its paths, and the broker gets the result through unpack.h. */
 #pragma once
 
 #include "broker/policy/tools.h"

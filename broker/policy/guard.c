@@ -4,35 +4,17 @@
 #include "broker/policy/builtin.h"
 #include "proto/path.h"
 
-struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,
-                              struct guard guard, bool negated)
-{
-    struct guard_rule *rule = APPEND(guards->rules, guards->count);
-
-    /* An exception must not follow a link that an earlier run could have planted. */
-    pattern_compile(&rule->pattern, root, glob, !negated);
-    rule->root = root ? xstrdup(root) : NULL;
-    rule->glob = xstrdup(glob);
-    rule->negated = negated;
-    rule->guard = guard;
-    rule->guard.rule = xstrdup(guard.rule);
-    sieve_add(&guards->sieve, &rule->pattern, guards->count - 1);
-    return rule;
-}
-
-void guards_index(struct guards *guards)
-{
-    for (size_t i = 0; i < guards->count; i++)
-        if (!guards->rules[i].pattern.parts.count)
-            sieve_add(&guards->sieve, &guards->rules[i].pattern, i);
-}
-
 void guard_add(struct grant *grant, const char *path, enum guard_kind kind, const char *rule,
                bool liftable)
 {
-    struct guard guard = {.kind = kind, .rule = rule, .built_in = true, .liftable = liftable};
+    struct guards *guards = grant->guards;
 
-    guards_add(grant->guards, path, "", guard, false);
+    sieve_add_name(&guards->sieve, path_name(path), "", SIEVE_BIT(guards->count));
+    *APPEND(guards->rules, guards->count) = (struct guard_rule){
+        .root = xstrdup(path),
+        .glob = xstrdup(""),
+        .pattern.base = {.written = xstrdup(path), .path = xstrdup(path), .optional = true},
+        .guard = {.kind = kind, .rule = xstrdup(rule), .built_in = true, .liftable = liftable}};
     for (size_t i = 0; i < grant->entry_count; i++)
         if (grant->entries[i].jail) /* a jail may lift only what the agent's grant does */
             guard_add(grant->entries[i].jail, path, kind, rule,

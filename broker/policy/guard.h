@@ -18,7 +18,7 @@ struct guard {
 };
 
 struct guard_rule {
-    char *root, *glob; /* what `pattern` was compiled from */
+    char *root, *glob; /* what `pattern` was compiled from; not in the broker */
     struct pattern pattern;
     struct guard guard;
     bool negated;
@@ -30,11 +30,6 @@ struct guards {
     size_t based; /* the rules up to here have their bases resolved with the grant's scopes */
     struct sieve sieve;
 };
-
-/* `glob` starts at `root`, or anywhere if that is NULL. */
-struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,
-                              struct guard guard, bool negated);
-void guards_index(struct guards *guards); /* again, after their bases were resolved */
 
 /* The strictest rule on `path` or on any folder above it. */
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder);

@@ -1,7 +1,8 @@
 /* The acta: one line for each attempt of a run, with the outcome that it came to. */
 #include "broker/query/render.h"
 
-#include "proto/json.h"
+#include "proto/json_values.h"
+#include "proto/outcome_spellings.h"
 
 struct acta_line {
     uint64_t seq, repeats;

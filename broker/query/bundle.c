@@ -7,7 +7,7 @@
 
 #include "broker/query/render.h"
 #include "broker/query/search.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 #define BASE64 sodium_base64_VARIANT_ORIGINAL
 #define MAX_LINE (256 * MIB)

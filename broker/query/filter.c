@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "broker/query/render.h"
+#include "proto/outcome_spellings.h"
 #include "proto/text.h"
 
 #define SECOND INT64_C(1000000000)

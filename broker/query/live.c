@@ -19,6 +19,11 @@ enum {
     MAX_COMMAND = 250 * 1024,
 };
 
+static bool question_may_be_of(const char *id, const char *run)
+{
+    return strlen(id) == QUESTION_ID_LENGTH && starts_with(id, question_run_part(run));
+}
+
 static int open_live(const char *state_path)
 {
     AUTO_FREE char *path = path_join(state_path, OPERATOR_FOLDER);

@@ -1,7 +1,7 @@
 /* A waiting question as JSON, the same for the command, the console and --status-fd. */
 #include "broker/query/live.h"
 
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 const char *question_basis(const Portero__Question *question)
 {

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "proto/json.h"
+#include "proto/json_values.h"
 #include "proto/text.h"
 
 #define NAME_IN(names, number) ((size_t)(number) < COUNT(names) ? (names)[number] : "unknown")

@@ -4,7 +4,7 @@
 
 #include "broker/query/live.h"
 #include "broker/query/render.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 enum {
     OLDEST_LOOKED_AT = 4096

@@ -3,7 +3,7 @@
 #include "broker/secrets/stored.h"
 #include "broker/secrets/upkeep.h"
 #include "broker/shared/money.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 const char *provider_name(Portero__Secret__Provider provider)
 {

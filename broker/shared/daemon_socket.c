@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "proto/base.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 
 int daemon_address(struct sockaddr_un *address, const char *path)
 {

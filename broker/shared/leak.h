@@ -21,6 +21,7 @@ void leak_rules_free(struct leak_rules *rules);
 
 /* Takes up secrets that were set or removed since. */
 void leak_rules_refresh(struct leak_rules *rules);
+size_t leak_rules_span(const struct leak_rules *rules); /* this many bytes show any leak */
 
 /* The first leak that starts at or after `from`. */
 bool leak_find(const struct leak_rules *rules, const void *bytes, size_t length, size_t from,
@@ -28,17 +29,3 @@ bool leak_find(const struct leak_rules *rules, const void *bytes, size_t length,
 
 /* Overwrites each leak with '*', but for its prefix. Returns how many there were. */
 size_t leak_mask(const struct leak_rules *rules, void *bytes, size_t length, bool formats);
-
-/* The same search over bytes that come in pieces. Zero it to start. Between pieces it holds
- * at most 24 KiB, the longest spelling of a value. */
-struct leak_stream {
-    struct buf window;
-    uint64_t start; /* of the window, in the stream */
-    size_t searched;
-};
-
-/* True if a leak ends within these bytes: then do not pass them on. Feeding nothing finds the next.
- */
-bool leak_stream_feed(struct leak_stream *stream, const struct leak_rules *rules, const void *bytes,
-                      size_t length, struct leak *leak);
-void leak_stream_free(struct leak_stream *stream);

@@ -28,11 +28,6 @@ static inline const char *question_run_part(const char *run)
     return length < QUESTION_RUN_PART ? run : run + length - QUESTION_RUN_PART;
 }
 
-static inline bool question_may_be_of(const char *id, const char *run)
-{
-    return strlen(id) == QUESTION_ID_LENGTH && starts_with(id, question_run_part(run));
-}
-
 static inline char *operator_socket_name(const char *run)
 {
     return xformat("%s" OPERATOR_SUFFIX, run);

@@ -1,4 +1,4 @@
-/* What every worker program has in common: its socket, and the limits that it sets on itself. */
+/* What every worker program has in common with the broker: its socket, its role and some sizes. */
 #pragma once
 
 #include "proto/base.h"
@@ -19,11 +19,3 @@ enum worker_role {
     WORKER_CONTENT,
     WORKER_BACKUP,
 };
-
-/* Caps the heap and every other private writable mapping. Past it, allocations fail. */
-void worker_limit_memory(size_t bytes);
-
-/* For a worker with the host's network, before lockdown_syscalls(). Narrows three calls: clone() to
- * threads, openat() to reading, and socket() to IP, since the host's abstract Unix sockets belong
- * to the network that the worker shares. */
-void worker_narrow_network_syscalls(void);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "capsule/client/client.h"
+#include "proto/outcome_spellings.h"
 
 enum {
     MAX_REDIRECTS = 10,

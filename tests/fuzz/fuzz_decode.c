@@ -1,10 +1,11 @@
 /* A Grant message, taken as the launcher and then the broker take it. What the launcher accepts,
  * the broker must be able to decode and decide by. */
+#include "broker/compile/decode.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/build.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/policy/decide.h"
-#include "broker/policy/decode.h"
+#include "broker/policy/unpack.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/grant/predict.h"
 
@@ -50,5 +51,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (grant_decode(&again, back, &fault) < 0)
         abort();
     try_requests(again);
+    AUTO_MESSAGE Portero__Grant *compiled = grant_encode_compiled(grant, &fault);
+    AUTO_GRANT struct grant *in_broker = grant_unpack(compiled, guards_unpack);
+    try_requests(in_broker);
     return 0;
 }

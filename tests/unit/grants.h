@@ -2,10 +2,10 @@
  * home /h and the state folder /p/state. */
 #pragma once
 
+#include "broker/compile/decode.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/policy/decide.h"
-#include "broker/policy/decode.h"
 #include "tools/grant/load.h"
 
 struct grant *grants_try(const char *json, struct fault *fault);

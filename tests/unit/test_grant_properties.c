@@ -7,6 +7,7 @@
 #include <cmocka.h>
 #undef fail
 
+#include "broker/policy/unpack.h"
 #include "tests/unit/grants.h"
 
 #define PICK(array) ((array)[below(COUNT(array))])
@@ -261,14 +262,18 @@ static void test_a_grant_decides_the_same_after_its_way_to_the_broker(UNUSED voi
         AUTO_GRANT struct grant *in_launcher = grants_receive(sent, &fault);
         hold(in_launcher, fault.text, loaded, loaded);
         AUTO_MESSAGE Portero__Grant *back =
+            grants_transmit(grant_encode_compiled(in_launcher, &fault));
+        AUTO_GRANT struct grant *in_broker = grant_unpack(back, guards_unpack);
+        AUTO_MESSAGE Portero__Grant *stored =
             grants_transmit(grant_encode_resolved(in_launcher, &fault));
-        AUTO_GRANT struct grant *in_broker = NULL;
-        hold(grant_decode(&in_broker, back, &fault) == 0, fault.text, loaded, loaded);
+        AUTO_GRANT struct grant *in_change_set = NULL;
+        hold(grant_decode(&in_change_set, stored, &fault) == 0, fault.text, loaded, loaded);
 
         AUTO_FREE char *description = grant_describe_tools(loaded);
         assert_string_equal(in_broker->description, description);
         assert_string_equal(in_broker->json, loaded->json);
         permitted += decide_alike(loaded, in_broker, &lines);
+        decide_alike(loaded, in_change_set, &lines);
     }
     assert_true(permitted > 0);
 }

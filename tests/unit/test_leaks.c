@@ -15,6 +15,7 @@
 #include "broker/secrets/change.h"
 #include "broker/shared/marks.h"
 #include "broker/workers/proxy/inbound.h"
+#include "broker/workers/proxy/leak_stream.h"
 #include "broker/workers/proxy/outbound.h"
 #include "proto/io.h"
 

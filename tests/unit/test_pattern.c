@@ -8,6 +8,7 @@
 #include <cmocka.h>
 #undef fail
 
+#include "broker/compile/patterns.h"
 #include "broker/policy/guard.h"
 #include "tests/unit/grants.h"
 #include "tools/grant/misreading.h"

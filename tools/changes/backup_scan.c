@@ -4,8 +4,8 @@
 #include <fts.h>
 #include <sys/stat.h>
 
+#include "broker/compile/decode.h"
 #include "broker/launcher/grant/build.h"
-#include "broker/policy/decode.h"
 #include "broker/policy/guard.h"
 #include "proto/path.h"
 

@@ -6,8 +6,8 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
+#include "broker/compile/decode.h"
 #include "broker/launcher/grant/build.h"
-#include "broker/policy/decode.h"
 #include "broker/policy/guard.h"
 #include "proto/path.h"
 #include "tools/changes/host.h"

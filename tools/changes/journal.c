@@ -6,7 +6,7 @@
 #include "broker/query/remote.h"
 #include "broker/shared/leak.h"
 #include "broker/shared/marks.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 
 #define OWED_FILE "unrecorded"
 #define SECOND_NS INT64_C(1000000000)

@@ -8,8 +8,8 @@
 #include <sys/resource.h>
 #include <sys/xattr.h>
 
+#include "broker/compile/decode.h"
 #include "broker/launcher/grant/build.h"
-#include "broker/policy/decode.h"
 #include "broker/shared/layers.h"
 #include "proto/io.h"
 #include "proto/path.h"

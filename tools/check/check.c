@@ -250,7 +250,7 @@ static int resolve_grant(struct grant *grant, struct list *obstacles, struct fau
     if (!message || grant_resolve_ahead(grant, obstacles, fault) < 0)
         return -1;
     grant_each_own_path(grant, prefix, guard_real, grant);
-    AUTO_MESSAGE Portero__Grant *resolved = grant_encode_resolved(grant, fault);
+    AUTO_MESSAGE Portero__Grant *resolved = grant_encode_compiled(grant, fault);
     return resolved ? 0 : -1;
 }
 

@@ -5,6 +5,7 @@
 
 #include "broker/shared/marks.h"
 #include "proto/json.h"
+#include "proto/outcome_spellings.h"
 #include "proto/path.h"
 #include "tools/check/host.h"
 #include "tools/explain.h"

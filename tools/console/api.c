@@ -4,6 +4,7 @@
 
 #include "broker/query/runs.h"
 #include "broker/query/spend.h"
+#include "proto/json_values.h"
 #include "proto/lockdown.h"
 
 enum {

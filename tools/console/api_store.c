@@ -3,6 +3,7 @@
 #include "broker/query/render.h"
 #include "broker/query/runs.h"
 #include "broker/query/verify.h"
+#include "proto/json_values.h"
 #include "proto/text.h"
 #include "tools/console/api.h"
 

@@ -1,6 +1,7 @@
 /* Parsing a JSON body. Only the confined programs link this. */
 #include <jansson.h>
 
+#include "proto/json_values.h"
 #include "tools/console/serve.h"
 
 json_t *answer_parse_body(struct buf *json, const void *body, size_t length)

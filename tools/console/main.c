@@ -14,6 +14,7 @@
 #include "broker/query/reader.h"
 #include "proto/lockdown.h"
 #include "proto/places.h"
+#include "proto/surroundings.h"
 #include "tools/console/server.h"
 
 /* live/console-PORT, while it is locked, tells brokers that no capsule may reach that port. */

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sodium.h>
 
+#include "proto/format.h"
 #include "proto/io.h"
 #include "proto/places.h"
-#include "proto/text.h"
 
 enum {
     TOKEN_MIN_LENGTH = 16,

@@ -11,6 +11,7 @@
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
+#include "proto/surroundings.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/doctor/doctor.h"

@@ -10,6 +10,7 @@
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
+#include "proto/surroundings.h"
 #include "tools/console/token.h"
 #include "tools/doctor/doctor.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "capsule/client/mcp/mcp.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 #include "tools/commands.h"
 #include "tools/inside/inside.h"
 

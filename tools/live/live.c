@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "broker/query/remote.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 
 char *live_client(struct operator_client *client)
 {

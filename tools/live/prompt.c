@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <termios.h>
 
-#include "proto/text.h"
+#include "proto/format.h"
 #include "tools/live/live.h"
 #include "tools/live/show.h"
 

@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <sys/ioctl.h>
 
+#include "proto/format.h"
 #include "proto/text.h"
 
 enum {

@@ -8,7 +8,7 @@
 
 #include "broker/query/remote.h"
 #include "proto/io.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 
 enum {
     FIRST_FLAG = 256

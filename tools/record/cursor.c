@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "proto/format.h"
 #include "proto/io.h"
 #include "proto/path.h"
 #include "tools/record/common.h"

@@ -3,7 +3,7 @@
 #include <search.h>
 
 #include "broker/query/filter.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 #include "tools/record/follow.h"
 #include "tools/record/hints.h"
 #include "tools/record/rows.h"

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "proto/json.h"
+#include "proto/json_values.h"
 #include "tools/record/rows.h"
 
 #define OCSF_VERSION "1.4.0"

@@ -6,6 +6,7 @@
 
 #include "broker/query/filter.h"
 #include "broker/query/live.h"
+#include "proto/format.h"
 #include "tools/record/common.h"
 #include "tools/sets.h"
 

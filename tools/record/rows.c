@@ -1,5 +1,6 @@
 /* Records as rows. Fields are escaped when they become cells, and not before. */
 #include "tools/record/rows.h"
+#include "proto/format.h"
 
 #include <inttypes.h>
 

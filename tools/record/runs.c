@@ -1,6 +1,7 @@
 /* portero runs, portero acta */
 #include <inttypes.h>
 
+#include "proto/format.h"
 #include "proto/json.h"
 #include "tools/record/common.h"
 #include "tools/sets.h"

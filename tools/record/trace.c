@@ -2,7 +2,9 @@
 #include <inttypes.h>
 
 #include "broker/shared/document.h"
-#include "proto/json.h"
+#include "proto/format.h"
+#include "proto/json_values.h"
+#include "proto/outcome_spellings.h"
 #include "tools/record/reads.h"
 #include "tools/record/rows.h"
 

@@ -15,6 +15,7 @@
 #include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
+#include "proto/surroundings.h"
 #include "proto/text.h"
 #include "tools/grant/load.h"
 #include "tools/run/agent.h"
@@ -306,7 +307,7 @@ int run_options_load_grant(struct run_options *options, struct fault *fault)
 {
     if (options->system)
         return 0;
-    AUTO_FREE char *state = place_state(fault);
+    const char *state = options->launch.own_state = place_state(fault);
     AUTO_GRANT struct grant *grant =
         state ? grant_compose(&options->launch, &options->flags, state, fault) : NULL;
 

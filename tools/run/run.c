@@ -9,7 +9,7 @@
 #include "broker/query/live.h"
 #include "broker/shared/daemon_socket.h"
 #include "proto/io.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 #include "proto/outcome.h"
 #include "proto/places.h"
 #include "proto/spawn.h"

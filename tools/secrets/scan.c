@@ -9,7 +9,7 @@
 
 #include "broker/secrets/stored.h"
 #include "broker/shared/marks.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/secrets/state.h"

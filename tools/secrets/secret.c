@@ -6,7 +6,7 @@
 #include "broker/secrets/change.h"
 #include "broker/secrets/upkeep.h"
 #include "broker/shared/money.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/secrets/set.h"

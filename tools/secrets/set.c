@@ -15,6 +15,7 @@
 #include "proto/lockdown.h"
 #include "proto/path.h"
 #include "proto/places.h"
+#include "proto/surroundings.h"
 #include "proto/text.h"
 #include "tools/system.h"
 

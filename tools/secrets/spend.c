@@ -7,7 +7,7 @@
 #include "broker/secrets/stored.h"
 #include "broker/secrets/upkeep.h"
 #include "broker/shared/money.h"
-#include "proto/text.h"
+#include "proto/format.h"
 #include "tools/commands.h"
 #include "tools/secrets/state.h"
 #include "tools/system.h"

@@ -4,7 +4,7 @@
 #include <signal.h>
 
 #include "proto/lockdown.h"
-#include "proto/places.h"
+#include "proto/surroundings.h"
 
 int state_open_existing(const char *path, struct fault *fault)
 {

@@ -1,7 +1,7 @@
 /* Live runs. Approvers answer, revoke and stop any; others revoke, stop, widen and enter their own.
  * That nobody answers for their own run is each broker's rule. */
 #include "broker/daemon/query/server.h"
-#include "proto/text.h"
+#include "proto/format.h"
 
 static int send_runs(struct server *server, Portero__QueryReply *reply, const struct list *runs)
 {

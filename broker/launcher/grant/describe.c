@@ -1,7 +1,7 @@
 /* What a grant allows, as the agent may see it: in a grant's own form, with absolute paths, and
  * without servers' commands, mail servers or jails' grants. */
 #include "broker/launcher/grant/encode.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 static void add_list(struct buf *out, const char *key, const struct list *list)
 {

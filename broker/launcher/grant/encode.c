@@ -1,7 +1,13 @@
 /* Turns a grant into a Grant message that owns all that it holds. Trusts the grant. */
 #include "broker/launcher/grant/encode.h"
 
-#include "broker/policy/guard.h"
+#include "broker/compile/patterns.h"
+
+enum form {
+    LOADED,
+    RESOLVED,
+    COMPILED,
+};
 
 static void *message_new(const ProtobufCMessageDescriptor *type)
 {
@@ -103,12 +109,18 @@ static Portero__Entry *encode_entry(const struct grant_entry *entry)
     return to;
 }
 
-static Portero__GuardRule *encode_guard(const struct guard_rule *rule)
+static Portero__GuardRule *encode_guard(const struct guard_rule *rule, enum form form)
 {
     Portero__GuardRule *to = message_new(&portero__guard_rule__descriptor);
 
-    to->root = copy_text(rule->root);
-    to->glob = copy_text(rule->glob);
+    if (form == COMPILED) {
+        to->base_path = copy_text(rule->pattern.base.path);
+        to->parts = copy_list(&rule->pattern.parts, &to->n_parts);
+        to->only_folders = rule->pattern.only_folders;
+    } else {
+        to->root = copy_text(rule->root);
+        to->glob = copy_text(rule->glob);
+    }
     to->real = copy_text(rule->pattern.base.real);
     to->negated = rule->negated;
     to->only_files = rule->pattern.only_files;
@@ -119,7 +131,16 @@ static Portero__GuardRule *encode_guard(const struct guard_rule *rule)
     return to;
 }
 
-static Portero__Rules *encode_rules(const struct grant *grant, bool resolved)
+static ProtobufCBinaryData encode_sieve(const struct guards *guards)
+{
+    struct sieve *sieve = xcalloc(1, sizeof(*sieve));
+
+    for (size_t i = 0; i < guards->count; i++)
+        sieve_add(sieve, &guards->rules[i].pattern, i);
+    return (ProtobufCBinaryData){sizeof(*sieve), (uint8_t *)sieve};
+}
+
+static Portero__Rules *encode_rules(const struct grant *grant, enum form form)
 {
     Portero__Rules *to = message_new(&portero__rules__descriptor);
 
@@ -144,31 +165,33 @@ static Portero__Rules *encode_rules(const struct grant *grant, bool resolved)
         *APPEND(to->entries, to->n_entries) = encode_entry(&grant->entries[i]);
     for (size_t i = 0; i < grant->runtime_count; i++)
         *APPEND(to->runtime, to->n_runtime) = encode_scope(&grant->runtime[i]);
-    for (size_t i = 0; resolved && i < grant->guards->count; i++)
-        *APPEND(to->guards, to->n_guards) = encode_guard(&grant->guards->rules[i]);
-    if (resolved)
+    for (size_t i = 0; form != LOADED && i < grant->guards->count; i++)
+        *APPEND(to->guards, to->n_guards) = encode_guard(&grant->guards->rules[i], form);
+    if (form == COMPILED)
+        to->sieve = encode_sieve(grant->guards);
+    if (form != LOADED)
         to->description = grant_describe_tools(grant);
     return to;
 }
 
-static Portero__Policy *encode_policy(const struct grant *grant, bool resolved)
+static Portero__Policy *encode_policy(const struct grant *grant, enum form form)
 {
     Portero__Policy *to = message_new(&portero__policy__descriptor);
 
-    to->agent = encode_rules(grant, resolved);
+    to->agent = encode_rules(grant, form);
     for (size_t i = 0; i < grant->entry_count; i++)
         if (grant->entries[i].jail)
-            *APPEND(to->jails, to->n_jails) = encode_rules(grant->entries[i].jail, resolved);
+            *APPEND(to->jails, to->n_jails) = encode_rules(grant->entries[i].jail, form);
     return to;
 }
 
-static Portero__Grant *encode_grant(const struct grant *grant, bool resolved, struct fault *fault)
+static Portero__Grant *encode_grant(const struct grant *grant, enum form form, struct fault *fault)
 {
-    size_t most = (size_t)GRANT_MAX_MESSAGE * (resolved ? 2 : 1);
+    size_t most = (size_t)GRANT_MAX_MESSAGE * (form == LOADED ? 1 : 2);
     AUTO_MESSAGE Portero__Grant *to = message_new(&portero__grant__descriptor);
 
-    to->policy = encode_policy(grant, resolved);
-    to->within = grant->within && !resolved ? encode_policy(grant->within, false) : NULL;
+    to->policy = encode_policy(grant, form);
+    to->within = grant->within && form == LOADED ? encode_policy(grant->within, LOADED) : NULL;
     to->cwd = copy_text(grant->site.cwd);
     to->home = copy_text(grant->site.home);
     to->state = copy_text(grant->site.state);
@@ -185,10 +208,15 @@ static Portero__Grant *encode_grant(const struct grant *grant, bool resolved, st
 
 Portero__Grant *grant_encode(const struct grant *grant, struct fault *fault)
 {
-    return encode_grant(grant, false, fault);
+    return encode_grant(grant, LOADED, fault);
 }
 
 Portero__Grant *grant_encode_resolved(const struct grant *grant, struct fault *fault)
 {
-    return encode_grant(grant, true, fault);
+    return encode_grant(grant, RESOLVED, fault);
+}
+
+Portero__Grant *grant_encode_compiled(const struct grant *grant, struct fault *fault)
+{
+    return encode_grant(grant, COMPILED, fault);
 }

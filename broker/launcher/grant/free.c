@@ -1,4 +1,5 @@
 /* Frees a grant. The broker never does: it keeps its own until it exits. */
+#include "broker/compile/patterns.h"
 #include "broker/launcher/grant/build.h"
 
 void guards_free(struct guards *guards)

@@ -1,4 +1,5 @@
 /* Compiles a grant's `deny` and `protect`, and the built-in rules, into its guards. Pure. */
+#include "broker/compile/patterns.h"
 #include "broker/launcher/grant/build.h"
 #include "broker/launcher/grant/protected.h"
 #include "broker/policy/builtin.h"

@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include "broker/compile/patterns.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/private.h"
 #include "broker/policy/match.h"

@@ -4,8 +4,6 @@
 #include "broker/mediate/mcp/server.h"
 
 #include "proto/channel.h"
-#include "proto/path.h"
-#include "proto/places.h"
 #include "proto/text.h"
 
 enum {
@@ -147,28 +145,6 @@ static void on_jail_exit(struct capsule *jail, int status, const char *error)
     free(server);
 }
 
-/* `python3 -m` and `npx` look for code in the working directory, so a server never starts in one
- * that it shares with an agent that can write there. Words that must be paths then keep their
- * meaning: those with a leading dot segment, and those that the grant protects. */
-static void build_argv(struct list *argv, const struct grant *grant,
-                       const struct grant_entry *entry)
-{
-    const char *cwd = grant->site.cwd;
-    bool moves = grant_lets_write(grant, cwd) && decide_mount(entry->jail, cwd) != MOUNTED_NOT;
-
-    list_add(argv, CAPSULE_BIN "/portero");
-    list_add(argv, "mcp");
-    list_add(argv, "--bridge");
-    list_add(argv, moves ? "/" : ".");
-    for (size_t i = 0; i < entry->command.count; i++) {
-        const char *word = entry->command.items[i];
-        AUTO_FREE char *path = path_clean(path_absolute(word, cwd, NULL));
-        bool is_path = equal(word, ".") || starts_with(word, "./") || starts_with(word, "../") ||
-                       (word[0] != '/' && path_below(path, cwd) && !grant_lets_write(grant, path));
-        list_add(argv, moves && is_path ? path : word);
-    }
-}
-
 static struct server *server_find(const struct grant_entry *entry)
 {
     struct server *server = LIST_FIRST(&servers);
@@ -186,17 +162,16 @@ bool server_is_running(const struct grant_entry *entry)
 static struct server *server_get(const struct run *run, const struct grant_entry *entry,
                                  struct fault *fault)
 {
-    AUTO_LIST struct list argv = {0};
     struct server *server = server_find(entry);
 
     if (server)
         return server;
-    build_argv(&argv, run->grant, entry);
     server = xcalloc(1, sizeof(*server));
     *server = (struct server){.run = run, .entry = entry};
     TAILQ_INIT(&server->exchanges);
     struct capsule_owner owner = {on_jail_start, on_jail_exit, server, .two_way = true};
-    if (!(server->jail = capsule_start_jail(entry, &argv, run->grant->site.cwd, owner, fault))) {
+    if (!(server->jail =
+              capsule_start_jail(entry, &entry->command, run->grant->site.cwd, owner, fault))) {
         free(server);
         return NULL;
     }

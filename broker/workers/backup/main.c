@@ -3,9 +3,9 @@
  * and contents are the agent's choice; it parses neither. */
 #include <fcntl.h>
 
-#include "broker/policy/decode.h"
+#include "broker/compile/decode.h"
 #include "broker/shared/changes.h"
-#include "broker/shared/worker.h"
+#include "broker/shared/worker_limits.h"
 #include "broker/workers/backup/log.h"
 #include "broker/workers/backup/scopes.h"
 #include "broker/workers/backup/touches.h"

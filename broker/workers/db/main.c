@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "broker/shared/worker.h"
+#include "broker/shared/worker_limits.h"
 #include "broker/workers/db/opener.h"
 #include "broker/workers/db/statement.h"
 #include "proto/lockdown.h"

@@ -8,7 +8,7 @@
 
 #include "broker/workers/db/opener.h"
 #include "broker/workers/db/values.h"
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 enum {
     MAX_HEAP = 256 * 1024 * 1024,

@@ -5,7 +5,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
-#include "proto/json.h"
+#include "proto/json_values.h"
 
 static int bind_blob(sqlite3_stmt *statement, int index, const json_t *value)
 {

@@ -6,8 +6,8 @@
 #include "broker/secrets/ledger.h"
 #include "broker/shared/money.h"
 #include "broker/workers/keyring/keyring.h"
+#include "proto/format.h"
 #include "proto/outcome.h"
-#include "proto/text.h"
 #include "proto/wire.h"
 
 struct secret_use {

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/time.h>
 
-#include "broker/shared/worker.h"
+#include "broker/shared/worker_limits.h"
 #include "broker/workers/mail/message.h"
 #include "broker/workers/mail/smtp.h"
 #include "proto/io.h"

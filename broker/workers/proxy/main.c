@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "broker/shared/worker.h"
+#include "broker/shared/worker_limits.h"
 #include "broker/workers/proxy/names.h"
 #include "proto/io.h"
 #include "proto/lockdown.h"

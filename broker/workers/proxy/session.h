@@ -8,6 +8,7 @@
 #include "broker/shared/url.h"
 #include "broker/workers/proxy/chain.h"
 #include "broker/workers/proxy/inbound.h"
+#include "broker/workers/proxy/leak_stream.h"
 #include "broker/workers/proxy/outbound.h"
 #include "broker/workers/proxy/page.h"
 #include "broker/workers/proxy/peers.h"

@@ -14,6 +14,7 @@
 #include "proto/io.h"
 #include "proto/lockdown.h"
 #include "proto/places.h"
+#include "proto/surroundings.h"
 
 #define MAX_OUTPUT (64 * KIB)
 

@@ -19,17 +19,18 @@ MAY_INCLUDE = {
     "capsule": {"proto"},
     "broker/shared": {"proto"},
     "broker/policy": PURE,
+    "broker/compile": PURE | {"broker/policy"},
     "broker/record": {"proto"},
     "broker/secrets": PURE,
     "broker/core": PURE | {"broker/policy"},
     "broker/mediate": PART | {"broker/secrets"},
     "broker/observe": PART | {"capsule/watched.h"},
     "broker/main": PURE | {"broker/core", "broker/mediate", "broker/observe"},
-    "broker/launcher": PURE | {"broker/policy", "capsule"},
+    "broker/launcher": PURE | {"broker/policy", "broker/compile", "capsule"},
     "broker/query": PURE | {"broker/record", "broker/secrets"},
     "broker/daemon": PURE | {"broker/record", "broker/query", "capsule"},
     **{f"broker/workers/{path.name}": PURE for path in (SOURCE / "broker/workers").iterdir()},
-    "broker/workers/backup": PURE | {"broker/policy"},
+    "broker/workers/backup": PURE | {"broker/policy", "broker/compile"},
     "broker/workers/keyring": PURE | {"broker/secrets"},
     "broker/workers/vault": PURE | {"broker/secrets"},
 }
@@ -78,7 +79,8 @@ def test_no_program_links_a_layer_that_it_may_not(programs):
 
     assert linking(*BROKER_ONLY) == {"broker"}
     assert "broker" not in linking("broker/record", "broker/query", "broker/launcher", "tools",
-                                   "broker/workers", "broker/shared/document", "broker/shared/git")
+                                   "broker/compile", "broker/workers", "broker/shared/document",
+                                   "broker/shared/git")
     assert "launcher" not in linking("tools", "broker/shared/document", "broker/record")
     assert linking("broker/record") == {"recorder", "portero", "query", "serve", "inspect",
                                         "changes"}

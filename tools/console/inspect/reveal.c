@@ -1,5 +1,6 @@
 /* Cuts a source where its passage starts and ends, and where text is hidden. */
 #include "broker/workers/content/analysis.h"
+#include "proto/json_values.h"
 #include "tools/console/inspect/inspect.h"
 
 static void add_piece(struct buf *json, const uint8_t *content, size_t start, size_t end,

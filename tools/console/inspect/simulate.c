@@ -6,6 +6,7 @@
 #include "broker/query/render.h"
 #include "broker/shared/document.h"
 #include "broker/workers/content/analysis.h"
+#include "proto/json_values.h"
 #include "tools/console/inspect/inspect.h"
 #include "tools/grant/load.h"
 

@@ -1,4 +1,4 @@
-#include "broker/shared/worker.h"
+#include "broker/shared/worker_limits.h"
 
 #include <fcntl.h>
 #include <sched.h>
