@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <time.h>
 
 #include "proto/io.h"
@@ -62,6 +63,11 @@ uint64_t note_signature(const struct stat *status)
                              : mix(mix(0, status->st_ino), (uint64_t)time_ns(status->st_ctim));
 
     return signature | UINT64_C(1) << 63;
+}
+
+char *note_key_of_contents(uint64_t size, int64_t mtime_ns)
+{
+    return xformat("%" PRIu64 " %" PRId64, size, mtime_ns);
 }
 
 static struct note *slot_of(const struct note_index *index, uint64_t hash)

@@ -4,7 +4,8 @@
  *   layers/names            notes: what the host's scopes held when the latest run began
  *   layers/N/upper, work    the overlay of root N, or
  *   layers/N/copy           its copy
- *   layers/N/seen           notes: since when each path of the layer has hidden the host's */
+ *   layers/N/seen           notes: since when each path of the layer has hidden the host's
+ *   layers/N/unread         notes: the files that a copy could not read, by path and by contents */
 #pragma once
 
 #include <sys/stat.h>
@@ -20,6 +21,7 @@
 #define LAYER_COPY "copy"
 #define LAYER_REMOVED "removed" /* in a direct run, the copy once git has removed it */
 #define LAYER_SEEN "seen"
+#define LAYER_UNREAD "unread"
 
 typedef Portero__StageLayout StageLayout;
 
@@ -56,6 +58,9 @@ enum {
 
 /* Changes with any change to a file, as no process can set a ctime; and with a folder's mode. */
 uint64_t note_signature(const struct stat *status);
+
+/* In the place of a path, for a file that may have been renamed. The caller frees it. */
+char *note_key_of_contents(uint64_t size, int64_t mtime_ns);
 
 struct note_index {
     struct note *slots;

@@ -13,6 +13,7 @@
 #include "tools/changes/host.h"
 #include "tools/changes/journal.h"
 #include "tools/changes/stage_read.h"
+#include "tools/changes/stand_ins.h"
 #include "tools/changes/writer.h"
 
 int lock_host(int changes, struct fault *fault)
@@ -145,7 +146,8 @@ static int set_apart_applied(struct set *set, struct fault *fault)
 static int read_stage(struct set *set, const struct run_end *end, ChangeSet *list,
                       struct fault *fault)
 {
-    if (stage_read(set->folder, set->source, set->list, list, fault) < 0)
+    if (stage_read(set->folder, set->source, set->list, list, fault) < 0 ||
+        stand_ins_mark(set->folder, list, fault) < 0)
         return -1;
     changes_sort(list->changes, list->n_changes);
     for (size_t i = 0; i < list->n_changes; i++) {

@@ -29,7 +29,7 @@ struct copy {
     size_t scope_count;
     void *linked; /* a tsearch() tree */
     struct list linked_paths;
-    struct notes seen;
+    struct notes seen, unread;
     struct fault *fault;
 };
 
@@ -156,6 +156,16 @@ static int copy_link(int at, const struct stat *status, int folder, const char *
                      AT_SYMLINK_NOFOLLOW);
 }
 
+static void note_unread(struct copy *copy, const char *path, const struct stat *status)
+{
+    AUTO_FREE char *key = note_key_of_contents(
+        (uint64_t)status->st_size, (int64_t)((uint64_t)status->st_mtim.tv_sec * 1000000000 +
+                                             (uint64_t)status->st_mtim.tv_nsec));
+
+    notes_add(&copy->unread, path, 0, 0);
+    notes_add(&copy->unread, key, 0, 0);
+}
+
 static int make_entry(struct copy *copy, const char *path, int at, int folder, const char *name,
                       int depth)
 {
@@ -176,6 +186,8 @@ static int make_entry(struct copy *copy, const char *path, int at, int folder, c
     AUTO_CLOSE int from = hidden ? -1 : open(again, O_RDONLY | O_CLOEXEC);
     if (from < 0 && !hidden && errno != EACCES)
         return -1;
+    if (from < 0 && !hidden && status.st_size)
+        note_unread(copy, path, &status);
     return copy_file(copy, path, from, &status, folder, name);
 }
 
@@ -218,13 +230,17 @@ int copy_make(const struct mounts *mounts, const struct plan *plan, const struct
         note(&copy, copy.linked_paths.items[i], root->layer, name);
     }
     /* A file that a crash had emptied would pass for the agent's work. */
-    if (result == 0 && ((plan->survey->stage && syncfs(plan->survey->stage->set) < 0) ||
-                        replace_file(root->layer, LAYER_SEEN, copy.seen.items,
-                                     copy.seen.count * sizeof(struct note), 0600) < 0))
+    if (result == 0 &&
+        ((plan->survey->stage && syncfs(plan->survey->stage->set) < 0) ||
+         (copy.unread.count && replace_file(root->layer, LAYER_UNREAD, copy.unread.items,
+                                            copy.unread.count * sizeof(struct note), 0600) < 0) ||
+         replace_file(root->layer, LAYER_SEEN, copy.seen.items,
+                      copy.seen.count * sizeof(struct note), 0600) < 0))
         result = fail_errno(fault, "cannot write the stage in the state folder");
     tdestroy(copy.linked, linked_free);
     list_free(&copy.linked_paths);
     notes_free(&copy.seen);
+    notes_free(&copy.unread);
     free(copy.scopes);
     return result;
 }

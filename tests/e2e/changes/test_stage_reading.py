@@ -88,3 +88,15 @@ def test_a_stage_goes_on_after_part_of_it_was_applied(staged):
     ok(staged.portero("apply"))
     assert {name: text for name, (_, text) in tree(staged.project).items()} == {
         "a": b"012", "b": b"1"}
+
+
+@pytest.mark.root_only
+@pytest.mark.parametrize("script", ["mv data moved", "chmod -R u+rw data"])
+def test_the_stand_in_for_an_unreadable_file_is_never_applied(box, script):
+    theirs = box.write("data/theirs", "precious")
+    theirs.chmod(0o640)
+    os.chown(theirs, 61234, 61234)
+    ok(box.sh(f"{script}; echo new >new", flags=STAGE, env={"PORTERO_STAGE": "copy"}))
+    assert "data/theirs: the stage has only a stand-in" in box.portero("apply").stderr
+    assert theirs.read_text() == "precious" and (box.project / "new").exists()
+    assert not (box.project / "moved/theirs").exists()
