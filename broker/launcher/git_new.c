@@ -45,12 +45,27 @@ static bool is_in_new_work_tree(const struct plan *plan, const char *path)
     return S_ISREG(made) || (is_new(plan, folder) && (made || is_in_new_work_tree(plan, folder)));
 }
 
+/* A checkout on the host writes wherever this says, so it may only name a submodule's folder. */
+static bool is_new_work_tree(const struct plan *plan, const char *settings, const char *named)
+{
+    AUTO_FREE char *folder = path_parent(settings), *joined = path_absolute(named, folder, NULL);
+    AUTO_FREE char *real = path_resolve(joined), *dot_git = path_join(real, ".git");
+
+    return equal(real, path_clean(joined)) &&
+           (is_new(plan, real) || is_empty(plan, real) || S_ISREG(is_new(plan, dot_git)));
+}
+
 static bool draft_is_harmless(const struct plan *plan, const char *path)
 {
     AUTO_BUF struct buf draft = BUF(MIB);
+    AUTO_MESSAGE Portero__GitconfigAnswer *answer =
+        git_read_draft(plan_point_of(plan, path), path, &draft) < 0 ? NULL
+                                                                    : git_settings_judge(&draft);
+    bool harmless = answer && answer->harmless && !answer->too_large;
 
-    return git_read_draft(plan_point_of(plan, path), path, &draft) == 0 &&
-           git_settings_suit_new_repository(&draft);
+    for (size_t i = 0; harmless && i < answer->n_settings; i++)
+        harmless = is_new_work_tree(plan, path, answer->settings[i]->value);
+    return harmless;
 }
 
 bool git_new_allows(const struct plan *plan, const Portero__GitCall *call)

@@ -11,7 +11,7 @@
 #include "proto/path.h"
 
 enum {
-    MAX_UNTRACKED = 1000, /* each is a rule and a mount */
+    MAX_HIDDEN = 1000, /* each is a rule and a mount */
     MAX_DEPTH = 64,
 };
 
@@ -19,7 +19,8 @@ struct around {
     const struct grant *grant;
     const char *top;
     const Portero__GitconfigAnswer *index;
-    struct list untracked;
+    struct list hidden;
+    size_t shown;
 };
 
 static int by_start(const void *start, const void *name)
@@ -32,17 +33,28 @@ static int by_name(const void *wanted, const void *name)
     return strcmp(wanted, *(char *const *)name);
 }
 
-static bool is_tracked(const struct around *around, const char *path, bool below)
+static char **find(const struct around *around, const char *path, bool below)
 {
     AUTO_FREE char *name = xformat("%s%s", path_below(path, around->top), below ? "/" : "");
 
-    return around->index->n_tracked &&
-           bsearch(name, around->index->tracked, around->index->n_tracked, sizeof(char *),
-                   below ? by_start : by_name);
+    return around->index->n_tracked
+               ? bsearch(name, around->index->tracked, around->index->n_tracked, sizeof(char *),
+                         below ? by_start : by_name)
+               : NULL;
+}
+
+/* An agent can add any name to the index, but not the ctime of a file that it never saw. */
+static bool is_as_recorded(const struct around *around, const char *path, const struct stat *status)
+{
+    char **entry = find(around, path, false);
+
+    return entry &&
+           around->index->changed[entry - around->index->tracked] ==
+               (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
 }
 
 /* Returns false if there are too many, or a folder cannot be listed. */
-static bool find_untracked(struct around *around, const char *folder, int depth)
+static bool find_hidden(struct around *around, const char *folder, int depth)
 {
     DIR *listing = depth < MAX_DEPTH ? opendir(folder) : NULL;
     bool whole = listing;
@@ -52,35 +64,41 @@ static bool find_untracked(struct around *around, const char *folder, int depth)
         const char *name = entry->d_name;
         AUTO_FREE char *path = path_join(folder, name);
         if (equal(name, ".") || equal(name, "..") || (!depth && equal(name, ".git")) ||
-            grant_root_of(around->grant, path) || lstat(path, &status) < 0 ||
-            S_ISLNK(status.st_mode))
+            lstat(path, &status) < 0 || S_ISLNK(status.st_mode))
             continue;
-        if (S_ISDIR(status.st_mode) && is_tracked(around, path, true))
-            whole = find_untracked(around, path, depth + 1);
-        else if (S_ISDIR(status.st_mode) || !is_tracked(around, path, false))
-            list_add(&around->untracked, path);
-        whole &= around->untracked.count <= MAX_UNTRACKED;
+        size_t shown = around->shown, hidden = around->hidden.count;
+        if (grant_root_of(around->grant, path) || is_as_recorded(around, path, &status))
+            around->shown++;
+        else if (S_ISDIR(status.st_mode) && find(around, path, true))
+            whole = find_hidden(around, path, depth + 1);
+        /* Nor are the names in a folder shown on the index's word alone. */
+        while (around->shown == shown && around->hidden.count > hidden)
+            free(take_pointer(&around->hidden.items[--around->hidden.count]));
+        if (around->shown == shown)
+            list_add(&around->hidden, path);
+        whole &= around->hidden.count <= MAX_HIDDEN;
     }
     if (listing)
         closedir(listing);
     return whole;
 }
 
-/* Git would take the files that it cannot see for deleted, so it is shown those, read-only. The
- * repository holds them anyway. Returns false if the folder is no part of the repository. */
+/* Git would take the files that it cannot see for deleted, so it is shown those that the
+ * repository holds anyway, read-only, and masks for the rest. Returns false if the folder is no
+ * part of the repository. */
 static bool show_tracked(struct survey *survey, const char *top, const char *git_folder)
 {
     AUTO_MESSAGE Portero__GitconfigAnswer *index = git_settings_tracked(git_folder, NULL);
-    struct around around = {survey->grant, top, index, {0}};
-    bool shown = index && !index->too_large && is_tracked(&around, survey->grant->site.cwd, true) &&
-                 find_untracked(&around, top, 0);
+    struct around around = {survey->grant, top, index, {0}, 0};
+    bool shown = index && !index->too_large && index->n_changed == index->n_tracked &&
+                 find(&around, survey->grant->site.cwd, true) && find_hidden(&around, top, 0);
 
-    for (size_t i = 0; shown && i < around.untracked.count; i++)
-        survey_guard(survey, around.untracked.items[i], GUARD_DENY,
-                     "deny untracked files outside the run's folder (built-in)", true);
+    for (size_t i = 0; shown && i < around.hidden.count; i++)
+        survey_guard(survey, around.hidden.items[i], GUARD_DENY,
+                     "deny untracked and edited files outside the run's folder (built-in)", true);
     if (shown)
         grant_add_folder(survey->grant, top, false);
-    list_free(&around.untracked);
+    list_free(&around.hidden);
     return shown;
 }
 

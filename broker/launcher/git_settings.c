@@ -80,15 +80,16 @@ Portero__GitconfigAnswer *git_settings_compare(const struct buf *old, const stru
     return before < 0 || after < 0 ? NULL : exchange(&query, (int[]){before, after}, 2);
 }
 
-bool git_settings_suit_new_repository(const struct buf *text)
+Portero__GitconfigAnswer *git_settings_judge(const struct buf *text)
 {
     Portero__GitconfigQuery query = PORTERO__GITCONFIG_QUERY__INIT;
     AUTO_CLOSE int file = file_holding(text);
 
     query.path = query.home = "/";
     query.every_include = true;
-    AUTO_MESSAGE Portero__GitconfigAnswer *answer = file < 0 ? NULL : exchange(&query, &file, 1);
-    return answer && answer->harmless;
+    query.keys = (char *[]){"core.worktree"};
+    query.n_keys = 1;
+    return file < 0 ? NULL : exchange(&query, &file, 1);
 }
 
 /* Opening a device can have effects. Files in /proc, which can block, have no size. */

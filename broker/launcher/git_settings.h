@@ -37,4 +37,5 @@ Portero__GitconfigAnswer *git_settings_compare(const struct buf *old, const stru
  * the index cannot be opened. */
 Portero__GitconfigAnswer *git_settings_tracked(const char *git_folder, const char *name);
 
-bool git_settings_suit_new_repository(const struct buf *text);
+/* Whether a whole file suits a new repository, with its core.worktree. May be NULL. */
+Portero__GitconfigAnswer *git_settings_judge(const struct buf *text);

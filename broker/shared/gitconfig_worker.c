@@ -93,16 +93,17 @@ static int answer_query(int socket, const Portero__GitconfigQuery *query,
     return wire_send(socket, &answer->base, NULL, 0);
 }
 
-static void note_tracked(const char *name, uint32_t size, void *context)
+static void note_tracked(const struct gitindex_entry *entry, void *context)
 {
     struct reading *reading = context;
     Portero__GitconfigAnswer *answer = reading->answer;
 
     if (reading->query->n_keys) {
-        if (equal(name, reading->query->keys[0]))
-            answer->tracked_size = size;
-    } else if ((reading->answer_size += strlen(name) + 8) < GITCONFIG_MAX_ANSWER) {
-        *APPEND(answer->tracked, answer->n_tracked) = xstrdup(name);
+        if (equal(entry->name, reading->query->keys[0]))
+            answer->tracked_size = entry->size;
+    } else if ((reading->answer_size += strlen(entry->name) + 16) < GITCONFIG_MAX_ANSWER) {
+        *APPEND(answer->tracked, answer->n_tracked) = xstrdup(entry->name);
+        *APPEND(answer->changed, answer->n_changed) = entry->changed;
     }
 }
 

@@ -57,8 +57,12 @@ static bool read_entries(const struct buf *index, size_t hash_bytes, gitindex_fo
             return false;
         at += strlen(rest) + 1;
         at += is_packed ? 0 : (start - at) % 8;
+        const uint8_t *entry = index->data + start;
         if (found)
-            found(buf_text(&name), number_at(index->data + start + SIZE_AT, 4), context);
+            found(&(struct gitindex_entry){buf_text(&name), number_at(entry + SIZE_AT, 4),
+                                           number_at(entry, 4) * UINT64_C(1000000000) +
+                                               number_at(entry + 4, 4)},
+                  context);
     }
     return at + 4 <= index->length && memcmp(index->data + at, "link", 4) != 0;
 }

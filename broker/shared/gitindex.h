@@ -4,8 +4,14 @@
 
 #include "proto/buf.h"
 
-typedef void gitindex_found(const char *name, uint32_t size, void *context);
+struct gitindex_entry {
+    const char *name;
+    uint32_t size;    /* as the file was when git last looked */
+    uint64_t changed; /* its ctime then, in nanoseconds */
+};
 
-/* Reports each entry, with the size that its file had. Returns false if the list is not whole: the
+typedef void gitindex_found(const struct gitindex_entry *entry, void *context);
+
+/* Reports each entry. Returns false if the list is not whole: the
  * index is damaged, or split. */
 bool gitindex_parse(const struct buf *index, gitindex_found *found, void *context);

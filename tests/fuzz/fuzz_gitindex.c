@@ -4,9 +4,9 @@
 #include "broker/shared/gitindex.h"
 #include "tests/fuzz/fuzz.h"
 
-static void check(const char *name, uint32_t size UNUSED, void *context UNUSED)
+static void check(const struct gitindex_entry *entry, void *context UNUSED)
 {
-    require(*name && strlen(name) <= PATH_MAX);
+    require(*entry->name && strlen(entry->name) <= PATH_MAX);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

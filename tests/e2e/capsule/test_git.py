@@ -181,6 +181,7 @@ def test_a_new_repository_takes_no_setting_that_runs_a_program(box):
     ok(
         box.sh(
             "git init -q new && cd new && git config user.name Other && git remote add o ../x && "
+            "! git config core.worktree ~ && ! git config core.worktree ../.. && "
             "! git config core.fsmonitor evil && ! git config alias.x '!evil'"
         )
     )

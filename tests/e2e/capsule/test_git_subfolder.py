@@ -24,6 +24,17 @@ do ! (echo x >$f) 2>/dev/null || echo wrote $f; done"""
     assert ok(box.sh(script, cwd=cwd, grant={"extends": "default", "witness": "off"})) == "y\n"
 
 
+def test_the_index_cannot_be_made_to_show_more_in_the_next_run(box):
+    cwd = box.write("sub/x.txt").parent
+    host(box, "git add -A; git commit -qm sub")
+    for name in "notes.txt", "private/HIDDEN", "a.txt":
+        box.write(name, "HIDDEN\n")
+    inside(box, """blob=$(git hash-object -w /dev/null)
+for f in notes.txt private/HIDDEN; do git update-index --add --cacheinfo 100644,$blob,$f; done""", cwd=cwd)
+    shown = box.sh("cat ../notes.txt ../a.txt ../private/*; ls ../private; git diff", cwd=cwd).stdout
+    assert "HIDDEN" not in shown and shown.startswith("#")
+
+
 def test_a_grant_of_its_own_gets_no_repository(box):
     cwd = box.write("sub/x.txt").parent
     host(box, "git add -A; git commit -qm sub")
