@@ -67,6 +67,8 @@ void environment_build(struct list *environment, const struct launcher_state *st
     };
     for (size_t i = 0; i < COUNT(own); i++)
         variable_set(environment, own[i][0], own[i][1]);
+    if (state->survey.git_user.starts_below_top) /* a stage is a file system of its own */
+        variable_set(environment, "GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
     if (!sandbox->grant->fds_only) {
         set_proxy(environment);
         set_each(environment, &programs->network_variables);

@@ -43,6 +43,7 @@ struct git_user {
     char *hooks_path;
     int64_t read_ns; /* before any capsule, by the clock that stamps files */
     bool has_lfs, signs_commits, signs_tags;
+    bool starts_below_top; /* and git_add_scopes() has added the top */
 };
 
 void git_user_read(struct git_user *user, const char *home, const char *config_home,

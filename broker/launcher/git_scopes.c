@@ -121,6 +121,7 @@ void git_add_scopes(struct survey *survey)
         if (!git_folder || grant_root_of(grant, top) || !has_one_owner(dot_git, cwd) ||
             !(repository || equal(git_folder, dot_git)) || !show_tracked(survey, top, git_folder))
             return;
+        survey->git_user.starts_below_top = true;
         if (!repository)
             repository = take_pointer(&dot_git);
     }

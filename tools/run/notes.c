@@ -41,6 +41,11 @@ static const char *advice_for(const Portero__Note *note)
         note->outcome == OUTCOME_FORBIDDEN)
         return "git could not bring this file up to date, so it looks changed; run `git restore` "
                "on it outside before you commit";
+    /* Git names a file of the work tree from its top. */
+    if (by_git && equal(note->tool, "fs.write") && !strstr(note->path, "/.git/") &&
+        note->outcome == OUTCOME_OUT_OF_SCOPE && *note->arg != '/' && !starts_with(note->arg, ".."))
+        return "git could not bring this file up to date, so it looks changed; run `git restore` "
+               "on it outside, and next time run with -C and the top of the repository";
     return note->advice;
 }
 

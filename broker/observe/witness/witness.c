@@ -191,6 +191,10 @@ static void respond(struct witness *witness, struct notification *seen)
         refusal = ESRCH;
     else if (seen->call->effect == CALL_CONNECTS)
         refusal = see_connection(capsule, seen);
+    /* An overlay gives a file a new inode as it is linked, which ends a clone. Git then copies. */
+    else if (capsule->grant->stage && exe_is_git(seen->exe) && seen->call->from_path &&
+             seen->call->change == TOUCH(MAKE))
+        refusal = EXDEV;
     else if (seen->is_judged && !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE)))
         refusal = see_path(capsule, seen, &seen->to, use_of(seen));
 
