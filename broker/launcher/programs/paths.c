@@ -45,10 +45,11 @@ bool finder_is_writable(const struct finder *finder, const char *real)
 /* Never a folder that holds the user's own things, and never against the grant. */
 bool finder_may_show(const struct finder *finder, const char *real)
 {
-    AUTO_FREE char *data = path_join(finder->home, ".local/share");
+    AUTO_FREE char *data = path_join(finder->home, ".local/share"), *real_data = path_resolve(data);
     struct fault ignored;
 
-    return !place_is_system(real) && !path_below(real, "/etc") &&
+    return !ends_with(real, "/.local") && !ends_with(real, "/.local/share") &&
+           !path_below(real_data, real) && !place_is_system(real) && !path_below(real, "/etc") &&
            point_check(real, &ignored) == 0 && !path_below(finder->grant->site.cwd, real) &&
            !path_below(data, real) && !path_below(finder->state, real) &&
            !path_below(real, finder->state) &&

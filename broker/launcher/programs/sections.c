@@ -287,7 +287,8 @@ static char *match_root(struct section *section, const char *word, const char *f
         AUTO_FREE char *prefix =
             equal(path_name(folder), "bin") ? path_parent(folder) : xstrdup(folder);
         AUTO_FREE char *marker = path_join(prefix, word + strlen("has:"));
-        return access(marker, F_OK) == 0 ? take_pointer(&prefix) : NULL;
+        AUTO_FREE char *git = path_join(prefix, ".git"); /* there, an agent may make the marker */
+        return access(marker, F_OK) == 0 && access(git, F_OK) < 0 ? take_pointer(&prefix) : NULL;
     }
     AUTO_FREE char *pattern = rule_expand(word, true, lookup, section);
     if (pattern && ends_with(pattern, "/"))

@@ -439,3 +439,27 @@ def test_javas_store_holds_the_capsules_authority(box):
     line = ("openssl pkcs12 -in /etc/ssl/certs/java/cacerts -nokeys -nomacver -passin pass: | "
             "openssl x509 | cmp - /run/portero/ca.pem")
     ok(box.sh(line))
+
+
+@pytest.mark.parametrize("folder", ["bin", "linked"])
+def test_a_marker_that_an_agent_leaves_makes_no_installation_of_its_project(box, folder):
+    for name in ".git/HEAD", "config/.env":
+        box.write(name, "HIDDEN")
+    script(box, "bin/tool", "echo tool")
+    ok(box.sh("mkdir conda-meta; ln -s bin linked"))
+    other = box.write("~/other/a").parent
+    box.env["PATH"] = f"{box.project / folder}:{SYSTEM}"
+    assert hidden(box, cwd=other) == ""
+    box.env["PATH"] = f"{box.project / 'bin'}:{SYSTEM}"
+    assert ok(box.run("tool", cwd=other)) == "tool\n"
+
+
+@pytest.mark.parametrize("whose", ["another home's", "a link to another disk"])
+def test_the_data_beside_a_local_bin_stays_out(box, whose):
+    local = box.root / ("other/.local" if whose == "another home's" else "disk/local")
+    script(box, local / "bin/tool", "echo tool")
+    box.write(local / "share/app/data", "HIDDEN")
+    if whose != "another home's":
+        link(box.home / ".local", local)
+    box.env["PATH"] = f"{local / 'bin'}:{SYSTEM}"
+    assert (ok(box.sh("tool")), hidden(box)) == ("tool\n", "")
