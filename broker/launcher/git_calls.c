@@ -110,7 +110,7 @@ void git_answer_call(struct launcher_state *state, const Portero__GitCall *call)
     bool done = act(state, call, &result) == 0;
 
     mounts_leave(&state->mounts);
-    for (size_t i = 0; done && i < result.notes.count && said.count <= MAX_NOTES; i++)
+    for (size_t i = 0; i < result.notes.count && said.count <= MAX_NOTES; i++)
         if (!list_has(&said, result.notes.items[i]))
             list_add(&said, said.count < MAX_NOTES ? result.notes.items[i]
                                                    : "and more about git; see `portero log`");

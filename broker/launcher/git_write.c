@@ -48,20 +48,52 @@ static bool is_settings_file(const struct plan *plan, const char *path)
 }
 
 /* A push from the host would run the hooks of a folder that is a remote. */
-static bool is_beyond_reach(const struct plan *plan, const char *settings, const char *address)
+static bool may_name_folder(const struct grant *grant, const GitSetting *address)
 {
-    AUTO_FREE char *git_folder = path_parent(settings), *top = path_parent(git_folder);
-    const char *rest = address;
+    AUTO_FREE char *path = path_clean(xstrdup(address->value)), *real = path_resolve(path);
+    AUTO_FREE char *suffixed = xformat("%s.git", path), *dot_git = path_join(path, ".git");
 
-    while (starts_with(rest, "../"))
-        rest += strlen("../");
-    AUTO_FREE char *path = path_clean(path_absolute(address, top, NULL));
-    AUTO_FREE char *real = path_resolve(path), *suffixed = xformat("%s.git", path);
-    AUTO_FREE char *dot_git = path_join(path, ".git");
-    return (*address == '/' || ends_with(git_folder, "/.git")) && !strstr(rest, "..") &&
-           equal(real, path) && !path_below(path, "/proc") && !path_below(path, "/dev") &&
-           !grant_lets_write(plan->grant, path) && !grant_lets_write(plan->grant, suffixed) &&
-           !grant_lets_write(plan->grant, dot_git);
+    return !strstr(address->value, "/..") && equal(real, path) &&
+           decide_mount(grant, path) != MOUNTED_NOT &&
+           guard_path(grant, path, true).kind != GUARD_DENY &&
+           (equal(address->key, "submodule.url") ||
+            !(grant_lets_write(grant, path) || grant_lets_write(grant, suffixed) ||
+              grant_lets_write(grant, dot_git)));
+}
+
+static bool is_allowed(const struct grant *grant, const char *tool, char *argument)
+{
+    __attribute__((cleanup(request_free))) struct request request;
+    struct decision decision;
+
+    request_parse(&request, tool, &argument, 1, "/", "/");
+    decide(grant, &(struct run_state){0}, &request, &decision);
+    return decision.outcome == OUTCOME_ALLOWED;
+}
+
+/* The host's git would go there with the user's credentials, past the proxy. */
+static bool may_name_host(const struct grant *grant, const char *host, const char *address)
+{
+    AUTO_FREE char *top = xformat("https://%s/", host), *refs = xformat("%s/info/refs", address);
+    AUTO_FREE char *ssh = xformat("%s%s", host, strchr(host, ':') ? "" : ":22");
+
+    return is_allowed(grant, "web.get", top) || is_allowed(grant, "net.connect", ssh) ||
+           (strstr(address, "://") && is_allowed(grant, "web.get", refs));
+}
+
+/* What to tell a person if the settings may not name the address, or NULL. */
+static char *objection_to(const struct grant *grant, const GitSetting *address)
+{
+    const char *new_host = address->subsection;
+
+    if (*address->value == '/' && !may_name_folder(grant, address))
+        return xformat("git may name the folder %.300s only if the run can read and not write it",
+                       address->value);
+    if (*new_host && !may_name_host(grant, new_host, address->value))
+        return xformat("git may not name a host that is not granted; to allow it, run with --web "
+                       "%.300s",
+                       new_host);
+    return NULL;
 }
 
 /* In place, because a rename would drop the mounts that keep the file read-only. Room is made
@@ -100,14 +132,19 @@ int git_write_settings(const struct plan *plan, const struct point *point, const
     if (!answer || !answer->harmless || answer->too_large)
         return -1;
     for (size_t i = 0; i < answer->n_settings; i++) {
-        const char *address = answer->settings[i]->value;
-        if (strchr("/.", *address) && !is_beyond_reach(plan, path, address))
+        char *objection = objection_to(plan->grant, answer->settings[i]);
+        if (objection) {
+            list_take(&result->notes, objection);
             return -1;
-        list_take(&result->notes,
-                  xformat("%s now names the remote %.300s; look before you push", shown, address));
+        }
     }
     if (overwrite(file, old.length, &draft) < 0)
         return -1;
+    for (size_t i = 0; i < answer->n_settings; i++)
+        if (!equal(answer->settings[i]->key, "submodule.url"))
+            list_take(&result->notes,
+                      xformat("%s now names the remote %.300s; look before you push", shown,
+                              answer->settings[i]->value));
     for (size_t i = 0; i < answer->n_new_remotes; i++)
         list_add(added, answer->new_remotes[i]);
     result->did = "git's settings were checked and written; the change runs no program";

@@ -37,6 +37,11 @@ static void read_section(struct parser *parser)
     parser->at += *parser->at == ']';
 }
 
+static uint8_t unescaped(char letter)
+{
+    return letter == 'n' ? '\n' : letter == 't' ? '\t' : letter == 'b' ? '\b' : (uint8_t)letter;
+}
+
 static void read_value(struct parser *parser, struct buf *out)
 {
     const char *at = parser->at + strspn(parser->at, " \t");
@@ -45,17 +50,18 @@ static void read_value(struct parser *parser, struct buf *out)
 
     for (; *at && *at != '\n' && (quoted || !strchr("#;", *at)); at++) {
         char next = *at;
+        bool is_blank = !quoted && strchr(" \t\r", next); /* git's blanks, not isspace()'s */
         if (next == '\\' && at[1]) {
             at += at[1] == '\r' && at[2] == '\n' ? 2 : 1;
             parser->malformed |= !strchr("\n\"\\ntb", *at);
             if (*at != '\n')
-                buf_add_byte(out, *at == 'n' ? '\n' : *at == 't' ? '\t' : (uint8_t)*at);
+                buf_add_byte(out, unescaped(*at));
         } else if (next == '"') {
             quoted = !quoted;
-        } else {
+        } else if (!is_blank || out->length) {
             buf_add_byte(out, (uint8_t)next);
         }
-        if (quoted || !isspace((uint8_t)next))
+        if (!is_blank)
             solid = out->length;
     }
     buf_truncate(out, solid);

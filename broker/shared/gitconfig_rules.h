@@ -12,8 +12,9 @@ bool gitconfig_suits_new_repository(const struct gitconfig_setting *setting);
 
 struct gitconfig_change {
     struct list removable_remotes; /* borrowed */
-    /* Gets each address of a remote that is new or different. One that starts with "/" or "." is a
-     * folder, whose hooks a push would run: the caller must see that no agent can write it. */
+    /* Gets each address that is new, for the caller to hold against the grant. One that starts with
+     * "/" is a folder. The subsection is replaced by the host, or by "" if the file has that
+     * already. */
     void (*on_address)(const struct gitconfig_setting *setting, void *context);
     void *context;
     struct list new_remotes; /* filled in; the caller frees it */
