@@ -11,6 +11,7 @@
 #include "tools/changes/plan.h"
 #include "tools/changes/settle.h"
 #include "tools/changes/show.h"
+#include "tools/changes/unseen.h"
 #include "tools/record/common.h"
 
 enum {
@@ -59,7 +60,6 @@ static void report(const struct set *set, const struct verdict *verdict)
     fflush(stdout);
     show_lines(held, &verdict->held, MOST_LINES);
     show_lines(plan->is_undo ? "not restored:" : "not applied:", &verdict->left, MOST_LINES);
-    show_gaps(set);
 }
 
 static int act(struct set *set, const struct request *request, uint64_t since)
@@ -81,6 +81,8 @@ static int act(struct set *set, const struct request *request, uint64_t since)
     if (has_work && carry_out(set, verdict.plan, since, &fault) < 0)
         return failed(&fault);
     report(set, &verdict);
+    if (!request->is_undo)
+        show_gaps(set);
     return !has_work && request->paths.count && (verdict.held.count || verdict.left.count);
 }
 
@@ -132,7 +134,18 @@ int action_undo(struct set *set, const struct list *paths, uint64_t since)
             return failed(&fault);
         changes_sort(then->changes, then->n_changes);
     }
-    return act(set, &(struct request){.is_undo = true, .paths = *paths, .since = then}, since);
+    struct request request = {.is_undo = true, .paths = *paths, .since = then};
+    ssize_t found = since ? 0 : unseen_recover(set, &fault);
+    int status = 0;
+
+    /* Giving a folder its mode back may bring further changes to light. */
+    while (found >= 0 && (status = act(set, &request, since)) == 0 && !since &&
+           (found = unseen_recover(set, &fault)) > 0)
+        continue;
+    if (found < 0)
+        return failed(&fault);
+    show_gaps(set);
+    return status;
 }
 
 int action_discard(struct set *set)

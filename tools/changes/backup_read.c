@@ -72,9 +72,10 @@ static void add_path(struct reading *reading, const struct backup_path *path, in
     const KeptState *entry = backup_path_at(path, since_ns);
     FileState *after = entry ? capture_now(reading, entry, !since_ns) : NULL;
 
-    if (entry && !after)
-        changes_gap(out, "%s may have changed, and cannot be looked at: %s", entry->path,
-                    strerror(errno));
+    if (entry && !after) {
+        changes_gap(out, "%s" GAP_UNSEEN ": %s", entry->path, strerror(errno));
+        *APPEND(out->unseen, out->n_unseen) = xstrdup(entry->path);
+    }
     if (!after)
         return;
     Change *change = (since_ns ? changes_append : changes_add)(

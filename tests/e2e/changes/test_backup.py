@@ -209,6 +209,24 @@ def test_what_git_ignores_is_listed_without_its_new_contents(box):
     assert b"typed" in kept(box) and b"built" not in kept(box)
 
 
+def test_changes_in_a_folder_that_the_run_closed_are_undone(box):
+    for name in "src/a", "src/b", "src/deep/c":
+        box.write(name, "old")
+    before = tree(box.project)
+    ok(box.sh("cd src; echo x | tee a new deep/c; rm b; chmod 644 deep ."))
+    assert ok(box.portero("undo")).startswith("Undid") and tree(box.project) == before
+    assert box.portero("changes").stderr == ""
+
+
+def test_a_persons_edit_in_a_folder_that_the_run_closed_stays(box):
+    box.write("src/a", "old")
+    ok(box.sh("echo run >src/a; chmod 644 src"))
+    (box.project / "src").chmod(0o755)
+    box.write("src/a", "person")
+    assert box.portero("undo").returncode == 1
+    assert (box.project / "src/a").read_text() == "person"
+
+
 def test_a_fifo_in_the_place_of_gits_rules_holds_nothing_up(box):
     ok(box.host("git", "init", "-q"))
     undone_whole(box, box.project, lambda: ok(box.sh("mkfifo .gitignore; echo typed >new")))
