@@ -33,7 +33,8 @@ static void check_name(const char **flaw, const char *text, bool optional)
 
 static void check_scope(const char **flaw, const Portero__Scope *scope)
 {
-    if (!require(flaw, scope && strlen(scope->path) < PATH_MAX, "scope"))
+    require(flaw, scope && strlen(scope->path) < PATH_MAX, "scope");
+    if (!scope)
         return;
     check_path(flaw, scope->path, false);
     check_path(flaw, scope->real, true);
