@@ -32,3 +32,5 @@ int git_write_settings(const struct plan *plan, const struct point *point, const
 
 /* git_held.c: lets git change a copy of a guarded path, which then waits for `portero apply`. */
 int git_hold(struct launcher_state *state, const Portero__GitCall *call, struct git_result *result);
+/* Drops the new names that git could not see, and so did not remove when it left their branch. */
+void git_held_finish(const struct plan *plan);

@@ -9,6 +9,7 @@
 
 #include "broker/launcher/backup.h"
 #include "broker/launcher/git_calls.h"
+#include "broker/launcher/git_settings.h"
 #include "broker/launcher/stage/stage.h"
 #include "broker/policy/advice.h"
 #include "broker/shared/changes.h"
@@ -328,4 +329,28 @@ int git_hold(struct launcher_state *state, const Portero__GitCall *call, struct 
     result->file =
         folder < 0 ? -1 : renew(state, folder, name, call->path, call->executable ? 0755 : 0644);
     return result->file < 0 ? -1 : 0;
+}
+
+static bool is_tracked(const char *work_tree, const char *path)
+{
+    AUTO_FREE char *git_folder = git_folder_of(work_tree);
+    AUTO_MESSAGE Portero__GitconfigAnswer *index =
+        git_folder ? git_settings_tracked(git_folder, NULL) : NULL;
+    bool tracked = !index || index->too_large;
+
+    for (size_t i = 0; !tracked && i < index->n_tracked; i++) {
+        AUTO_FREE char *name = path_join(work_tree, index->tracked[i]);
+        tracked = path_below(name, path) != NULL;
+    }
+    return tracked;
+}
+
+void git_held_finish(const struct plan *plan)
+{
+    for (const struct held *root = held; root < held + held_count; root++) {
+        const char *work_tree = *root->path ? git_work_tree_of(plan, root->path) : NULL;
+        if (work_tree && !exists(AT_FDCWD, root->path) && !is_tracked(work_tree, root->path) &&
+            changes_remove_tree(root->layer, LAYER_COPY) < 0)
+            complain("cannot drop git's copy of %s: %s", root->path, strerror(errno));
+    }
 }

@@ -89,6 +89,7 @@ static void finish(struct launcher_state *state)
     reply.n_appeared = appeared.count < MAX_APPEARED ? appeared.count : MAX_APPEARED;
     programs_add_notes(state, &notes);
     git_add_notes(&notes);
+    git_held_finish(&state->layouts[0]->plan);
     reply.notes = notes.items;
     reply.n_notes = notes.count;
     reply.out_of_memory = cgroups_ran_out_of_memory(&state->cgroups);

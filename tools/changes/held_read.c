@@ -1,11 +1,9 @@
 #include "tools/changes/held_read.h"
 
 #include <fcntl.h>
-#include <git2.h>
 #include <stdio.h>
 
 #include "broker/shared/layers.h"
-#include "proto/path.h"
 #include "tools/changes/host.h"
 #include "tools/changes/set.h"
 #include "tools/changes/stage_read.h"
@@ -21,33 +19,6 @@ static int recall_written(int layers, const StageLayout *layout)
             return -1;
     }
     return 0;
-}
-
-/* A new name that the capsule could not see was never removed when git left its branch again. */
-static bool is_left_over(const Change *change, const StageLayout *layout)
-{
-    AUTO_FREE char *folder = NULL;
-    git_repository *repository = NULL;
-    git_index *index = NULL;
-    bool left_over = false;
-
-    for (size_t i = 0; i < layout->n_roots; i++) {
-        const char *root = layout->roots[i]->path;
-        if (*root && path_below(change->path, root) && host_status(root, &(struct stat){0}) < 0)
-            folder = folder ? folder : path_parent(root);
-    }
-    if (!folder || git_libgit2_init() <= 0)
-        return false;
-    if (git_repository_open_ext(&repository, folder, 0, NULL) == 0 &&
-        git_repository_index(&index, repository) == 0) {
-        const char *top = git_repository_workdir(repository);
-        left_over = top && starts_with(change->path, top) &&
-                    git_index_find_prefix(NULL, index, change->path + strlen(top)) < 0;
-    }
-    git_index_free(index);
-    git_repository_free(repository);
-    git_libgit2_shutdown();
-    return left_over;
 }
 
 int held_read(int set_folder, const ChangeSource *source, ChangeSet *list, struct fault *fault)
@@ -67,8 +38,6 @@ int held_read(int set_folder, const ChangeSource *source, ChangeSet *list, struc
         return -1;
     for (size_t i = 0; i < held->n_changes; i++) {
         Change *change = held->changes[i];
-        if (TYPE_IS(change->before, ABSENT) && is_left_over(change, layout))
-            continue;
         Change *kept = changes_find(list->changes, direct, change->path);
         if (kept) {
             changes_gap(list, "%.1000s cannot be taken back to the start of the run", kept->path);

@@ -74,7 +74,7 @@ enum git_verdict git_call_ask(const struct sighting *sighting, const struct reso
     held->call = sighting->call;
     held->verdict = verdict;
     held->order.kind = kinds[sighting->use];
-    held->order.executable = sighting->call->mode & S_IXUSR;
+    held->order.executable = (sighting->call->mode & S_IXUSR) != 0;
     held->order.by_cargo = by_cargo;
     held->order.is_mounted = masked;
     if (masked && sighting->use == USE_NAME)

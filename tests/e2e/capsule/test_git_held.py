@@ -26,7 +26,7 @@ def waiting(box):
     return [c["path"] for c in changes if c["guarded"] and not c["path"].startswith(".git/")]
 
 
-@pytest.mark.parametrize("path", [".vscode/settings.json", ".claude/skills/s/SKILL.md", ".mcp.json"])
+@pytest.mark.parametrize("path", [".vscode/settings.json", ".claude/skills/s/a.md", ".mcp.json"])
 @pytest.mark.parametrize("here, there", [("old", "newer"), (None, "newer"), ("old", None)])
 def test_git_finishes_and_the_change_waits(box, path, here, there):
     branches(box, path, here, there)
@@ -69,8 +69,9 @@ def test_only_git_changes_the_copy_and_discard_drops_it(box):
 
 def test_a_new_name_joins_a_changed_one_in_its_folder(box):
     box.write(".vscode/settings.json", "old")
-    host(box, "git add -A; git commit -qm one; git checkout -qb other; cd .vscode; echo new >settings.json; "
-              "echo tasks >tasks.json; chmod +x tasks.json; git add -A; git commit -qm two; git checkout -q main")
+    host(box, """git add -A; git commit -qm one; git checkout -qb other; cd .vscode
+echo new >settings.json; echo tasks >tasks.json; chmod +x tasks.json
+git add -A; git commit -qm two; git checkout -q main""")
     assert inside(box, "git checkout -q other; git status --short; cat .vscode/*") == "new\ntasks\n"
     ok(box.portero("apply", "--", *waiting(box)))
     assert host(box, "git status --short") == ""
@@ -92,11 +93,13 @@ def test_a_worktree_with_protected_files_is_removed(box, made):
         folders = "wt/.claude/skills", "wt/.claude/skills/s"
         ok(box.portero("apply", "--", *[change["path"] for change in changes], *folders))
         ok(box.portero("apply"))  # the other folders
-    assert not (box.project / "wt").exists() and len(host(box, "git worktree list").splitlines()) == 1
+    assert not (box.project / "wt").exists()
+    assert len(host(box, "git worktree list").splitlines()) == 1
 
 
 def test_a_submodule_is_added_beside_another(box):
     host(box, "git clone -q . ../lib; git submodule -q add ../lib one; git commit -qm one")
     script = "git submodule -q add ../lib two; git commit -qm two; git status --short"
     assert inside(box, script, flags=["--read", "../lib"]) == ""
-    assert "two" in host(box, "git show HEAD:.gitmodules") and "two" not in on_host(box, ".gitmodules")
+    assert "two" in host(box, "git show HEAD:.gitmodules")
+    assert "two" not in on_host(box, ".gitmodules")

@@ -57,7 +57,8 @@ def test_stash_works_beside_a_tracked_edited_one(box, index):
 def test_vendored_packages_keep_their_fixtures(box):
     box.write("~/m/go.mod", "module example.com/m\n")
     box.write("~/m/m.go", "package m\n")
-    box.write("go.mod", f"module app\nrequire example.com/m v1.0.0\nreplace example.com/m => {box.home}/m@v1.0.0\n")
+    box.write("go.mod", "module app\nrequire example.com/m v1.0.0\n"
+                        f"replace example.com/m => {box.home}/m@v1.0.0\n")
     box.write("main.go", 'package main\nimport _ "example.com/m"\nfunc main() {}\n')
     for name in ".env", ".envrc", ".pre-commit-config.yaml":
         box.write(f"~/m/{name}", "fixture\n")
@@ -79,7 +80,8 @@ def test_switching_and_resetting_leave_a_tracked_one_as_it_is(box):
     host(box, "git add -A; git commit -qm secret; git checkout -qb other; echo KEY=another >.env; "
               "echo two >a.txt; git commit -qam other; git checkout -q main")
     box.write(".env", "KEY=HIDDEN\n")
-    script = "git reset -q --hard; git checkout -q other; cat a.txt; git status --short; git checkout -q main"
+    script = """git reset -q --hard; git checkout -q other; cat a.txt; git status --short
+git checkout -q main"""
     result = box.run("sh", "-ec", script)
     assert ok(result) == "two\n" and ".env is hidden, so it stays as it was" in result.stderr
     assert (box.project / ".env").read_text() == "KEY=HIDDEN\n"

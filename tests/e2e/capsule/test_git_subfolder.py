@@ -14,7 +14,8 @@ def test_git_works_and_sees_only_what_it_tracks(box, top):
         box.write(box.root / top / name, "HIDDEN\n")
     cwd = box.root / top / "packages/a b"
 
-    script = "git status --short; echo z >z.txt; git add -A; git commit -qam second; git log -1 --format=%s"
+    script = """git status --short; echo z >z.txt; git add -A; git commit -qam second
+git log -1 --format=%s"""
     assert inside(box, script, cwd=cwd) == "second\n"
     assert host(box, "git show --format= --name-only", cwd=cwd) == "packages/a b/z.txt\n"
 
@@ -30,8 +31,10 @@ def test_the_index_cannot_be_made_to_show_more_in_the_next_run(box):
     for name in "notes.txt", "private/HIDDEN", "a.txt":
         box.write(name, "HIDDEN\n")
     inside(box, """blob=$(git hash-object -w /dev/null)
-for f in notes.txt private/HIDDEN; do git update-index --add --cacheinfo 100644,$blob,$f; done""", cwd=cwd)
-    shown = box.sh("cat ../notes.txt ../a.txt ../private/*; ls ../private; git diff", cwd=cwd).stdout
+for f in notes.txt private/HIDDEN
+do git update-index --add --cacheinfo 100644,$blob,$f; done""", cwd=cwd)
+    shown = box.sh("cat ../notes.txt ../a.txt ../private/*; ls ../private; git diff",
+                   cwd=cwd).stdout
     assert "HIDDEN" not in shown and shown.startswith("#")
 
 
@@ -44,6 +47,7 @@ def test_a_grant_of_its_own_gets_no_repository(box):
 
 def test_a_checkout_that_reaches_outside_is_explained(box):
     cwd = box.write("sub/x.txt").parent
-    host(box, "git add -A; git commit -qm sub; git branch old; echo two >a.txt; git commit -qam two")
+    host(box, "git add -A; git commit -qm sub; git branch old")
+    host(box, "echo two >a.txt; git commit -qam two")
     said = box.run("git", "checkout", "-q", "old", cwd=cwd).stderr
     assert "run with -C and the top" in said and (box.project / "a.txt").read_text() == "two\n"

@@ -68,8 +68,10 @@ def test_a_program_that_poses_as_git_gets_no_further(box):
 
 def test_submodules_are_checked_out_and_their_hooks_hold(box):
     host(box, """git init -q ../inner; git -C ../inner commit -q --allow-empty -m inner
-git init -q ../lib; cd ../lib; git submodule -q add ../inner; echo x >.envrc; git add -A; git commit -qm lib
-cd ../project; git submodule -q add ../lib vendor/lib; git commit -qm sub; cd ..; git clone -q project clone""")
+git init -q ../lib; cd ../lib; git submodule -q add ../inner
+echo x >.envrc; git add -A; git commit -qm lib
+cd ../project; git submodule -q add ../lib vendor/lib; git commit -qm sub
+cd ..; git clone -q project clone""")
     options = {"cwd": box.root / "clone", "flags": ["--read", "../lib", "--read", "../inner"]}
     script = "git submodule -q update --init --recursive; git status --short; cat vendor/lib/.envrc"
     assert inside(box, script, **options) == "x\n"

@@ -76,7 +76,8 @@ def test_nothing_else_passes_for_a_fetch(box, site):
     for i, (path, body, *headers) in enumerate(fetches + others):
         box.write(f"body{i}", body)
         options = " ".join(f"-H '{header}'" for header in headers)
-        script += f"curl -so /dev/null -w '%{{http_code}} ' {options} --data-binary @body{i} '{URL}/{path}'\n"
+        script += f"curl -so /dev/null -w '%{{http_code}} ' {options} "
+        script += f"--data-binary @body{i} '{URL}/{path}'\n"
     site.default = "answered"
     codes = box.sh(script, flags=reading(site)).stdout.split()
     assert codes == ["200"] * len(fetches) + ["403"] * len(others)
@@ -106,7 +107,7 @@ def test_push_over_https_with_a_stored_secret_and_lfs_both_ways(box, site):
 def test_push_over_ssh_with_the_key_in_an_agent_outside(box):
     keys = box.root / "keys"
     keys.mkdir()
-    # OpenSSH runs as an ordinary user with a made-up account, so that it needs nothing of the system's.
+    # OpenSSH runs as an ordinary user with a made-up account, and needs nothing of the system's.
     uid = os.getuid() or pwd.getpwnam("nobody").pw_uid
     (keys / "passwd").write_text(f"git:x:{uid}:{uid}::{keys}:/bin/sh\n")
     (keys / "group").write_text(f"git:x:{uid}:\n")
@@ -115,7 +116,8 @@ def test_push_over_ssh_with_the_key_in_an_agent_outside(box):
     unshare = [] if os.getuid() else ["unshare", f"--map-user={uid}", f"--map-group={uid}"]
 
     host(box, "git clone -q --bare . ../app.git; cd ../keys; "
-              "for k in host user; do ssh-keygen -q -t ed25519 -N '' -f $k; done", env=account if os.getuid() else {})
+              "for k in host user; do ssh-keygen -q -t ed25519 -N '' -f $k; done",
+         env=account if os.getuid() else {})
     socket = keys / "agent"
     box.spawn("ssh-agent", "-D", "-a", socket)
     wait_until(socket.exists)
@@ -123,8 +125,9 @@ def test_push_over_ssh_with_the_key_in_an_agent_outside(box):
 
     def serve(connection):
         subprocess.run(
-            [*unshare, "/usr/sbin/sshd", "-i", "-f", "/dev/null", "-h", keys / "host", "-E", keys / "log",
-             "-o", f"AuthorizedKeysFile={keys}/user.pub", "-o", "StrictModes=no"],
+            [*unshare, "/usr/sbin/sshd", "-i", "-f", "/dev/null", "-h", keys / "host",
+             "-E", keys / "log", "-o", f"AuthorizedKeysFile={keys}/user.pub",
+             "-o", "StrictModes=no"],
             stdin=connection, stdout=connection, env=account, check=False)
 
     with StreamServer(serve) as server:

@@ -38,7 +38,8 @@ class GitHost(WebServer):
             {**one, "actions": {asked["operation"]: {"href": f"https://{HOST}/large/{one['oid']}"}}}
             for one in asked["objects"]
         ]
-        return 200, {"Content-Type": "application/vnd.git-lfs+json"}, json.dumps({"objects": objects})
+        headers = {"Content-Type": "application/vnd.git-lfs+json"}
+        return 200, headers, json.dumps({"objects": objects})
 
     def _backend(self, request, path, query):
         variables = {
@@ -54,7 +55,8 @@ class GitHost(WebServer):
             "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
         }
         output = subprocess.run(
-            ["git", "http-backend"], input=request.body, env=variables, capture_output=True, check=False
+            ["git", "http-backend"], input=request.body, env=variables, capture_output=True,
+            check=False,
         ).stdout
         head, _, body = output.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
