@@ -4,7 +4,8 @@ import pytest
 from change_kit import STAGE, listed, on_host
 from harness import ok
 
-LINKS = """mkdir -p a/editor z/docker; echo old >a/editor/settings.json; echo key >z/docker/config.json
+LINKS = """mkdir -p a/editor z/docker; echo old >a/editor/settings.json
+    echo key >z/docker/config.json
     ln -s a/editor .vscode; ln -s z/docker .docker; ln -s later .claude"""
 
 
