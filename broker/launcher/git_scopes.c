@@ -43,12 +43,14 @@ static char **find(const struct around *around, const char *path, bool below)
                : NULL;
 }
 
-/* An agent can add any name to the index, but not the ctime of a file that it never saw. */
+/* An agent can add any name to the index, but not the ctime and the size of a file that it never
+ * saw. The ctime alone is often that of the folder, which it does see. */
 static bool is_as_recorded(const struct around *around, const char *path, const struct stat *status)
 {
     char **entry = find(around, path, false);
 
     return entry &&
+           around->index->sizes[entry - around->index->tracked] == (uint32_t)status->st_size &&
            around->index->changed[entry - around->index->tracked] ==
                (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
 }
@@ -91,6 +93,7 @@ static bool show_tracked(struct survey *survey, const char *top, const char *git
     AUTO_MESSAGE Portero__GitconfigAnswer *index = git_settings_tracked(git_folder, NULL);
     struct around around = {survey->grant, top, index, {0}, 0};
     bool shown = index && !index->too_large && index->n_changed == index->n_tracked &&
+                 index->n_sizes == index->n_tracked &&
                  find(&around, survey->grant->site.cwd, true) && find_hidden(&around, top, 0);
 
     for (size_t i = 0; shown && i < around.hidden.count; i++)

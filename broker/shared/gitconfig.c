@@ -106,7 +106,8 @@ static void read_setting(struct parser *parser)
                                         buf_text(&value), start, (size_t)(parser->at - start)};
     if (equal(setting.key, "include.path") || equal(setting.key, "includeif.path")) {
         AUTO_FREE char *folder = path_parent(reader->path);
-        setting.value = included = path_absolute(setting.value, folder, reader->home);
+        included = path_absolute(setting.value, folder, reader->home);
+        setting.value = included;
         if (equal(setting.key, "includeif.path") && condition_holds(parser))
             setting.key = "include.path";
     }

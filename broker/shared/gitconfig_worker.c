@@ -101,9 +101,10 @@ static void note_tracked(const struct gitindex_entry *entry, void *context)
     if (reading->query->n_keys) {
         if (equal(entry->name, reading->query->keys[0]))
             answer->tracked_size = entry->size;
-    } else if ((reading->answer_size += strlen(entry->name) + 16) < GITCONFIG_MAX_ANSWER) {
+    } else if ((reading->answer_size += strlen(entry->name) + 20) < GITCONFIG_MAX_ANSWER) {
         *APPEND(answer->tracked, answer->n_tracked) = xstrdup(entry->name);
         *APPEND(answer->changed, answer->n_changed) = entry->changed;
+        *APPEND(answer->sizes, answer->n_sizes) = entry->size;
     }
 }
 

@@ -51,3 +51,15 @@ def test_a_checkout_that_reaches_outside_is_explained(box):
     host(box, "echo two >a.txt; git commit -qam two")
     said = box.run("git", "checkout", "-q", "old", cwd=cwd).stderr
     assert "run with -C and the top" in said and (box.project / "a.txt").read_text() == "two\n"
+
+
+def test_knowing_when_a_file_was_made_does_not_show_it(box):
+    """Its folder, which is shown, often has the same time."""
+    cwd = box.write("sub/x.txt").parent
+    host(box, "git add -A; git commit -qm sub; echo HIDDEN >notes.txt; git add notes.txt")
+    assert ok(box.run("cat", "../notes.txt", cwd=cwd)) == "HIDDEN\n"
+    index = bytearray((box.project / ".git/index").read_bytes())
+    end_of_size = index.index(b"notes.txt") - 2 - 20  # the flags and the hash follow it
+    index[end_of_size - 1] += 1
+    (box.project / ".git/index").write_bytes(index)
+    assert "HIDDEN" not in box.run("cat", "../notes.txt", cwd=cwd).stdout
