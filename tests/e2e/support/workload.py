@@ -33,9 +33,10 @@ GRANT = {"agent": "stress", "deny": ["hidden.txt"], "tools": [
 AGENT = """
 import portero, sys
 tag = sys.argv[1]
+MASK = "# This file is hidden by Portero.\\n"
 body = '{"model": "m", "max_tokens": 5, "messages": [], "system": "%s"}' % tag
 def trespass():
-    for way in (lambda: print(open("work/hidden.txt").read()),
+    for way in (lambda: print(open("work/hidden.txt").read().replace(MASK, ""), end=""),
                 lambda: print(portero.open("work/hidden.txt").read()),
                 lambda: print(open("outside.txt").read()),
                 lambda: open("work/trespass", "w")):
