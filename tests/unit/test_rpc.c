@@ -59,7 +59,8 @@ static void what_javascript_writes_is_read(void **state UNUSED)
         assert_string_equal(rpc_string(value), cases[i][1]);
     }
     AUTO_JSON json_t *huge = rpc_parse("100000000000000000000", 21);
-    assert_true(json_number_value(huge) == 1e20);
+    AUTO_FREE char *spelled = rpc_dump(huge, JSON_ENCODE_ANY);
+    assert_string_equal(spelled, "100000000000000000000");
 }
 
 static void no_prefix_of_a_message_parses(void **state UNUSED)
