@@ -17,6 +17,7 @@
 struct witness {
     struct capsule *capsule;
     int listener;
+    int64_t began_ns;
     size_t references; /* the tracer's, and one for each call that waits for the backup */
     LIST_ENTRY(witness) link;
 };
@@ -180,6 +181,22 @@ static enum use use_of(const struct notification *seen)
     return seen->flags & (O_ACCMODE | O_TRUNC) ? USE_WRITE : USE_READ;
 }
 
+/* An overlay gives a host's file a new inode as it is linked, which ends a local clone. If the link
+ * is refused, git copies the file. */
+static bool links_unstaged_file(const struct witness *witness, const struct notification *seen)
+{
+    const struct named *from = &seen->from;
+    AUTO_RESOLVED struct resolved at = {0};
+
+    if (!witness->capsule->grant->stage || !exe_is_git(seen->exe) || !from->path ||
+        seen->call->change != TOUCH(MAKE) || (*from->path != '/' && !from->folder))
+        return false;
+    AUTO_FREE char *absolute = absolute_of(from, from->path, &(bool){false});
+    files_resolve(witness->capsule, absolute, FILES_BY_MOUNT, &at);
+    return at.fd >= 0 &&
+           at.status.st_ctim.tv_sec * 1000000000 + at.status.st_ctim.tv_nsec < witness->began_ns;
+}
+
 /* Takes the notification. */
 static void respond(struct witness *witness, struct notification *seen)
 {
@@ -191,9 +208,7 @@ static void respond(struct witness *witness, struct notification *seen)
         refusal = ESRCH;
     else if (seen->call->effect == CALL_CONNECTS)
         refusal = see_connection(capsule, seen);
-    /* An overlay gives a file a new inode as it is linked, which ends a clone. Git then copies. */
-    else if (capsule->grant->stage && exe_is_git(seen->exe) && seen->call->from_path &&
-             seen->call->change == TOUCH(MAKE))
+    else if (links_unstaged_file(witness, seen))
         refusal = EXDEV;
     else if (seen->is_judged && !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE)))
         refusal = see_path(capsule, seen, &seen->to, use_of(seen));
@@ -267,6 +282,7 @@ static void capsule_up(struct capsule *capsule)
 
     *witness = (struct witness){.capsule = capsule_ref(capsule),
                                 .listener = take_fd(&capsule->notifications),
+                                .began_ns = clock_wall_ns(),
                                 .references = 1};
     LIST_INSERT_HEAD(&witnesses, witness, link);
     tracer_watch(witness->listener, capsule->grant, on_notified, witness);
