@@ -49,7 +49,7 @@ def test_the_users_remotes_keep_their_addresses(box):
 git remote set-url --add origin https://example.com/b; git config --unset remote.origin.pushurl"""
     box.sh(script)
     assert settings(box) == before
-    inside(box, "git remote add up https://example.com/b; git remote set-url up https://example.com/c")
+    inside(box, "git remote add up https://example.com/b; git remote set-url up example.com:c")
 
 
 def test_a_new_host_must_be_granted(box):
@@ -78,7 +78,8 @@ def test_a_new_host_must_be_granted(box):
 
 def test_a_folder_must_be_granted_and_named_in_full(box):
     host(box, "git init -q --bare ../shown.git; git init -q --bare ../other.git")
-    good = ['[remote "a"]\nurl = {root}/shown.git', '[submodule "s"]\nurl = file://{root}/shown.git']
+    good = ['[remote "a"]\nurl = {root}/shown.git',
+            '[submodule "s"]\nurl = file://{root}/shown.git']
     bad = ['[remote "b"]\nurl = {root}/other.git', '[submodule "t"]\nurl = {root}/other.git']
     assert accepted(box, good + bad, flags=["--read", "../shown.git"]) == good
 

@@ -15,7 +15,8 @@ def test_branches_and_remotes_can_be_set_up(box):
 git config user.name Other; git config alias.x '!true'
 git remote add gone https://example.com/gone; git remote remove gone
 git remote add up git@example.com:team/app.git; ! (echo >>.git/config) 2>/dev/null"""
-    result = box.run("sh", "-ec", script, flags=["--write", "../remote.git", "--web", "example.com"])
+    flags = ["--write", "../remote.git", "--web", "example.com"]
+    result = box.run("sh", "-ec", script, flags=flags)
     assert ok(result) == "" and "1 refused" in result.stderr
     assert "now names the remote git@example.com:team/app.git" in result.stderr
     assert host(box, "git rev-parse --abbrev-ref better@{u}; git config user.name; git remote") == (
