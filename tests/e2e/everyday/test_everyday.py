@@ -1,4 +1,4 @@
-"""Each job of jobs.txt runs outside, in a direct capsule and in a staged one, from the same project.
+"""Each job of jobs.txt runs outside, in a direct capsule and in a staged one, from one project.
 Its status, its output and the tree that it leaves must be the same, and nothing may be refused."""
 import fnmatch
 import hashlib
@@ -47,7 +47,7 @@ def read_jobs():
     for line in Path(__file__).with_name("jobs.txt").read_text().splitlines(keepends=True):
         if line.startswith("== "):
             family, name, *words = line.split()[1:]
-            jobs.append(Job(f"{family}-{name}", words, REPOSITORY + "\n" if "repo" in words else ""))
+            jobs.append(Job(f"{family}-{name}", words, f"{REPOSITORY}\n" * ("repo" in words)))
         elif line.startswith("> "):
             jobs[-1].setup += line[2:]
         elif jobs:
@@ -59,7 +59,8 @@ def packages():
     wheel, tarball = io.BytesIO(), io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
         archive.writestr("tiny.py", "print('tiny')\n")
-        archive.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        archive.writestr("tiny-1.dist-info/METADATA",
+                         "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
         archive.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         archive.writestr("tiny-1.dist-info/RECORD", "")
     with tarfile.open(fileobj=tarball, mode="w:gz") as archive:
@@ -69,7 +70,8 @@ def packages():
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text))
     return {"/tiny.tgz": tarball.getvalue(), "/tiny-1-py3-none-any.whl": wheel.getvalue(),
-            "/wheels": (200, {"Content-Type": "text/html"}, '<a href="/tiny-1-py3-none-any.whl">a</a>')}
+            "/wheels": (200, {"Content-Type": "text/html"},
+                        '<a href="/tiny-1-py3-none-any.whl">a</a>')}
 
 
 @pytest.fixture
@@ -114,7 +116,8 @@ def apply_all(box, cwd):
                for line in ok(box.portero("changes", "--json", cwd=cwd)).splitlines()]
     waiting = [change for change in changes if not change["applied"]]
     if waiting:
-        ok(box.portero("apply", "--", box.project, *(change["path"] for change in waiting), cwd=cwd))
+        paths = [change["path"] for change in waiting]
+        ok(box.portero("apply", "--", box.project, *paths, cwd=cwd))
 
 
 @pytest.mark.parametrize("job", [
