@@ -20,27 +20,27 @@ bool attempts_unsettled(void)
 
 void attempt_init(struct attempt *attempt, struct capsule *capsule)
 {
-    struct attempt_private *private = xcalloc(1, sizeof(*private));
+    struct attempt_private *own = xcalloc(1, sizeof(*own));
 
-    *private = (struct attempt_private){.attempt = attempt, .time_ns = clock_wall_ns()};
+    *own = (struct attempt_private){.attempt = attempt, .time_ns = clock_wall_ns()};
     *attempt = (struct attempt){
         .via = PORTERO__RECORD__VIA__BROKER,
         .run = &core.run,
         .capsule = capsule_ref(capsule),
-        .decision = &private->decision,
-        .private = private,
+        .decision = &own->decision,
+        .private = own,
     };
 }
 
 void attempt_free(struct attempt *attempt)
 {
-    struct attempt_private *private = attempt->private;
+    struct attempt_private *own = attempt->private;
 
-    if (private->listed)
-        LIST_REMOVE(private, link);
-    question_free(private->question);
-    free(private->unrecorded);
-    free(private);
+    if (own->listed)
+        LIST_REMOVE(own, link);
+    question_free(own->question);
+    free(own->unrecorded);
+    free(own);
     request_free(&attempt->request);
     free(attempt->exe);
     capsule_unref(attempt->capsule);
@@ -66,14 +66,14 @@ uint64_t attempt_seq(const struct attempt *attempt)
  * entry is revoked the attempt is too, even where another entry would cover it. */
 const struct decision *attempt_decide(struct attempt *attempt)
 {
-    struct attempt_private *private = attempt->private;
-    struct decision *decision = &private->decision;
+    struct attempt_private *own = attempt->private;
+    struct decision *decision = &own->decision;
     const struct grant_entry *jail_of = attempt->capsule->jail_of;
 
     attempt->request.jail = jail_of ? jail_of->name : NULL;
-    if (!private->overruled && decision->entry)
-    private->overruled = decide_continue(&core.state, &attempt->request, decision) == CUT_REVOKED;
-    if (!private->overruled)
+    if (!own->overruled && decision->entry)
+        own->overruled = decide_continue(&core.state, &attempt->request, decision) == CUT_REVOKED;
+    if (!own->overruled)
         decide(attempt->capsule->grant, &core.state, &attempt->request, decision);
     return decision;
 }
@@ -152,27 +152,27 @@ void attempt_result(const struct attempt *attempt, const Portero__Result *result
     journal_result(attempt->private->seq, result);
 }
 
-static void make_cuttable(struct attempt_private *private)
+static void make_cuttable(struct attempt_private *own)
 {
-    if (!private->listed)
-        LIST_INSERT_HEAD(&cuttable, private, link);
-    private->listed = true;
+    if (!own->listed)
+        LIST_INSERT_HEAD(&cuttable, own, link);
+    own->listed = true;
 }
 
 /* The run may have narrowed while the record was written. The witness's calls are done by now. */
 void attempt_settle(void *argument)
 {
     struct attempt *attempt = argument;
-    struct attempt_private *private = attempt->private;
+    struct attempt_private *own = attempt->private;
     Portero__Result result = PORTERO__RESULT__INIT;
 
-    if (outcome_permits(private->decision.outcome) && private->seq && !is_after_the_fact(attempt)) {
-        enum cut why = decide_continue(&core.state, &attempt->request, &private->decision);
+    if (outcome_permits(own->decision.outcome) && own->seq && !is_after_the_fact(attempt)) {
+        enum cut why = decide_continue(&core.state, &attempt->request, &own->decision);
         result.error = why == CUT_REVOKED ? "revoked before it was done"
                                           : "private data was read before it was done";
         if (why)
             attempt_result(attempt, &result);
-        private->acting = !why;
+        own->acting = !why;
     }
     unsettled--;
     attempt->on_settled(attempt);
@@ -186,22 +186,22 @@ static void settle_from_loop(int fd UNUSED, short what UNUSED, void *attempt)
 static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
 {
     struct attempt *attempt = argument;
-    struct attempt_private *private = attempt->private;
-    bool is_pending = private->decision.outcome == OUTCOME_PENDING;
-    bool widens = private->decision.outcome == OUTCOME_APPROVED && private->decision.widens;
+    struct attempt_private *own = attempt->private;
+    bool is_pending = own->decision.outcome == OUTCOME_PENDING;
+    bool widens = own->decision.outcome == OUTCOME_APPROVED && own->decision.widens;
 
-    private->seq = seq;
-    if (fault && !private->unrecorded)
-    private->unrecorded = xstrdup(fault->text);
-    if (private->counts_repeats)
-        services.repeat_recorded(&private->repeat_key, seq);
+    own->seq = seq;
+    if (fault && !own->unrecorded)
+        own->unrecorded = xstrdup(fault->text);
+    if (own->counts_repeats)
+        services.repeat_recorded(&own->repeat_key, seq);
     if ((is_pending || widens) && fault)
-        question_cancel(private->question);
+        question_cancel(own->question);
     if (is_pending && !fault)
-        question_ask(private->question);
+        question_ask(own->question);
     else if (widens && !fault)
-        run_widen(&private->question->widening);
-    else if (private->decision.marks_private)
+        run_widen(&own->question->widening);
+    else if (own->decision.marks_private)
         cut_await(attempt_settle, attempt);
     else
         attempt_settle(attempt);
@@ -209,18 +209,18 @@ static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
 
 static Portero__Record record_of(const struct attempt *attempt)
 {
-    const struct attempt_private *private = attempt->private;
-    struct question *question = private->question;
+    const struct attempt_private *own = attempt->private;
+    struct question *question = own->question;
     Portero__Record record = PORTERO__RECORD__INIT;
 
     record.kind = PORTERO__RECORD__KIND__ATTEMPT;
-    record.time_ns = question && question->answered ? 0 : private->time_ns;
-    record.ref = private->ref;
+    record.time_ns = question && question->answered ? 0 : own->time_ns;
+    record.ref = own->ref;
     record.tool = wire_bytes(attempt->request.tool);
     record.arg = wire_bytes(attempt->request.arg);
     record.target = wire_bytes(attempt->request.target);
-    record.outcome = private->decision.outcome;
-    record.rule = (char *)private->decision.rule;
+    record.outcome = own->decision.outcome;
+    record.rule = (char *)own->decision.rule;
     record.via = attempt->via;
     record.exe = wire_bytes(attempt->exe);
     record.strength =
@@ -255,18 +255,18 @@ static void record_with(void *argument, Portero__Trigger *const *triggers, size_
 /* True if it was counted, or dropped past the limit, and so gets no record of its own. */
 static bool is_tallied(struct attempt *attempt)
 {
-    struct attempt_private *private = attempt->private;
+    struct attempt_private *own = attempt->private;
     bool witnessed = is_after_the_fact(attempt);
 
     if (witnessed && is_past_record_limit(core.run.grant, &core.state)) {
         journal_drop();
         return true;
     }
-    private->counts_repeats = !private->ref && (witnessed || attempt_is_refused(attempt));
-    if (!private->counts_repeats)
+    own->counts_repeats = !own->ref && (witnessed || attempt_is_refused(attempt));
+    if (!own->counts_repeats)
         return false;
     Portero__Record record = record_of(attempt);
-    return services.count_repeat(&record, &private->repeat_key, &private->seq);
+    return services.count_repeat(&record, &own->repeat_key, &own->seq);
 }
 
 void attempt_proceed(struct attempt *attempt)
@@ -294,16 +294,16 @@ void attempt_proceed(struct attempt *attempt)
 
 void attempt_submit(struct attempt *attempt)
 {
-    struct attempt_private *private = attempt->private;
+    struct attempt_private *own = attempt->private;
 
     unsettled++;
-    if (!private->ref)
-    private->ref = private->seq;
-    private->seq = 0;
-    private->acting = false;
+    if (!own->ref)
+        own->ref = own->seq;
+    own->seq = 0;
+    own->acting = false;
     if (!is_after_the_fact(attempt)) {
         attempt_decide(attempt);
-        make_cuttable(private);
+        make_cuttable(own);
     }
     attempt_proceed(attempt);
 }
@@ -315,7 +315,7 @@ void attempt_follows(struct attempt *attempt, const struct attempt *earlier)
 
 bool attempt_redeem(struct attempt *attempt, const struct attempt *earlier)
 {
-    struct attempt_private *private = attempt->private;
+    struct attempt_private *own = attempt->private;
     Outcome now = attempt_decide(attempt)->outcome;
 
     if (!attempt_may_act(earlier) || earlier->capsule != attempt->capsule ||
@@ -324,10 +324,10 @@ bool attempt_redeem(struct attempt *attempt, const struct attempt *earlier)
         (now != OUTCOME_ALLOWED &&
          (now != OUTCOME_PENDING || earlier->decision->outcome != OUTCOME_APPROVED)))
         return false;
-    private->decision.outcome = OUTCOME_ALLOWED;
-    private->seq = earlier->private->seq;
-    private->acting = true;
-    make_cuttable(private);
+    own->decision.outcome = OUTCOME_ALLOWED;
+    own->seq = earlier->private->seq;
+    own->acting = true;
+    make_cuttable(own);
     return true;
 }
 
@@ -342,22 +342,22 @@ void attempt_abandon(struct attempt *attempt)
 void attempts_review(void)
 {
     struct attempts unseen = LIST_HEAD_INITIALIZER(unseen);
-    struct attempt_private *private;
+    struct attempt_private *own;
 
-    while ((private = LIST_FIRST(&cuttable))) {
-        LIST_REMOVE(private, link);
-        LIST_INSERT_HEAD(&unseen, private, link);
+    while ((own = LIST_FIRST(&cuttable))) {
+        LIST_REMOVE(own, link);
+        LIST_INSERT_HEAD(&unseen, own, link);
     }
-    while ((private = LIST_FIRST(&unseen))) {
-        struct attempt *attempt = private->attempt;
+    while ((own = LIST_FIRST(&unseen))) {
+        struct attempt *attempt = own->attempt;
         enum cut why = cut_of(attempt);
 
-        LIST_REMOVE(private, link);
-        LIST_INSERT_HEAD(&cuttable, private, link);
+        LIST_REMOVE(own, link);
+        LIST_INSERT_HEAD(&cuttable, own, link);
         if (why)
-            approvals_withdraw(private->question);
-        if (why && private->acting) {
-            private->acting = false;
+            approvals_withdraw(own->question);
+        if (why && own->acting) {
+            own->acting = false;
             if (attempt->on_cut)
                 attempt->on_cut(attempt, why);
         }

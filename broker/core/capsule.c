@@ -105,7 +105,7 @@ void capsule_add_listener(struct capsule *capsule, const Portero__Listener *made
 
 static void discard(struct capsule *capsule)
 {
-    struct capsule_private *private = capsule->private;
+    struct capsule_private *own = capsule->private;
 
     for (; capsule->listener_count; capsule->listener_count--) {
         struct listener *last = &capsule->listeners[capsule->listener_count - 1];
@@ -116,27 +116,27 @@ static void discard(struct capsule *capsule)
     free(take_pointer(&capsule->listeners));
     list_free(&capsule->placeholders);
     close_fd(&capsule->socket_table);
-    channel_free(private->init);
-    close_fd(&private->root);
-    close_fd(&private->init_pidfd);
-    list_free(&private->argv);
+    channel_free(own->init);
+    close_fd(&own->root);
+    close_fd(&own->init_pidfd);
+    list_free(&own->argv);
     capsule_unref(capsule);
 }
 
 static void capsule_end(struct capsule *capsule, int status, const char *error)
 {
-    struct capsule_private *private = capsule->private;
+    struct capsule_private *own = capsule->private;
 
     capsule->ended = true;
-    while (!STAILQ_EMPTY(&private->dials))
+    while (!STAILQ_EMPTY(&own->dials))
         end_dial(capsule, -1);
     EACH_PART (part)
-        if (private->up && (*part)->capsule_down)
+        if (own->up && (*part)->capsule_down)
             (*part)->capsule_down(capsule);
-    LIST_REMOVE(private, link);
+    LIST_REMOVE(own, link);
     capsule->owner.on_exit(capsule, status, error);
-    if (private->exit) {
-        event_free(private->exit);
+    if (own->exit) {
+        event_free(own->exit);
         cut_done();
     }
     discard(capsule);
@@ -151,65 +151,64 @@ static void on_killed(int pidfd UNUSED, short what UNUSED, void *capsule)
  * that is not up has run no command, and exits when its socket closes. */
 void capsule_kill(struct capsule *capsule)
 {
-    struct capsule_private *private = capsule->private;
+    struct capsule_private *own = capsule->private;
 
-    if (private->exit || capsule->ended)
+    if (own->exit || capsule->ended)
         return;
     cut_begin();
-    channel_pause(private->init, true);
-    private->exit =
-        run_watch(private->init_pidfd, private->up ? EV_READ : 0, on_killed, capsule, 0);
-    if (!private->up) {
-        event_active(private->exit, EV_TIMEOUT, 0);
+    channel_pause(own->init, true);
+    own->exit = run_watch(own->init_pidfd, own->up ? EV_READ : 0, on_killed, capsule, 0);
+    if (!own->up) {
+        event_active(own->exit, EV_TIMEOUT, 0);
         return;
     }
     rights_use(RIGHTS_CAPSULE);
-    if (syscall(SYS_pidfd_send_signal, private->init_pidfd, SIGKILL, NULL, 0) < 0 && errno != ESRCH)
+    if (syscall(SYS_pidfd_send_signal, own->init_pidfd, SIGKILL, NULL, 0) < 0 && errno != ESRCH)
         die("cannot kill a capsule: %s", strerror(errno)); /* which does */
     rights_use(RIGHTS_OWN);
 }
 
 void capsules_kill(bool revoked_only)
 {
-    const struct capsule_private *private;
+    const struct capsule_private *own;
 
-    LIST_FOREACH (private, &capsules, link) {
-        const struct grant_entry *entry = private->capsule->jail_of;
+    LIST_FOREACH (own, &capsules, link) {
+        const struct grant_entry *entry = own->capsule->jail_of;
         if (!revoked_only || (entry && is_revoked(&core.state, entry->name)))
-            capsule_kill(private->capsule);
+            capsule_kill(own->capsule);
     }
 }
 
 void capsule_release(struct capsule *capsule)
 {
-    struct capsule_private *private = capsule->private;
+    struct capsule_private *own = capsule->private;
     Portero__Streams pipes = PORTERO__STREAMS__INIT;
     Portero__Command command = PORTERO__COMMAND__INIT;
     Portero__ToInit order = PORTERO__TO_INIT__INIT;
 
-    if (!private->up || !core.start_recorded || private->exit)
+    if (!own->up || !core.start_recorded || own->exit)
         return;
     pipes.two_way = capsule->owner.two_way;
-    command.argv = private->argv.items;
-    command.n_argv = private->argv.count;
+    command.argv = own->argv.items;
+    command.n_argv = own->argv.count;
     command.streams = capsule->jail_of ? &pipes : core.run.launch->streams;
     command.umask = core.run.launch->umask;
     order.body_case = PORTERO__TO_INIT__BODY_COMMAND;
     order.command = &command;
-    private->commanded = true;
+    own->commanded = true;
     tell_init(capsule, &order);
 }
 
 static void on_up(struct capsule *capsule, struct wire_fds *fds)
 {
-    struct capsule_private *private = capsule->private;
+    struct capsule_private *own = capsule->private;
 
-    private->up = true;
-    private->root = wire_fds_take(fds, 0);
-    confine_enter(private->root);
+    own->up = true;
+    own->root = wire_fds_take(fds, 0);
+    confine_enter(own->root);
     capsule_release(capsule);
     capsule->calls = wire_fds_take(fds, 1);
-    private->init_pidfd = wire_fds_take(fds, 2);
+    own->init_pidfd = wire_fds_take(fds, 2);
     capsule->notifications = wire_fds_take(fds, 3);
     EACH_PART (part)
         if ((*part)->capsule_up)
@@ -239,23 +238,23 @@ static void on_started(struct capsule *capsule, struct wire_fds *fds)
 static void on_message(void *argument, const void *message, struct wire_fds *fds)
 {
     struct capsule *capsule = argument;
-    const struct capsule_private *private = capsule->private;
+    const struct capsule_private *own = capsule->private;
     const Portero__FromInit *said = message;
     Portero__FromInit__BodyCase what = said->body_case;
 
-    if (what == PORTERO__FROM_INIT__BODY_LISTENING && !private->up)
+    if (what == PORTERO__FROM_INIT__BODY_LISTENING && !own->up)
         capsule_add_listener(capsule, said->listening, wire_fds_take(fds, 0));
     else if (what == PORTERO__FROM_INIT__BODY_SOCKET_TABLE && capsule->socket_table < 0)
         capsule->socket_table = wire_fds_take(fds, 0);
-    else if (what == PORTERO__FROM_INIT__BODY_UP && !private->up && fds->count >= 3)
+    else if (what == PORTERO__FROM_INIT__BODY_UP && !own->up && fds->count >= 3)
         on_up(capsule, fds);
-    else if (what == PORTERO__FROM_INIT__BODY_FAILED && !private->up)
+    else if (what == PORTERO__FROM_INIT__BODY_FAILED && !own->up)
         capsule_end(capsule, EXIT_PORTERO, said->failed);
-    else if (what == PORTERO__FROM_INIT__BODY_STARTED && private->commanded && !private->started)
+    else if (what == PORTERO__FROM_INIT__BODY_STARTED && own->commanded && !own->started)
         on_started(capsule, fds);
     else if (what == PORTERO__FROM_INIT__BODY_STOPPED && !capsule->jail_of)
         tell_caller(PORTERO__TO_CALLER__BODY_STOPPED, &(struct wire_fds){0});
-    else if (what == PORTERO__FROM_INIT__BODY_DIALLED && !STAILQ_EMPTY(&private->dials))
+    else if (what == PORTERO__FROM_INIT__BODY_DIALLED && !STAILQ_EMPTY(&own->dials))
         end_dial(capsule, wire_fds_take(fds, 0));
     else if (what == PORTERO__FROM_INIT__BODY_EXITED)
         capsule_end(capsule, said->exited & 0xff, NULL);
@@ -292,7 +291,7 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
                                              .on_message = on_message,
                                              .on_close = on_close};
     struct capsule *capsule = xcalloc(1, sizeof(*capsule));
-    struct capsule_private *private = xcalloc(1, sizeof(*private));
+    struct capsule_private *own = xcalloc(1, sizeof(*own));
     int result = 0;
 
     *capsule = (struct capsule){.run = &core.run,
@@ -303,12 +302,12 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
                                 .calls = -1,
                                 .notifications = -1,
                                 .owner = owner,
-                                .private = private};
-    *private =
+                                .private = own};
+    *own =
         (struct capsule_private){.capsule = capsule, .references = 1, .root = -1, .init_pidfd = -1};
-    STAILQ_INIT(&private->dials);
+    STAILQ_INIT(&own->dials);
     for (size_t i = 0; i < count; i++)
-        list_add(&private->argv, argv[i]);
+        list_add(&own->argv, argv[i]);
     EACH_PART (part)
         if (result == 0 && (*part)->prepare)
             result = (*part)->prepare(capsule, fault);
@@ -318,8 +317,8 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
         discard(capsule);
         return NULL;
     }
-    private->init = channel_new(core.run.base, socket, &type, capsule);
-    LIST_INSERT_HEAD(&capsules, private, link);
+    own->init = channel_new(core.run.base, socket, &type, capsule);
+    LIST_INSERT_HEAD(&capsules, own, link);
     return capsule;
 }
 

@@ -90,8 +90,8 @@ void files_fetch(const struct capsule *capsule, const char *path, unsigned how,
     *fetch = (struct fetch){tree_wanted(capsule, path, how), done, context};
     order.jail = fetch->wanted.jail;
     order.path = fetch->wanted.asked = xstrdup(fetch->wanted.asked);
-    order.writable = how & FILES_WRITABLE;
-    order.exactly = how & FILES_EXACTLY;
+    order.writable = (how & FILES_WRITABLE) != 0;
+    order.exactly = (how & FILES_EXACTLY) != 0;
     launcher_ask(ORDER(open_tree, OPEN_TREE, &order), on_tree, fetch);
 }
 

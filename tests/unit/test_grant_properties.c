@@ -192,8 +192,8 @@ static const char *const rare_entries[] = {
     "{'name': 'fs.read', 'scope': ['b/c'], 'optional': true}",
     "{'name': 'terminal.run', 'allowlist': [['git', '...'], ['ls', '']], 'grant': {'tools': []}}",
     "{'name': 'terminal.run', 'allowlist': [['git', '*']], 'grant': {'deny': ['b']}}",
-    "{'name': 'mcp.m', 'command': ['m', ''], 'allowlist': ['t'], 'grant': {'home': 'm', 'tools': "
-    "[{'name': 'db.query', 'databases': {'j': 'a/b/f'}}, {'name': 'fs.read', 'scope': ['a']}]}}",
+    ("{'name': 'mcp.m', 'command': ['m', ''], 'allowlist': ['t'], 'grant': {'home': 'm', 'tools': "
+     "[{'name': 'db.query', 'databases': {'j': 'a/b/f'}}, {'name': 'fs.read', 'scope': ['a']}]}}"),
 };
 static const char *const rare_keys[] = {
     "",

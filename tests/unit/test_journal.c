@@ -83,7 +83,7 @@ static void test_a_field_is_masked_before_it_is_hashed_and_cut(void **state UNUS
     static char arg[70000 + 1];
 
     memset(arg, 'x', sizeof(arg) - 1);
-    memcpy(arg + 65533, "hunter2", 7);
+    *stpcpy(arg + 65533, "hunter2") = 'x';
     rig_start("{}");
     add(KIND(ATTEMPT), arg, RECORD_NOW, NULL);
     assert_non_null(strstr(arg, "hunter2")); /* the caller's own copy stays */

@@ -69,13 +69,13 @@ void call_reply(struct call *call, Portero__Reply *reply, const int *fds, size_t
 
 void call_finish(struct call *call, Portero__Reply *reply, const int *fds, size_t fd_count)
 {
-    struct call_private *private = call->private;
+    struct call_private *own = call->private;
 
     send_reply(call, reply, false, fds, fd_count);
-    LIST_REMOVE(private, link);
-    connection_let_go(take_pointer(&private->connection), private->bytes);
+    LIST_REMOVE(own, link);
+    connection_let_go(take_pointer(&own->connection), own->bytes);
     buf_free(&call->body);
-    if (!private->kept)
+    if (!own->kept)
         call_release(call);
 }
 
@@ -280,14 +280,14 @@ static void tell(struct call *call, enum call_news news)
 /* Oldest first. A handler may end any call when it is told, so each search starts anew. */
 void calls_tell(struct connection *connection, enum call_news news)
 {
-    struct call_private *private, *oldest;
+    struct call_private *own, *oldest;
 
-    LIST_FOREACH (private, &connection->open, link)
-    private->told = false;
+    LIST_FOREACH (own, &connection->open, link)
+        own->told = false;
     do {
         oldest = NULL;
-        LIST_FOREACH (private, &connection->open, link)
-            oldest = private->told ? oldest : private;
+        LIST_FOREACH (own, &connection->open, link)
+            oldest = own->told ? oldest : own;
         if (oldest) {
             oldest->told = true;
             tell(oldest->call, news);

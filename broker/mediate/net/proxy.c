@@ -75,7 +75,7 @@ static void forget_oldest_ended(void)
 
 static void stop_watching(struct client *client)
 {
-    while (client->watch_count)
+    while (client->watches && client->watch_count)
         event_free(client->watches[--client->watch_count]);
     free(take_pointer(&client->watches));
 }
