@@ -37,6 +37,9 @@ static const char *advice_for(const Portero__Note *note)
     if (by_git && ends_with(note->path, "/config"))
         return "from inside, git can write only settings that are known to run no program on the "
                "host; set it outside, or use `git -c NAME=VALUE`";
+    if (by_git && equal(path_name(note->path), ".gitmodules") && access(note->path, F_OK) < 0)
+        return "a direct run cannot create it; take the half-added submodule back with `portero "
+               "undo`, and run with --stage";
     if (by_git && equal(note->tool, "fs.write") && !strstr(note->path, "/.git/") &&
         note->outcome == OUTCOME_FORBIDDEN)
         return "git could not bring this file up to date, so it looks changed; run `git restore` "

@@ -97,6 +97,16 @@ def test_a_worktree_with_protected_files_is_removed(box, made):
     assert len(host(box, "git worktree list").splitlines()) == 1
 
 
+def test_the_first_submodule_needs_a_stage_and_the_run_says_so(box):
+    host(box, "git clone -q . ../lib")
+    script, flags = "git submodule -q add ../lib one", ["--read", "../lib"]
+    refused = box.sh(script, flags=flags)
+    assert refused.returncode and "`portero undo`, and run with --stage" in refused.stderr
+    ok(box.portero("undo"))
+    assert host(box, "git status --short") == ""
+    ok(box.sh(script, flags=[*flags, "--stage"]))
+
+
 def test_a_submodule_is_added_beside_another(box):
     host(box, "git clone -q . ../lib; git submodule -q add ../lib one; git commit -qm one")
     script = "git submodule -q add ../lib two; git commit -qm two; git status --short"
