@@ -3,6 +3,7 @@
  */
 #include "tools/changes/guarded.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <sys/stat.h>
 
@@ -130,6 +131,19 @@ static bool grant_guards(const struct grant *grant, const Change *change)
     return guard_path(grant, path, true).kind != GUARD_NONE;
 }
 
+/* The host's file system may fold case, where a stage's does not. */
+static bool grant_guards_folded(const struct grant *grant, const Change *change)
+{
+    AUTO_FREE char *path = xstrdup(change->path);
+    Change folded = *change;
+    const char *below = path_below(path, grant->site.cwd);
+
+    for (char *at = path + (below ? below - path : 0); *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    folded.path = path;
+    return grant_guards(grant, &folded);
+}
+
 void guarded_mark(const ChangeSource *source, ChangeSet *list)
 {
     struct grant *grant = NULL;
@@ -143,6 +157,7 @@ void guarded_mark(const ChangeSource *source, ChangeSet *list)
         Change *change = list->changes[i];
         change->guarded |= (known ? grant_guards(grant, change) : source->staged) ||
                            is_git_internal(change) || is_in_bare_repository(list, change->path) ||
+                           (source->staged && known && grant_guards_folded(grant, change)) ||
                            (source->staged && may_make_repository(change)) ||
                            needs_guarded_folder(list, change->path);
     }

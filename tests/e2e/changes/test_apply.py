@@ -73,13 +73,13 @@ def test_a_resumed_stage_keeps_its_start_and_its_earlier_apply(box):
 
 def test_guarded_paths_wait_until_they_are_named(box):
     repository(box)
-    ok(box.sh(f"""set -e; echo x | tee .mcp.json mine.lock src/.envrc >plain
+    ok(box.sh(f"""set -e; echo x | tee .mcp.json .MCP.json mine.lock src/.envrc >plain
         {GIT} branch config; echo /tmp >.git/commondir
         mkdir -p real sub bare/refs; echo x >real/settings.json; ln -s real .claude
         echo 'gitdir: ../bare' >sub/.git; echo x | tee bare/HEAD >bare/config""",
               flags=STAGE, grant={**UNWATCHED, "protect": ["*.lock", "!.git/**"]}))
     guarded = {".mcp.json", "mine.lock", "src/.envrc", ".git/commondir", ".claude", "sub/.git",
-               "bare/config", "bare/HEAD"}
+               "bare/config", "bare/HEAD", ".MCP.json"}
     assert marked(box, "guarded") == guarded
     for folders in ([], ["--", ".", ".git", "src"]):
         assert ".git/commondir" in box.portero("apply", *folders).stderr
