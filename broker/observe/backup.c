@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <sys/param.h>
 
+#include "broker/policy/guard.h"
 #include "proto/channel.h"
 #include "proto/path.h"
 
@@ -149,7 +150,8 @@ void backup_touch(const struct capsule *capsule, const struct resolved *at, Touc
     batch.answer |= touch->waits;
     remember(own);
     remember(folder);
-    if (kind == TOUCH(MAKE))
+    /* Elsewhere a new folder's first name waits, so that a person's edits there are noticed. */
+    if (kind == TOUCH(MAKE) && guard_in_bulk_folder(capsule->grant, at->path))
         remember(hash_of(at->path, true));
 }
 

@@ -8,7 +8,7 @@
 
 enum {
     COUNTED = IN_CLOSE_WRITE | IN_MOVE | IN_DELETE,
-    MAX_WATCHES = 2048, /* the user's editor needs watches too */
+    MAX_WATCHES = 2048, /* the user's editor needs watches too; half may go to new folders */
 };
 
 static int events = -1;
@@ -22,8 +22,11 @@ void writers_begin(void)
 
 void writers_watch_around(const char *path)
 {
+    AUTO_FREE char *folder = path_parent(path);
+    const struct logged *logged = log_find(folder);
+    int most = logged && logged->was_absent ? MAX_WATCHES / 2 : MAX_WATCHES;
     const char *name;
-    AUTO_CLOSE int parent = last_watch < MAX_WATCHES ? scopes_open_parent(path, &name) : -1;
+    AUTO_CLOSE int parent = last_watch < most ? scopes_open_parent(path, &name) : -1;
 
     if (parent < 0 || !*name)
         return;
@@ -33,7 +36,7 @@ void writers_watch_around(const char *path)
     if (watch < 0 || watch > MAX_WATCHES)
         return;
     free(folders[watch]);
-    folders[watch] = path_parent(path);
+    folders[watch] = take_pointer(&folder);
     if (watch > last_watch)
         last_watch = watch;
 }

@@ -313,6 +313,20 @@ def test_a_persons_edit_during_the_run_is_a_conflict(box):
     assert (box.project / "edited first").read_text() == "person"
 
 
+def test_so_is_one_in_a_folder_that_the_run_made(box):
+    agent = started(box, """mkdir -p new/below; exec 3>new/log
+        for name in new/edited new/below/edited new/ours; do echo run >$name; done
+        echo up; read _; echo run >&3""")
+    for name in "new/edited", "new/below/edited":
+        box.write(name, "person")
+    say(agent)
+    ending(agent)
+    assert {path: row["conflict"] for path, row in listed(box).items()} == {
+        "new/edited": True, "new/below/edited": True, "new/ours": False, "new/log": False}
+    assert box.portero("undo").returncode == 1
+    assert (box.project / "new/edited").read_text() == "person"
+
+
 def test_undo_since_goes_back_to_the_version_at_that_record(box):
     box.write("a", "0\n")
     box.write("page", "text")
