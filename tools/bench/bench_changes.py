@@ -3,6 +3,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from common import Bench, Row
@@ -31,6 +32,29 @@ def one_round(bench: Bench, folder: Path) -> dict[str, float]:
     return {**taken, "undo": timed("undo")}
 
 
+def churn(bench: Bench, tree: Path) -> Iterator[Row]:
+    """The worst case for a direct run: every call makes or removes a name."""
+    folder, copy = bench.folder("churn"), ["cp", "-r", str(tree), "tree"]
+    remove = ["rm", "-rf", "tree"]
+
+    def timed(command: list[str], flags: list[str] | None) -> float:
+        bench.output(remove, folder)
+        if command is remove:
+            bench.output(copy, folder)
+        if flags is None:
+            return bench.milliseconds(command, folder)
+        return bench.milliseconds(
+            bench.capsule(*command, flags=["--read", str(tree), *flags]), folder)
+
+    for name, command in ("cp -r", copy), ("rm -rf", remove):
+        taken = bench.medians({"outside": partial(timed, command, None),
+                               "direct": partial(timed, command, []),
+                               "staged": partial(timed, command, ["--stage"])}, 5)
+        for mode in "direct", "staged":
+            yield Row(f"`{name}` of 10,000 files in a {mode} run", taken[mode], taken["outside"],
+                      "outside")
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     count = 5_000 if bench.quick else 100_000
     small, large = project(bench, 1_000), project(bench, count)
@@ -49,3 +73,4 @@ def rows(bench: Bench) -> Iterator[Row]:
         ours, floor = (statistics.median(pair[side][command] for pair in rounds) for side in (0, 1))
         yield Row(f"`{command}` of {CHANGED} files among {count:,}", ours, floor, "among 1,000",
                   at_most=2)
+    yield from churn(bench, project(bench, 10_000))

@@ -11,6 +11,7 @@ import pytest
 
 from harness import PORTERO, descendants, ok
 from kernels import WITHOUT_LANDLOCK
+from stalls import role
 
 READ = [{"name": "fs.read", "scope": ["docs"]}]
 BOTH = READ + [{"name": "fs.write", "scope": ["docs"]}]
@@ -277,13 +278,12 @@ def test_the_record_is_on_disk_before_the_descriptor_arrives(box):
     assert [a["outcome"] for a in box.attempts()] == ["allowed"]
 
 
-@pytest.mark.user_only  # under root the broker holds two uids, and prlimit needs a capability
 def test_what_cannot_be_recorded_is_not_done(box):
     script = "for name in one two; do portero call fs.write docs/$name </dev/null; echo $?; read _"
     command = [PORTERO, "run", "--grant", box.grant_file(BOTH), "--", "sh", "-c", script + "; done"]
     run = box.spawn("sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", *command, stdin=subprocess.PIPE)
     assert run.stdout.readline() == "0\n"
-    resource.prlimit(broker_of(run), resource.RLIMIT_FSIZE, (0, 0))
+    resource.prlimit(role(run, "recorder"), resource.RLIMIT_FSIZE, (0, 0))
     out, err = run.communicate("\n\n")
     assert out != "0\n" and "was not done, because it could not be recorded" in err
     assert (box.project / "docs/one").exists() and not (box.project / "docs/two").exists()
