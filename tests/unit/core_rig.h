@@ -6,6 +6,9 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <sys/socket.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #include <cmocka.h>
 #undef fail
@@ -75,6 +78,18 @@ static inline void rig_turn(void)
         event_base_loop(core.run.base, EVLOOP_NONBLOCK);
 }
 
+/* A broker opens its journal once, so the timer that comes with it is never freed. */
+static inline void open_journal(int recorder)
+{
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_disable();
+    journal_open(recorder);
+    __lsan_enable();
+#else
+    journal_open(recorder);
+#endif
+}
+
 /* Starts a run anew. What the last one made stays reachable, and is left alone. */
 static inline void rig_start(const char *grant)
 {
@@ -99,7 +114,7 @@ static inline void rig_start(const char *grant)
                                  .grant = grants_make(grant),
                                  .state = &core.state}};
     core.caller = channel_new(core.run.base, caller[0], &quiet, NULL);
-    journal_open(recorder[0]);
+    open_journal(recorder[0]);
     journal_progress = (struct progress){0};
     rig.recorder = recorder[1];
     rig.caller = caller[1];
