@@ -272,10 +272,11 @@ static bool is_tallied(struct attempt *attempt)
 void attempt_proceed(struct attempt *attempt)
 {
     const struct decision *decision = attempt->decision;
-    const struct question *question = attempt->private->question;
 
     if (decision->outcome == OUTCOME_PENDING && !question_begin(attempt))
         return;
+    const struct question *question = attempt->private->question; /* which that may have replaced */
+
     /* At once, so that whatever is decided while this one is recorded already meets the mark. */
     if (outcome_permits(decision->outcome) && decision->marks_private)
         cut_for_mark();
