@@ -286,6 +286,7 @@ def test_a_cut_store_is_appended_to_only_if_nothing_but_free_pages_went(box, blo
 def test_a_first_use_that_ends_at_any_point_is_finished_by_the_next(box, call, mishap):
     for number in itertools.count(1):
         first = box.host("strace", "-o", "/dev/null", f"--inject={call}:{mishap}:when={number}",
+                         "-E", "ASAN_OPTIONS=detect_leaks=0",  # it cannot work under a tracer
                          STORE_BENCH, "feed", box.state)
         assert not box.records()
         assert append(box, [start()]) == 1
