@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import PORTERO, descendants, ok
+from harness import PORTERO, ok
 from kernels import WITHOUT_LANDLOCK
 from stalls import role
 
@@ -258,20 +258,11 @@ print(all(portero.open("docs/a.txt").read() == "inside" for _ in range(50)))
     assert ok(box.python(code, grant=READ)) == "True\n"
 
 
-def broker_of(run):
-    (broker,) = [
-        pid
-        for pid in descendants(run.pid)
-        if open(f"/proc/{pid}/comm").read() == "portero-broker\n"
-    ]
-    return broker
-
-
 def test_the_record_is_on_disk_before_the_descriptor_arrives(box):
     code = "import portero; input('up\\n'); print(portero.open('docs/a.txt').read()); input()"
     run = box.start("python3", "-uc", code, grant={"tools": READ, "witness": "off"})
     assert run.stdout.readline() == "up\n"
-    broker = broker_of(run)
+    broker = role(run, "broker")
     print(file=run.stdin, flush=True)
     assert run.stdout.readline() == "inside\n"
     os.kill(broker, signal.SIGKILL)  # a record that was only on its way would now be lost

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import PORTERO, TIMEOUT, descendants, name_of, ok
+from harness import PORTERO, TIMEOUT, ok
 from person import ending, say
+from stalls import role
 from workload import nothing_left_behind, signal_below
 
 READ = [{"name": "fs.read", "scope": ["note.txt"]}]
@@ -82,11 +83,6 @@ def start_up(box, code, *arguments):
     return run
 
 
-def broker_of(run):
-    (broker,) = [pid for pid in descendants(run.pid) if name_of(pid) == "portero-broker"]
-    return broker
-
-
 def peak_mib(pid):
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
 
@@ -95,7 +91,7 @@ def peak_mib(pid):
 def test_the_others_go_on_beside_one_suspended_one_flooding_and_one_deaf(box, count):
     with nothing_left_behind(box):
         bad = [start_up(box, DEAF, "1"), start_up(box, FLOODING), start_up(box, FLOODING)]
-        suspended = broker_of(bad[-1])
+        suspended = role(bad[-1], "broker")
         assert signal_below(bad[-1], suspended, signal.SIGSTOP)
         try:
             good = [box.start("sh", "-c", WELL_BEHAVED, grant=READ) for _ in range(count - 3)]
@@ -127,6 +123,6 @@ def test_descriptors_that_one_run_leaves_unread_do_not_keep_another_from_startin
 @pytest.mark.slow
 def test_unfinished_requests_on_every_connection_take_bounded_memory(box):
     run = start_up(box, UNFINISHED)
-    held = peak_mib(broker_of(run))
+    held = peak_mib(role(run, "broker"))
     assert run.communicate("\n", timeout=TIMEOUT)[0] == "x\n"
     assert held < 256
