@@ -126,7 +126,9 @@ int time_parse(const char *text, int64_t *nanoseconds, struct fault *fault)
 static const char *name_of(const char *field, int number)
 {
     if (equal(field, "kind"))
-        return number <= KIND(DISCARD) ? record_kind_name(number) : NULL;
+        return protobuf_c_enum_descriptor_get_value(&portero__record__kind__descriptor, number)
+                   ? record_kind_name(number)
+                   : NULL;
     if (equal(field, "via"))
         return number <= VIA(WITNESS) ? record_via_name(number) : NULL;
     return number <= OUTCOME_INVALID ? outcome_name(number) : NULL;

@@ -12,9 +12,9 @@
 
 const char *record_kind_name(Portero__Record__Kind kind)
 {
-    static const char *const names[] = {"unknown", "attempt", "start",  "end",   "result",
-                                        "repeat",  "gap",     "revoke", "prune", "allow",
-                                        "exec",    "changes", "apply",  "undo",  "discard"};
+    static const char *const names[] = {
+        "unknown", "attempt", "start",   "end",   "result", "repeat",  "gap",  "revoke", "prune",
+        "allow",   "exec",    "changes", "apply", "undo",   "discard", "turn", "cause"};
     return NAME_IN(names, kind);
 }
 
@@ -28,6 +28,12 @@ const char *trigger_basis_name(Portero__Trigger__Basis basis)
 {
     static const char *const names[] = {"unknown", "mentioned", "suspected", "injection"};
     return NAME_IN(names, basis);
+}
+
+static const char *origin_name(Portero__Trigger__Origin origin)
+{
+    static const char *const names[] = {"", "user", "content", "model"};
+    return NAME_IN(names, origin);
 }
 
 static const char *strength_name(Portero__Record__Strength strength)
@@ -89,6 +95,7 @@ void trigger_json(struct buf *out, const char *name, const Portero__Trigger *tri
     optional_hash(out, "excerpt_sha256", trigger->excerpt_sha256);
     json_add_text(out, "basis", trigger_basis_name(trigger->basis));
     json_add_texts(out, "signs", trigger->signs, trigger->n_signs);
+    optional_text(out, "origin", origin_name(trigger->origin));
     json_end_object(out);
 }
 
@@ -146,6 +153,8 @@ static void add_result(struct buf *out, const Portero__Result *result)
     optional_text(out, "error", result->error);
     optional_text(out, "note", result->note);
     optional_hash(out, "sha256", result->sha256);
+    optional_number(out, "sent_bytes", result->sent_bytes);
+    optional_hash(out, "sent_sha256", result->sent_sha256);
 }
 
 static void add_truncated(struct buf *out, const Record *record)
@@ -218,6 +227,10 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
     if (record->probe)
         json_add_bool(out, "probe", true);
     optional_hash(out, "request_sha256", record->request_sha256);
+    optional_text(out, "op", record->op);
+    optional_hash(out, "sha256", record->sha256);
+    optional_number(out, "turn", record->turn);
+    optional_text(out, "tool_call", record->tool_call);
     if (record->trigger)
         trigger_json(out, "trigger", record->trigger, reader);
 }

@@ -40,7 +40,7 @@ func one(name, form string) field { return field{name: name, form: form} }
 var trigger = schema{1: one("source", "text"), 2: one("sha256", "hex"), 3: one("offset", "number"),
 	4: one("length", "number"), 5: one("excerpt_sha256", "hex"),
 	6: one("basis", "unknown mentioned suspected injection"),
-	7: {name: "signs", form: "text", repeated: true}}
+	7: {name: "signs", form: "text", repeated: true}, 8: one("origin", "- user content model")}
 
 var file = schema{1: one("type", "text"), 2: one("mode", "number"), 3: one("size", "number"),
 	4: one("sha256", "hex")}
@@ -51,7 +51,7 @@ var change = schema{1: one("path", "text"), 2: {name: "before", message: file},
 var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
 	4: one("run", "text"), 5: one("agent", "text"),
 	6: one("kind", "unknown attempt start end result repeat gap revoke prune "+
-		"allow exec changes apply undo discard"),
+		"allow exec changes apply undo discard turn cause"),
 	7: one("ref", "number"), 8: one("tool", "text"), 9: one("arg", "text"), 10: one("target", "text"),
 	11: one("outcome", "- allowed out_of_scope not_granted forbidden pending "+
 		"approved rejected expired over_limit revoked invalid"),
@@ -63,9 +63,12 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 		3: {name: "argv", form: "text", repeated: true}, 4: one("uid", "number"),
 		5: one("cwd", "text"), 6: one("home", "text")}},
 	24: {message: schema{1: one("status", "number"), 2: one("bytes", "number"),
-		3: one("error", "text"), 4: one("note", "text"), 5: one("sha256", "hex")}},
+		3: one("error", "text"), 4: one("note", "text"), 5: one("sha256", "hex"),
+		6: one("sent_bytes", "number"), 7: one("sent_sha256", "hex")}},
 	25: {name: "truncated", repeated: true,
 		message: schema{1: one("field", "text"), 2: one("length", "number"), 3: one("sha256", "hex")}},
+	26: one("turn", "number"), 27: one("tool_call", "text"), 28: one("op", "text"),
+	29: one("sha256", "hex"),
 	40: one("", "unshown"),
 	41: {message: schema{1: one("records_through", "number"), 2: one("content_through", "number"),
 		3: one("uid", "number")}},
