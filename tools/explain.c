@@ -288,6 +288,12 @@ static void explain_surroundings(const struct grant *grant)
         say(0, "Undo: changes are listed, and no contents are kept.");
     else if (grant->undo_mib != UINT32_MAX)
         say(0, "Undo: at most %ju MiB of contents are kept.", (uintmax_t)grant->undo_mib);
+    if (grant->keep & KEEP_CONVERSATION)
+        say(0, "Keep: the conversation, which is what goes to and from a model.");
+    if (grant->keep & KEEP_REQUESTS)
+        say(0, "Keep: requests, which are the bodies that leave.");
+    if (grant->keep & KEEP_SOURCES)
+        say(0, "Keep: sources, which are the documents that are read.");
     if (grant->home_name)
         say(0, "Home: the private home \"%s\", which persists between runs.", grant->home_name);
     else

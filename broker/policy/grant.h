@@ -84,6 +84,13 @@ enum witness_mode {
     WITNESS_OFF,
 };
 
+/* Content that the store keeps beside its hash. */
+enum keep {
+    KEEP_CONVERSATION = 1,
+    KEEP_REQUESTS = 2,
+    KEEP_SOURCES = 4,
+};
+
 /* 0 means no limit. */
 struct limits {
     uint64_t memory_mib, processes, seconds, records;
@@ -109,6 +116,8 @@ struct grant {
     bool stage, stages_protected; /* the second: protected paths can be changed in the stage */
     bool builds_on_default;       /* it is, or extends, the default grant */
     enum witness_mode witness;
+    unsigned keep;   /* of `enum keep`. The run's own grant decides for every capsule */
+    bool keeps_less; /* it has "none", so it inherits none; only in the loader */
     struct limits limits;
     uint64_t undo_mib;     /* lowers the bound on kept contents; UINT32_MAX if it is not given */
     struct guards *guards; /* `deny` and `protect`, built-in rules included; see guard.h */

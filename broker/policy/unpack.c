@@ -125,6 +125,7 @@ static struct grant *take_rules(const Portero__Grant *message, const Portero__Ru
         .witness = (enum witness_mode)from->witness,
         .limits = {from->memory_mib, from->processes, from->seconds, from->records},
         .undo_mib = from->undo_mib,
+        .keep = from->keep,
         .guards = take_guards(from),
         .site = {xstrdup(message->cwd), xstrdup(message->home), xstrdup(message->state)},
         .description = xstrdup(from->description)};

@@ -263,6 +263,17 @@ bool reader_blob(struct reader *reader, ProtobufCBinaryData sha256, struct buf *
            reader_read(reader, fetch_blob, &fetch, &(struct fault){0}) == 0 && fetch.found;
 }
 
+static void each_part(Portero__Turn__Part *const *parts, size_t count,
+                      void (*visit)(void *context, const uint8_t *sha256), void *context)
+{
+    for (size_t i = 0; i < count; i++) {
+        ProtobufCBinaryData name =
+            parts[i]->gzip_sha256.len ? parts[i]->gzip_sha256 : parts[i]->sha256;
+        if (name.len == SHA256_SIZE)
+            visit(context, name.data);
+    }
+}
+
 void record_each_blob(const Record *record, void (*visit)(void *context, const uint8_t *sha256),
                       void *context)
 {
@@ -270,6 +281,12 @@ void record_each_blob(const Record *record, void (*visit)(void *context, const u
         visit(context, record->request_sha256.data);
     if (record->result && record->result->sha256.len == SHA256_SIZE)
         visit(context, record->result->sha256.data);
+    if (record->result && record->result->kept_sha256.len == SHA256_SIZE)
+        visit(context, record->result->kept_sha256.data);
+    if (record->exchange) {
+        each_part(record->exchange->request, record->exchange->n_request, visit, context);
+        each_part(record->exchange->reply, record->exchange->n_reply, visit, context);
+    }
     for (size_t i = 0; i <= record->n_candidates; i++) {
         const Portero__Trigger *trigger = i ? record->candidates[i - 1] : record->trigger;
         if (trigger && trigger->sha256.len == SHA256_SIZE)

@@ -36,6 +36,13 @@ static const char *origin_name(Portero__Trigger__Origin origin)
     return NAME_IN(names, origin);
 }
 
+const char *part_role_name(Portero__Turn__Role role)
+{
+    static const char *const names[] = {"unknown",   "system",      "user",     "model", "thinking",
+                                        "tool_call", "tool_result", "settings", "other"};
+    return NAME_IN(names, role);
+}
+
 static const char *strength_name(Portero__Record__Strength strength)
 {
     static const char *const names[] = {"", "enforced", "watched"};
@@ -155,6 +162,40 @@ static void add_result(struct buf *out, const Portero__Result *result)
     optional_hash(out, "sha256", result->sha256);
     optional_number(out, "sent_bytes", result->sent_bytes);
     optional_hash(out, "sent_sha256", result->sent_sha256);
+    optional_hash(out, "kept_sha256", result->kept_sha256);
+}
+
+void part_members(struct buf *out, const Portero__Turn__Part *part)
+{
+    json_add_text(out, "role", part_role_name(part->role));
+    optional_text(out, "tool_call", part->tool_call);
+    optional_text(out, "tool_name", part->tool_name);
+    json_add_uint(out, "length", part->length);
+    optional_hash(out, "sha256", part->sha256);
+    optional_hash(out, "gzip_sha256", part->gzip_sha256);
+}
+
+static void add_parts(struct buf *out, const char *name, Portero__Turn__Part *const *parts,
+                      size_t count)
+{
+    json_begin_array(out, name);
+    for (size_t i = 0; i < count; i++) {
+        json_begin_object(out, NULL);
+        part_members(out, parts[i]);
+        json_end_object(out);
+    }
+    json_end_array(out);
+}
+
+static void add_turn(struct buf *out, const Portero__Turn *turn)
+{
+    json_add_text(out, "api", turn->api);
+    optional_text(out, "model", turn->model);
+    add_parts(out, "request", turn->request, turn->n_request);
+    add_parts(out, "reply", turn->reply, turn->n_reply);
+    optional_text(out, "problem", turn->problem);
+    if (turn->is_private)
+        json_add_bool(out, "private", true);
 }
 
 static void add_truncated(struct buf *out, const Record *record)
@@ -253,6 +294,8 @@ void record_json(struct buf *out, const char *name, const Record *record, struct
         add_result(out, record->result);
     if (record->changes)
         add_changes(out, record->changes);
+    if (record->exchange)
+        add_turn(out, record->exchange);
     if (record->prune) {
         json_add_int(out, "records_through", (int64_t)record->prune->records_through);
         json_add_int(out, "content_through", (int64_t)record->prune->content_through);

@@ -6,6 +6,7 @@
 const char *record_kind_name(Portero__Record__Kind kind);      /* "attempt" */
 const char *record_via_name(Portero__Record__Via via);         /* "broker"; "" for none */
 const char *trigger_basis_name(Portero__Trigger__Basis basis); /* "injection" */
+const char *part_role_name(Portero__Turn__Role role);          /* "tool_call" */
 
 /* Each adds one value, as the functions of proto/json.h do. Excerpts come from `reader`; they are
  * null if it is NULL or they were erased. The text may hold lone surrogates (see text_json), which
@@ -14,6 +15,7 @@ void record_json(struct buf *out, const char *name, const Record *record, struct
 void trigger_json(struct buf *out, const char *name, const Portero__Trigger *trigger,
                   struct reader *reader);
 void argv_json(struct buf *out, const Portero__Start *start);
+void part_members(struct buf *out, const Portero__Turn__Part *part); /* to an open object */
 
 /* Whether an acta counts it: an attempt, an answer to one or a repeat, but no routine witnessed
  * one. */

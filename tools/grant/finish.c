@@ -109,6 +109,7 @@ static int complete(struct grant *grant, struct fault *fault)
             return -1;
         grant->fds_only |= grant->within->fds_only;
         grant->stage |= grant->within->stage;
+        grant->keep |= grant->keeps_less ? 0 : grant->within->keep;
         if (grant->within->undo_mib < grant->undo_mib)
             grant->undo_mib = grant->within->undo_mib;
     }

@@ -84,7 +84,7 @@ json_t *grant_flag_layer(const struct grant_flags *flags, enum grant_flag flag)
         add_values(entry, entries[i].key, flags, flag);
         document_append(layer, "tools", entry);
     }
-    if (flag == FLAG_ENV || flag == FLAG_ASK)
+    if (flag == FLAG_ENV || flag == FLAG_ASK || flag == FLAG_KEEP)
         add_values(layer, grant_flag_name(flag), flags, flag);
     if (flag == FLAG_HOME && values->count)
         document_set(layer, "home", document_string(values->items[values->count - 1]));

@@ -16,6 +16,7 @@ enum grant_flag {
     FLAG_ENV,
     FLAG_ASK,
     FLAG_HOME,
+    FLAG_KEEP,
     FLAG_PROFILE,
     FLAG_END,
 };
@@ -33,20 +34,22 @@ enum grant_flag {
     {"env", required_argument, NULL, FLAG_ENV}, \
     {"ask", required_argument, NULL, FLAG_ASK}, \
     {"home", required_argument, NULL, FLAG_HOME}, \
+    {"keep", required_argument, NULL, FLAG_KEEP}, \
     {"profile", required_argument, NULL, FLAG_PROFILE}
 /* clang-format on */
 
-#define GRANT_OPTIONS_HELP                                                                 \
-    "  --profile NAME             a shipped grant, or one in ~/.config/portero/profiles; " \
-    "several\n"                                                                            \
-    "                             add up, as in --profile claude --profile npm\n"          \
-    "  --read PATH                also grant reading PATH\n"                               \
-    "  --write PATH               also grant reading and writing PATH\n"                   \
-    "  --web HOST                 also grant web.get on HOST\n"                            \
-    "  --connect HOST:PORT        also grant net.connect to it, or to unix:PATH\n"         \
-    "  --port [HOST_PORT:]PORT    publish the capsule's PORT on the host's loopback\n"     \
-    "  --env NAME[=VALUE]         pass a variable in, or set it\n"                         \
-    "  --home NAME                keep the home between runs, under this name\n"           \
+#define GRANT_OPTIONS_HELP                                                                       \
+    "  --profile NAME             a shipped grant, or one in ~/.config/portero/profiles; "       \
+    "several\n"                                                                                  \
+    "                             add up, as in --profile claude --profile npm\n"                \
+    "  --read PATH                also grant reading PATH\n"                                     \
+    "  --write PATH               also grant reading and writing PATH\n"                         \
+    "  --web HOST                 also grant web.get on HOST\n"                                  \
+    "  --connect HOST:PORT        also grant net.connect to it, or to unix:PATH\n"               \
+    "  --port [HOST_PORT:]PORT    publish the capsule's PORT on the host's loopback\n"           \
+    "  --env NAME[=VALUE]         pass a variable in, or set it\n"                               \
+    "  --home NAME                keep the home between runs, under this name\n"                 \
+    "  --keep WHAT                store content too: conversation, requests, sources; or none\n" \
     "  --ask TOOL                 ask a person about what is out of TOOL's scope\n"
 
 /* Starts zeroed. */

@@ -9,7 +9,7 @@
 
 #define ALPHANUMERIC "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define JAIL_KEYS "agent tools never deny protect runtime home env fdsOnly witness limits"
-#define BOUND_KEYS JAIL_KEYS " ask setup stage undoMiB users groups extends version $schema"
+#define BOUND_KEYS JAIL_KEYS " ask keep setup stage undoMiB users groups extends version $schema"
 
 enum {
     MAX_AGENT_LENGTH = 128,
@@ -234,6 +234,27 @@ static int read_witness(const struct field *object, struct grant *grant)
     return field_fail_unknown(&field, "mode", text, "paths all off");
 }
 
+static int read_keep(const struct field *field, void *context)
+{
+    static const char *const kinds[] = {"conversation", "requests", "sources"};
+    struct grant *grant = context;
+    const char *name = field_string(field);
+
+    if (!name)
+        return -1;
+    if (equal(name, "none")) {
+        grant->keep = 0;
+        grant->keeps_less = true;
+        return 0;
+    }
+    for (size_t bit = 0; bit < COUNT(kinds); bit++)
+        if (equal(name, kinds[bit])) {
+            grant->keep |= 1U << bit;
+            return 0;
+        }
+    return field_fail_unknown(field, "kind of content", name, "conversation requests sources none");
+}
+
 static int read_limits(const struct field *object, struct limits *limits)
 {
     const struct {
@@ -297,6 +318,7 @@ int grant_read(struct grant *grant, const struct field *object, enum layer_kind 
         read_agent(object, grant) < 0 || field_each(object, "tools", read_entry, grant) < 0 ||
         field_each(object, "never", read_never, &grant->never) < 0 ||
         field_each(object, "ask", read_ask, &grant->ask) < 0 ||
+        field_each(object, "keep", read_keep, grant) < 0 ||
         field_each(object, "deny", read_pattern, &grant->deny) < 0 ||
         field_each(object, "protect", read_pattern, &grant->protect) < 0 ||
         field_each(object, "runtime", read_runtime, grant) < 0 ||

@@ -417,6 +417,8 @@ int grant_check_bounds(const struct grant *grant, struct fault *fault)
     if (bound && (!inherits(grant, bound) || grant->fds_only < bound->fds_only ||
                   grant->stage < bound->stage))
         return fail(fault, "this does not inherit from the grant that it may only narrow");
+    if (bound && grant->keep != bound->keep)
+        return fail(fault, "\"keep\" is set by the grant that this may only narrow; remove it");
     for (size_t i = 0; i < grant->entry_count; i++) {
         const struct grant_entry *entry = &grant->entries[i];
         if (entry->tool == TOOL_TERMINAL_RUN && check_within(entry->jail, grant, fault) < 0)

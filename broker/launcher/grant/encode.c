@@ -160,6 +160,7 @@ static Portero__Rules *encode_rules(const struct grant *grant, enum form form)
     to->processes = (uint32_t)grant->limits.processes;
     to->seconds = (uint32_t)grant->limits.seconds;
     to->undo_mib = grant->undo_mib;
+    to->keep = grant->keep;
     to->records = grant->limits.records;
     for (size_t i = 0; i < grant->entry_count; i++)
         *APPEND(to->entries, to->n_entries) = encode_entry(&grant->entries[i]);

@@ -48,6 +48,11 @@ var file = schema{1: one("type", "text"), 2: one("mode", "number"), 3: one("size
 var change = schema{1: one("path", "text"), 2: {name: "before", message: file},
 	3: {name: "after", message: file}, 4: one("guarded", "bool")}
 
+var part = schema{
+	1: one("role", "unknown system user model thinking tool_call tool_result settings other"),
+	2: one("sha256", "hex"), 3: one("gzip_sha256", "hex"), 4: one("length", "number"),
+	5: one("tool_call", "text"), 6: one("tool_name", "text")}
+
 var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
 	4: one("run", "text"), 5: one("agent", "text"),
 	6: one("kind", "unknown attempt start end result repeat gap revoke prune "+
@@ -64,12 +69,16 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 		5: one("cwd", "text"), 6: one("home", "text")}},
 	24: {message: schema{1: one("status", "number"), 2: one("bytes", "number"),
 		3: one("error", "text"), 4: one("note", "text"), 5: one("sha256", "hex"),
-		6: one("sent_bytes", "number"), 7: one("sent_sha256", "hex")}},
+		6: one("sent_bytes", "number"), 7: one("sent_sha256", "hex"), 65: one("kept_sha256", "hex")}},
 	25: {name: "truncated", repeated: true,
 		message: schema{1: one("field", "text"), 2: one("length", "number"), 3: one("sha256", "hex")}},
 	26: one("turn", "number"), 27: one("tool_call", "text"), 28: one("op", "text"),
 	29: one("sha256", "hex"),
 	40: one("", "unshown"),
+	65: {message: schema{1: one("api", "text"), 2: one("model", "text"),
+		3: {name: "request", message: part, repeated: true},
+		4: {name: "reply", message: part, repeated: true},
+		5: one("problem", "text"), 6: one("private", "bool")}},
 	41: {message: schema{1: one("records_through", "number"), 2: one("content_through", "number"),
 		3: one("uid", "number")}},
 	42: {message: schema{1: {name: "changes", message: change, repeated: true},
@@ -214,7 +223,7 @@ func dropEmpty(members object) object {
 		} else if list, isList := member.([]any); isList && len(list) == 0 || member == nil ||
 			member == any("") || member == any(false) || member == any(json.Number("0")) {
 			delete(members, name)
-		} else if name == "changes" {
+		} else if name == "changes" || name == "request" || name == "reply" {
 			for _, path := range list {
 				dropEmpty(path.(object))
 			}
