@@ -37,10 +37,11 @@ object = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 SCHEMAS := $(wildcard proto/*.proto)
 GENERATED := $(SCHEMAS:%.proto=$(BUILD)/gen/%.pb-c.h)
 
-# What is not Portero's own source: the code that protoc-c writes, and llhttp where the system has
-# no library of it.
+# What is not Portero's own source: the code that protoc-c writes, the filters that libseccomp
+# compiles, and llhttp where the system has no library of it.
 SUPPORT := $(BUILD)/obj/support.a
-$(SUPPORT): $(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o) $(LLHTTP_OBJECTS)
+SUPPORT_OBJECTS := $(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o) $(BUILD)/obj/filters.o $(LLHTTP_OBJECTS)
+$(SUPPORT): $(SUPPORT_OBJECTS)
 	$(call SAY,AR)rm -f $@ && $(AR) qcs $@ $^
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)
@@ -50,6 +51,12 @@ $(BUILD)/obj/%.o: %.c | $(GENERATED)
 $(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED)
 	@mkdir -p $(@D)
 	$(call SAY,CC)$(COMPILE) -MD -MP -c -o $@ $<
+
+$(BUILD)/gen/filters.c: $(BUILD)/obj/compile-filters
+	$(call SAY,BPF)$< >$@
+
+$(BUILD)/obj/filters.o: $(BUILD)/gen/filters.c proto/filters.h
+	$(call SAY,CC)$(COMPILE) $(WARNINGS) -c -o $@ $<
 
 $(BUILD)/obj/llhttp/%.o: /usr/share/llhttp/%.c | libraries-present
 	@mkdir -p $(@D)

@@ -34,7 +34,8 @@ keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secret
 	$(call in,broker/shared,locked marks money url) $(CONFINED) \
 	$(call in,proto,channel fault format io places wire_copy)
 
-launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compile broker/policy capsule) \
+launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compile broker/policy) \
+	$(call in,capsule,bwrap landlock) \
 	$(call in,broker/shared,changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
 	$(call in,broker/shared,landlock_rights layers url) $(CONFINED) \
 	$(JSON) $(call in,proto,fault io places spawn)
@@ -92,6 +93,10 @@ changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE
 
 patch_SOURCES := $(call all_in,tools/changes/patch) $(CONFINED)
 
+# Runs during the build, and is not installed.
+filters_SOURCES := $(call all_in,capsule/filters) $(call in,capsule,filter watched) \
+	$(call in,proto,base buf fault io text)
+
 libportero_SOURCES := $(call all_in,capsule/client) \
 	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
 
@@ -116,16 +121,19 @@ $(PROGRAMS): $(SUPPORT)
 	@mkdir -p $(@D)
 	$(call SAY,LINK)$(LINK) -pie -o $@ $(filter %.o,$^) $(SUPPORT) $(LIBRARIES) && chmod 755 $@
 
+$(BUILD)/obj/compile-filters: $(call objects,filters)
+	$(call SAY,LINK)$(LINK) -pie -o $@ $^ $(LIBRARIES)
+
 # Tests and benchmarks take what they call from an archive of everything. No program does.
 ARCHIVE := $(BUILD)/obj/tested.a
 $(ARCHIVE): $(call object,$(filter-out %/main.c tools/portero.c, \
 		$(sort $(foreach name,$(NAMES) libportero,$($(name)_SOURCES))))) \
-		$(SCHEMAS:%.proto=$(BUILD)/obj/%.pb-c.o) $(LLHTTP_OBJECTS)
+		$(SUPPORT_OBJECTS)
 	$(call SAY,AR)rm -f $@ && $(AR) qcs $@ $^
 
 .PHONY: sources sizes
 sources:
-	@$(foreach name,$(NAMES) libportero,echo $(name) $(sort $($(name)_SOURCES));)
+	@$(foreach name,$(NAMES) libportero filters,echo $(name) $(sort $($(name)_SOURCES));)
 
 sizes: ## count the lines of C that each program is made of
 	@$(MAKE) -s sources | $(PYTHON) tools/packaging/sizes.py

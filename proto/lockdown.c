@@ -1,78 +1,66 @@
 #include "proto/lockdown.h"
 
-#include <cap-ng.h>
-#include <fcntl.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
+#include <linux/capability.h>
+#include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
-static const int basic_calls[] = {
-    SCMP_SYS(read),          SCMP_SYS(write),           SCMP_SYS(readv),
-    SCMP_SYS(writev),        SCMP_SYS(recvmsg),         SCMP_SYS(sendmsg),
-    SCMP_SYS(recvfrom),      SCMP_SYS(close),           SCMP_SYS(fstat),
-    SCMP_SYS(lseek),         SCMP_SYS(shutdown),        SCMP_SYS(poll),
-    SCMP_SYS(ppoll),         SCMP_SYS(epoll_ctl),       SCMP_SYS(epoll_wait),
-    SCMP_SYS(epoll_pwait),   SCMP_SYS(epoll_pwait2),    SCMP_SYS(brk),
-    SCMP_SYS(munmap),        SCMP_SYS(mremap),          SCMP_SYS(madvise),
-    SCMP_SYS(mlock),         SCMP_SYS(munlock),         SCMP_SYS(futex),
-    SCMP_SYS(getrandom),     SCMP_SYS(getpid),          SCMP_SYS(gettid),
-    SCMP_SYS(clock_gettime), SCMP_SYS(clock_nanosleep), SCMP_SYS(gettimeofday),
-    SCMP_SYS(rt_sigaction),  SCMP_SYS(rt_sigprocmask),  SCMP_SYS(rt_sigreturn),
-    SCMP_SYS(sigaltstack),   SCMP_SYS(restart_syscall), SCMP_SYS(sched_yield),
-    SCMP_SYS(exit),          SCMP_SYS(exit_group),
+#include "proto/buf.h"
+#include "proto/filters.h"
+
+#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)
+#define UNLESS_EQUAL_SKIP(value, steps) \
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)(value), 0, steps)
+#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
+
+enum {
+    /* The half of the first argument that the kernel takes for an int. */
+    FIRST_INT = offsetof(struct seccomp_data, args) + (BYTE_ORDER == BIG_ENDIAN ? 4 : 0)
 };
 
 void lockdown_capabilities(const int *keep, size_t count)
 {
-    bool failed = false;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
 
-    capng_clear(CAPNG_SELECT_CAPS);
-    for (size_t i = 0; i < count; i++)
-        failed |= capng_update(CAPNG_ADD, CAPNG_EFFECTIVE | CAPNG_PERMITTED, (unsigned)keep[i]) < 0;
+    for (size_t i = 0; i < count; i++) {
+        sets[CAP_TO_INDEX(keep[i])].effective |= CAP_TO_MASK(keep[i]);
+        sets[CAP_TO_INDEX(keep[i])].permitted |= CAP_TO_MASK(keep[i]);
+    }
     /* With no_new_privs set, not even uid 0 regains a capability by exec. */
-    if (failed || capng_apply(CAPNG_SELECT_CAPS) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+    if (syscall(SYS_capset, &header, sets) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         die("cannot drop capabilities: %s", strerror(errno));
 }
 
-static bool allow(scmp_filter_ctx filter, const int *calls, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (seccomp_rule_add(filter, SCMP_ACT_ALLOW, calls[i], 0) < 0)
-            return false;
-    return true;
-}
-
-static bool allow_if(scmp_filter_ctx filter, int call, struct scmp_arg_cmp condition)
-{
-    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 1, condition) == 0;
-}
-
-/* Not F_SETOWN, which sends signals, nor any ioctl of a terminal. */
-static bool allow_commands(scmp_filter_ctx filter)
-{
-    static const scmp_datum_t file_commands[] = {F_DUPFD_CLOEXEC, F_OFD_GETLK, F_OFD_SETLK,
-                                                 F_OFD_SETLKW, F_SETPIPE_SZ};
-    const scmp_datum_t seccomp_ioctls = '!' << 8; /* they only work on a witness's listener */
-    bool allowed =
-        allow_if(filter, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_LT, F_SETOWN)) &&
-        allow_if(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, FIONREAD)) &&
-        allow_if(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, 0xff00, seccomp_ioctls));
-
-    for (size_t i = 0; i < COUNT(file_commands); i++)
-        allowed &= allow_if(filter, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_EQ, file_commands[i]));
-    return allowed;
-}
-
+/* The program's own calls, then signals to itself. Whatever is left goes on to the basic filter. */
 void lockdown_syscalls(const int *allowed, size_t count)
 {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    struct scmp_arg_cmp not_executable = SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0);
+    const struct sock_filter first[] = {
+        LOAD(offsetof(struct seccomp_data, arch)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, filter_architecture, 1, 0),
+        RETURN(SECCOMP_RET_KILL_THREAD),
+        LOAD(offsetof(struct seccomp_data, nr)),
+    };
+    const struct sock_filter to_itself[] = {
+        UNLESS_EQUAL_SKIP(SYS_tgkill, 3),
+        LOAD(FIRST_INT),
+        UNLESS_EQUAL_SKIP(getpid(), 1),
+        RETURN(SECCOMP_RET_ALLOW),
+    };
+    AUTO_BUF struct buf code = BUF(BPF_MAXINSNS * sizeof(*first));
 
-    if (!filter || !allow(filter, basic_calls, COUNT(basic_calls)) ||
-        !allow(filter, allowed, count) || !allow_if(filter, SCMP_SYS(mmap), not_executable) ||
-        !allow_if(filter, SCMP_SYS(mprotect), not_executable) || !allow_commands(filter) ||
-        !allow_if(filter, SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid())) ||
-        seccomp_load(filter) < 0)
+    buf_add(&code, first, sizeof(first));
+    for (size_t i = 0; i < count; i++) {
+        const struct sock_filter own[] = {UNLESS_EQUAL_SKIP(allowed[i], 1),
+                                          RETURN(SECCOMP_RET_ALLOW)};
+        if (allowed[i] >= 0) /* else this architecture lacks the call */
+            buf_add(&code, own, sizeof(own));
+    }
+    buf_add(&code, to_itself, sizeof(to_itself));
+    buf_add(&code, filter_basic.filter, filter_basic.len * sizeof(*first));
+
+    struct sock_fprog program = {(unsigned short)(code.length / sizeof(*first)), (void *)code.data};
+    if (code.failed || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
         die("cannot install the system call filter; the kernel needs CONFIG_SECCOMP_FILTER");
-    seccomp_release(filter);
 }

@@ -41,7 +41,12 @@ const char *path_below(const char *path, const char *root)
 char *path_join(const char *folder, const char *name)
 {
     bool bare = !*folder || !*name || ends_with(folder, "/");
-    return xformat("%s%s%s", folder, bare ? "" : "/", name);
+    char *path = xcalloc(strlen(folder) + strlen(name) + 2, 1), *end = stpcpy(path, folder);
+
+    if (!bare)
+        *end++ = '/';
+    stpcpy(end, name);
+    return path;
 }
 
 char *path_parent(const char *path)

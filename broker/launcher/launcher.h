@@ -60,7 +60,6 @@ struct launcher_state {
     struct etc_user user;
     char *prefix; /* of Portero's own files */
     char *bwrap;
-    struct buf filter, witness_filter;
     struct cgroups cgroups;
     uint64_t max_processes; /* if no cgroup limits them */
     int worker_errors;

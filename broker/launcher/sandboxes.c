@@ -12,8 +12,8 @@
 #include "broker/launcher/backup.h"
 #include "broker/launcher/locked.h"
 #include "capsule/bwrap.h"
-#include "capsule/filter.h"
 #include "capsule/landlock.h"
+#include "proto/filters.h"
 #include "proto/path.h"
 #include "proto/places.h"
 #include "proto/wire.h"
@@ -87,6 +87,11 @@ static int build_ruleset(const struct plan *plan, struct fault *fault)
     return take_fd(&ruleset);
 }
 
+static ProtobufCBinaryData bytes_of(struct sock_fprog filter)
+{
+    return (ProtobufCBinaryData){filter.len * sizeof(*filter.filter), (uint8_t *)filter.filter};
+}
+
 static int send_confinement(struct launcher_state *state, const struct sandbox *sandbox,
                             const Portero__StartCapsule *order, int broker, struct fault *fault)
 {
@@ -94,21 +99,15 @@ static int send_confinement(struct launcher_state *state, const struct sandbox *
     Portero__Confine confine = PORTERO__CONFINE__INIT;
     AUTO_CLOSE int ruleset = -1;
 
-    if (!state->filter.length) {
-        state->filter = state->witness_filter = BUF(64 * KIB);
-        if ((witness != WITNESS_OFF &&
-             filter_build_witness(&state->witness_filter, witness == WITNESS_ALL, fault) < 0) ||
-            (witness == WITNESS_OFF && state->survey.stage &&
-             filter_build_renames(&state->witness_filter, fault) < 0) ||
-            filter_build(&state->filter, fault) < 0)
-            die("%s", fault->text);
-    }
     if (!state->survey.masks_sockets &&
         (ruleset = build_ruleset(&sandbox->layout->plan, fault)) < 0)
         return -1;
-    confine.filter = (ProtobufCBinaryData){state->filter.length, state->filter.data};
-    confine.witness_filter =
-        (ProtobufCBinaryData){state->witness_filter.length, state->witness_filter.data};
+    confine.filter = bytes_of(filter_capsule);
+    if (witness != WITNESS_OFF)
+        confine.witness_filter =
+            bytes_of(witness == WITNESS_ALL ? filter_witness_all : filter_witness);
+    else if (state->survey.stage)
+        confine.witness_filter = bytes_of(filter_renames);
     confine.listeners = order->listeners;
     confine.n_listeners = order->n_listeners;
     if (wire_send(sandbox->init, &confine.base, (int[]){broker, ruleset}, ruleset < 0 ? 1 : 2) < 0)

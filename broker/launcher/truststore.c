@@ -1,6 +1,6 @@
 #include "broker/launcher/truststore.h"
 
-#include <resolv.h>
+#include <sodium.h>
 
 enum {
     OCTET_STRING = 0x04,
@@ -67,11 +67,14 @@ static void add_bag(struct buf *out, const char *certificate, size_t number)
 {
     AUTO_BUF struct buf bag = BUF(MIB);
     uint8_t *room = buf_reserve(&bag, strlen(certificate));
-    int length = room ? b64_pton(certificate, room, strlen(certificate)) : -1;
+    size_t length = 0;
 
-    if (length <= 0)
+    if (!room ||
+        sodium_base642bin(room, strlen(certificate), certificate, strlen(certificate), " \t\r\n",
+                          &length, NULL, sodium_base64_VARIANT_ORIGINAL) < 0 ||
+        !length)
         return;
-    buf_commit(&bag, (size_t)length);
+    buf_commit(&bag, length);
     wrap_typed(&bag, OID_X509);
     wrap(&bag, EXPLICIT, "");
     add_attributes(&bag, number);
