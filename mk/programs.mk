@@ -14,12 +14,12 @@ LEAKS := $(call in,broker/shared,formats leak marks)
 READER := $(call in,broker/query,reader remote render search search_grams snapshot) \
 	broker/shared/daemon_socket.c $(JSON) \
 	$(call in,proto,blob fault io outcome outcome_spellings places surroundings)
-LOADER := $(call in,tools/grant,compose entry finish flags merge misreading parse setup) \
+LOADER := $(call in,tools/grant,compose database entry finish flags merge misreading parse setup) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
 	broker/compile/patterns.c $(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
 
-NAMES := portero broker recorder keyring launcher init proxy mail db content backup vault \
+NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault \
 	loader daemon query serve console inspect settings changes patch
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
@@ -51,6 +51,9 @@ mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_
 
 db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker_limits.c $(CONFINED) \
 	$(JSON) proto/fault.c
+
+pg_SOURCES := $(call all_in,broker/workers/db/pg) broker/workers/db/rows.c \
+	$(call in,broker/shared,url worker_limits) $(CONFINED) $(JSON) $(call in,proto,fault io)
 
 content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
 

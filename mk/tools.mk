@@ -1,6 +1,7 @@
 .PHONY: test-db-slow
 test-db-slow: test-programs ## let a query run into its real time limit
-	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/tools/test_db.py
+	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/tools/test_db.py \
+		tests/e2e/tools/test_postgres.py
 
 # Debian's OpenSMTPD and Exim, for the tests of mail. They are unpacked and not installed, since
 # installing one would start a service and remove the machine's own mail server. Package lists are

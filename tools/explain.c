@@ -191,8 +191,13 @@ static void explain_entry(int indent, const struct grant *grant, const struct gr
     }
     for (size_t i = 0; i < entry->database_count; i++) {
         const struct database *database = &entry->databases[i];
-        AUTO_FREE char *what = xformat("%s, in %s", database->name, scope_root(&database->file));
-        say_entry(indent, entry, what, entry->tool == TOOL_DB_QUERY ? ": read-only" : "");
+        AUTO_FREE char *what = xformat("%s, in %s", database->name,
+                                       database->url ? database->url : scope_root(&database->file));
+        AUTO_FREE char *how = xformat(
+            "%s%s", entry->tool == TOOL_DB_QUERY ? ": read-only" : "",
+            entry->is_private ? "; private, so once it is used, whatever goes out needs approval"
+                              : "");
+        say_entry(indent, entry, what, how);
     }
     if (entry->tool == TOOL_MAIL_SEND)
         explain_mail(indent, entry);

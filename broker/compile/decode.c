@@ -67,6 +67,19 @@ static void check_endpoints(const char **flaw, bool are_tunnels, Portero__Endpoi
     }
 }
 
+/* The worker takes only the role and the database's name from the URL. */
+static void check_database(const char **flaw, const Portero__NamedDatabase *from)
+{
+    check_name(flaw, from->name, false);
+    if (from->file)
+        check_scope(flaw, from->file);
+    else
+        require(flaw,
+                strchr(from->url, '/') && is_canonical(from->host) && from->port &&
+                    from->port <= UINT16_MAX,
+                "database");
+}
+
 static void check_commands(const char **flaw, Portero__Argv *const *items, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -78,12 +91,12 @@ static bool has_only_own_keys(const Portero__Entry *from, enum tool_id tool)
     enum target target = tool_table[tool].target;
     bool is_mail = target == TARGET_RECIPIENTS;
 
-    return target != TARGET_NONE &&
-           (target == TARGET_PATH || !(from->n_scopes || from->is_private)) &&
+    return target != TARGET_NONE && (target == TARGET_PATH || !from->n_scopes) &&
+           (target == TARGET_PATH || target == TARGET_DATABASE || !from->is_private) &&
            (target == TARGET_URL || target == TARGET_ADDRESS ||
             !(from->n_endpoints || from->n_except_endpoints)) &&
            (tool == TOOL_WEB_REQUEST || !from->n_methods) &&
-           (target == TARGET_URL || is_mail || !*from->secret) &&
+           (target == TARGET_URL || target == TARGET_DATABASE || is_mail || !*from->secret) &&
            (target == TARGET_PORT || !from->n_ports) &&
            (is_mail ? from->needs_approval : !(from->n_to || *from->from || *from->smtp)) &&
            (target == TARGET_COMMAND ||
@@ -102,10 +115,8 @@ static void check_entry(const char **flaw, const Portero__Entry *from, enum tool
         check_scope(flaw, from->scopes[i]);
     for (size_t i = 0; i < from->n_ports; i++)
         require(flaw, (uint16_t)from->ports[i], "port");
-    for (size_t i = 0; i < from->n_databases; i++) {
-        check_name(flaw, from->databases[i]->name, false);
-        check_scope(flaw, from->databases[i]->file);
-    }
+    for (size_t i = 0; i < from->n_databases; i++)
+        check_database(flaw, from->databases[i]);
     check_endpoints(flaw, tool == TOOL_NET_CONNECT, from->endpoints, from->n_endpoints);
     check_commands(flaw, from->commands, from->n_commands);
     check_endpoints(flaw, false, from->except_endpoints, from->n_except_endpoints);

@@ -15,7 +15,7 @@ static const struct {
 } roles[] = {
     [WORKER_PROXY] = {"proxy", true},    [WORKER_MAIL] = {"mail", true},
     [WORKER_DB] = {"db", false},         [WORKER_CONTENT] = {"content", false},
-    [WORKER_BACKUP] = {"backup", false},
+    [WORKER_BACKUP] = {"backup", false}, [WORKER_PG] = {"pg", true},
 };
 
 static const char *const for_network[] = {

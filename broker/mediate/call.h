@@ -52,7 +52,7 @@ void call_keep(struct call *call);
 void call_release(struct call *call);
 
 /* Refuses what was permitted but turns out not to be, before any of it was done. Ends the call. */
-void call_overturn(struct call *call, Outcome outcome, const char *rule);
+void call_overturn(struct call *call, Outcome outcome, const char *rule, const char *advice);
 
 /* True while replies pile up unread: hold further data until `on_drain`. */
 bool call_is_congested(const struct call *call);

@@ -1,6 +1,10 @@
 /* db.query and db.write. The broker never reads the SQL or the rows: it hands each statement to a
  * worker that sees one database, read-only for a query, and passes the answer on. */
+#include <sodium.h>
+
 #include "broker/mediate/call.h"
+#include "broker/mediate/net/route.h"
+#include "broker/mediate/secrets/secrets.h"
 #include "proto/channel.h"
 #include "proto/json.h"
 #include "proto/path.h"
@@ -14,11 +18,13 @@ enum {
     MAX_REPLY = 256 * 1024,
 };
 
-/* A permitted call, from its place in the queue to its last row. */
+/* A call. It is in the queue from when it may act to its last row. */
 struct query {
     TAILQ_ENTRY(query) link;
     struct call *call;
     struct db_worker *worker; /* NULL while it waits */
+    struct secret_use *use;
+    ProtobufCBinaryData password;
     struct buf snapshot;
     uint64_t bytes;
     bool remembered;
@@ -54,15 +60,13 @@ static void worker_stop(struct db_worker *worker)
 }
 
 /* Returns its call, which is still to be ended. */
-static struct call *query_free(struct query *query)
+static struct call *query_end(struct query *query)
 {
     struct call *call = query->call;
 
     if (query->worker)
         query->worker->query = NULL;
     TAILQ_REMOVE(&queries, query, link);
-    buf_free(&query->snapshot);
-    free(query);
     call->on_cancel = NULL;
     call->on_drain = NULL;
     return call;
@@ -71,7 +75,7 @@ static struct call *query_free(struct query *query)
 static void query_abort(struct query *query, int code, const char *why)
 {
     struct db_worker *worker = query->worker;
-    struct call *call = query_free(query);
+    struct call *call = query_end(query);
 
     if (worker)
         worker_stop(worker);
@@ -120,7 +124,7 @@ static void pass_on(struct query *query, const Portero__DbReply *reply)
         channel_pause(query->worker->channel, call_is_congested(query->call));
     } else {
         note_result(query, reply);
-        call_finish(query_free(query), &piece, NULL, 0);
+        call_finish(query_end(query), &piece, NULL, 0);
     }
 }
 
@@ -132,11 +136,11 @@ static void on_reply(void *owner, const void *message, struct wire_fds *fds UNUS
     if (!worker->query)
         worker_stop(worker);
     else if (reply->code == EROFS || reply->code == EPERM)
-        call_overturn(query_free(worker->query),
-                      reply->code == EROFS ? OUTCOME_OUT_OF_SCOPE : OUTCOME_FORBIDDEN,
-                      reply->error);
+        call_overturn(query_end(worker->query),
+                      reply->code == EROFS ? OUTCOME_OUT_OF_SCOPE : OUTCOME_FORBIDDEN, reply->error,
+                      reply->advice);
     else if (reply->code)
-        call_fail(query_free(worker->query), reply->code, "%s", reply->error);
+        call_fail(query_end(worker->query), reply->code, "%s", reply->error);
     else if (worker->query->bytes + reply->data.len > MAX_BYTES)
         query_abort(worker->query, EPROTO, "the database worker sent too much");
     else
@@ -189,22 +193,42 @@ static int worker_open(struct db_worker *worker, const struct call *call, struct
     Portero__DbOpen open = PORTERO__DB_OPEN__INIT;
     const struct database *database = call->attempt.decision->database;
     const struct run *run = call->attempt.run;
-    int socket = worker_start_on_database(database, writes(call), fault);
+    int socket = database->url ? worker_start(WORKER_PG, fault)
+                               : worker_start_on_database(database, writes(call), fault);
 
     worker_stop(worker);
     if (socket < 0)
         return -1;
     *worker = (struct db_worker){.database = database, .writable = writes(call)};
     worker->channel = channel_new(run->base, socket, &worker_channel, worker);
+    if (database->url)
+        return 0;
     open.file = (char *)path_name(database->file.real);
     open.writable = worker->writable;
     channel_send(worker->channel, &open.base, NULL, 0);
     return 0;
 }
 
+static void fill_login(const struct query *query, Portero__DbLogin *login)
+{
+    const Portero__Launch *launch = query->call->attempt.run->launch;
+    const struct database *database = query->worker->database;
+    struct route route;
+
+    route_find(launch, &database->server, NULL, &route);
+    login->url = database->url;
+    login->name = database->server.host;
+    login->host = route.message.host;
+    login->port = route.message.port;
+    login->password = query->password;
+    login->cacert = launch->cacert;
+    login->writable = query->worker->writable;
+}
+
 static void query_start(struct query *query, struct db_worker *worker)
 {
     Portero__DbStatement statement = PORTERO__DB_STATEMENT__INIT;
+    Portero__DbLogin login = PORTERO__DB_LOGIN__INIT;
     struct fault fault;
 
     if (!suits(worker, query->call) && worker_open(worker, query->call, &fault) < 0) {
@@ -218,6 +242,8 @@ static void query_start(struct query *query, struct db_worker *worker)
     statement.max_rows = MAX_ROWS;
     statement.max_bytes = MAX_BYTES;
     statement.max_milliseconds = MAX_SECONDS * 1000;
+    if (worker->database->url)
+        fill_login(query, statement.login = &login);
     channel_send(worker->channel, &statement.base, NULL, 0);
 }
 
@@ -250,12 +276,36 @@ static void on_drain(struct call *call)
         channel_pause(query->worker->channel, false);
 }
 
-static void act(struct call *call)
+/* A statement for a server leaves the host, so it is searched for keys. */
+static void submit(struct call *call)
 {
-    struct query *query = xcalloc(1, sizeof(*query));
+    struct query *query = call->state = xcalloc(1, sizeof(*query));
+    const struct database *database = attempt_decide(&call->attempt)->database;
 
     *query = (struct query){.call = call, .snapshot = BUF(SOURCE_MAX_SIZE)};
-    call->state = query;
+    if (database && database->url)
+        query->use = secrets_submit_login(&call->attempt, &database->server, "", 0);
+    else
+        attempt_submit(&call->attempt);
+}
+
+static void act(struct call *call)
+{
+    struct query *query = call->state;
+    const Portero__Credential *credential = NULL;
+    struct fault fault;
+
+    if (secrets_await_key(query->use))
+        return;
+    if (query->use && secrets_credential(query->use, &credential, &fault) < 0) {
+        call_fail(call, EIO, "the statement was not sent: %s", fault.text);
+        return;
+    }
+    if (credential) {
+        query->password.len = credential->value.len;
+        query->password.data = xcalloc(credential->value.len, 1);
+        memcpy(query->password.data, credential->value.data, credential->value.len);
+    }
     call->on_cancel = on_cancel;
     call->on_drain = on_drain;
     TAILQ_INSERT_TAIL(&queries, query, link);
@@ -270,5 +320,19 @@ static void describe(struct call *call, struct buf *json)
         json_add_text(json, names[i], argument(call, i));
 }
 
-const struct handler db_query_handler = {.describe = describe, .act = act};
-const struct handler db_write_handler = {.describe = describe, .act = act};
+static void release(struct call *call)
+{
+    AUTO_FREE struct query *query = call->state;
+
+    if (!query)
+        return;
+    secrets_end(query->use, NULL);
+    sodium_memzero(query->password.data, query->password.len);
+    free(query->password.data);
+    buf_free(&query->snapshot);
+}
+
+const struct handler db_query_handler = {
+    .submit = submit, .describe = describe, .act = act, .release = release};
+const struct handler db_write_handler = {
+    .submit = submit, .describe = describe, .act = act, .release = release};

@@ -376,7 +376,7 @@ static bool is_private_database(const struct evaluation *eval)
     const struct database *database = eval->match.database;
     const struct grant *grant = eval->state->grant ? eval->state->grant : eval->grant;
 
-    return database && database->file.real && private_covers(grant, database->file.real);
+    return database && private_has_database(grant, database);
 }
 
 static bool leaves_untrusted(const struct evaluation *eval)

@@ -53,6 +53,9 @@ bool entry_is_outbound(const struct grant_entry *entry, bool untrusted_only)
         return false;
     if (tool_table[entry->tool].traits & TRAIT_OUTBOUND)
         return true;
+    for (size_t i = 0; i < entry->database_count && !entry->is_private; i++)
+        if (entry->databases[i].url)
+            return true;
     for (size_t i = 0; entry->jail && i < entry->jail->entry_count; i++)
         if (entry_is_outbound(&entry->jail->entries[i], untrusted_only))
             return true;

@@ -47,7 +47,9 @@ struct port {
 
 struct database {
     char *name;
-    struct scope file;
+    struct scope file; /* SQLite */
+    char *url;         /* PostgreSQL; NULL for a file */
+    struct url server;
 };
 
 struct grant_entry {

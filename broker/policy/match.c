@@ -46,6 +46,25 @@ bool private_covers(const struct grant *grant, const char *path)
     return false;
 }
 
+/* Whichever role logs in. */
+static bool same_database(const struct database *a, const struct database *b)
+{
+    if (a->url && b->url)
+        return equal(a->server.host, b->server.host) && a->server.port == b->server.port &&
+               equal(strrchr(a->url, '/'), strrchr(b->url, '/'));
+    return a->file.real && b->file.real && equal(a->file.real, b->file.real);
+}
+
+bool private_has_database(const struct grant *grant, const struct database *database)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        for (size_t j = 0; grant->entries[i].is_private && j < grant->entries[i].database_count;
+             j++)
+            if (same_database(&grant->entries[i].databases[j], database))
+                return true;
+    return database->file.real && private_covers(grant, database->file.real);
+}
+
 bool endpoint_has_name(const struct endpoint *endpoint, const char *host)
 {
     return endpoint->host &&

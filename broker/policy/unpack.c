@@ -50,6 +50,16 @@ static void take_commands(struct grant_entry *entry, Portero__Argv *const *items
             list_of(items[i]->words, items[i]->n_words);
 }
 
+static struct database take_database(const Portero__NamedDatabase *from)
+{
+    if (from->file)
+        return (struct database){.name = xstrdup(from->name), .file = take_scope(from->file)};
+    return (struct database){
+        .name = xstrdup(from->name),
+        .url = xstrdup(from->url),
+        .server = {.tls = true, .host = xstrdup(from->host), .port = (uint16_t)from->port}};
+}
+
 static void take_entry(struct grant_entry *entry, const Portero__Entry *from)
 {
     *entry = (struct grant_entry){.tool = tool_from_name(from->name),
@@ -72,8 +82,7 @@ static void take_entry(struct grant_entry *entry, const Portero__Entry *from)
         *APPEND(entry->ports, entry->port_count) =
             (struct port){(uint16_t)from->ports[i], (uint16_t)(from->ports[i] >> 16)};
     for (size_t i = 0; i < from->n_databases; i++)
-        *APPEND(entry->databases, entry->database_count) = (struct database){
-            xstrdup(from->databases[i]->name), take_scope(from->databases[i]->file)};
+        *APPEND(entry->databases, entry->database_count) = take_database(from->databases[i]);
     take_endpoints(entry, from->endpoints, from->n_endpoints);
     take_commands(entry, from->commands, from->n_commands);
     if (from->n_except_endpoints || from->n_except_commands) {

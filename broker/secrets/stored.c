@@ -122,10 +122,11 @@ static bool names_host(const Portero__Secret__Host *host, const char *name)
     return host_is_below(name, host->name);
 }
 
-bool secret_covers(const Portero__Secret *settings, const struct url *url, bool for_mail)
+bool secret_covers(const Portero__Secret *settings, const struct url *url, bool for_login)
 {
-    bool usual = for_mail ? url->port == 25 || url->port == 465 || url->port == 587
-                          : url->port == (url->tls ? 443 : 80);
+    bool usual = for_login
+                     ? url->port == 25 || url->port == 465 || url->port == 587 || url->port == 5432
+                     : url->port == (url->tls ? 443 : 80);
 
     for (size_t i = 0; i < settings->n_hosts; i++) {
         const Portero__Secret__Host *host = settings->hosts[i];

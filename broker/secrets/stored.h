@@ -34,7 +34,7 @@ void secret_free(struct secret *secret);
 #define AUTO_SECRET __attribute__((cleanup(secret_free)))
 
 /* Whether the secret may go to this host and port. */
-bool secret_covers(const Portero__Secret *settings, const struct url *url, bool for_mail);
+bool secret_covers(const Portero__Secret *settings, const struct url *url, bool for_login);
 
 /* Over the value and the packed settings, less their last field, which holds the result. */
 void secret_checksum(const uint8_t *settings, size_t size, const struct locked *value,

@@ -15,6 +15,7 @@ enum {
 enum worker_role {
     WORKER_PROXY, /* with the host's network, resolver settings and system certificates */
     WORKER_MAIL,  /* the same */
+    WORKER_PG,    /* the same */
     WORKER_DB,    /* the rest have no network */
     WORKER_CONTENT,
     WORKER_BACKUP,

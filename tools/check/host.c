@@ -191,13 +191,16 @@ static const char *predict_secret(int state, const struct request *request,
     if (state < 0 || secret_load(state, name, &secret, &(struct fault){0}) < 0)
         return "the secret's hosts and caps, since it cannot be read here";
     const Portero__Secret *settings = secret.settings;
-    if (smtp && !covers_mail_server(settings, smtp))
+    const struct database *database = decision->database;
+    bool is_login = smtp || database;
+    if (smtp ? !covers_mail_server(settings, smtp)
+             : database && !secret_covers(settings, &database->server, true))
         predict_refuse(decision, OUTCOME_OUT_OF_SCOPE,
                        "The secret is not for this server; store it again with --host.",
                        "secret \"%s\": hosts", name);
-    else if (!smtp && !secret_covers(settings, &request->url, false))
+    else if (!is_login && !secret_covers(settings, &request->url, false))
         return "";
-    else if (!smtp && !request->url.tls)
+    else if (!is_login && !request->url.tls)
         predict_refuse(decision, OUTCOME_FORBIDDEN,
                        "A secret is only sent over verified TLS: use https://.",
                        "secret \"%s\": TLS only", name);
@@ -225,6 +228,13 @@ const char *host_predict(int state, const struct request *request, struct decisi
                        "Portero's own console and sockets (built-in)");
     if (outcome_refuses(decision->outcome))
         return "";
+    if (decision->database && decision->database->url) {
+        if (decision->entry->secret)
+            predict_secret(state, request, decision);
+        return outcome_refuses(decision->outcome)
+                   ? ""
+                   : "the SQL, the login and the role's rights, which take the server";
+    }
     if (decision->database)
         return request->id == TOOL_DB_QUERY
                    ? "the SQL; a run refuses one that writes, attaches or begins a transaction"

@@ -4,6 +4,7 @@
 #include "broker/policy/request.h"
 #include "proto/path.h"
 #include "proto/text.h"
+#include "tools/grant/database.h"
 #include "tools/grant/load.h"
 #include "tools/grant/reader.h"
 
@@ -362,11 +363,24 @@ static int read_terminal(const struct field *object, struct reading *reading)
     return read_jail(object, reading);
 }
 
+static int read_database(const struct field *field, struct database *database,
+                         const struct grant_site *site)
+{
+    const char *text = json_string_value(field->value);
+
+    if (!text || !strstr(text, "://"))
+        return read_scope(field, &database->file, site);
+    return database_parse_url(database, text, field->fault) < 0
+               ? field_fail(field, "%s", field->fault->text)
+               : 0;
+}
+
 static int read_databases(const struct field *object, struct reading *reading)
 {
     struct field databases = field_key(object, "databases");
     const char *name;
     json_t *value;
+    bool has_server = false;
 
     if (!json_is_object(databases.value))
         return field_fail(&databases, "this must name each file, as in {\"crm\": \"crm.sqlite\"}");
@@ -377,10 +391,14 @@ static int read_databases(const struct field *object, struct reading *reading)
         struct database *database =
             APPEND(reading->entry->databases, reading->entry->database_count);
         database->name = xstrdup(name);
-        if (read_scope(&file, &database->file, reading->site) < 0)
+        if (read_database(&file, database, reading->site) < 0)
             return -1;
+        has_server |= database->url != NULL;
     }
-    return 0;
+    if (reading->entry->secret && !has_server)
+        return field_fail(object,
+                          "a \"secret\" is for logging in to PostgreSQL; a file needs none");
+    return field_bool(object, "private", &reading->entry->is_private);
 }
 
 /* No shell starts the server, and its own home is not the user's. */
@@ -438,8 +456,10 @@ static const struct {
     [TOOL_MAIL_SEND] = {KEYS("to from smtp secret trusted"), "name", "", read_mail},
     [TOOL_TERMINAL_RUN] = {KEYS("allowlist except grant trusted"), "allowlist",
                            "[[\"git\", \"status\"]]", read_terminal},
-    [TOOL_DB_QUERY] = {KEYS("databases"), "databases", "{\"crm\": \"crm.sqlite\"}", read_databases},
-    [TOOL_DB_WRITE] = {KEYS("databases"), "databases", "{\"crm\": \"crm.sqlite\"}", read_databases},
+    [TOOL_DB_QUERY] = {KEYS("databases private secret trusted"), "databases",
+                       "{\"crm\": \"crm.sqlite\"}", read_databases},
+    [TOOL_DB_WRITE] = {KEYS("databases private secret trusted"), "databases",
+                       "{\"crm\": \"crm.sqlite\"}", read_databases},
     [TOOL_MCP] = {KEYS("command allowlist grant trusted"), "allowlist", "[\"read_file\"]",
                   read_server},
 };

@@ -74,7 +74,9 @@ static void check_leaks(const struct leak_rules *rules, const struct request *re
                        "Keys may not leave a capsule: take it out. To log in with one, store it "
                        "with `portero secret set` and name it as the entry's \"secret\".",
                        "leak: %s in %s", leak.what,
-                       request->recipients.count ? "the mail's headers" : "the URL");
+                       request->recipients.count ? "the mail's headers"
+                       : decision->database      ? "the statement"
+                                                 : "the URL");
         return;
     }
 }
@@ -89,7 +91,8 @@ void predict(const struct grant *grant, const struct run_state *state,
     if (!outcome_refuses(decision->outcome) && target == TARGET_RECIPIENTS)
         check_mail(request, decision);
     if (!outcome_refuses(decision->outcome) &&
-        (target == TARGET_URL || target == TARGET_ADDRESS || target == TARGET_RECIPIENTS))
+        (target == TARGET_URL || target == TARGET_ADDRESS || target == TARGET_RECIPIENTS ||
+         (decision->database && decision->database->url)))
         check_leaks(rules, request, decision);
 }
 

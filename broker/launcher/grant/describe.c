@@ -36,7 +36,9 @@ static void describe_items(struct buf *out, const struct grant_entry *entry)
     if (entry->database_count) {
         json_begin_object(out, "databases");
         for (size_t i = 0; i < entry->database_count; i++)
-            json_add_text(out, entry->databases[i].name, entry->databases[i].file.written);
+            json_add_text(out, entry->databases[i].name,
+                          entry->databases[i].url ? entry->databases[i].url
+                                                  : entry->databases[i].file.written);
         json_end_object(out);
     }
     add_list(out, "allowlist", &entry->offered);

@@ -74,6 +74,18 @@ static Portero__Argv **encode_commands(const struct grant_entry *entry, size_t *
     return items;
 }
 
+static Portero__NamedDatabase *encode_database(const struct database *database)
+{
+    Portero__NamedDatabase *to = message_new(&portero__named_database__descriptor);
+
+    to->name = copy_text(database->name);
+    to->file = database->url ? NULL : encode_scope(&database->file);
+    to->url = copy_text(database->url);
+    to->host = copy_text(database->server.host);
+    to->port = database->server.port;
+    return to;
+}
+
 static Portero__Entry *encode_entry(const struct grant_entry *entry)
 {
     Portero__Entry *to = message_new(&portero__entry__descriptor);
@@ -100,12 +112,8 @@ static Portero__Entry *encode_entry(const struct grant_entry *entry)
     for (size_t i = 0; i < entry->port_count; i++)
         *APPEND(to->ports, to->n_ports) =
             (uint32_t)entry->ports[i].host << 16 | entry->ports[i].inside;
-    for (size_t i = 0; i < entry->database_count; i++) {
-        Portero__NamedDatabase *database = message_new(&portero__named_database__descriptor);
-        database->name = copy_text(entry->databases[i].name);
-        database->file = encode_scope(&entry->databases[i].file);
-        *APPEND(to->databases, to->n_databases) = database;
-    }
+    for (size_t i = 0; i < entry->database_count; i++)
+        *APPEND(to->databases, to->n_databases) = encode_database(&entry->databases[i]);
     return to;
 }
 

@@ -37,6 +37,8 @@ void grant_entry_free(struct grant_entry *entry)
     for (size_t i = 0; i < entry->database_count; i++) {
         free(entry->databases[i].name);
         scope_free(&entry->databases[i].file);
+        free(entry->databases[i].url);
+        url_free(&entry->databases[i].server);
     }
     if (entry->except)
         grant_entry_free(entry->except);

@@ -107,7 +107,8 @@ static void guard_databases(struct grant *grant, const struct grant *holder)
     for (size_t i = 0; i < holder->entry_count; i++) {
         const struct grant_entry *entry = &holder->entries[i];
         for (size_t j = 0; j < entry->database_count; j++)
-            grant_guard_database(grant, &entry->databases[j].file);
+            if (!entry->databases[j].url)
+                grant_guard_database(grant, &entry->databases[j].file);
         if (entry->jail)
             guard_databases(grant, entry->jail);
     }

@@ -93,14 +93,16 @@ void call_fail(struct call *call, int error, const char *format, ...)
     text_escape(&shown, text, strlen(text));
     reply.message = result.error = (char *)buf_text(&shown);
     reply.error = error ? error : EIO;
+    if (error == EINVAL && call->attempt.decision->marks_private)
+        result.error = "it failed, in words that may hold private data";
     attempt_result(&call->attempt, &result);
     call_finish(call, &reply, NULL, 0);
 }
 
-void call_overturn(struct call *call, Outcome outcome, const char *rule)
+void call_overturn(struct call *call, Outcome outcome, const char *rule, const char *advice)
 {
     call->private->stage = CALL_SUBMITTED;
-    attempt_refuse(&call->attempt, outcome, rule, "");
+    attempt_refuse(&call->attempt, outcome, rule, advice);
     attempt_submit(&call->attempt);
 }
 

@@ -92,8 +92,8 @@ static void submit(struct call *call)
     letter->call = call;
     if (!attempt_is_refused(&call->attempt))
         check(letter, decision->entry);
-    letter->use = secrets_submit_mail(&call->attempt, letter->server.host ? &letter->server : NULL,
-                                      buf_text(&call->body), call->body.length);
+    letter->use = secrets_submit_login(&call->attempt, letter->server.host ? &letter->server : NULL,
+                                       buf_text(&call->body), call->body.length);
 }
 
 static void describe(struct call *call, struct buf *json)

@@ -70,8 +70,10 @@ static void mask_attempt(const struct leak_rules *rules, struct attempt *attempt
 static char *find_in_arguments(const struct leak_rules *rules, const struct attempt *attempt)
 {
     const struct request *request = &attempt->request;
-    const char *place =
-        tool_table[request->id].target == TARGET_RECIPIENTS ? "the mail's headers" : "the URL";
+    enum target target = tool_table[request->id].target;
+    const char *place = target == TARGET_RECIPIENTS ? "the mail's headers"
+                        : target == TARGET_DATABASE ? "the statement"
+                                                    : "the URL";
     struct leak leak;
 
     for (size_t i = 0; i < request->args.count + 2; i++) {

@@ -52,6 +52,10 @@ static void list_entries(Portero__KeyringSetup *setup, const struct grant *grant
         listed->secret = entry->secret;
         listed->host = first && !first->wildcard ? first->host : NULL;
         listed->port = first ? first->port : 0;
+        if (entry->databases) {
+            listed->host = entry->databases->server.host;
+            listed->port = entry->databases->server.port;
+        }
         *APPEND(setup->entries, setup->n_entries) = listed;
     }
 }

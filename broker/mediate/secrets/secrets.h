@@ -21,10 +21,10 @@ typedef void secrets_admitted(struct attempt *attempt, struct secret_use *use);
 void secrets_admit(struct attempt *attempt, const Portero__Findings *findings,
                    secrets_admitted *admitted);
 
-/* The same for a mail, whose text it searches. `server` is the SMTP server's host and port, with
- * `tls` set if the login will only be sent over verified TLS; NULL for the outbox. */
-struct secret_use *secrets_submit_mail(struct attempt *attempt, const struct url *server,
-                                       const void *text, size_t length) NEVER_NULL;
+/* The same for a login to a mail or database server, with a `text` to search. `server` has `tls`
+ * set if the login will not leave this machine without verified TLS; it is NULL for the outbox. */
+struct secret_use *secrets_submit_login(struct attempt *attempt, const struct url *server,
+                                        const void *text, size_t length) NEVER_NULL;
 
 /* Only the look at the arguments, for an attempt that is submitted in the usual way. */
 void secrets_screen(struct attempt *attempt);

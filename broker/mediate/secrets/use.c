@@ -80,7 +80,7 @@ static bool names_secret(const struct grant *grant)
 }
 
 static struct secret_use *submit(struct attempt *attempt, const Portero__Findings *findings,
-                                 const struct url *url, bool for_mail, secrets_admitted *admitted)
+                                 const struct url *url, bool for_login, secrets_admitted *admitted)
 {
     static uint64_t last_id;
     struct secret_use *use = xcalloc(1, sizeof(*use));
@@ -96,14 +96,14 @@ static struct secret_use *submit(struct attempt *attempt, const Portero__Finding
                                .findings = findings ? wire_copy(&findings->base) : NULL};
     request.secret = use->entry && use->entry->secret ? use->entry->secret : "";
     if (!url || attempt_is_refused(attempt) ||
-        (for_mail ? !*request.secret : !names_secret(attempt->capsule->grant))) {
+        (for_login ? !*request.secret : !names_secret(attempt->capsule->grant))) {
         proceed(use);
     } else {
         request.capsule = secrets_capsule_number(attempt->capsule->jail_of);
         request.host = url->host;
         request.port = url->port;
         request.tls = url->tls;
-        request.mail = for_mail;
+        request.login = for_login;
         request.estimate = findings ? findings->estimate : NULL;
         request.reserve = use->reserves = !screen_may_refuse(attempt, findings);
         ask(use, &request, PORTERO__TO_KEYRING__STEP__CHOOSE, on_chosen);
@@ -125,8 +125,8 @@ void secrets_admit(struct attempt *attempt, const Portero__Findings *findings,
     submit(attempt, findings, &attempt->request.url, false, admitted);
 }
 
-struct secret_use *secrets_submit_mail(struct attempt *attempt, const struct url *server,
-                                       const void *text, size_t length)
+struct secret_use *secrets_submit_login(struct attempt *attempt, const struct url *server,
+                                        const void *text, size_t length)
 {
     Portero__Findings findings = PORTERO__FINDINGS__INIT;
     Portero__Findings__Leak found = PORTERO__FINDINGS__LEAK__INIT;

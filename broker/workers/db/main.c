@@ -7,6 +7,7 @@
 
 #include "broker/shared/worker_limits.h"
 #include "broker/workers/db/opener.h"
+#include "broker/workers/db/rows.h"
 #include "broker/workers/db/statement.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
@@ -17,7 +18,6 @@
 enum {
     MAX_REQUEST = 4 * 1024 * 1024,
     MAX_MEMORY = 640 * 1024 * 1024, /* SQLite's 256 MiB, the parameters and the rows */
-    PIECE = 128 * 1024,
     GRACE_SECONDS = 5,
 };
 
@@ -34,24 +34,6 @@ static const int sql_calls[] = {
     SCMP_SYS(fdatasync), SCMP_SYS(newfstatat),   SCMP_SYS(stat),      SCMP_SYS(lstat),
     SCMP_SYS(geteuid),   SCMP_SYS(memfd_create), SCMP_SYS(alarm),     SCMP_SYS(setitimer),
 };
-
-static int send_rows(const struct statement *statement, Portero__DbReply *reply)
-{
-    size_t sent = 0;
-
-    reply->rows = statement->row_count;
-    reply->changes = statement->changes;
-    do {
-        size_t left = statement->rows.length - sent;
-        reply->more = left > PIECE;
-        reply->data.data = (uint8_t *)buf_text(&statement->rows) + sent;
-        reply->data.len = reply->more ? PIECE : left;
-        sent += reply->data.len;
-        if (wire_send(WORKER_SOCKET_FD, &reply->base, NULL, 0) < 0)
-            return -1;
-    } while (reply->more);
-    return 0;
-}
 
 static int serve_statement(const char *path, bool writable)
 {
@@ -71,7 +53,9 @@ static int serve_statement(const char *path, bool writable)
         reply.error = fault.text;
     }
     alarm(0);
-    int result = send_rows(&statement, &reply);
+    reply.rows = statement.row_count;
+    reply.changes = statement.changes;
+    int result = rows_send(&statement.rows, &reply);
     buf_free(&statement.rows);
     return result;
 }

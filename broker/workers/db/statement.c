@@ -7,12 +7,12 @@
 #include <strings.h>
 
 #include "broker/workers/db/opener.h"
+#include "broker/workers/db/rows.h"
 #include "broker/workers/db/values.h"
 #include "proto/json_values.h"
 
 enum {
     MAX_HEAP = 256 * 1024 * 1024,
-    MAX_VALUE = 16 * 1024 * 1024,
     STEPS_PER_CHECK = 10000,
     BUSY_STEP_MS = 5,
 };
@@ -165,7 +165,7 @@ static int prepare(struct session *session, struct fault *fault)
         return fail_as(fault, alone ? EINVAL : EPERM);
     }
     if (!session->statement->writable && !sqlite3_stmt_readonly(session->prepared)) {
-        fault_set(fault, 0, "db.query is read-only; changing a database takes db.write");
+        fault_set(fault, 0, READ_ONLY_RULE);
         return fail_as(fault, EROFS);
     }
     return values_bind(session->prepared, asked->parameters, fault) < 0 ? fail_as(fault, EINVAL)
@@ -182,13 +182,8 @@ static int collect_rows(struct session *session, struct fault *fault)
         if (!names.count)
             values_name_columns(session->prepared, &names);
         values_add_row(&statement->rows, session->prepared, &names);
-        if (++statement->row_count > statement->asked->max_rows || statement->rows.failed) {
-            fault_set(fault, 0,
-                      "the result passed the limit of %u rows or %u KiB; ask for less, or page "
-                      "with LIMIT and OFFSET",
-                      statement->asked->max_rows, statement->asked->max_bytes / 1024);
-            return fail_as(fault, EFBIG);
-        }
+        if (++statement->row_count > statement->asked->max_rows || statement->rows.failed)
+            return rows_fail_too_large(statement->asked, fault);
     }
     return status == SQLITE_DONE ? 0 : fail_in_engine(session, fault);
 }

@@ -12,15 +12,16 @@ static int fail_missing(const Entry *entry, struct fault *fault)
 {
     const char *host = *entry->host ? entry->host : "HOST";
     AUTO_FREE char *port = entry->port ? xformat(":%u", entry->port) : xstrdup("");
-    const char *rest = equal(entry->tool, "mail.send") ? "--user LOGIN"
+    const char *rest = equal(entry->tool, "mail.send")   ? " --user LOGIN"
+                       : starts_with(entry->tool, "db.") ? ""
                        : equal(host, "api.anthropic.com")
-                           ? "--env ANTHROPIC_API_KEY --api anthropic"
-                       : equal(host, "api.openai.com") ? "--env OPENAI_API_KEY --api openai"
-                                                       : "--env VARIABLE";
+                           ? " --env ANTHROPIC_API_KEY --api anthropic"
+                       : equal(host, "api.openai.com") ? " --env OPENAI_API_KEY --api openai"
+                                                       : " --env VARIABLE";
 
     return fail(fault,
                 "the grant's %s uses the secret \"%s\", which is not stored. Store it with: "
-                "portero secret%s set %s --host %s%s %s",
+                "portero secret%s set %s --host %s%s%s",
                 entry->tool, entry->secret, keyring.setup->system ? " --system" : "", entry->secret,
                 host, port, rest);
 }

@@ -100,7 +100,7 @@ static void choose_secret(struct secret_use *use, const Portero__ToKeyring *requ
 {
     const struct url *url =
         &(struct url){.tls = request->tls, .host = request->host, .port = (uint16_t)request->port};
-    bool for_mail = request->mail;
+    bool for_login = request->login;
     struct fault fault;
 
     use->name = *request->secret ? xstrdup(request->secret) : NULL;
@@ -110,16 +110,15 @@ static void choose_secret(struct secret_use *use, const Portero__ToKeyring *requ
                xformat("The key cannot be added: %s.", fault.text));
         return;
     }
-    use->injects = use->name && secret_covers(use->secret.settings, url, for_mail);
+    use->injects = use->name && secret_covers(use->secret.settings, url, for_login);
     if (use->injects && !url->tls) {
         refuse(use, OUTCOME_FORBIDDEN, xformat("secret \"%s\": TLS only", use->name),
-               xformat("A secret is only sent over verified TLS: use %s.",
-                       for_mail ? "smtps://" : "https://"));
-    } else if (use->name && !use->injects && for_mail) {
+               xstrdup("A secret is only sent over verified TLS: use https://."));
+    } else if (use->name && !use->injects && for_login) {
         refuse(use, OUTCOME_OUT_OF_SCOPE, xformat("secret \"%s\": hosts", use->name),
                xformat("The secret is not for this server; store it with --host %s:%u.", url->host,
                        url->port));
-    } else if (!use->injects && !for_mail) {
+    } else if (!use->injects && !for_login) {
         secret_free(&use->secret);
         find_guarded_host(use, request->capsule, url);
     }

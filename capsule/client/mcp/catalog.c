@@ -4,8 +4,10 @@
 #define PATH "path", "Absolute, or relative to the working directory", USE_ARGUMENT
 #define URL "url", "An http or https URL", USE_ARGUMENT
 #define DATABASE "database", "The database's name in the grant", USE_ARGUMENT
-#define SQL "sql", "One SQLite statement", USE_ARGUMENT
-#define PARAMS "params", "Values for ? as an array, or for :name as an object", USE_SQL_PARAMS
+#define SQL "sql", "One statement, for SQLite or PostgreSQL as the database is", USE_ARGUMENT
+#define PARAMS                                                                               \
+    "params", "Values for $1, $2 as an array; SQLite also takes ?, and an object for :name", \
+        USE_SQL_PARAMS
 
 static const struct mcp_tool tools[] = {
     {"fs.read",

@@ -40,6 +40,7 @@ ROLES = {
     "proxy": Role("run", sees={"etc"}, network=True, memory_mib=1024),
     "mail": Role("run", sees={"etc"}, network=True, memory_mib=128),
     "db": Role("run", sees={"db"}, memory_mib=640),
+    "pg": Role("run", sees={"etc"}, network=True, memory_mib=640),
     "content": Role("run", sees=set(), memory_mib=1024),
     "backup": Role("git", sees=set(), memory_mib=1024),
     "launcher": Role(
@@ -138,10 +139,12 @@ def test_the_programs_of_run(box):
     with StreamServer(lambda connection: done.wait(60)) as silent:
         agent = box.start("sh", "-c", """
             cat note; portero call x; curl -s http://example.com
-            portero call db.query crm 'SELECT 1'
+            portero call db.query crm 'SELECT 1'; portero call db.query down 'SELECT 1'
             portero call mail.send ana@example.com Hi </dev/null
         """, grant=[{"name": "fs.read", "scope": ["note"]},
-                    {"name": "db.query", "databases": {"crm": "data/crm.sqlite"}},
+                    {"name": "db.query", "databases": {
+                        "crm": "data/crm.sqlite",
+                        "down": f"postgresql://app@localhost:{free_port()}/crm"}},
                     {"name": "mail.send", "smtp": f"smtp://localhost:{silent.port}"}])
         answer(box, agent)
         wait_until(lambda: silent.connections, "the mail worker")

@@ -1,7 +1,4 @@
 """The real psql and ssh through net.connect. Needs postgresql, openssh-client, openssh-server."""
-import glob
-import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -9,19 +6,10 @@ from pathlib import Path
 import pytest
 
 from harness import ok, wait_until
+from postgres import as_demo
 from servers import StreamServer, free_port
 
 pytestmark = pytest.mark.slow
-
-
-def as_demo(folder, name):
-    """The start of a command for a server, which wants an ordinary account that has a name."""
-    folders = [*glob.glob("/usr/lib/postgresql/*/bin"), "/usr/sbin", os.environ["PATH"]]
-    path = shutil.which(name, path=":".join(folders))
-    assert path, f"{name} is not installed"
-    return ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/dev/shm", "--unshare-user", "--uid",
-            "4242", "--unshare-pid", "--unshare-ipc", "--die-with-parent",
-            "--ro-bind", folder / "passwd", "/etc/passwd", path]
 
 
 def connect(target):
@@ -32,7 +20,6 @@ def connect(target):
 def folder():
     """With a path short enough for a socket."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as path:
-        Path(path, "passwd").write_text(f"demo:*:4242:{os.getgid()}::{path}:/bin/sh\n")
         yield Path(path)
 
 

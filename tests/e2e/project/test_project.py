@@ -26,12 +26,13 @@ def test_each_parser_is_linked_only_where_it_is_confined(box):
     for program in PROGRAMS:
         shown = ok(box.host("readelf", "-dl", program))
         assert "BIND_NOW" in shown and "GNU_RELRO" in shown and "PIE" in shown, program
-        for library in re.findall(r"\[lib(curl|ssl|sqlite3|gumbo|git2)\.", shown):
+        for library in re.findall(r"\[lib(curl|ssl|sqlite3|pq|gumbo|git2)\.", shown):
             users.setdefault(library, set()).add(program.name.removeprefix("portero-"))
     assert users == {
         "curl": {"mail"},
         "ssl": {"proxy"},
         "sqlite3": {"db"},
+        "pq": {"pg"},
         "gumbo": {"content", "inspect"},
         "git2": {"patch"},
     }

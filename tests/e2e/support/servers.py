@@ -43,13 +43,17 @@ class Authority:
             cwd=self.folder, check=True, capture_output=True)
         return self.folder / f"{name}.pem"
 
+    def certificate(self, names):
+        """The path of a new one for these hosts. Its key lies beside it."""
+        return self._make(f"leaf{len(list(self.folder.glob('*.pem')))}",
+                          "subjectAltName=" + ",".join(map(_alt_name, names)),
+                          signer=("-CA", "ca.pem", "-CAkey", "ca.key"))
+
     def context(self, names=NAMES):
         """A server's TLS context, with a certificate for these hosts."""
         names = tuple(names)
         if names not in self._contexts:
-            leaf = self._make(
-                f"leaf{len(self._contexts)}", "subjectAltName=" + ",".join(map(_alt_name, names)),
-                signer=("-CA", "ca.pem", "-CAkey", "ca.key"))
+            leaf = self.certificate(names)
             self._contexts[names] = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self._contexts[names].load_cert_chain(leaf, leaf.with_suffix(".key"))
         return self._contexts[names]
