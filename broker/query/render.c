@@ -265,6 +265,7 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
     optional_bytes(out, "exe", record->exe);
     optional_text(out, "strength", strength_name(record->strength));
     optional_text(out, "jail", record->jail);
+    optional_bytes(out, "delegated", record->delegated);
     if (record->probe)
         json_add_bool(out, "probe", true);
     optional_hash(out, "request_sha256", record->request_sha256);
@@ -284,6 +285,8 @@ void record_json(struct buf *out, const char *name, const Record *record, struct
     json_add_time(out, "time", record->time_ns);
     json_add_text(out, "run", record->run);
     json_add_text(out, "agent", record->agent);
+    optional_text(out, "parent", record->parent);
+    optional_number(out, "started_by", record->started_by);
     json_add_text(out, "kind", record_kind_name(record->kind));
     optional_number(out, "ref", record->ref);
     add_attempt(out, record, reader);

@@ -74,6 +74,7 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 		message: schema{1: one("field", "text"), 2: one("length", "number"), 3: one("sha256", "hex")}},
 	26: one("turn", "number"), 27: one("tool_call", "text"), 28: one("op", "text"),
 	29: one("sha256", "hex"),
+	85: one("parent", "text"), 86: one("started_by", "number"), 87: one("delegated", "text"),
 	40: one("", "unshown"),
 	65: {message: schema{1: one("api", "text"), 2: one("model", "text"),
 		3: {name: "request", message: part, repeated: true},
