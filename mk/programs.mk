@@ -11,9 +11,9 @@ DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tool
 DECODE := $(call all_in,broker/compile) broker/policy/unpack.c
 JSON := $(call in,proto,format json json_values)
 LEAKS := $(call in,broker/shared,formats leak marks)
-READER := $(call in,broker/query,reader remote render search search_grams snapshot) \
+READER := $(call in,broker/query,cause reader remote render search search_grams snapshot) \
 	broker/shared/daemon_socket.c $(JSON) \
-	$(call in,proto,blob fault io outcome outcome_spellings places surroundings)
+	$(call in,proto,blob fault io outcome outcome_spellings places surroundings wire_copy)
 LOADER := $(call in,tools/grant,compose database entry finish flags merge misreading parse setup) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
 	broker/compile/patterns.c $(call in,broker/shared,document field) $(DECIDE)
@@ -112,7 +112,7 @@ portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant imp
 	money_parse) $(LEAKS) $(call in,broker/workers/proxy,api_json api_terms estimate) \
 	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
 	$(call all_in,capsule/client/mcp) $(BASE) $(JSON) \
-	$(call in,proto,blob fault io outcome outcome_spellings places spawn surroundings)
+	$(call in,proto,blob fault io outcome outcome_spellings places spawn surroundings wire_copy)
 
 program = $(BUILD)/$(if $(filter portero,$(1)),bin/portero,libexec/portero/portero-$(1))
 objects = $(call object,$(sort $($(1)_SOURCES)))

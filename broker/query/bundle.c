@@ -169,6 +169,8 @@ static bool export_record(void *context, const Record *record)
         return false;
 
     named.result = export->content == BUNDLE_ALL_CONTENT ? record->result : NULL;
+    named.snapshot_sha256.len =
+        export->content == BUNDLE_ALL_CONTENT ? record->snapshot_sha256.len : 0;
     if (export->content != BUNDLE_NO_CONTENT)
         record_each_blob(&named, names_add, &export->names);
     export->started |= record->kind == KIND(START);

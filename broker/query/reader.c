@@ -263,6 +263,11 @@ bool reader_blob(struct reader *reader, ProtobufCBinaryData sha256, struct buf *
            reader_read(reader, fetch_blob, &fetch, &(struct fault){0}) == 0 && fetch.found;
 }
 
+ProtobufCBinaryData trigger_snapshot(const Portero__Trigger *trigger)
+{
+    return trigger->hash_only ? wire_bytes(NULL) : trigger->sha256;
+}
+
 static void each_part(Portero__Turn__Part *const *parts, size_t count,
                       void (*visit)(void *context, const uint8_t *sha256), void *context)
 {
@@ -283,14 +288,16 @@ void record_each_blob(const Record *record, void (*visit)(void *context, const u
         visit(context, record->result->sha256.data);
     if (record->result && record->result->kept_sha256.len == SHA256_SIZE)
         visit(context, record->result->kept_sha256.data);
+    if (record->snapshot_sha256.len == SHA256_SIZE)
+        visit(context, record->snapshot_sha256.data);
     if (record->exchange) {
         each_part(record->exchange->request, record->exchange->n_request, visit, context);
         each_part(record->exchange->reply, record->exchange->n_reply, visit, context);
     }
     for (size_t i = 0; i <= record->n_candidates; i++) {
         const Portero__Trigger *trigger = i ? record->candidates[i - 1] : record->trigger;
-        if (trigger && trigger->sha256.len == SHA256_SIZE)
-            visit(context, trigger->sha256.data);
+        if (trigger && trigger_snapshot(trigger).len == SHA256_SIZE)
+            visit(context, trigger_snapshot(trigger).data);
         if (trigger && trigger->excerpt_sha256.len == SHA256_SIZE)
             visit(context, trigger->excerpt_sha256.data);
     }

@@ -63,6 +63,9 @@ int reader_leaf(struct reader *reader, uint64_t seq, struct buf *out, struct fau
 /* Appends a blob's bytes. False if it was erased, or does not match its hash. */
 bool reader_blob(struct reader *reader, ProtobufCBinaryData sha256, struct buf *out);
 
+/* The blob that holds a trigger's passage, at `offset` less `part_offset`; empty if it has none. */
+ProtobufCBinaryData trigger_snapshot(const Portero__Trigger *trigger);
+
 /* Shows each hash by which a record names a blob. */
 void record_each_blob(const Record *record, void (*visit)(void *context, const uint8_t *sha256),
                       void *context);

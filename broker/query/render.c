@@ -30,7 +30,7 @@ const char *trigger_basis_name(Portero__Trigger__Basis basis)
     return NAME_IN(names, basis);
 }
 
-static const char *origin_name(Portero__Trigger__Origin origin)
+const char *origin_name(Portero__Trigger__Origin origin)
 {
     static const char *const names[] = {"", "user", "content", "model"};
     return NAME_IN(names, origin);
@@ -103,6 +103,10 @@ void trigger_json(struct buf *out, const char *name, const Portero__Trigger *tri
     json_add_text(out, "basis", trigger_basis_name(trigger->basis));
     json_add_texts(out, "signs", trigger->signs, trigger->n_signs);
     optional_text(out, "origin", origin_name(trigger->origin));
+    optional_number(out, "part_offset", trigger->part_offset);
+    if (trigger->hash_only)
+        json_add_bool(out, "hash_only", true);
+    optional_text(out, "tool_call", trigger->tool_call);
     json_end_object(out);
 }
 
@@ -273,6 +277,9 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
     optional_hash(out, "sha256", record->sha256);
     optional_number(out, "turn", record->turn);
     optional_text(out, "tool_call", record->tool_call);
+    optional_text(out, "tied_by", record->tied_by);
+    optional_text(out, "unexamined", record->unexamined);
+    optional_hash(out, "snapshot_sha256", record->snapshot_sha256);
     if (record->trigger)
         trigger_json(out, "trigger", record->trigger, reader);
 }

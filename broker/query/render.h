@@ -6,6 +6,7 @@
 const char *record_kind_name(Portero__Record__Kind kind);      /* "attempt" */
 const char *record_via_name(Portero__Record__Via via);         /* "broker"; "" for none */
 const char *trigger_basis_name(Portero__Trigger__Basis basis); /* "injection" */
+const char *origin_name(Portero__Trigger__Origin origin);      /* "user"; "" for none */
 const char *part_role_name(Portero__Turn__Role role);          /* "tool_call" */
 
 /* Each adds one value, as the functions of proto/json.h do. Excerpts come from `reader`; they are

@@ -105,7 +105,8 @@ static void note_erasures(struct txn *txn, struct check *check, const Record *re
     const Portero__Prune *prune = record->prune;
 
     if (lacks_blob(txn, record->request_sha256) ||
-        (trigger && (lacks_blob(txn, trigger->sha256) || lacks_blob(txn, trigger->excerpt_sha256))))
+        (trigger &&
+         (lacks_blob(txn, trigger_snapshot(trigger)) || lacks_blob(txn, trigger->excerpt_sha256))))
         check->result->stripped = record->seq;
     if (prune && prune->records_through > check->may_erase)
         check->may_erase = prune->records_through;

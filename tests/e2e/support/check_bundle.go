@@ -40,7 +40,8 @@ func one(name, form string) field { return field{name: name, form: form} }
 var trigger = schema{1: one("source", "text"), 2: one("sha256", "hex"), 3: one("offset", "number"),
 	4: one("length", "number"), 5: one("excerpt_sha256", "hex"),
 	6: one("basis", "unknown mentioned suspected injection"),
-	7: {name: "signs", form: "text", repeated: true}, 8: one("origin", "- user content model")}
+	7: {name: "signs", form: "text", repeated: true}, 8: one("origin", "- user content model"),
+	55: one("part_offset", "number"), 57: one("hash_only", "bool"), 58: one("tool_call", "text")}
 
 var file = schema{1: one("type", "text"), 2: one("mode", "number"), 3: one("size", "number"),
 	4: one("sha256", "hex")}
@@ -76,6 +77,7 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 	29: one("sha256", "hex"),
 	85: one("parent", "text"), 86: one("started_by", "number"), 87: one("delegated", "text"),
 	40: one("", "unshown"),
+	55: one("tied_by", "text"), 56: one("unexamined", "text"), 57: one("snapshot_sha256", "hex"),
 	65: {message: schema{1: one("api", "text"), 2: one("model", "text"),
 		3: {name: "request", message: part, repeated: true},
 		4: {name: "reply", message: part, repeated: true},
