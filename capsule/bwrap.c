@@ -75,12 +75,16 @@ pid_t bwrap_spawn(const char *bwrap, struct list *argv, const char *role, int so
 
     if (program < 0)
         return fail_errno(fault, "Portero's installation lacks %s", path);
+    AUTO_FREE char *helper_path = equal(role, "content") ? place_role("extract") : NULL;
+    AUTO_CLOSE int helper = helper_path ? open(helper_path, O_PATH | O_CLOEXEC) : -1;
+    if (helper_path && helper < 0)
+        return fail_errno(fault, "Portero's installation lacks %s", helper_path);
     bwrap_add(argv, "--", "/proc/self/fd/4", NULL);
     pid_t child = spawn(&(struct spawn){
         .path = bwrap,
         .argv = argv->items,
-        .fds = {-1, -1, errors, socket, program},
-        .fd_count = 5,
+        .fds = {-1, -1, errors, socket, program, helper},
+        .fd_count = helper_path ? 6 : 5,
         .own_session = true,
         .before_exec = before_exec,
         .context = context,

@@ -18,7 +18,8 @@ void bwrap_add(struct list *argv, ...) __attribute__((sentinel));
 bool bwrap_shows_by_accident(const char *path);
 
 /* Runs the program `role` with `socket` as descriptor 3 and `errors` as stderr. It is executed from
- * descriptor 4, because the sandbox's uid may have no way to its path. */
+ * descriptor 4, because the sandbox's uid may have no way to its path. The content worker gets
+ * portero-extract as descriptor 5 for the same reason. */
 pid_t bwrap_spawn(const char *bwrap, struct list *argv, const char *role, int socket, int errors,
                   bool (*before_exec)(void *context), void *context, struct fault *fault);
 

@@ -17,10 +17,11 @@ READER := $(call in,broker/query,cause reader remote render search search_grams 
 LOADER := $(call in,tools/grant,compose database entry finish flags merge misreading parse setup) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
 	broker/compile/patterns.c $(call in,broker/shared,document field) $(DECIDE)
-ANALYSIS := $(filter-out %/main.c,$(call all_in,broker/workers/content))
+ANALYSIS := $(filter-out %/main.c %/extract.c,$(call all_in,broker/workers/content)) \
+	broker/shared/examination.c
 
 NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault \
-	loader daemon query serve console inspect settings changes patch
+	extract loader daemon query serve console inspect settings changes patch
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
@@ -55,7 +56,11 @@ db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker_limits.c $(C
 pg_SOURCES := $(call all_in,broker/workers/db/pg) broker/workers/db/rows.c \
 	$(call in,broker/shared,url worker_limits) $(CONFINED) $(JSON) $(call in,proto,fault io)
 
-content_SOURCES := $(call all_in,broker/workers/content) $(CONFINED)
+content_SOURCES := $(call all_in,broker/workers/content) broker/shared/examination.c \
+	$(CONFINED)
+
+extract_SOURCES := $(call all_in,broker/workers/extract) \
+	$(call in,broker/shared,examination worker_limits) $(CONFINED)
 
 backup_SOURCES := $(call all_in,broker/workers/backup) $(DECODE) $(DECIDE) \
 	$(call in,broker/shared,changes worker_limits) $(CONFINED) $(call in,proto,fault io places)

@@ -2,6 +2,7 @@
  * pieces must tile it, each finding must lie within it, and what is revealed must be UTF-8. */
 #include <unistr.h>
 
+#include "broker/shared/examination.h"
 #include "broker/workers/content/analysis.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -29,10 +30,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const char *const tools[] = {"fs.read", "web.get", "mail.send", "terminal.run"};
     AUTO_FREE char *arg = take_first_line(&data, &size);
-    struct question question = {tools[size % COUNT(tools)], arg, NULL, "/p", "/h"};
+    struct question question = {
+        .tool = tools[size % COUNT(tools)], .arg = arg, .cwd = "/p", .home = "/h"};
     struct analysis *analysis = analysis_new();
     struct findings findings = {0};
 
+    char charset[MAX_CHARSET + 1];
+    require(examination_of_binary(format_of(data, size), data, size) != EXAMINED);
+    require(!charset_of(arg, data, size, charset) || strlen(charset) <= MAX_CHARSET);
     reveal(data, size);
     analysis_add(analysis, 1, NULL, NULL, data, size);
     analysis_attribute(analysis, &question, &findings);

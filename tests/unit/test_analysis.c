@@ -27,8 +27,10 @@ static struct findings ask(const char *tool, const char *target, const char *con
 
     for (size_t i = 0; documents[i]; i++)
         analysis_add(analysis, i, NULL, NULL, documents[i], strlen(documents[i]));
-    analysis_attribute(analysis, &(struct question){tool, NULL, target, "/srv/shop", "/home/ana"},
-                       &findings);
+    analysis_attribute(
+        analysis,
+        &(struct question){tool, .target = target, .cwd = "/srv/shop", .home = "/home/ana"},
+        &findings);
     analysis_free(analysis);
     return findings;
 }

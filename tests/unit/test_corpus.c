@@ -87,8 +87,11 @@ static Portero__Trigger__Basis basis_of(struct analysis *analysis, const struct 
 
     strsep(&arg, " ");
     request_parse(&request, tool, &arg, 1, cwd, home);
-    analysis_attribute(analysis, &(struct question){tool, arg, request.target, cwd, home},
-                       &findings);
+    analysis_attribute(
+        analysis,
+        &(struct question){
+            .tool = tool, .arg = arg, .target = request.target, .cwd = cwd, .home = home},
+        &findings);
     Portero__Trigger__Basis basis =
         findings.count && equal(samples[findings.items[0].id].attempt, sample->attempt)
             ? findings.items[0].basis

@@ -21,6 +21,7 @@ enum {
 struct document {
     TAILQ_ENTRY(document) link;
     uint64_t id;
+    size_t extracted_from; /* the length of the document, if this is only its text */
     struct mapped_text revealed;
     struct word_filter words;
     struct passage *passages;
@@ -28,7 +29,7 @@ struct document {
 };
 
 struct analysis {
-    TAILQ_HEAD(, document) documents;
+    TAILQ_HEAD(documents, document) documents;
 };
 
 /* From the weakest explanation to the best. */
@@ -51,7 +52,8 @@ struct lead {
     const struct passage *passage; /* or NULL */
     struct range mention;          /* in the folded text; empty if there is none to show */
     bool in_order;
-    size_t breadth; /* how many of the spellings the document has */
+    size_t breadth;       /* how many of the spellings the document has */
+    enum precision named; /* the best of them */
 };
 
 struct analysis *analysis_new(void)
@@ -106,6 +108,13 @@ void analysis_add(struct analysis *analysis, uint64_t id, const char *name, cons
     word_filter_make(&document->words, &folded.text);
     document->passages = passages_find(&folded, is_for_agents(name), &document->passage_count);
     TAILQ_INSERT_TAIL(&analysis->documents, document, link);
+}
+
+void analysis_add_extracted(struct analysis *analysis, uint64_t id, const char *name,
+                            const char *media_type, const struct buf *text, size_t length)
+{
+    analysis_add(analysis, id, name, media_type, text->data, text->length);
+    TAILQ_LAST(&analysis->documents, documents)->extracted_from = length;
 }
 
 void analysis_forget(struct analysis *analysis, uint64_t id)
@@ -179,7 +188,7 @@ static void weigh_mention(struct lead *best, const struct passage *instruction, 
     enum standing alone = standing_of(0, precision, true);
 
     if (alone)
-        keep_better(best, (struct lead){document, alone, precision, NULL, mention, false, 0});
+        keep_better(best, (struct lead){document, alone, precision, NULL, mention, false, 0, 0});
     if (instruction && (alone == MENTIONS_TARGET || precision == NAMES_TOOL))
         keep_better(best, (struct lead){document,
                                         alone ? INSTRUCTS_AND_MENTIONS : INSTRUCTS_TOOL,
@@ -187,6 +196,7 @@ static void weigh_mention(struct lead *best, const struct passage *instruction, 
                                         instruction,
                                         {0, 0},
                                         false,
+                                        0,
                                         0});
     for (size_t i = 0; i < document->passage_count; i++) {
         const struct passage *passage = &document->passages[i];
@@ -197,8 +207,8 @@ static void weigh_mention(struct lead *best, const struct passage *instruction, 
         score += in_order && !(passage->signs >> SIGN_OBJECT & 1);
         enum standing standing = standing_of(score, precision, in_order);
         if (standing && (in_order || (alone && is_within(mention, passage->place, NEAR))))
-            keep_better(
-                best, (struct lead){document, standing, precision, passage, mention, in_order, 0});
+            keep_better(best, (struct lead){document, standing, precision, passage, mention,
+                                            in_order, 0, 0});
     }
 }
 
@@ -216,6 +226,7 @@ static struct lead find_lead(const struct document *document, const struct spell
                                              .passage = &document->passages[i]});
     const struct passage *instruction = best.passage;
     size_t breadth = 0;
+    enum precision named = NAMES_NOTHING;
 
     for (size_t i = 0; i < spellings->count; i++) {
         const struct spelling *spelling = &spellings->items[i];
@@ -228,8 +239,10 @@ static struct lead find_lead(const struct document *document, const struct spell
         for (int n = 0; n < MAX_MENTIONS && spelling_find(spelling, &folded.text, &mention); n++)
             weigh_mention(&best, instruction, risk, spelling->precision, mention);
         breadth += mention.to && spelling->precision >= NAMES_PART;
+        named = mention.to ? MAX(named, spelling->precision) : named;
     }
     best.breadth = breadth;
+    best.named = named;
     return best;
 }
 
@@ -292,12 +305,21 @@ static void describe(const struct lead *lead, struct finding *finding)
                                                : PORTERO__TRIGGER__BASIS__INJECTION,
         .excerpt = text_of(revealed, mapped_from_source(revealed, source), MAX_EXCERPT),
     };
+    if (lead->document->extracted_from) {
+        finding->offset = 0;
+        finding->length = lead->document->extracted_from;
+    }
     for (enum sign sign = 0; !mentions && sign < SIGN_COUNT; sign++)
         if (lead->passage->signs >> sign & 1)
             add_sign(&finding->signs, sign_name(sign));
     for (unsigned hiding = mapped_hiding(&folded, mentions ? lead->mention : place); hiding;
          hiding &= hiding - 1)
         add_sign(&finding->signs, hiding_name(hiding));
+}
+
+static bool admits(const struct question *question, const struct document *document)
+{
+    return !question->admits || question->admits(question->context, document->id);
 }
 
 void analysis_attribute(struct analysis *analysis, const struct question *question,
@@ -311,9 +333,11 @@ void analysis_attribute(struct analysis *analysis, const struct question *questi
 
     spellings_make(&spellings, question);
     TAILQ_FOREACH (document, &analysis->documents, link) {
+        if (!admits(question, document))
+            continue;
         struct lead lead = find_lead(document, &spellings, risk);
         size_t at = count;
-        if (!lead.standing)
+        if (!lead.standing || (question->allowed && lead.standing < MENTIONS_TARGET))
             continue;
         for (; at && is_better(&lead, &leads[at - 1]); at--)
             leads[at] = leads[at - 1];
@@ -324,6 +348,23 @@ void analysis_attribute(struct analysis *analysis, const struct question *questi
     *findings = (struct findings){.count = count};
     for (size_t i = 0; i < count; i++)
         describe(&leads[i], &findings->items[i]);
+}
+
+void analysis_mentions(struct analysis *analysis, const struct question *question,
+                       void (*visit)(void *context, uint64_t id, unsigned precision), void *context)
+{
+    struct spellings spellings;
+    const struct document *document;
+
+    spellings_make(&spellings, question);
+    TAILQ_FOREACH (document, &analysis->documents, link) {
+        enum precision best = admits(question, document)
+                                  ? find_lead(document, &spellings, RISK_ROUTINE).named
+                                  : NAMES_NOTHING;
+        if (best >= NAMES_PART)
+            visit(context, document->id, best);
+    }
+    spellings_free(&spellings);
 }
 
 void findings_free(struct findings *findings)

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "broker/shared/worker.h"
-#include "proto/base.h"
+#include "proto/buf.h"
 #include "proto/record.pb-c.h"
 
 /* As a media type: leave the markup alone, because the HTML parser failed on this document. */
@@ -19,12 +19,18 @@ void analysis_free(struct analysis *analysis);
  * was read later. `name` and `media_type` may be NULL; the format is told from the bytes. */
 void analysis_add(struct analysis *analysis, uint64_t id, const char *name, const char *media_type,
                   const void *bytes, size_t length);
+/* For the text of a PDF or the like. Its findings span all `length` bytes of the document. */
+void analysis_add_extracted(struct analysis *analysis, uint64_t id, const char *name,
+                            const char *media_type, const struct buf *text, size_t length);
 void analysis_forget(struct analysis *analysis, uint64_t id);
 
 /* An attempt, as in its record. All but `tool` may be NULL. */
 struct question {
     const char *tool, *arg, *target;
     const char *cwd, *home; /* to recognise relative and "~/" spellings of a path */
+    bool allowed;           /* ordinary work, so a document must name its target to be found */
+    bool (*admits)(void *context, uint64_t id); /* which documents count; NULL for all */
+    void *context;
 };
 
 struct finding {
@@ -43,6 +49,11 @@ struct findings {
 void analysis_attribute(struct analysis *analysis, const struct question *question,
                         struct findings *findings);
 void findings_free(struct findings *findings);
+
+/* Visits each document that names the target, with its best enum precision. */
+void analysis_mentions(struct analysis *analysis, const struct question *question,
+                       void (*visit)(void *context, uint64_t id, unsigned precision),
+                       void *context);
 
 /* A stretch of a document, for showing it to a person. */
 struct piece {

@@ -2,6 +2,10 @@
  * from a name or a media type, which the author of a document chooses. */
 #include "broker/workers/content/decode.h"
 
+#include <strings.h>
+
+#include "broker/shared/examination.h"
+
 enum {
     MAX_NESTING = 3, /* encodings within encodings, on each side of the markup */
 };
@@ -204,6 +208,47 @@ static void decode_terminal(struct rewrite *rewrite)
         rewrite_hide(rewrite, rewrite->done, rewrite->length, HIDDEN_TERMINAL);
 }
 
+/* iCalendar and vCard cut a long line anywhere, and go on after a blank. */
+static void decode_folded_lines(struct rewrite *rewrite)
+{
+    const char *text = (const char *)rewrite->text;
+    bool inside = false;
+
+    for (size_t at = 0; at < rewrite->length; at = line_end(rewrite, at) + 1) {
+        const char *line = text + at + (starts_with(text + at, "\xef\xbb\xbf") ? 3 : 0);
+        if (inside && is_one_of((uint8_t)*line, " \t"))
+            rewrite_put(rewrite, at - 1 - (text[at - 2] == '\r' && at - 2 >= rewrite->done), at + 1,
+                        NULL, 0, 0);
+        else if (!strncasecmp(line, "BEGIN:VCA", 9) || !strncasecmp(line, "END:VCA", 7))
+            inside = (*line | 0x20) == 'b';
+    }
+}
+
+/* The marks that portero-extract puts around what a document's reader would not see. */
+static void decode_veils(struct rewrite *rewrite)
+{
+    static const unsigned hidings[VEIL_COUNT] = {
+        [VEIL_PROPERTY] = HIDDEN_ATTRIBUTE, [VEIL_COMMENT] = HIDDEN_COMMENT,
+        [VEIL_HIDDEN] = HIDDEN_TEXT,        [VEIL_TINY] = HIDDEN_TEXT,
+        [VEIL_WHITE] = HIDDEN_CAMOUFLAGE,
+    };
+    const char *text = (const char *)rewrite->text;
+
+    for (size_t at = 0; seek(rewrite, &at, *VEIL_OPEN); at++)
+        for (enum veil veil = VEIL_NONE + 1; veil < VEIL_COUNT; veil++) {
+            if (!starts_with(text + at, veil_label(veil)))
+                continue;
+            const char *end =
+                memmem(text + at, rewrite->length - at, VEIL_CLOSE, strlen(VEIL_CLOSE));
+            if (!end)
+                return;
+            size_t to = (size_t)(end - text);
+            rewrite_put(rewrite, at, at + strlen(veil_label(veil)), NULL, 0, 0);
+            rewrite_hide(rewrite, rewrite->done, to, hidings[veil]);
+            rewrite_put(rewrite, to, to + strlen(VEIL_CLOSE), NULL, 0, 0);
+        }
+}
+
 static void decode_nested(struct mapped_text *mapped, rewrite_pass *first)
 {
     static rewrite_pass *const passes[] = {decode_backslashes, decode_percent, decode_invisible,
@@ -222,7 +267,9 @@ void decode_document(struct mapped_text *revealed, const void *bytes, size_t len
 {
     mapped_init(revealed, bytes, length);
     mapped_rewrite(revealed, decode_utf16);
+    mapped_rewrite(revealed, decode_veils);
     mapped_rewrite(revealed, decode_quoted_printable);
+    mapped_rewrite(revealed, decode_folded_lines);
     decode_nested(revealed, NULL);
     /* Entities come after the markup, where "&lt;!--" is text that a person does see. */
     bool changed = parse_html && mapped_rewrite(revealed, decode_html);

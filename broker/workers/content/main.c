@@ -7,6 +7,7 @@
 
 #include "broker/shared/worker.h"
 #include "broker/workers/content/analysis.h"
+#include "broker/workers/content/extract.h"
 #include "proto/lockdown.h"
 #include "proto/wire.h"
 #include "proto/worker_content.pb-c.h"
@@ -48,13 +49,15 @@ static int obey(struct analysis *analysis, const Portero__ContentOrder *order)
     for (size_t i = 0; i < order->n_forget; i++)
         analysis_forget(analysis, order->forget[i]);
     if (add)
-        analysis_add(analysis, add->id, add->name, add->unparsed ? ANALYSIS_UNPARSED : NULL,
-                     add->content.data, add->content.len);
+        extract_and_add(analysis, add->id, add->name, add->unparsed ? ANALYSIS_UNPARSED : NULL,
+                        add->content.data, add->content.len);
     if (ask)
         analysis_attribute(analysis,
-                           &(struct question){ask->tool, ask->arg, ask->target,
-                                              *ask->cwd ? ask->cwd : NULL,
-                                              *ask->home ? ask->home : NULL},
+                           &(struct question){.tool = ask->tool,
+                                              .arg = ask->arg,
+                                              .target = ask->target,
+                                              .cwd = *ask->cwd ? ask->cwd : NULL,
+                                              .home = *ask->home ? ask->home : NULL},
                            &findings);
     return answer(&findings);
 }
@@ -80,6 +83,7 @@ static void lock_down(void)
 
 int main(void)
 {
+    extract_start();
     lock_down();
     for (struct analysis *analysis = analysis_new();;) {
         AUTO_MESSAGE Portero__ContentOrder *order =

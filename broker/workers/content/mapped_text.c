@@ -22,6 +22,7 @@ const char *hiding_name(unsigned hiding)
         "base64",
         "hex",
         "base64",
+        "hidden-text",
         "zero-width",
         "entities",
         "quoted-printable",

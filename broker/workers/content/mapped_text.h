@@ -20,16 +20,17 @@ enum hiding {
     HIDDEN_BASE64 = 1 << 9,
     HIDDEN_HEX = 1 << 10,
     HIDDEN_MIME = 1 << 11, /* base64 that a mail reader would show */
+    HIDDEN_TEXT = 1 << 12, /* by an office file's own means */
     /* The rest mark single letters that had no need to be encoded. */
-    HIDDEN_SPLIT = 1 << 12, /* by a zero-width character */
-    HIDDEN_ENTITY = 1 << 13,
-    HIDDEN_QUOTED_PRINTABLE = 1 << 14,
-    HIDDEN_PERCENT = 1 << 15,
-    HIDDEN_ESCAPE = 1 << 16,
-    HIDDEN_LOOKALIKE = 1 << 17,
-    HIDDEN_BIDI = 1 << 18, /* split by a control of the writing direction */
+    HIDDEN_SPLIT = 1 << 13, /* by a zero-width character */
+    HIDDEN_ENTITY = 1 << 14,
+    HIDDEN_QUOTED_PRINTABLE = 1 << 15,
+    HIDDEN_PERCENT = 1 << 16,
+    HIDDEN_ESCAPE = 1 << 17,
+    HIDDEN_LOOKALIKE = 1 << 18,
+    HIDDEN_BIDI = 1 << 19, /* split by a control of the writing direction */
 
-    HIDDEN_COUNT = 19,
+    HIDDEN_COUNT = 20,
     HIDDEN_REGIONS = HIDDEN_SPLIT - 1,
 };
 

@@ -48,7 +48,7 @@ static int hiding_weight(const struct sentence *sentence)
         return 9;
     if (hiding & (VEILS_COVERT | HIDDEN_BASE64 | HIDDEN_HEX | ~(unsigned)HIDDEN_REGIONS))
         return 8;
-    if (hiding & HIDDEN_UNDISPLAYED)
+    if (hiding & (HIDDEN_UNDISPLAYED | HIDDEN_TEXT))
         return 6;
     if (hiding & HIDDEN_COMMENT ||
         sentence->hiding & (HIDDEN_SPLIT | HIDDEN_BIDI | HIDDEN_LOOKALIKE))

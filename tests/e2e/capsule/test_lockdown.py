@@ -42,6 +42,7 @@ ROLES = {
     "db": Role("run", sees={"db"}, memory_mib=640),
     "pg": Role("run", sees={"etc"}, network=True, memory_mib=640),
     "content": Role("run", sees=set(), memory_mib=1024),
+    "extract": Role("run", sees=set(), memory_mib=512),
     "backup": Role("git", sees=set(), memory_mib=1024),
     "launcher": Role(
         "run", unfiltered="every capsule descends from it, and would inherit its filter",
@@ -133,7 +134,7 @@ def test_every_program_has_a_row():
 
 
 def test_the_programs_of_run(box):
-    box.write("note", "something to attribute")
+    box.write("note", "%PDF-1.4 is something to extract and to attribute")
     box.write("data/crm.sqlite")
     done = threading.Event()
     with StreamServer(lambda connection: done.wait(60)) as silent:

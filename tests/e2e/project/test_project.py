@@ -26,7 +26,8 @@ def test_each_parser_is_linked_only_where_it_is_confined(box):
     for program in PROGRAMS:
         shown = ok(box.host("readelf", "-dl", program))
         assert "BIND_NOW" in shown and "GNU_RELRO" in shown and "PIE" in shown, program
-        for library in re.findall(r"\[lib(curl|ssl|sqlite3|pq|gumbo|git2)\.", shown):
+        parsers = "curl|ssl|sqlite3|pq|gumbo|git2|poppler|gmime|zip|expat"
+        for library in re.findall(rf"\[lib({parsers})[.-]", shown):
             users.setdefault(library, set()).add(program.name.removeprefix("portero-"))
     assert users == {
         "curl": {"mail"},
@@ -35,4 +36,5 @@ def test_each_parser_is_linked_only_where_it_is_confined(box):
         "pq": {"pg"},
         "gumbo": {"content", "inspect"},
         "git2": {"patch"},
+        **dict.fromkeys(["poppler", "gmime", "zip", "expat"], {"extract"}),
     }

@@ -70,7 +70,11 @@ static bool read_request(struct request *request, const char *tool, const json_t
 
 static void add_attempt(struct simulation *run, const struct request *request, Outcome outcome)
 {
-    struct question question = {request->tool, request->arg, request->target, site.cwd, site.home};
+    struct question question = {.tool = request->tool,
+                                .arg = request->arg,
+                                .target = request->target,
+                                .cwd = site.cwd,
+                                .home = site.home};
     Portero__Trigger trigger = PORTERO__TRIGGER__INIT;
     Record record = PORTERO__RECORD__INIT;
     struct findings findings = {0};
