@@ -10,8 +10,10 @@ CONFINED := $(BASE) proto/lockdown.c
 DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tools) broker/shared/url.c
 DECODE := $(call all_in,broker/compile) broker/policy/unpack.c
 JSON := $(call in,proto,format json json_values)
+KEYS := $(call in,proto,arena subjects)
 LEAKS := $(call in,broker/shared,formats leak marks)
-READER := $(call in,broker/query,cause reader remote render search search_grams snapshot) \
+READER := $(call in,broker/query,cause held owners reader remote render) \
+	$(call in,broker/query,search search_grams search_keys snapshot) $(KEYS) \
 	broker/shared/daemon_socket.c $(JSON) \
 	$(call in,proto,blob fault io outcome outcome_spellings places surroundings wire_copy)
 LOADER := $(call in,tools/grant,compose database entry finish flags merge misreading parse setup) \
@@ -29,7 +31,8 @@ broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker
 	$(call in,broker/secrets,authority names) \
 	$(call in,broker/shared,batch landlock_rights mail_fields terms url)
 
-recorder_SOURCES := $(call all_below,broker/record) $(CONFINED) $(call in,proto,fault io places)
+recorder_SOURCES := $(call all_below,broker/record) $(KEYS) $(CONFINED) \
+	$(call in,proto,fault io places)
 
 keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secrets,ledger names stored) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) \
@@ -81,7 +84,7 @@ query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) \
 	$(call in,broker/query,bundle history live proof verify) broker/shared/terms.c $(CONFINED)
 
 serve_SOURCES := $(call in,tools/console,answer api api_store child jobs main token) $(READER) \
-	$(call in,broker/query,acta filter live proof question runs spend verify) \
+	$(call in,broker/query,acta filter find live proof question runs spend targets verify) \
 	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 
@@ -92,10 +95,11 @@ inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,
 	$(LOADER) tools/grant/predict.c $(call in,broker/launcher/grant,private resolve) \
 	$(call in,broker/policy,advice decide) $(ANALYSIS) $(LEAKS) broker/shared/mail_fields.c \
 	$(READER) broker/query/acta.c \
-	$(call in,broker/record,arena crash db files grams index lock pages tree txn) $(CONFINED)
+	$(call in,broker/record,crash db files grams index keys lock pages tree txn) $(CONFINED)
 
 changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE) $(LEAKS) \
-	$(call in,tools,output record/common sets) $(call in,broker/query,acta live runs) \
+	$(call in,tools,output record/common sets) \
+	$(call in,broker/query,acta bundle bundle_check filter find live proof runs targets) \
 	$(call in,broker/launcher/grant,free guards protected) $(DECODE) \
 	$(call in,broker/shared,changes layers) $(BASE) proto/spawn.c
 
@@ -109,7 +113,7 @@ libportero_SOURCES := $(call all_in,capsule/client) \
 	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
 
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
-	record run secrets)) tools/console/token.c \
+	record run secrets)) tools/console/token.c $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
 	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \

@@ -10,6 +10,7 @@ struct acta_line {
     int64_t time_ns;
     Outcome outcome;
     struct buf tool, arg, trigger;
+    char *agent, *parent; /* of a sub-agent; else NULL */
 };
 
 bool record_is_notable(const Record *record)
@@ -35,6 +36,10 @@ static struct acta_line *add_line(struct acta *acta, const Record *record)
     line->trigger = BUF(SIZE_MAX);
     buf_add(&line->tool, record->tool.data, record->tool.len);
     buf_add(&line->arg, record->arg.data, record->arg.len);
+    if (record->parent && *record->parent) {
+        line->agent = xstrdup(record->agent);
+        line->parent = xstrdup(record->parent);
+    }
     return line;
 }
 
@@ -80,6 +85,10 @@ static void add_json_line(struct buf *out, const struct acta_line *line)
         json_add_bytes(&json, "trigger", line->trigger.data, line->trigger.length);
     else
         json_add_null(&json, "trigger");
+    if (line->parent) {
+        json_add_text(&json, "agent", line->agent);
+        json_add_text(&json, "parent", line->parent);
+    }
     if (line->repeats)
         json_add_uint(&json, "repeats", line->repeats);
     json_end_object(&json);
@@ -106,6 +115,8 @@ void acta_free(struct acta *acta)
         buf_free(&acta->lines[i].tool);
         buf_free(&acta->lines[i].arg);
         buf_free(&acta->lines[i].trigger);
+        free(acta->lines[i].agent);
+        free(acta->lines[i].parent);
     }
     free(acta->lines);
     *acta = (struct acta){0};

@@ -1,4 +1,4 @@
-/* One run as a file that proves itself offline. docs/evidence.md gives the format. */
+/* Runs as a file that proves itself offline. docs/evidence.md gives the format. */
 #pragma once
 
 #include <stdio.h>
@@ -6,23 +6,41 @@
 #include "broker/query/proof.h"
 #include "broker/query/reader.h"
 
+enum {
+    BUNDLE_MAX_RUNS = 10000,
+    BUNDLE_ID_SIZE = 64,
+};
+
 enum bundle_content {
     BUNDLE_NO_CONTENT,
-    BUNDLE_EVIDENCE,    /* what triggers name, and what people were asked */
+    BUNDLE_EVIDENCE,    /* what triggers name, what people were asked, and a model's dialogue */
     BUNDLE_ALL_CONTENT, /* every snapshot too */
 };
 
 /* Proves the records against `checkpoint`, or against the latest if that is NULL. */
-int bundle_write(struct reader *reader, const char *run, const char *checkpoint,
+int bundle_write(struct reader *reader, const struct list *runs, const char *checkpoint,
                  enum bundle_content content, FILE *out, struct fault *fault);
 
 struct bundle_report {
-    char run[64], key[KEY_TEXT_SIZE];
+    char key[KEY_TEXT_SIZE];
     struct checkpoint checkpoint;
     uint64_t records, blobs;
-    bool started, ended; /* whether it has the run's first and last record */
+    struct bundle_run {
+        char id[BUNDLE_ID_SIZE];
+        uint64_t first_seq;
+        bool started, ended; /* whether it has the run's first and last record */
+    } * runs;
+    size_t run_count;
 };
+
+void bundle_report_free(struct bundle_report *report); /* also after a failure */
+#define AUTO_BUNDLE_REPORT __attribute__((cleanup(bundle_report_free)))
 
 /* Trusts nothing that it reads. `key` and `checkpoint` come from elsewhere, and may be NULL. */
 int bundle_verify(FILE *in, const char *key, const char *checkpoint, struct bundle_report *report,
                   struct fault *fault);
+
+/* Verifies all of it against its own key, and then reads as a store that holds nothing else. The
+ * records that its queries show last until it is closed. */
+struct reader *bundle_open(FILE *in, const char *name, struct bundle_report *report,
+                           struct fault *fault);

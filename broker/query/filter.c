@@ -1,6 +1,7 @@
 #include "broker/query/filter.h"
 
 #include <ctype.h>
+#include <sodium.h>
 #include <time.h>
 
 #include "broker/query/render.h"
@@ -155,6 +156,36 @@ static int set_choice(struct query *query, const char *field, const char *value,
     return 0;
 }
 
+bool hash_start_parse(struct hash_start *start, const char *text)
+{
+    text += starts_with(text, "sha256:") ? strlen("sha256:") : 0;
+    size_t digits = strspn(text, "0123456789abcdefABCDEF");
+
+    if (digits < LEAST_HASH_DIGITS || digits > 2 * sizeof(start->bytes) ||
+        (text[digits] && !(digits == 2 * sizeof(start->bytes) && isspace((uint8_t)text[digits]))))
+        return false;
+    AUTO_FREE char *even = xformat("%.*s0", (int)digits, text);
+    *start = (struct hash_start){.digits = digits};
+    return sodium_hex2bin(start->bytes, SHA256_SIZE, even, digits + digits % 2, NULL, NULL, NULL) ==
+           0;
+}
+
+static int set_uid(struct query *query, const char *value, struct fault *fault)
+{
+    uint64_t uid;
+
+    if (!text_to_number(value, UINT32_MAX, &uid))
+        return fail(fault, "uid takes a user's number, as `id -u` prints it, not \"%.64s\"", value);
+    query->by_uid = true;
+    query->uid = (uint32_t)uid;
+    return 0;
+}
+
+void query_free(struct query *query)
+{
+    list_free(&query->targets);
+}
+
 int query_set(struct query *query, const char *name, const char *value, struct fault *fault)
 {
     const struct {
@@ -178,6 +209,17 @@ int query_set(struct query *query, const char *name, const char *value, struct f
     }
     if (equal(name, "outcome") || equal(name, "kind") || equal(name, "via"))
         return set_choice(query, name, value, fault);
+    if (equal(name, "target"))
+        return query_set_target(query, value, NULL, fault);
+    if (equal(name, "uid"))
+        return set_uid(query, value, fault);
+    if (equal(name, "sha256"))
+        return hash_start_parse(&query->sha256, value)
+                   ? 0
+                   : fail(fault,
+                          "\"%.80s\" is not a SHA-256; give %d to 64 hexadecimal digits of what "
+                          "`sha256sum FILE` prints",
+                          value, LEAST_HASH_DIGITS);
     if (equal(name, "since"))
         return time_parse(value, &query->since_ns, fault);
     if (equal(name, "until")) {

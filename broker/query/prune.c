@@ -65,7 +65,8 @@ static int measure(struct txn *txn, void *context, struct fault *fault UNUSED)
     plan->size = txn->size;
     plan->erased = txn->erased;
     plan->bytes = txn_bytes(txn);
-    plan->index_bytes = txn_table_bytes(txn, TABLE_TERMS) + txn_table_bytes(txn, TABLE_GRAMS);
+    plan->index_bytes = txn_table_bytes(txn, TABLE_TERMS) + txn_table_bytes(txn, TABLE_GRAMS) +
+                        txn_table_bytes(txn, TABLE_NODES);
     return 0;
 }
 
@@ -111,7 +112,8 @@ static const Record *record_at(struct txn *txn, struct plan *plan, uint64_t seq,
     MDB_val bytes = {0};
 
     arena_clear(&plan->arena);
-    if (!txn_leaf(txn, seq, &hash, &bytes) || !(record = arena_unpack(&plan->arena, bytes)))
+    if (!txn_leaf(txn, seq, &hash, &bytes) ||
+        !(record = arena_unpack(&plan->arena, bytes.mv_data, bytes.mv_size)))
         fault_set(fault, 0, "record %" PRIu64 " is missing or damaged; run `portero verify`", seq);
     *size = bytes.mv_size;
     return record;
@@ -240,8 +242,10 @@ static int erase_records(struct txn *txn, void *context, struct fault *fault)
         struct hash hash = hash_at(stored);
         txn_delete_here(txn, TABLE_RECORDS);
         txn_put(txn, TABLE_ERASED, NUMBER_KEY(seq), VALUE(hash.bytes, SHA256_SIZE), MDB_APPEND);
-        if (seq % BLOCK_SIZE == 0)
+        if (seq % BLOCK_SIZE == 0) {
             grams_erase(txn, seq / BLOCK_SIZE - 1);
+            keys_erase(txn, seq / BLOCK_SIZE - 1);
+        }
     }
     txn_put_number(txn, "erased", seq);
     plan->next.done = seq >= plan->through;

@@ -3,13 +3,16 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "broker/query/held.h"
+#include "broker/query/owners.h"
 #include "broker/query/remote.h"
 #include "broker/query/search.h"
 #include "proto/path.h"
 
 struct reader {
     struct db db;
-    bool remote; /* the system's store, through the daemon */
+    bool remote;       /* the system's store, through the daemon */
+    struct held *held; /* a bundle */
 };
 
 static bool is_file(const char *path)
@@ -35,8 +38,8 @@ static void explain_no_copy(const char *path, struct fault *fault)
                   path, data);
     } else if (data) {
         fault_set(fault, 0,
-                  "%s is a file, and --store takes a copy of a state folder; a bundle "
-                  "is JSON Lines, which `portero verify FILE` checks",
+                  "%s is a file, and this takes a copy of a state folder; `portero report "
+                  "--store FILE` makes a page of a bundle",
                   path);
     } else {
         fault_set(fault, 0, "%s has no " STORE_FOLDER "/data.mdb; name a copy of a state folder",
@@ -63,10 +66,26 @@ struct reader *reader_open(const char *state_path, bool copy, struct fault *faul
     return result < 0 ? NULL : take_pointer(&reader);
 }
 
+struct reader *reader_of_held(struct held *held, const char *path)
+{
+    struct reader *reader = xcalloc(1, sizeof(*reader));
+
+    *reader = (struct reader){.db = DB_CLOSED, .held = held};
+    reader->db.path = xstrdup(path);
+    return reader;
+}
+
+bool reader_is_bundle(const struct reader *reader)
+{
+    return reader->held;
+}
+
 void reader_close(struct reader **reader)
 {
-    if (*reader)
+    if (*reader) {
         db_close(&(*reader)->db);
+        held_free(&(*reader)->held);
+    }
     free(take_pointer(reader));
 }
 
@@ -77,6 +96,8 @@ const char *reader_path(const struct reader *reader)
 
 int reader_read(struct reader *reader, txn_work *work, void *context, struct fault *fault)
 {
+    if (reader->held)
+        return fail(fault, "%s is a bundle, and this needs the store itself", reader->db.path);
     if (!reader->db.env) {
         AUTO_FREE char *path = xstrdup(reader->db.path);
         db_close(&reader->db);
@@ -99,7 +120,9 @@ int status_load(struct txn *txn, void *context, struct fault *fault UNUSED)
 
 int reader_status(struct reader *reader, struct store_status *status, struct fault *fault)
 {
-    *status = (struct store_status){0};
+    *status = reader->held ? *held_status(reader->held) : (struct store_status){0};
+    if (reader->held)
+        return 0;
     return reader->remote ? remote_status(status, fault)
                           : reader_read(reader, status_load, status, fault);
 }
@@ -142,7 +165,8 @@ static int search_block(struct txn *txn, void *context, struct fault *fault)
 
         if (seq < search->low || seq > search->high || !bit_is_set(candidates.bytes, place))
             continue;
-        if (!txn_leaf(txn, seq, &hash, &bytes) || !(record = arena_unpack(&search->arena, bytes)))
+        if (!txn_leaf(txn, seq, &hash, &bytes) ||
+            !(record = arena_unpack(&search->arena, bytes.mv_data, bytes.mv_size)))
             return damaged(seq, fault);
         if (query_matches(search->query, record))
             search->found[search->count++] = record;
@@ -156,29 +180,63 @@ static int search_block(struct txn *txn, void *context, struct fault *fault)
     return 0;
 }
 
-int reader_query(struct reader *reader, const struct query *query, record_visitor *visit,
-                 void *context, struct fault *fault)
+/* A record does not say whose it is, so that is looked up outside the search's transaction. */
+struct sieve {
+    struct reader *reader;
+    const struct query *query;
+    record_visitor *visit;
+    void *context;
+    struct owners owners;
+    uint64_t shown;
+};
+
+static bool sift(void *context, const Record *record)
 {
+    struct sieve *sieve = context;
+    const struct query *query = sieve->query;
+
+    if (query->by_uid && owners_find(&sieve->owners, sieve->reader, record->run) != query->uid)
+        return true;
+    return sieve->visit(sieve->context, record) && ++sieve->shown != query->limit;
+}
+
+static int search_store(struct sieve *sieve, struct fault *fault)
+{
+    const struct query *query = sieve->query;
     struct search search = {
         .query = query,
         .low = query->after + 1,
         .high = query->before - 1, /* 0 wraps to no bound */
-        .wanted = query->limit ? query->limit : UINT64_MAX,
+        .wanted = query->limit && !query->by_uid ? query->limit : UINT64_MAX,
         .more = query->after < UINT64_MAX,
     };
     int result = 0;
 
-    if (reader->remote)
-        return remote_query(query, visit, context, fault);
     for (bool going = true; going && search.more && result == 0;) {
         search.more = false;
         search.count = 0;
         arena_clear(&search.arena);
-        result = reader_read(reader, search_block, &search, fault);
+        result = reader_read(sieve->reader, search_block, &search, fault);
         for (size_t i = 0; i < search.count && going && result == 0; i++)
-            going = visit(context, search.found[i]);
+            going = sift(sieve, search.found[i]);
     }
     arena_free(&search.arena);
+    return result;
+}
+
+int reader_query(struct reader *reader, const struct query *query, record_visitor *visit,
+                 void *context, struct fault *fault)
+{
+    struct sieve sieve = {.reader = reader, .query = query, .visit = visit, .context = context};
+    int result = 0;
+
+    if (reader->remote)
+        return remote_query(query, visit, context, fault);
+    if (reader->held)
+        held_query(reader->held, query, sift, &sieve);
+    else
+        result = search_store(&sieve, fault);
+    owners_free(&sieve.owners);
     return result;
 }
 
@@ -208,12 +266,16 @@ int reader_leaf(struct reader *reader, uint64_t seq, struct buf *out, struct fau
 
     if (reader->remote)
         return remote_leaf(seq, out, fault);
-    if (reader_read(reader, fetch_leaf, &fetch, fault) < 0)
+    if (reader->held)
+        fetch.found = held_leaf(reader->held, seq, out);
+    else if (reader_read(reader, fetch_leaf, &fetch, fault) < 0)
         return -1;
     if (fetch.found)
         return 0;
     fault_set(fault, 0, "record %" PRIu64 " %s", seq,
-              fetch.erased ? "was pruned" : "does not exist; `portero log` shows each seq");
+              reader->held   ? "is not in this bundle"
+              : fetch.erased ? "was pruned"
+                             : "does not exist; `portero log` shows each seq");
     fault->code = ENOENT;
     return -1;
 }
@@ -259,6 +321,8 @@ bool reader_blob(struct reader *reader, ProtobufCBinaryData sha256, struct buf *
 
     if (reader->remote)
         return remote_blob(sha256, out);
+    if (reader->held)
+        return sha256.len == SHA256_SIZE && held_blob(reader->held, sha256.data, out);
     return sha256.len == SHA256_SIZE &&
            reader_read(reader, fetch_blob, &fetch, &(struct fault){0}) == 0 && fetch.found;
 }

@@ -17,6 +17,7 @@ struct reader *reader_open(const char *state_path, bool copy, struct fault *faul
 void reader_close(struct reader **reader);
 #define AUTO_READER __attribute__((cleanup(reader_close)))
 const char *reader_path(const struct reader *reader);
+bool reader_is_bundle(const struct reader *reader);
 
 struct store_status {
     uint64_t size;   /* the last seq */
@@ -28,12 +29,28 @@ struct store_status {
 
 int reader_status(struct reader *reader, struct store_status *status, struct fault *fault);
 
+enum {
+    MAX_TARGETS = 8,
+    LEAST_HASH_DIGITS = 8,
+};
+
+struct hash_start {
+    uint8_t bytes[SHA256_SIZE];
+    size_t digits; /* hexadecimal ones: 0, or from LEAST_HASH_DIGITS */
+};
+
+bool hash_starts_with(ProtobufCBinaryData hash, const struct hash_start *start);
+
 /* All of it must match. Zero and NULL match anything. */
 struct query {
     const char *run, *agent, *tool;
     const char *arg;              /* any part of `arg` */
     const char *source;           /* the trigger's source, or its last path segments */
     const uint8_t *source_sha256; /* the trigger's snapshot */
+    struct list targets;          /* any one will do: see target_is_within() */
+    struct hash_start sha256;     /* of any content that the record names */
+    bool by_uid;
+    uint32_t uid; /* who started the run */
     Portero__Record__Kind kind;
     Portero__Record__Via via;
     Outcome outcome;

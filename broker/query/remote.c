@@ -156,6 +156,12 @@ static Portero__RecordQuery query_message(const struct query *query)
     SET_OPTIONAL(message, source, query->source);
     if (query->source_sha256)
         message.source_sha256 = (ProtobufCBinaryData){SHA256_SIZE, (uint8_t *)query->source_sha256};
+    message.targets = query->targets.items;
+    message.n_targets = query->targets.count;
+    message.sha256 = (ProtobufCBinaryData){SHA256_SIZE, (uint8_t *)query->sha256.bytes};
+    message.sha256_digits = (uint32_t)query->sha256.digits;
+    message.uid = (uint32_t *)&query->uid;
+    message.n_uid = query->by_uid;
     message.kind = query->kind;
     message.via = query->via;
     message.outcome = query->outcome;
@@ -223,12 +229,13 @@ bool remote_blob(ProtobufCBinaryData sha256, struct buf *out)
     return fetch(&request, out, &(struct fault){0}) == 0;
 }
 
-int remote_bundle(const char *run, const char *checkpoint, enum bundle_content content, FILE *out,
-                  struct fault *fault)
+int remote_bundle(const struct list *runs, const char *checkpoint, enum bundle_content content,
+                  FILE *out, struct fault *fault)
 {
     Portero__QueryRequest request = REQUEST(BUNDLE);
 
-    request.run = (char *)run;
+    request.runs = runs->items;
+    request.n_runs = runs->count;
     request.content = content;
     SET_OPTIONAL(request, checkpoint, checkpoint);
     for (bool first = true, more = true; more; first = false) {

@@ -30,8 +30,8 @@ int remote_query(const struct query *query, record_visitor *visit, void *context
                  struct fault *fault);
 int remote_leaf(uint64_t seq, struct buf *out, struct fault *fault);
 bool remote_blob(ProtobufCBinaryData sha256, struct buf *out);
-int remote_bundle(const char *run, const char *checkpoint, enum bundle_content content, FILE *out,
-                  struct fault *fault);
+int remote_bundle(const struct list *runs, const char *checkpoint, enum bundle_content content,
+                  FILE *out, struct fault *fault);
 int remote_append(Record *record, struct fault *fault); /* sets its `seq` */
 int remote_verify(struct verification *verification, struct fault *fault);
 

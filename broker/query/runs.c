@@ -7,7 +7,8 @@
 #include "proto/json_values.h"
 
 enum {
-    OLDEST_LOOKED_AT = 4096
+    OLDEST_LOOKED_AT = 4096,
+    MAX_SUB_AGENTS = 100,
 };
 
 struct finder {
@@ -63,6 +64,10 @@ static int find_ids(struct reader *reader, const char *agent, uint64_t limit, st
         if (result == 0 && ids->count < finder.limit)
             result = reader_query(reader, &query, collect_id, &finder, fault);
     }
+    /* A sub-agent has no start of its own. */
+    if (result == 0 && agent && !ids->count)
+        result = reader_query(reader, &(struct query){.agent = agent, .newest_first = true},
+                              collect_id, &finder, fault);
     tdestroy(finder.seen, keep);
     return result;
 }
@@ -118,6 +123,7 @@ char *runs_resolve(struct reader *reader, const char *name, struct fault *fault)
 struct tally {
     uint64_t start, end, attempts, refused;
     char *agent;
+    struct list sub_agents;
 };
 
 static bool tally_record(void *context, const Record *record)
@@ -126,7 +132,11 @@ static bool tally_record(void *context, const Record *record)
     bool repeat = record->kind == KIND(REPEAT);
     uint64_t weight = !record_is_notable(record) ? 0 : repeat ? record->count : 1;
 
-    tally->agent = tally->agent ? tally->agent : xstrdup(record->agent);
+    if (!*record->parent && !tally->agent)
+        tally->agent = xstrdup(record->agent);
+    if (*record->parent && tally->sub_agents.count < MAX_SUB_AGENTS &&
+        !list_has(&tally->sub_agents, record->agent))
+        list_add(&tally->sub_agents, record->agent);
     tally->start = record->kind == KIND(START) ? record->seq : tally->start;
     tally->end = record->kind == KIND(END) ? record->seq : tally->end;
     tally->attempts += repeat || !record->ref ? weight : 0;
@@ -141,6 +151,7 @@ static int describe(struct reader *reader, const char *id, const struct list *li
     struct tally tally = {0};
     int result = reader_query(reader, &(struct query){.run = id}, tally_record, &tally, fault);
     AUTO_FREE char *agent = tally.agent;
+    AUTO_LIST struct list sub_agents = tally.sub_agents;
     if (result < 0)
         return -1;
     AUTO_MESSAGE Record *start = reader_get(reader, tally.start, fault);
@@ -154,6 +165,7 @@ static int describe(struct reader *reader, const char *id, const struct list *li
         .end = end,
         .attempts = tally.attempts,
         .refused = tally.refused,
+        .sub_agents = sub_agents,
     };
     return visit(context, &run);
 }
@@ -189,6 +201,8 @@ void run_summary_json(struct buf *out, const struct run_summary *run)
     json_begin_object(out, NULL);
     json_add_text(out, "run", run->id);
     json_add_text(out, "agent", run->agent);
+    if (run->sub_agents.count)
+        json_add_texts(out, "sub_agents", run->sub_agents.items, run->sub_agents.count);
     json_add_text(out, "state", run->state);
     if (run->stage)
         json_add_text(out, "stage", "waiting");

@@ -15,6 +15,7 @@ struct run_summary {
     const char *state;          /* "live", "finished" or "killed" */
     const Record *start, *end;  /* either may be NULL: pruned, or not written */
     uint64_t attempts, refused; /* what its acta lists, repeats included */
+    struct list sub_agents;     /* by name, the first few that made an attempt */
     const char *stage;          /* the name of its stage, or "", while that waits; else NULL */
 };
 

@@ -36,6 +36,30 @@ bool name_ends_in(ProtobufCBinaryData name, ProtobufCBinaryData end)
     return bytes_are(name, end.data, end.len);
 }
 
+static bool is_wanted_target(void *context, ProtobufCBinaryData target)
+{
+    const struct list *wanted = context;
+
+    for (size_t i = 0; i < wanted->count; i++)
+        if (target_is_within(target, wire_bytes(wanted->items[i])))
+            return true;
+    return false;
+}
+
+static bool is_wanted_hash(void *context, ProtobufCBinaryData hash)
+{
+    const struct hash_start *wanted = context;
+    size_t whole = wanted->digits / 2;
+
+    return memcmp(hash.data, wanted->bytes, whole) == 0 &&
+           (wanted->digits % 2 == 0 || (hash.data[whole] ^ wanted->bytes[whole]) < 16);
+}
+
+bool hash_starts_with(ProtobufCBinaryData hash, const struct hash_start *start)
+{
+    return hash.len == SHA256_SIZE && is_wanted_hash((void *)start, hash);
+}
+
 bool query_matches(const struct query *query, const Record *record)
 {
     const Portero__Trigger *trigger = record->trigger;
@@ -55,6 +79,10 @@ bool query_matches(const struct query *query, const Record *record)
             (trigger && name_ends_in(trigger->source, wire_bytes(query->source)))) &&
            (!query->source_sha256 ||
             (trigger && bytes_are(trigger->sha256, query->source_sha256, SHA256_SIZE))) &&
+           (!query->targets.count ||
+            record_any_target(record, is_wanted_target, (void *)&query->targets)) &&
+           (!query->sha256.digits ||
+            record_any_hash(record, is_wanted_hash, (void *)&query->sha256)) &&
            (!arg ||
             (record->arg.len && memmem(record->arg.data, record->arg.len, arg, strlen(arg))));
 }
@@ -101,7 +129,7 @@ bool index_covers(struct txn *txn, uint64_t block, struct hash root, Record *con
     for (const struct posting *at = digest->postings; at < digest->postings + digest->count; at++)
         if (!has_posting(txn, block, at))
             return false;
-    if (!grams_cover(txn, block, &digest->grams))
+    if (!grams_cover(txn, block, &digest->grams) || !keys_cover(txn, block, records))
         return false;
     do
         if (!node_get(txn, height, block, &stored) || !hash_equal(node->hash, stored.hash.bytes) ||
@@ -149,11 +177,28 @@ static uint64_t skip_by_time(struct txn *txn, const struct query *query, uint64_
     return skip;
 }
 
+/* Returns how many of the three filters that go by keys the query has. */
+static size_t query_keys(const struct query *query, struct wanted_keys wanted[3])
+{
+    size_t count = 0;
+
+    if (query->sha256.digits)
+        wanted[count++] = (struct wanted_keys){{key_of_hash(query->sha256.bytes)}, 1};
+    if (query->by_uid)
+        wanted[count++] = (struct wanted_keys){{key_of_uid(query->uid)}, 1};
+    wanted[count].count = query->targets.count;
+    for (size_t i = 0; i < query->targets.count; i++)
+        wanted[count].items[i] = key_of_target(wire_bytes(query->targets.items[i]));
+    return count + (query->targets.count > 0);
+}
+
 bool index_next(struct txn *txn, const struct query *query, uint64_t *block, uint64_t last,
                 struct bits *candidates)
 {
     uint64_t open = txn->size / BLOCK_SIZE;
     bool backwards = query->newest_first;
+    struct wanted_keys wanted[3];
+    size_t wanted_count = query_keys(query, wanted);
     struct terms terms;
 
     query_terms(query, &terms);
@@ -165,6 +210,8 @@ bool index_next(struct txn *txn, const struct query *query, uint64_t *block, uin
             return true;
         for (size_t i = 0; i < terms.count && !skip; i++)
             skip = skip_by_term(txn, terms.items[i], *block, backwards, candidates);
+        for (size_t i = 0; i < wanted_count && !skip; i++)
+            skip = keys_skip(txn, &wanted[i], *block, backwards, candidates);
         if (!skip && (query->since_ns || query->until_ns))
             skip = skip_by_time(txn, query, *block);
         if (!skip && query->arg)

@@ -6,11 +6,6 @@
 #include "broker/query/snapshot.h"
 #include "broker/record/index.h"
 
-static inline bool bit_is_set(const uint8_t *bytes, size_t bit)
-{
-    return bytes[bit / 8] >> bit % 8 & 1;
-}
-
 /* The root of the leaves in `span`, which must be a subtree of some tree. */
 int span_root(struct txn *txn, struct span span, struct hash *root, struct fault *fault);
 
@@ -23,7 +18,22 @@ bool index_covers(struct txn *txn, uint64_t block, struct hash root, Record *con
 bool index_next(struct txn *txn, const struct query *query, uint64_t *block, uint64_t last,
                 struct bits *candidates);
 
+/* All but the bounds, the limit and `uid`. */
 bool query_matches(const struct query *query, const Record *record);
+
+/* search_keys.c */
+
+/* A record must have one of them. */
+struct wanted_keys {
+    uint32_t items[MAX_TARGETS];
+    size_t count;
+};
+
+/* How many blocks, from this one on, are sure to have none. If 0, it narrows the candidates. */
+uint64_t keys_skip(struct txn *txn, const struct wanted_keys *wanted, uint64_t block,
+                   bool backwards, struct bits *candidates);
+bool keys_cover(struct txn *txn, uint64_t block, Record *const *records);
+void keys_erase(struct txn *txn, uint64_t block); /* blocks go in order */
 
 /* search_grams.c */
 

@@ -127,7 +127,8 @@ static int check_block(struct txn *txn, struct check *check, const struct block 
     for (size_t i = 0; i < block->count; i++) {
         if (!block->bytes[i].mv_data)
             continue;
-        const Record *record = records[i] = arena_unpack(&check->arena, block->bytes[i]);
+        const Record *record = records[i] =
+            arena_unpack(&check->arena, block->bytes[i].mv_data, block->bytes[i].mv_size);
         if (!record)
             return fail(fault, "record %" PRIu64 " is malformed", first + i);
         if (record->seq != first + i)

@@ -26,6 +26,11 @@ static inline void bit_set(uint8_t *bytes, size_t bit)
     bytes[bit / 8] |= (uint8_t)(1 << bit % 8);
 }
 
+static inline bool bit_is_set(const uint8_t *bytes, size_t bit)
+{
+    return bytes[bit / 8] >> bit % 8 & 1;
+}
+
 size_t gram_bit(const void *bytes);
 size_t next_gram(const uint8_t *filter, size_t bit);      /* the next that is set, or GRAM_COUNT */
 const uint8_t *grams_of(struct txn *txn, uint64_t block); /* its stored filter, or NULL */

@@ -144,12 +144,13 @@ void index_seal(struct txn *txn, uint64_t block, struct hash root)
         const uint8_t *hash;
         MDB_val bytes;
         if (txn_leaf(txn, block * BLOCK_SIZE + i + 1, &hash, &bytes) && bytes.mv_data)
-            records[i] = arena_unpack(&arena, bytes);
+            records[i] = arena_unpack(&arena, bytes.mv_data, bytes.mv_size);
     }
     AUTO_FREE struct digest *digest = digest_of(root, records);
     for (const struct posting *at = digest->postings; at < digest->postings + digest->count; at++)
         txn_put(txn, TABLE_TERMS, TERM_KEY(at->term, block), VALUE(&at->bits, sizeof(at->bits)), 0);
     grams_seal(txn, block, &digest->grams);
+    keys_seal(txn, block, records);
     do
         node_put(txn, height, block, &digest->node);
     while (node_climb(txn, &height, &block, &digest->node));

@@ -5,21 +5,13 @@
 
 #include "broker/record/grams.h"
 #include "broker/record/tree.h"
+#include "proto/arena.h"
+#include "proto/subjects.h"
 
 enum {
     MAX_TERMS = 10, /* of one record, or one query */
     SLOT_BITS = 12,
 };
-
-/* Memory for unpacked records, all freed at once. Starts zeroed. */
-struct arena {
-    struct arena_page *pages;
-};
-
-Record *arena_unpack(struct arena *arena, MDB_val bytes); /* NULL if malformed */
-void arena_clear(struct arena *arena);
-void arena_free(struct arena *arena);
-#define AUTO_ARENA __attribute__((cleanup(arena_free)))
 
 struct bits {
     uint8_t bytes[BLOCK_SIZE / 8];
@@ -61,6 +53,20 @@ struct digest *digest_of(struct hash root, Record *const *records);
 bool node_get(struct txn *txn, unsigned height, uint64_t index, struct node *node);
 /* Turns a right child into its parent. False for a left child. */
 bool node_climb(struct txn *txn, unsigned *height, uint64_t *index, struct node *node);
+
+#define BLOCK_KEYS(block) NUMBER_KEY((uint64_t)0xfd << 56 | (block))
+#define GROUP_KEYS(block) NUMBER_KEY((uint64_t)0xfe << 56 | (block) / GROUP_SIZE)
+
+static inline uint32_t key_at(MDB_val list, size_t index)
+{
+    uint32_t key;
+    memcpy(&key, (const uint8_t *)list.mv_data + index * sizeof(key), sizeof(key));
+    return be32toh(key);
+}
+
+/* Both need the block's terms to be stored. */
+struct keys keys_of_block(struct txn *txn, Record *const *records);
+void keys_seal(struct txn *txn, uint64_t block, Record *const *records);
 
 /* Indexes a block that has just filled. `root` is its hash. */
 void index_seal(struct txn *txn, uint64_t block, struct hash root);

@@ -3,6 +3,7 @@
 #include "broker/query/bundle.h"
 #include "broker/query/filter.h"
 #include "broker/query/render.h"
+#include "broker/query/search.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -13,16 +14,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO_ACTA struct acta acta = {0};
     FILE *in = fmemopen((void *)data, size, "r");
     struct verifier verifier = {.name = "a"};
+    AUTO_QUERY struct query query = {0};
     struct fault fault;
 
     if (in) {
-        bundle_verify(in, NULL, NULL, &(struct bundle_report){0}, &fault);
+        AUTO_BUNDLE_REPORT struct bundle_report report = {0};
+        AUTO_READER UNUSED struct reader *reader = bundle_open(in, "", &report, &fault);
         fclose(in);
     }
     checkpoint_open(&(struct checkpoint){0}, text, &verifier, &fault);
     verifier_parse(&verifier, text, &fault);
     time_parse(text, &(int64_t){0}, &fault);
+    query_set(&query, "sha256", text, &fault);
+    query_set(&query, "target", text, &fault);
     if (record) {
+        struct keys keys = {0};
+        keys_add_record(&keys, record, 0);
+        free(keys.items);
+        query_matches(&query, record);
         record_json(&out, NULL, record, NULL);
         acta_add(&acta, record);
         acta_json(&out, &acta);

@@ -1,6 +1,7 @@
 """The store: a commit against a bare one, queries as it grows and against SQLite, and verify."""
 from __future__ import annotations
 
+import hashlib
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from common import Bench, Command, Row
 
 SMALL, LARGE, LARGE_IF_QUICK = 50_000, 5_000_000, 100_000
 RUN = "daa66d2c7ddf743f"  # the third run that store-bench makes up
+FOLDER = "/home/user/project/tickets/31"
+CONTENT = hashlib.sha256(b"31-5").hexdigest()
 
 # Each finds the same 100 rows in either store: the flags of `portero log`, and the same in SQL.
 QUERIES = {
@@ -22,6 +25,9 @@ QUERIES = {
         "time >= '2023-11-15T06:00:00' and time < '2023-11-15T06:01:40'",
     ),
     "arg": ("--arg tickets/31/note-2", "instr(arg, 'tickets/31/note-2')"),
+    "target": (f"--target {FOLDER}", f"target >= '{FOLDER}/' and target < '{FOLDER}0'"),
+    "sha256": (f"--sha256 {CONTENT}", f"sha256 = '{CONTENT}'"),
+    "uid": ("--uid 1039", "uid = 1039"),
 }
 
 
@@ -40,7 +46,8 @@ def copy_to_sqlite(bench: Bench, store: Path, database: Path) -> None:
     indexes = [f"create index by_{name} on records({name})" for name in QUERIES if name != "arg"]
     bench.output(["sqlite3", database, "pragma journal_mode = off",
                   f"create table records({columns})",
-                  f".import --csv --skip 1 '{table}' records", *indexes])
+                  f".import --csv --skip 1 '{table}' records",
+                  "alter table records add uid as (1000 + (seq - 1) / 1000 % 40)", *indexes])
     table.unlink()
 
 

@@ -76,11 +76,13 @@ static double time_commits(const char *path, uint64_t count)
 struct made_up {
     Record record;
     Portero__Trigger trigger;
+    Portero__Start start;
+    struct blob content;
     char run[20], agent[16], arg[64], target[96], source[32];
 };
 
 /* Record `index` of a store in which a run is 1,000 records, a second apart, and 1 in 100 is
- * refused. */
+ * refused. Runs take turns among 40 users, and each 100 records name the same content. */
 static Record *make_up(struct made_up *made, uint64_t index)
 {
     static const char *const tools[] = {"fs.read", "fs.read", "fs.read", "fs.write", "fs.list"};
@@ -94,9 +96,16 @@ static Record *make_up(struct made_up *made, uint64_t index)
     record->agent = made->agent;
     record->time_ns = (int64_t)(1700000000 + index) * 1000000000;
     record->kind = step == 0 ? KIND(START) : step == RUN_LENGTH - 1 ? KIND(END) : KIND(ATTEMPT);
+    if (step == 0) {
+        portero__start__init(record->start = &made->start);
+        made->start.uid = (uint32_t)(1000 + run % 40);
+    }
     if (record->kind != KIND(ATTEMPT))
         return record;
 
+    snprintf(made->arg, sizeof(made->arg), "%" PRIu64 "-%" PRIu64, run, step / 100);
+    made->content = blob_of(made->arg, strlen(made->arg));
+    record->sha256 = (ProtobufCBinaryData){SHA256_SIZE, made->content.sha256};
     snprintf(made->arg, sizeof(made->arg), "tickets/%" PRIu64 "/note-%" PRIu64 ".txt", run, step);
     snprintf(made->target, sizeof(made->target), "/home/user/project/%s", made->arg);
     record->tool = wire_bytes(tools[index % COUNT(tools)]);

@@ -1,5 +1,6 @@
 /* The queries that read the store. Their parameters come from someone who holds the token. */
 #include "broker/query/filter.h"
+#include "broker/query/find.h"
 #include "broker/query/render.h"
 #include "broker/query/runs.h"
 #include "broker/query/verify.h"
@@ -17,6 +18,12 @@ struct filter {
     struct query query;
     uint64_t candidate;
 };
+
+static void filter_free(struct filter *filter)
+{
+    query_free(&filter->query);
+}
+#define AUTO_FILTER __attribute__((cleanup(filter_free)))
 
 /* The filters of `portero log`, and those that only paging and the console need. */
 static int filter_set(struct filter *filter, const char *name, const char *value,
@@ -132,7 +139,7 @@ static int add_records(struct api *api, const char *name, struct query query)
     struct page page = {api, query.limit++, false};
 
     json_begin_array(&api->json, name);
-    if (reader_query(api->reader, &query, add_to_page, &page, &api->fault) < 0)
+    if (reader_find(api->reader, &query, ALL_NEWS, add_to_page, &page, &api->fault) < 0)
         return -1;
     json_end_array(&api->json);
     return page.more;
@@ -141,9 +148,9 @@ static int add_records(struct api *api, const char *name, struct query query)
 enum status api_records(struct api *api)
 {
     static const char names[] =
-        " run agent tool outcome refused source arg kind via ref since until "
+        " run agent uid tool outcome refused target sha256 source arg kind via ref since until "
         "after before order limit ";
-    struct filter filter;
+    AUTO_FILTER struct filter filter;
     AUTO_FREE char *run = NULL;
 
     if (!filter_read(api, names, &filter))

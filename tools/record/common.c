@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "broker/query/remote.h"
@@ -35,7 +36,7 @@ void arguments_parse(struct arguments *arguments, int argc, char **argv, const c
 
     *arguments = (struct arguments){.command = argv[0]};
     snprintf(words, sizeof(words), "%s", names);
-    for (char *word; (word = strsep(&rest, " ")) && !equal(word, "*");) {
+    for (char *word; (word = strsep(&rest, " ")) && *word != '*';) {
         int takes_value = ends_with(word, "=");
         word[strcspn(word, "=")] = '\0';
         options[arguments->count + 1] =
@@ -56,8 +57,12 @@ void arguments_parse(struct arguments *arguments, int argc, char **argv, const c
             misused(arguments, "--%s is given twice", given->name);
         given->value = optarg ? optarg : "";
     }
-    if (optind < argc && ends_with(names, "*"))
-        arguments->operand = argv[optind++];
+    arguments->operands = argv + optind;
+    if (optind < argc && ends_with(names, "*")) {
+        arguments->operand = argv[optind];
+        arguments->operand_count = ends_with(names, "**") ? (size_t)(argc - optind) : 1;
+        optind += (int)arguments->operand_count;
+    }
     if (optind < argc)
         misused(arguments, "unexpected argument \"%s\"", argv[optind]);
 }
@@ -112,6 +117,36 @@ static bool lacks_store_in_capsule(struct reader *reader)
            (!reader || (reader_status(reader, &status, &(struct fault){0}) == 0 && !*status.key));
 }
 
+/* Whoever names the database itself gets reader_open()'s advice. */
+bool names_bundle(const char *store)
+{
+    struct stat status;
+
+    return store && (equal(store, "-") || (stat(store, &status) == 0 && !S_ISDIR(status.st_mode) &&
+                                           !ends_with(store, ".mdb")));
+}
+
+static struct reader *open_bundle(const struct arguments *arguments, const char *path,
+                                  struct fault *fault)
+{
+    AUTO_BUNDLE_REPORT struct bundle_report report = {0};
+
+    if (flag(arguments, "follow") || flag(arguments, "cursor"))
+        misused(arguments, "a bundle does not grow, so --follow and --cursor are not for one");
+    FILE *in = equal(path, "-") ? stdin : fopen(path, "re");
+    if (!in) {
+        fault_set(fault, errno, "cannot read %s", path);
+        return NULL;
+    }
+    struct reader *reader = bundle_open(in, path, &report, fault);
+    fclose(in);
+    if (!reader)
+        fault_set(fault, 0, "NOT VERIFIED, so nothing of %s is shown: %s", path, fault->text);
+    else if (isatty(STDERR_FILENO))
+        complain("the bundle matches its own key; `portero verify --key KEY` shows whose that is");
+    return reader;
+}
+
 struct reader *open_reader(const struct arguments *arguments, struct fault *fault)
 {
     const char *copy = flag(arguments, "store");
@@ -119,6 +154,8 @@ struct reader *open_reader(const struct arguments *arguments, struct fault *faul
 
     if (copy && remote_in_use())
         misused(arguments, "give --store or --system, not both");
+    if (names_bundle(copy))
+        return open_bundle(arguments, copy, fault);
     AUTO_READER struct reader *reader =
         copy || own ? reader_open(copy ? copy : own, copy != NULL, fault) : NULL;
     if (!copy && lacks_store_in_capsule(reader)) {

@@ -9,9 +9,13 @@
 #include "proto/text.h"
 #include "tools/commands.h"
 
-#define STORE_HELP                                                                    \
-    "  --store DIR         read a copy of a state folder, and change no byte of it\n" \
+#define STORE_HELP                                                                                \
+    "  --store PATH        read a bundle (- for stdin), or a copy of a state folder, unchanged\n" \
     "  --system            read the system broker's store: your own runs, or all for auditors\n"
+
+enum {
+    SHORT_HASH_SIZE = 8 /* bytes of a hash that a table shows */
+};
 
 /* What was typed. A flag is its long name, and the last of each counts. */
 struct arguments {
@@ -20,11 +24,13 @@ struct arguments {
         const char *name, *value; /* "" if it takes none */
     } flags[32];
     size_t count;
-    const char *operand; /* or NULL */
+    const char *operand; /* the first, or NULL */
+    char *const *operands;
+    size_t operand_count;
 };
 
-/* `names` are separated by spaces, and end in '=' if they take a value. An "*" among them allows
- * one operand. Exits after --help, or with 2 after a mistake. */
+/* `names` are separated by spaces, and end in '=' if they take a value. A last "*" allows
+ * one operand, and "**" any number. Exits after --help, or with 2 after a mistake. */
 void arguments_parse(struct arguments *arguments, int argc, char **argv, const char *names,
                      const char *help);
 const char *flag(const struct arguments *arguments, const char *name); /* NULL if not given */
@@ -40,7 +46,9 @@ enum format {
 
 enum format flag_format(const struct arguments *arguments); /* --json, --csv or --format */
 
-/* The store that --store names, or the user's own. */
+bool names_bundle(const char *store); /* whether this value of --store is no folder */
+
+/* The store or the bundle that --store names, or the user's own store. */
 struct reader *open_reader(const struct arguments *arguments, struct fault *fault);
 
 /* A key or a checkpoint from a file, whatever editor or mail program it went through. */

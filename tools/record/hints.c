@@ -107,16 +107,63 @@ static void hint_arg(const char *arg, bool found)
         complain("hint: --arg looks for plain text anywhere in the argument; leave out the *");
     else if (quoted)
         complain("hint: --arg sees a path as the agent wrote it, be it with ~/, relative or "
-                 "absolute; to find them all, use --arg %s",
+                 "absolute; to find them all, use --arg %s or --target",
                  quoted);
 }
 
-void hints_give(struct reader *reader, const struct query *query, bool found)
+/* The newest attempt whose argument ends as what was given does. */
+static bool take_target(void *context, const Record *record)
+{
+    struct namesake *namesake = context;
+
+    if (record->target.len && name_ends_in(record->arg, wire_bytes(path_name(namesake->given))))
+        namesake->stored = xstrndup((const char *)record->target.data, record->target.len);
+    return !namesake->stored;
+}
+
+/* It may have been named from another folder or host, or through a link that is gone. */
+static void hint_target(struct reader *reader, const struct query *asked, const char *target)
+{
+    struct query query = {
+        .arg = path_name(target), .limit = SOURCES_LOOKED_AT, .newest_first = true};
+    struct namesake namesake = {.given = target};
+
+    if (*query.arg)
+        reader_query(reader, &query, take_target, &namesake, &(struct fault){0});
+    AUTO_FREE char *stored = namesake.stored;
+    AUTO_FREE char *quoted = stored ? advice_quote(stored) : NULL;
+    if (quoted)
+        complain("hint: nothing reached %s; did you mean --target %s?", asked->targets.items[0],
+                 quoted);
+    else if (strchr(target, '*'))
+        complain(
+            "hint: --target takes no pattern; a folder or a host stands for all that is in it");
+    else
+        complain("hint: nothing on record reached \"%s\"; `portero log --count-by target` lists "
+                 "the targets",
+                 target);
+}
+
+static void hint_content(struct reader *reader, const struct query *query, const char *target)
+{
+    if (target && is_unheard_of(reader, (struct query){.targets = query->targets}))
+        hint_target(reader, query, target);
+    if (query->sha256.digits && is_unheard_of(reader, (struct query){.sha256 = query->sha256}))
+        complain("hint: no record names that content. Not every read has a hash: --target finds "
+                 "a file by its name");
+    if (query->by_uid && is_unheard_of(reader, (struct query){.by_uid = true, .uid = query->uid}))
+        complain("hint: no run that you may read was started by uid %u; `portero log --count-by "
+                 "uid` lists the users",
+                 query->uid);
+}
+
+void hints_give(struct reader *reader, const struct query *query, const char *target, bool found)
 {
     if (query->arg)
         hint_arg(query->arg, found);
     if (found)
         return;
+    hint_content(reader, query, target);
     if (query->until_ns && query->since_ns >= query->until_ns)
         complain("hint: --since is later than --until, so nothing can match");
     if (query->tool && tool_from_name(query->tool) == TOOL_UNKNOWN && !tool_is_never(query->tool) &&

@@ -193,8 +193,10 @@ static void add_application(struct buf *out, const Record *record)
 static void add_unmapped(struct buf *out, const struct ocsf *ocsf, const Record *record,
                          struct hash hash)
 {
-    static const char *const fields[] = {"run",      "agent", "kind", "tool", "arg",    "rule",
-                                         "approver", "via",   "exe",  "jail", "source", "basis"};
+    static const char *const fields[] = {
+        "run",    "agent", "kind",      "tool",       "arg",         "rule",   "approver",
+        "via",    "exe",   "jail",      "source",     "basis",       "origin", "op",
+        "sha256", "turn",  "tool_call", "sent_bytes", "sent_sha256", "parent"};
     AUTO_BUF struct buf text = BUF(SIZE_MAX);
 
     json_begin_object(out, "unmapped");

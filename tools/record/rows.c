@@ -5,8 +5,10 @@
 #include <inttypes.h>
 
 const char *const row_fields[] = {
-    "seq",  "time",     "run", "agent", "kind", "ref",   "tool",   "arg",   "target", "outcome",
-    "rule", "approver", "via", "exe",   "jail", "count", "source", "basis", "status", NULL,
+    "seq",  "time",      "run",     "agent",      "kind",        "ref",    "tool",
+    "arg",  "target",    "outcome", "rule",       "approver",    "via",    "exe",
+    "jail", "count",     "source",  "basis",      "status",      "op",     "sha256",
+    "turn", "tool_call", "origin",  "sent_bytes", "sent_sha256", "parent", NULL,
 };
 
 int row_field_find(const char *name)
@@ -35,8 +37,14 @@ void row_field(struct buf *out, const Record *record, int field)
         record->exe,
         wire_bytes(record->jail),
         [16] = trigger ? trigger->source : wire_bytes(NULL),
-        wire_bytes(trigger ? trigger_basis_name(trigger->basis) : NULL),
+        wire_bytes(trigger && trigger->basis ? trigger_basis_name(trigger->basis) : NULL),
+        [19] = wire_bytes(record->op),
+        [22] = wire_bytes(record->tool_call),
+        wire_bytes(trigger ? origin_name(trigger->origin) : NULL),
+        [26] = wire_bytes(record->parent),
     };
+    const Portero__Result *result = record->result;
+    ProtobufCBinaryData sha256 = result && result->sha256.len ? result->sha256 : record->sha256;
 
     if (texts[field].len)
         buf_add(out, texts[field].data, texts[field].len);
@@ -48,14 +56,41 @@ void row_field(struct buf *out, const Record *record, int field)
         buf_format(out, "%" PRIu64, record->ref);
     else if (equal(name, "count") && record->count)
         buf_format(out, "%" PRIu64, record->count);
-    else if (equal(name, "status") && record->result)
-        buf_format(out, "%d", record->result->status);
+    else if (equal(name, "status") && result)
+        buf_format(out, "%d", result->status);
+    else if (equal(name, "sha256"))
+        text_hex(out, sha256.data, sha256.len);
+    else if (equal(name, "turn") && record->turn)
+        buf_format(out, "%" PRIu64, record->turn);
+    else if (equal(name, "sent_bytes") && result && result->sent_sha256.len)
+        buf_format(out, "%" PRIu64, result->sent_bytes);
+    else if (equal(name, "sent_sha256") && result)
+        text_hex(out, result->sent_sha256.data, result->sent_sha256.len);
 }
 
 static void add_part(struct buf *out, const char *label, const char *text)
 {
     if (*text)
         buf_format(out, "%s%s%s", out->length ? "; " : "", label, text);
+}
+
+/* Enough of it for `log --sha256`. */
+static void add_hash(struct buf *out, const char *label, ProtobufCBinaryData hash)
+{
+    if (hash.len == SHA256_SIZE) {
+        add_part(out, label, " ");
+        text_hex(out, hash.data, SHORT_HASH_SIZE);
+    }
+}
+
+static void turn_detail(struct buf *out, const Portero__Turn *turn)
+{
+    if (!turn)
+        return;
+    add_part(out, "", *turn->model ? turn->model : turn->api);
+    for (size_t i = 0; i < turn->n_reply; i++)
+        add_part(out, "calls ", turn->reply[i]->tool_name);
+    add_part(out, "", turn->problem);
 }
 
 static void result_detail(struct buf *out, const Record *record)
@@ -69,6 +104,8 @@ static void result_detail(struct buf *out, const Record *record)
     add_part(out, "status ", result->status || record->kind == KIND(END) ? number : "");
     snprintf(number, sizeof(number), "%" PRIu64 " bytes", result->bytes);
     add_part(out, "", result->bytes ? number : "");
+    snprintf(number, sizeof(number), "sent %" PRIu64 " bytes, sha256", result->sent_bytes);
+    add_hash(out, number, result->sent_sha256);
     add_part(out, "", result->note);
     add_part(out, "", result->error);
 }
@@ -98,6 +135,8 @@ void row_detail(struct buf *out, const Record *record)
     ProtobufCBinaryData subject = record->arg.len ? record->arg : record->target;
     char text[96];
 
+    if (*record->parent)
+        buf_format(out, "[%s > %s] ", record->parent, record->agent);
     for (size_t i = 0; i < record->n_truncated; i++)
         if (equal(record->truncated[i]->field, record->arg.len ? "arg" : "target"))
             buf_format(out, "(the start of %" PRIu64 " bytes) ", record->truncated[i]->length);
@@ -109,18 +148,27 @@ void row_detail(struct buf *out, const Record *record)
     snprintf(text, sizeof(text), "%" PRIu64, record->ref);
     add_part(out, record->kind == KIND(ATTEMPT) ? "answers " : "of ", record->ref ? text : "");
     snprintf(text, sizeof(text), "%" PRIu64 " %s", record->count,
-             record->kind == KIND(GAP) ? "records were dropped" : "more times");
+             record->kind == KIND(GAP)     ? "records were dropped"
+             : record->kind == KIND(CAUSE) ? "were not traced"
+                                           : "more times");
     add_part(out, "", record->count ? text : "");
     add_part(out, "", record->kind == KIND(REVOKE) && !record->tool.len ? "every tool" : "");
     add_part(out, "by ", record->approver);
     add_part(out, "rule: ", outcome_refuses(record->outcome) ? record->rule : "");
+    add_part(out, "", record->op);
+    add_hash(out, "sha256", record->sha256);
+    add_part(out, "not examined: ", record->unexamined);
+    add_part(out, "tool call ", record->tool_call);
+    turn_detail(out, record->exchange);
     changes_detail(out, record);
     result_detail(out, record);
     if (record->prune)
         buf_format(out, "%s through %" PRIu64 ", by uid %" PRIu32,
                    record->prune->records_through ? "records" : "content",
                    record->prune->content_through, record->prune->uid);
-    if (record->trigger) {
+    if (record->trigger && !record->trigger->basis) {
+        add_part(out, "first named by: ", origin_name(record->trigger->origin));
+    } else if (record->trigger) {
         buf_format(out, "; %s: ", trigger_basis_name(record->trigger->basis));
         buf_add(out, record->trigger->source.data, record->trigger->source.len);
     }

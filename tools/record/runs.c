@@ -61,6 +61,11 @@ static void add_row(struct buf *out, const struct run_summary *run, enum format 
     buf_format(out, "%-8s  %4s  %8" PRIu64 "  %7" PRIu64 "  ", run->stage ? "staged" : run->state,
                status, run->attempts, run->refused);
     cell(out, wire_bytes(run->agent), 17);
+    for (size_t i = 0; i < run->sub_agents.count; i++) {
+        buf_add_text(out, i ? ", " : "[with ");
+        add_escaped(out, wire_bytes(run->sub_agents.items[i]));
+    }
+    buf_add_text(out, run->sub_agents.count ? "] " : "");
     if (run->stage && *run->stage) {
         buf_add_text(out, "[stage ");
         add_escaped(out, wire_bytes(run->stage));

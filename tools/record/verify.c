@@ -95,12 +95,30 @@ static void say_anchors(const char *what, const char *key, bool key_given, bool 
                "Give --checkpoint with one that was kept elsewhere.\n");
 }
 
+static void say_what_is_absent(const struct bundle_run *run, bool by_name)
+{
+    AUTO_BUF struct buf name = BUF(KIB);
+
+    if (by_name) {
+        buf_add_text(&name, " (run ");
+        add_escaped(&name, wire_bytes(run->id));
+        buf_add_text(&name, ")");
+    }
+    if (!run->started)
+        printf("Incomplete%s: the run's first records are absent, after a recorded prune.\n",
+               buf_text(&name));
+    if (!run->ended)
+        printf("Incomplete%s: it has no end. The run was live or killed, or its last records were "
+               "left out.\n",
+               buf_text(&name));
+}
+
 static int verify_bundle(const char *path, const char *key, const char *checkpoint,
                          struct fault *fault)
 {
     FILE *in = equal(path, "-") ? stdin : fopen(path, "re");
     AUTO_BUF struct buf run = BUF(KIB);
-    struct bundle_report report;
+    AUTO_BUNDLE_REPORT struct bundle_report report = {0};
 
     if (!in)
         return fail_errno(fault, "cannot read %s", path);
@@ -110,14 +128,16 @@ static int verify_bundle(const char *path, const char *key, const char *checkpoi
     fclose(in);
     if (result < 0)
         return -1;
-    add_escaped(&run, wire_bytes(report.run));
-    printf("OK: %" PRIu64 " records and %" PRIu64 " blobs of run %s, in a tree of %" PRIu64 "\n",
+    if (report.run_count == 1) {
+        buf_add_text(&run, "run ");
+        add_escaped(&run, wire_bytes(report.runs[0].id));
+    } else {
+        buf_format(&run, "%zu runs", report.run_count);
+    }
+    printf("OK: %" PRIu64 " records and %" PRIu64 " blobs of %s, in a tree of %" PRIu64 "\n",
            report.records, report.blobs, buf_text(&run), report.checkpoint.size);
-    if (!report.started)
-        puts("Incomplete: the run's first records are absent, after a recorded prune.");
-    if (!report.ended)
-        puts("Incomplete: it has no end. The run was live or killed, or its last records were left "
-             "out.");
+    for (size_t i = 0; i < report.run_count; i++)
+        say_what_is_absent(&report.runs[i], report.run_count > 1);
     say_anchors("bundle", report.key, key, checkpoint);
     if (checkpoint)
         puts("Anchored: its tree is that of the given checkpoint.");
@@ -170,8 +190,10 @@ int command_verify(int argc, char **argv)
     key = key ? buf_text(&key_text) : NULL;
     checkpoint = checkpoint ? buf_text(&checkpoint_text) : NULL;
 
-    if ((arguments.operand ? verify_bundle(arguments.operand, key, checkpoint, &fault)
-                           : verify_store(&arguments, key, checkpoint, &fault)) == 0)
+    const char *store = flag(&arguments, "store");
+    const char *bundle = names_bundle(store) ? store : arguments.operand;
+    if ((bundle ? verify_bundle(bundle, key, checkpoint, &fault)
+                : verify_store(&arguments, key, checkpoint, &fault)) == 0)
         return 0;
     complain("NOT VERIFIED: %s", fault.text);
     return 1;

@@ -13,46 +13,15 @@ enum {
 
 #define OPTIONAL(message, field) ((message)->n_##field ? (message)->field[0] : NULL)
 
-struct known_run {
-    const char *id;
-    int64_t owner; /* -1 if its start is not on record */
-};
-
-static int compare_runs(const void *left, const void *right)
-{
-    return strcmp(((const struct known_run *)left)->id, ((const struct known_run *)right)->id);
-}
-
 static int compare_hashes(const void *left, const void *right)
 {
     return memcmp(left, right, SHA256_SIZE);
 }
 
-static bool note_owner(void *known, const Record *record)
-{
-    if (record->start)
-        ((struct known_run *)known)->owner = record->start->uid;
-    return false;
-}
-
 bool server_shows_run(struct server *server, const char *run)
 {
-    struct known_run found = {run, -1};
-
-    if (server->terms->auditor || !*run)
-        return server->terms->auditor;
-    struct known_run **known = tfind(&found, &server->runs, compare_runs);
-    if (known)
-        return (*known)->owner == server->terms->uid;
-    reader_query(server->reader, &(struct query){.run = run, .kind = KIND(START), .limit = 1},
-                 note_owner, &found, &(struct fault){0});
-    if (found.owner >= 0) {
-        struct known_run *kept = xcalloc(1, sizeof(*kept));
-        *kept = (struct known_run){xstrdup(run), found.owner};
-        if (!tsearch(kept, &server->runs, compare_runs))
-            die("out of memory");
-    }
-    return found.owner == server->terms->uid;
+    return server->terms->auditor ||
+           owners_find(&server->owners, server->reader, run) == server->terms->uid;
 }
 
 static void allow_blob(void *context, const uint8_t *sha256)
@@ -155,12 +124,21 @@ static bool add_to_page(void *context, const Record *record)
     return !page->full;
 }
 
+static bool is_well_formed(const Portero__RecordQuery *asked)
+{
+    return (!asked->source_sha256.len || asked->source_sha256.len == SHA256_SIZE) &&
+           asked->n_targets <= MAX_TARGETS &&
+           (!asked->sha256_digits ||
+            (asked->sha256.len == SHA256_SIZE && asked->sha256_digits >= LEAST_HASH_DIGITS &&
+             asked->sha256_digits <= 2 * SHA256_SIZE));
+}
+
 int serve_query(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     const Portero__RecordQuery *asked = request->query;
     Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
 
-    if (!asked || (asked->source_sha256.len && asked->source_sha256.len != SHA256_SIZE))
+    if (!asked || !is_well_formed(asked))
         return fail(fault, "that is not a query");
     struct page page = {.server = server,
                         .most = asked->limit && asked->limit < PAGE_RECORDS ? asked->limit
@@ -172,6 +150,10 @@ int serve_query(struct server *server, const Portero__QueryRequest *request, str
         .arg = OPTIONAL(asked, arg),
         .source = OPTIONAL(asked, source),
         .source_sha256 = asked->source_sha256.len ? asked->source_sha256.data : NULL,
+        .targets = {asked->targets, asked->n_targets},
+        .sha256.digits = asked->sha256_digits,
+        .by_uid = asked->n_uid,
+        .uid = asked->n_uid ? asked->uid[0] : 0,
         .kind = asked->kind,
         .via = asked->via,
         .outcome = asked->outcome,
@@ -183,6 +165,8 @@ int serve_query(struct server *server, const Portero__QueryRequest *request, str
         .before = asked->before,
         .newest_first = asked->newest_first,
     };
+    if (query.sha256.digits)
+        memcpy(query.sha256.bytes, asked->sha256.data, SHA256_SIZE);
     int result = reader_query(server->reader, &query, add_to_page, &page, fault);
 
     reply.items = page.records;
@@ -231,14 +215,18 @@ static ssize_t send_piece(void *context UNUSED, const char *bytes, size_t length
 int serve_bundle(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     static char piece[BUNDLE_PIECE];
+    struct list runs = request->n_runs ? (struct list){request->runs, request->n_runs}
+                                       : (struct list){(char **)&request->run, 1};
+    bool is_shown = true;
 
-    if (!*request->run || !server_shows_run(server, request->run) ||
-        request->content > BUNDLE_ALL_CONTENT)
+    for (size_t i = 0; i < runs.count && is_shown; i++)
+        is_shown = *runs.items[i] && server_shows_run(server, runs.items[i]);
+    if (!is_shown || request->content > BUNDLE_ALL_CONTENT)
         return fail(fault, "there is no such run; `portero runs --system` lists them");
     FILE *out = fopencookie(NULL, "w", (cookie_io_functions_t){.write = send_piece});
     if (!out || setvbuf(out, piece, _IOFBF, sizeof(piece)) != 0)
         die("out of memory");
-    int result = bundle_write(server->reader, request->run, OPTIONAL(request, checkpoint),
+    int result = bundle_write(server->reader, &runs, OPTIONAL(request, checkpoint),
                               request->content, out, fault);
     if (fclose(out) != 0 && result == 0)
         return fail_errno(fault, "cannot send the bundle");

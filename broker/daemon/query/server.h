@@ -2,6 +2,7 @@
  * the service account. Who the client is comes from the daemon, and no request names a path. */
 #pragma once
 
+#include "broker/query/owners.h"
 #include "broker/query/remote.h"
 
 enum {
@@ -11,8 +12,8 @@ enum {
 struct server {
     const Portero__Terms *terms;
     struct reader *reader;
-    void *runs;  /* a search tree of the runs whose owner was looked up */
-    void *blobs; /* one of the hashes in the records that were shown */
+    struct owners owners;
+    void *blobs; /* a search tree of the hashes in the records that were shown */
 };
 
 /* Sends a reply and returns 0, or fails without one. */

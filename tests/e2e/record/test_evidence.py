@@ -166,7 +166,7 @@ def test_a_bundle_verifies_without_the_store_and_no_changed_one_does(box):
         ("".join(lines[:2] + [lines[3], lines[2]] + lines[4:]), "left out"),
         ("".join(lines[:-1]), "cut"),
         (whole + "\n", "follows"),
-        (whole.replace('bundle":1', 'bundle":2'), "newer"),
+        (whole.replace('bundle":1', 'bundle":3'), "newer"),
         ("", "not a bundle"),
     ]:
         assert wanted in mismatch(box, box.write("bundle", text))

@@ -1,5 +1,6 @@
 // Checks a bundle on stdin with Go's own signed-note, Merkle and protobuf code, and none of
-// Portero's: each leaf is in the signed tree, and each readable record says what its leaf does.
+// Portero's: each leaf is in the signed tree, each readable record says what its leaf does, and
+// each run that the first line names is whole.
 // Usage: check-bundle KEY
 package main
 
@@ -235,16 +236,49 @@ func dropEmpty(members object) object {
 	return members
 }
 
+// What a bundle shows of one run. Its records are numbered, so none can be left out between others.
+type run struct {
+	first, last, ordinal int64
+	started              bool
+}
+
+func ordinalOf(leaf []byte) int64 {
+	for len(leaf) > 0 {
+		number, _, size := protowire.ConsumeField(leaf)
+		if number == 40 {
+			ordinal, _ := protowire.ConsumeVarint(leaf[protowire.SizeTag(number):])
+			return int64(ordinal)
+		}
+		leaf = leaf[size:]
+	}
+	return 0
+}
+
+func (r *run) add(seq, ordinal int64, kind any) {
+	if seq <= r.last || ordinal != 0 && r.ordinal != 0 && ordinal != r.ordinal+1 {
+		log.Fatalf("record %d is out of order, or one before it was left out", seq)
+	}
+	if r.first == 0 {
+		r.first = seq
+	}
+	if ordinal != 0 {
+		r.ordinal = ordinal
+	}
+	r.last, r.started = seq, r.started || kind == "start"
+}
+
 func main() {
 	verifiers := note.VerifierList(must(note.NewVerifier(os.Args[1])))
 	input := bufio.NewScanner(os.Stdin)
 	var tree tlog.Tree
-	proofs := 0
+	proofs, pruned, runs := 0, false, map[any]*run{}
 
 	input.Buffer(nil, 1<<30)
 	for input.Scan() {
 		var line struct {
 			Checkpoint, Sha256 string
+			Run                string
+			Runs               []string
 			Leaf, Blob         []byte
 			Proof              tlog.RecordProof
 		}
@@ -253,6 +287,13 @@ func main() {
 		if line.Checkpoint != "" {
 			body := strings.Split(must(note.Open([]byte(line.Checkpoint), verifiers)).Text, "\n")
 			tree = tlog.Tree{N: must(strconv.ParseInt(body[1], 10, 64)), Hash: must(tlog.ParseHash(body[2]))}
+		}
+		for _, id := range append(line.Runs, line.Run) {
+			if runs[id] != nil {
+				log.Fatalf("run %s stands twice", id)
+			} else if id != "" {
+				runs[id] = &run{}
+			}
 		}
 		if sum := sha256.Sum256(line.Blob); line.Sha256 != "" && hex.EncodeToString(sum[:]) != line.Sha256 {
 			log.Fatalf("the blob %s has another hash", line.Sha256)
@@ -267,7 +308,19 @@ func main() {
 		seq := must(signed["seq"].(json.Number).Int64())
 		must(0, tlog.CheckRecord(line.Proof, tree.N, tree.Hash, seq-1, tlog.RecordHash(line.Leaf)))
 		proofs++
+		if own := runs[signed["run"]]; own != nil {
+			own.add(seq, ordinalOf(line.Leaf), signed["kind"])
+		} else if signed["kind"] == "prune" {
+			pruned = pruned || signed["records_through"] != nil
+		} else {
+			log.Fatalf("record %d is of a run that the first line does not name", seq)
+		}
 	}
 	must(0, input.Err())
+	for id, own := range runs {
+		if own.first == 0 || !own.started && !pruned {
+			log.Fatalf("the first records of run %s were left out", id)
+		}
+	}
 	fmt.Printf("%d proofs in a tree of %d\n", proofs, tree.N)
 }

@@ -1,5 +1,5 @@
 /* Unpacking many records without a malloc() for each field. */
-#include "broker/record/index.h"
+#include "proto/arena.h"
 
 #define PAGE_ROOM (120 * KIB)
 
@@ -29,10 +29,10 @@ static void keep(void *context UNUSED, void *memory UNUSED)
 {
 }
 
-Record *arena_unpack(struct arena *arena, MDB_val bytes)
+Portero__Record *arena_unpack(struct arena *arena, const void *bytes, size_t length)
 {
     ProtobufCAllocator allocator = {allocate, keep, arena};
-    return portero__record__unpack(&allocator, bytes.mv_size, bytes.mv_data);
+    return portero__record__unpack(&allocator, length, bytes);
 }
 
 void arena_clear(struct arena *arena)
