@@ -11,6 +11,7 @@
 #include "tools/changes/find.h"
 #include "tools/changes/settle.h"
 #include "tools/changes/show.h"
+#include "tools/changes/since.h"
 #include "tools/output.h"
 #include "tools/record/common.h"
 
@@ -47,10 +48,13 @@ static const struct {
                  "Drops a stage's changes for good.\n" RUN_HELP SYSTEM_HELP},
     [UNDO] =
         {"undo", "since= system *",
-         "Usage: portero undo [RUN] [--since SEQ] [-- PATH...]\n"
+         "Usage: portero undo [RUN] [--since SEQ|SOURCE|HASH] [-- PATH...]\n"
          "Takes back a direct run's changes, or the last apply of a stage: all of them or, on a\n"
          "conflict, none.\n" RUN_HELP
-         "  --since SEQ         only those from this record of `portero log` on\n" SYSTEM_HELP},
+         "  --since SEQ         only those from this record of `portero log` on\n"
+         "  --since SOURCE      only those from the first attempt that this document led to on;\n"
+         "                      its name as `portero trace` shows it, or its "
+         "SHA-256\n" SYSTEM_HELP},
 };
 
 static int without_set(int changes, enum verb verb, const char *run)
@@ -64,6 +68,17 @@ static int without_set(int changes, enum verb verb, const char *run)
     return verb == APPLY || verb == DISCARD;
 }
 
+static int undo(struct set *set, const struct arguments *arguments, const struct list *paths)
+{
+    const char *text = flag(arguments, "since");
+    struct fault fault;
+    uint64_t since = text ? since_find(set, text, &fault) : 0;
+
+    if (text && !since && fault.code == EINVAL)
+        misused(arguments, "%s", fault.text);
+    return text && !since ? failed(&fault) : action_undo(set, paths, since);
+}
+
 static int on_set(enum verb verb, struct set *set, const struct arguments *arguments,
                   char *const *typed, size_t count)
 {
@@ -75,7 +90,7 @@ static int on_set(enum verb verb, struct set *set, const struct arguments *argum
     if (verb == APPLY)
         return action_apply(set, &paths);
     if (verb == UNDO)
-        return action_undo(set, &paths, flag_number(arguments, "since"));
+        return undo(set, arguments, &paths);
     if (verb == DIFF)
         return diff_print(set, &paths, &fault) < 0 ? failed(&fault) : 0;
     show_list(set, &paths, flag(arguments, "json"));
@@ -94,7 +109,6 @@ static int run_verb(int changes, enum verb verb, int argc, char **argv)
         own++;
     size_t path_count = own < argc ? (size_t)(argc - own - 1) : 0;
     arguments_parse(&arguments, own, argv, verbs[verb].flags, verbs[verb].help);
-    flag_number(&arguments, "since");
     if (verb == DISCARD && path_count)
         misused(&arguments, "a stage is discarded as a whole; first apply the paths to keep");
     if (own < argc && !path_count && (verb == APPLY || verb == UNDO))
