@@ -24,34 +24,35 @@ struct waiting {
 static TAILQ_HEAD(, waiting) queue = TAILQ_HEAD_INITIALIZER(queue);
 static size_t waiting_count, waiting_bytes;
 
-static void announce_answer(const struct waiting *waiting, Outcome answer, const char *approver)
+static void announce_answer(const struct waiting *waiting, Outcome answer)
 {
     Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
 
     message.body_case = PORTERO__TO_CALLER__BODY_ANSWERED;
     message.answered = &(Portero__Answered){PROTOBUF_C_MESSAGE_INIT(&portero__answered__descriptor),
-                                            (char *)waiting->id, answer, (char *)approver};
+                                            (char *)waiting->id, answer,
+                                            waiting->question->approver, waiting->question->reason};
     run_tell_caller(&message);
 }
 
-static void settle(struct waiting *waiting, Outcome answer, const char *approver)
+static void settle(struct waiting *waiting, Outcome answer)
 {
     struct question *question = waiting->question;
 
     if (waiting->size) {
         waiting_count--;
         waiting_bytes -= waiting->size;
-        announce_answer(waiting, answer, approver);
+        announce_answer(waiting, answer);
     }
     TAILQ_REMOVE(&queue, waiting, link);
     event_free(waiting->timer);
     free(take_pointer(&question->waiting));
-    question_answer(question, answer, approver);
+    question_answer(question, answer);
 }
 
 static void on_expiry(int fd UNUSED, short what UNUSED, void *waiting)
 {
-    settle(waiting, OUTCOME_EXPIRED, NULL);
+    settle(waiting, OUTCOME_EXPIRED);
 }
 
 static void expire_soon(struct waiting *waiting)
@@ -159,17 +160,20 @@ Portero__Question *approvals_next(const Portero__Question *previous)
     return waiting ? &waiting->shown : NULL;
 }
 
-int approvals_answer(const char *id, ProtobufCBinaryData sha256, bool approve, const char *approver)
+int approvals_answer(const Portero__OperatorRequest__Answer *given, const char *approver)
 {
     struct waiting *waiting;
 
     TAILQ_FOREACH (waiting, &queue, link) {
-        if (!equal(waiting->id, id) || !is_open(waiting))
+        if (!equal(waiting->id, given->id) || !is_open(waiting))
             continue;
-        if (sha256.len != SHA256_SIZE ||
-            memcmp(sha256.data, waiting->question->sha256, SHA256_SIZE) != 0)
+        if (given->sha256.len != SHA256_SIZE ||
+            memcmp(given->sha256.data, waiting->question->sha256, SHA256_SIZE) != 0)
             return ESTALE;
-        settle(waiting, approve ? OUTCOME_APPROVED : OUTCOME_REJECTED, approver);
+        waiting->question->approver = xstrdup(approver);
+        char *reason = waiting->question->reason = xstrndup(given->reason, OPERATOR_MAX_REASON);
+        services.mask(reason, strlen(reason), true);
+        settle(waiting, given->approve ? OUTCOME_APPROVED : OUTCOME_REJECTED);
         return 0;
     }
     return ENOENT;

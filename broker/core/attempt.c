@@ -166,6 +166,8 @@ void attempt_settle(void *argument)
     struct attempt_private *own = attempt->private;
     Portero__Result result = PORTERO__RESULT__INIT;
 
+    if (attempt_is_refused(attempt) && !attempt->probe)
+        services.note_refusal(attempt);
     if (outcome_permits(own->decision.outcome) && own->seq && !is_after_the_fact(attempt)) {
         enum cut why = decide_continue(&core.state, &attempt->request, &own->decision);
         result.error = why == CUT_REVOKED ? "revoked before it was done"
@@ -229,6 +231,7 @@ static Portero__Record record_of(const struct attempt *attempt)
     record.jail = attempt->capsule->jail_of ? attempt->capsule->jail_of->name : "";
     if (question && (question->answered || record.outcome == OUTCOME_PENDING)) {
         record.approver = question->approver ? question->approver : "";
+        record.reason = question->reason ? question->reason : "";
         record.trigger = question->trigger;
         record.request_sha256 = (ProtobufCBinaryData){SHA256_SIZE, question->sha256};
     }
@@ -280,8 +283,6 @@ void attempt_proceed(struct attempt *attempt)
     /* At once, so that whatever is decided while this one is recorded already meets the mark. */
     if (outcome_permits(decision->outcome) && decision->marks_private)
         cut_for_mark();
-    if (attempt_is_refused(attempt) && !attempt->probe)
-        services.note_refusal(attempt);
 
     if (is_tallied(attempt))
         run_later(settle_from_loop, attempt);

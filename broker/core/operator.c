@@ -147,12 +147,14 @@ static char *name_person(const Portero__OperatorRequest *request)
         buf_add_text(&shown, " via ");
         text_escape(&shown, request->via, strnlen(request->via, 32));
     }
+    /* Only the sender's word, so it comes last and cannot pass for who the sender is. */
+    buf_add_text(&shown, *request->approver ? " for " : "");
+    text_escape(&shown, request->approver, strnlen(request->approver, OPERATOR_MAX_NAME));
     return xstrdup(buf_text(&shown));
 }
 
 static void answer(struct client *client, const Portero__OperatorRequest *request)
 {
-    const Portero__OperatorRequest__Answer *given = request->answer;
     uid_t uid = request->on_behalf_of ? request->on_behalf_of->uid : geteuid();
     AUTO_FREE char *approver = name_person(request);
 
@@ -160,7 +162,7 @@ static void answer(struct client *client, const Portero__OperatorRequest *reques
         reply(client, EPERM, "nobody answers for their own run; ask another approver");
         return;
     }
-    int code = approvals_answer(given->id, given->sha256, given->approve, approver);
+    int code = approvals_answer(request->answer, approver);
     if (code == ESTALE)
         reply(client, code, "that is not the sha256 of this request, which still waits");
     else if (code)

@@ -148,7 +148,7 @@ struct question {
     struct buf frozen; /* the whole request, as a JSON object */
     uint8_t sha256[SHA256_SIZE];
     char *subject; /* equal for questions that one answer settles, or that a rejection silences */
-    char *rule, *approver, *excerpt;
+    char *rule, *approver, *reason, *excerpt;
     Portero__Trigger *trigger;
     struct waiting *waiting; /* its place among the approvals, or NULL */
     struct widening widening;
@@ -160,7 +160,7 @@ void question_keep_trigger(struct question *question, const Portero__Trigger *tr
                            const char *excerpt);
 void question_ask(struct question *question);    /* once it is on record */
 void question_cancel(struct question *question); /* it is no longer asked; frees its followers */
-void question_answer(struct question *question, Outcome answer, const char *approver);
+void question_answer(struct question *question, Outcome answer); /* by its `approver`, if any */
 void question_free(struct question *question);
 
 /* approvals.c: the questions that can be answered. */
@@ -168,8 +168,7 @@ void approvals_add(struct question *question);
 void approvals_withdraw(struct question *question); /* takes NULL; it expires, from the loop */
 Portero__Question *approvals_next(const Portero__Question *previous); /* NULL starts and ends */
 /* Returns 0, ENOENT if no such question waits, or ESTALE if `sha256` is not its hash. */
-int approvals_answer(const char *id, ProtobufCBinaryData sha256, bool approve,
-                     const char *approver);
+int approvals_answer(const Portero__OperatorRequest__Answer *given, const char *approver);
 void approvals_expire(void);
 
 /* operator.c, peer.c */

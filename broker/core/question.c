@@ -12,7 +12,7 @@ enum {
 };
 
 static LIST_HEAD(, question) unanswered;
-static struct list rejected; /* their subjects */
+static struct list rejected, reasons; /* their subjects, and what the agent was told of each */
 static size_t frozen_bytes;
 
 static void thaw(struct question *question)
@@ -30,6 +30,7 @@ void question_free(struct question *question)
     free(question->subject);
     free(question->rule);
     free(question->approver);
+    free(question->reason);
     free(question->excerpt);
     free(question);
 }
@@ -104,14 +105,17 @@ bool question_begin(struct attempt *attempt)
     question->subject =
         xstrdup(adds ? adds : sodium_bin2hex(hash, sizeof(hash), blob.sha256, SHA256_SIZE));
 
+    size_t earlier = 0;
+    while (earlier < rejected.count && !equal(rejected.items[earlier], question->subject))
+        earlier++;
     if (question->frozen.failed) {
         attempt_refuse(attempt, OUTCOME_OVER_LIMIT, "a request for approval is at most 16 MiB", "");
     } else if (frozen_bytes > MAX_ALL_FROZEN) {
         attempt_refuse(attempt, OUTCOME_OVER_LIMIT, "requests for approval hold at most 96 MiB",
                        "wait for some to be answered");
-    } else if (list_has(&rejected, question->subject)) {
+    } else if (earlier < rejected.count) {
         attempt_refuse(attempt, OUTCOME_REJECTED, "a person already rejected this in this run",
-                       "do not try it again");
+                       *reasons.items[earlier] ? reasons.items[earlier] : "do not try it again");
     } else {
         question->follows = adds && find(question->subject, false);
         LIST_INSERT_HEAD(&unanswered, question, link);
@@ -199,18 +203,21 @@ static void on_widened(void *argument, const struct fault *fault)
     attempt_settle(attempt);
 }
 
-void question_answer(struct question *question, Outcome answer, const char *approver)
+void question_answer(struct question *question, Outcome answer)
 {
     struct attempt *attempt = question->attempt;
 
     question->answered = true;
-    question->approver = approver ? xstrdup(approver) : NULL;
     attempt->private->ref = attempt->private->seq;
     attempt_decide(attempt);
     if (answer == OUTCOME_REJECTED) {
-        attempt_refuse(attempt, answer, question->rule, "a person rejected it");
-        if (rejected.count < MAX_REJECTIONS)
+        const char *reason = question->reason;
+        AUTO_FREE char *told = xformat("a person rejected it%s%s", *reason ? ": " : "", reason);
+        attempt_refuse(attempt, answer, question->rule, told);
+        if (rejected.count < MAX_REJECTIONS) {
             list_add(&rejected, question->subject);
+            list_add(&reasons, *reason ? told : "");
+        }
     } else if (answer == OUTCOME_EXPIRED && attempt->decision->outcome != OUTCOME_REVOKED) {
         attempt_refuse(attempt, answer, question->rule, "nobody answered; see `portero approvals`");
     }
@@ -229,7 +236,7 @@ void question_ask(struct question *question)
     struct decision now = *attempt->decision;
 
     if (attempt->private->abandoned || decide_continue(&core.state, &attempt->request, &now)) {
-        question_answer(question, OUTCOME_EXPIRED, NULL);
+        question_answer(question, OUTCOME_EXPIRED);
         return;
     }
     approvals_add(question);

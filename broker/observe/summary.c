@@ -31,6 +31,7 @@ void summary_add_refusal(const struct attempt *attempt)
     note.tool = attempt->request.tool;
     note.arg = attempt->request.arg;
     note.exe = attempt->exe;
+    note.seq = attempt_seq(attempt);
     note.outcome = attempt->decision->outcome;
     note.rule = (char *)attempt->decision->rule;
     note.advice = (char *)attempt->decision->advice;

@@ -208,6 +208,9 @@ static int exchange(const struct operator_client *client, const char *run,
                     Portero__OperatorRequest *request, uid_t *caller, struct wire_fds *fds,
                     struct fault *fault)
 {
+    request->approver = (char *)(client->approver ? client->approver : "");
+    if (strlen(request->approver) > OPERATOR_MAX_NAME)
+        return fail_as(fault, EINVAL, "an approver's name is at most %d bytes", OPERATOR_MAX_NAME);
     if (remote_in_use())
         return remote_order(run, request, caller, fds, fault);
 
@@ -227,7 +230,7 @@ static int exchange(const struct operator_client *client, const char *run,
 }
 
 int operator_answer(const struct operator_client *client, const char *id, const char *sha256,
-                    bool approve, struct fault *fault)
+                    bool approve, const char *reason, struct fault *fault)
 {
     Portero__OperatorRequest request = PORTERO__OPERATOR_REQUEST__INIT;
     Portero__OperatorRequest__Answer answer = PORTERO__OPERATOR_REQUEST__ANSWER__INIT;
@@ -239,6 +242,9 @@ int operator_answer(const struct operator_client *client, const char *id, const 
         (sodium_hex2bin(hash, sizeof(hash), sha256, strlen(sha256), NULL, &length, NULL) < 0 ||
          length != sizeof(hash)))
         return fail_as(fault, EINVAL, "a request's sha256 is 64 hexadecimal digits");
+    if (reason && strlen(reason) > OPERATOR_MAX_REASON)
+        return fail_as(fault, EINVAL, "a reason is at most %d bytes; shorten it and answer again",
+                       OPERATOR_MAX_REASON);
 
     /* Looking first also means that no answer is left lying at a suspended broker. */
     operator_list(client, id, true, &found);
@@ -258,6 +264,7 @@ int operator_answer(const struct operator_client *client, const char *id, const 
     answer.id = (char *)id;
     answer.sha256 = sha256 ? (ProtobufCBinaryData){length, hash} : found.items[0]->sha256;
     answer.approve = approve;
+    answer.reason = (char *)(reason ? reason : "");
     request.body_case = PORTERO__OPERATOR_REQUEST__BODY_ANSWER;
     request.answer = &answer;
     return exchange(client, found.items[0]->run, &request, NULL, NULL, fault);

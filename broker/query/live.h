@@ -15,6 +15,7 @@ struct operator_client {
     const char *state_path;
     const char *via;               /* optional: "console" */
     Portero__Person *on_behalf_of; /* optional: the daemon's caller */
+    const char *approver;          /* optional: the name of the person for whom it acts */
 };
 
 /* Adds the ids of the runs whose broker is alive. Waits for none, and changes nothing. */
@@ -34,9 +35,10 @@ void operator_list(const struct operator_client *client, const char *id, bool br
 void questions_free(struct questions *questions);
 #define AUTO_QUESTIONS __attribute__((cleanup(questions_free)))
 
-/* `sha256` is the hash that the person saw, in hex; NULL stands for whichever `id` was given to. */
+/* `sha256` is the hash that the person saw, in hex; NULL stands for whichever `id` was given to.
+ * `reason` may be NULL. */
 int operator_answer(const struct operator_client *client, const char *id, const char *sha256,
-                    bool approve, struct fault *fault);
+                    bool approve, const char *reason, struct fault *fault);
 
 /* `tool` NULL means every tool. */
 int operator_revoke(const struct operator_client *client, const char *run, const char *tool,

@@ -265,6 +265,7 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
     optional_text(out, "outcome", decided ? outcome_name(record->outcome) : NULL);
     add(out, "rule", wire_bytes(record->rule));
     optional_text(out, "approver", record->approver);
+    optional_text(out, "reason", record->reason);
     optional_text(out, "via", record_via_name(record->via));
     optional_bytes(out, "exe", record->exe);
     optional_text(out, "strength", strength_name(record->strength));

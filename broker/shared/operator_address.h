@@ -12,6 +12,8 @@
 
 enum {
     OPERATOR_VERSION = 1,
+    OPERATOR_MAX_NAME = 128,
+    OPERATOR_MAX_REASON = 480, /* which fits in a decision's advice */
     OPERATOR_MAX_REPLY = 128 * 1024 * 1024,
 };
 

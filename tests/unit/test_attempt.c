@@ -61,7 +61,14 @@ static void prepare(struct probe *probe, const char *tool, char *const *args)
 static int answer(bool approve)
 {
     const Portero__Question *question = approvals_next(NULL);
-    return question ? approvals_answer(question->id, question->sha256, approve, "ana") : ENOENT;
+    Portero__OperatorRequest__Answer given = PORTERO__OPERATOR_REQUEST__ANSWER__INIT;
+
+    if (!question)
+        return ENOENT;
+    given.id = question->id;
+    given.sha256 = question->sha256;
+    given.approve = approve;
+    return approvals_answer(&given, "ana");
 }
 
 static void ignore(void *context UNUSED, const Portero__FromLauncher *answer UNUSED,

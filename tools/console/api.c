@@ -93,7 +93,7 @@ static enum status api_decide(struct api *api)
         return answer_error(&api->json, STATUS_BAD_REQUEST,
                             "approving needs the body {\"sha256\": \"HASH\"}, with the hash of the "
                             "request that you saw");
-    if (operator_answer(&client, query->subject, approve ? query->sha256 : NULL, approve,
+    if (operator_answer(&client, query->subject, approve ? query->sha256 : NULL, approve, NULL,
                         &api->fault) < 0)
         return api_fail(api);
     json_begin_object(&api->json, NULL);

@@ -22,13 +22,15 @@ static const char approvals_usage[] =
     "  ID        only this request\n";
 
 static const char answer_usage[] =
-    "Usage: portero approve [--sha256 HASH] [--save FILE] ID\n"
-    "       portero reject [--sha256 HASH] ID\n"
+    "Usage: portero approve [OPTION...] ID\n"
+    "       portero reject [OPTION...] ID\n"
     "Answers one waiting request, once. `portero approvals` shows each with its ID.\n"
     "\n"
-    "  --sha256 HASH  answer only if this is the hash of the request\n"
-    "  --save FILE    also add the approved path or host to this grant file\n"
-    "  --system       answer for a run of the system broker, as one of its approvers\n";
+    "  --reason TEXT    why, for the record; the agent is told the reason for a rejection\n"
+    "  --approver NAME  the person for whom you answer; it is recorded after your own name\n"
+    "  --sha256 HASH    answer only if this is the hash of the request\n"
+    "  --save FILE      with approve: also add the path or host to this grant file\n"
+    "  --system         answer for a run of the system broker, as one of its approvers\n";
 
 static int print_one(const Portero__Question *question, bool json, bool first)
 {
@@ -160,30 +162,38 @@ static int add_answer(struct saving *saving, const struct operator_client *clien
 static int answer(int argc, char **argv, bool approve)
 {
     static const struct option options[] = {
-        {"sha256", required_argument, NULL, 's'},
-        {"save", required_argument, NULL, 'f'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"sha256", required_argument, NULL, 's'},   {"reason", required_argument, NULL, 'r'},
+        {"approver", required_argument, NULL, 'a'}, {"save", required_argument, NULL, 'f'},
+        {"help", no_argument, NULL, 'h'},           {0},
     };
-    const char *sha256 = NULL, *file = NULL;
+    const char *sha256 = NULL, *file = NULL, *reason = NULL, *approver = NULL;
     AUTO_SAVING struct saving saving = {0};
     struct operator_client client;
     struct fault fault;
 
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
-        if (option != 's' && (option != 'f' || !approve))
+        if (option == 's')
+            sha256 = optarg;
+        else if (option == 'r')
+            reason = optarg;
+        else if (option == 'a')
+            approver = optarg;
+        else if (option == 'f' && approve)
+            file = optarg;
+        else
             return live_usage(answer_usage, option == 'h');
-        *(option == 's' ? &sha256 : &file) = optarg;
     }
     if (argc - optind != 1)
         return live_usage(answer_usage, false);
     AUTO_FREE char *state = live_client(&client);
     if (!state)
         return 1;
+    client.approver = approver;
     if (file && (saving_begin(&saving, file, &fault) < 0 ||
                  add_answer(&saving, &client, argv[optind], &fault) < 0))
         return live_failure(&fault);
-    if (live_note_unrecorded(operator_answer(&client, argv[optind], sha256, approve, &fault)) < 0)
+    if (live_note_unrecorded(
+            operator_answer(&client, argv[optind], sha256, approve, reason, &fault)) < 0)
         return fault.code == ENOENT && strlen(argv[optind]) != QUESTION_ID_LENGTH
                    ? refuse_partial_id(&client, argv[optind])
                    : live_failure(&fault);

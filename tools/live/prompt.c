@@ -96,8 +96,8 @@ static void send_answer(const struct prompt *prompt, const Portero__Question *qu
 
     crypto_hash_sha256(hash, (const uint8_t *)question->request, strlen(question->request));
     text_hex(&hex, hash, sizeof(hash));
-    if (live_note_unrecorded(
-            operator_answer(prompt->client, question->id, buf_text(&hex), approve, &fault)) < 0)
+    if (live_note_unrecorded(operator_answer(prompt->client, question->id, buf_text(&hex), approve,
+                                             NULL, &fault)) < 0)
         complain("%s", fault.text);
     else
         puts(approve ? "Approved." : "Rejected.");

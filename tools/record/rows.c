@@ -154,6 +154,7 @@ void row_detail(struct buf *out, const Record *record)
     add_part(out, "", record->count ? text : "");
     add_part(out, "", record->kind == KIND(REVOKE) && !record->tool.len ? "every tool" : "");
     add_part(out, "by ", record->approver);
+    add_part(out, "reason: ", record->reason);
     add_part(out, "rule: ", outcome_refuses(record->outcome) ? record->rule : "");
     add_part(out, "", record->op);
     add_hash(out, "sha256", record->sha256);

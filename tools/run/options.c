@@ -35,7 +35,7 @@ static const char usage[] =
     "  -C DIR                     the working directory, where relative scopes start\n"
     "  --connect-to H1:P1:H2:P2   let the proxy connect to H2:P2 in place of H1:P1, as curl does\n"
     "  --cacert FILE              also trust these certificates in the proxy's own connections\n"
-    "  --status-fd N              write the run's id, approvals and exit there, as JSON Lines\n"
+    "  --status-fd N              write its start, approvals, refusals and exit, as JSON Lines\n"
     "  --approval-timeout SECONDS how long a question waits (300)\n"
     "  --stage[=NAME]             hold changes to files until `portero apply`; a later run with\n"
     "                             the same NAME goes on in that stage\n"

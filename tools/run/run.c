@@ -6,17 +6,14 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "broker/query/live.h"
 #include "broker/shared/daemon_socket.h"
 #include "proto/io.h"
-#include "proto/json_values.h"
-#include "proto/outcome.h"
 #include "proto/places.h"
 #include "proto/spawn.h"
 #include "proto/text.h"
 #include "tools/commands.h"
-#include "tools/output.h"
 #include "tools/run/changes.h"
+#include "tools/run/events.h"
 #include "tools/run/options.h"
 #include "tools/run/signals.h"
 #include "tools/run/summary.h"
@@ -31,13 +28,14 @@ struct front {
     struct relay relay;
     struct signals signals;
     struct notes notes;
+    struct events events;
     struct run_changes changes;
     int broker;
     int waiting; /* requests, for a person */
     char *run;
     pid_t *children; /* those that it started; it may have inherited others through exec */
     size_t child_count;
-    int status_error, notice_error; /* the errno of a write that failed */
+    int notice_error; /* the errno of a write that failed */
 };
 
 static pid_t start_role(struct front *front, const char *role, const char *argument, int first,
@@ -106,41 +104,13 @@ static void count_waiting(struct front *front, const Portero__Question *question
         check_notice(front, display_title(&front->relay.display, title));
 }
 
-/* No event follows one that failed, as that may have left half a line. */
-static void write_status(struct front *front, const char *json)
+static void check_event(struct front *front, bool written)
 {
-    AUTO_FREE char *line = xformat("%s\n", json);
-    int fd = front->options.status_fd;
-
-    if (fd < 0 || front->status_error ||
-        (write_all(fd, line, strlen(line)) == 0 && output_check_close(fd) == 0) ||
-        relay_reader_left(errno))
+    if (written)
         return;
-    front->status_error = errno;
-    AUTO_FREE char *message = xformat("cannot write to --status-fd %d: %s", fd, strerror(errno));
+    AUTO_FREE char *message = xformat("cannot write to --status-fd %d: %s", front->events.fd,
+                                      strerror(front->events.error));
     show(front, message);
-}
-
-static void write_event(struct front *front, struct buf *line)
-{
-    json_end_object(line);
-    if (line->failed)
-        die("out of memory");
-    write_status(front, buf_text(line));
-}
-
-static void write_exit_event(struct front *front, int status, const char *error)
-{
-    AUTO_BUF struct buf line = BUF(SIZE_MAX);
-
-    json_begin_object(&line, NULL);
-    json_add_text(&line, "event", "exit");
-    if (front->run)
-        json_add_text(&line, "run", front->run);
-    if (*error)
-        json_add_text(&line, "error", error);
-    json_add_int(&line, "status", status);
-    write_event(front, &line);
 }
 
 static const char *store_flag(const struct front *front)
@@ -169,26 +139,23 @@ static int finish(struct front *front, int status, const char *error, const Port
     lost |= !run_changes_finish(&front->changes, front->run, front->options.quiet);
     if (lost || front->notice_error)
         status = relay_status_after_loss(status);
-    write_exit_event(front, status, *error ? error : loss.text);
+    check_event(front, events_exit(&front->events, status, *error ? error : loss.text,
+                                   found ? found->refused : 0));
 
     front->signals.vault = 0;
     for (size_t i = 0; i < front->child_count; i++)
         while (waitpid(front->children[i], NULL, 0) < 0 && errno == EINTR)
             continue;
-    return front->status_error ? relay_status_after_loss(status) : status;
+    return front->events.error ? relay_status_after_loss(status) : status;
 }
 
 static void announce(struct front *front, const Portero__Question *question)
 {
-    AUTO_BUF struct buf line = BUF(SIZE_MAX), what = BUF(4 * KIB);
+    AUTO_BUF struct buf what = BUF(4 * KIB);
     size_t length = strnlen(question->arg, NOTICE_ARG_LENGTH);
     const char *flag = store_flag(front);
 
-    json_begin_object(&line, NULL);
-    json_add_text(&line, "event", "approval");
-    question_json_members(&line, question);
-    write_event(front, &line);
-
+    check_event(front, events_approval(&front->events, question));
     text_escape(&what, question->arg, length);
     AUTO_FREE char *notice = xformat(
         "request %s needs approval: %s %s%s\n  %s: `portero approvals%s`, or `portero approve%s "
@@ -197,21 +164,6 @@ static void announce(struct front *front, const Portero__Question *question)
         *flag ? "an approver answers with" : "in another terminal", flag, flag, question->id);
     count_waiting(front, question);
     show(front, notice);
-}
-
-static void take_answer(struct front *front, const Portero__Answered *answered)
-{
-    AUTO_BUF struct buf line = BUF(SIZE_MAX);
-
-    json_begin_object(&line, NULL);
-    json_add_text(&line, "event", "answer");
-    json_add_text(&line, "id", answered->id);
-    json_add_text(&line, "run", front->run ? front->run : "");
-    json_add_text(&line, "outcome", outcome_name(answered->outcome));
-    if (*answered->approver)
-        json_add_text(&line, "approver", answered->approver);
-    write_event(front, &line);
-    count_waiting(front, NULL);
 }
 
 /* Returns the exit status once the run has ended, else -1. */
@@ -225,18 +177,21 @@ static int hear_broker(struct front *front)
         return finish(front, EXIT_PORTERO, "the broker ended, and the capsule with it", NULL);
     switch (said->body_case) {
     case PORTERO__TO_CALLER__BODY_STARTED:
-        front->run = xstrdup(said->started);
+        front->events.run = front->run = xstrdup(said->started);
         front->signals.started = true;
         relay_start(&front->relay, &fds);
         break;
     case PORTERO__TO_CALLER__BODY_STATUS_LINE:
-        write_status(front, said->status_line);
+        check_event(front, events_write(&front->events, said->status_line));
         break;
     case PORTERO__TO_CALLER__BODY_ANSWERED:
-        take_answer(front, said->answered);
+        check_event(front, events_answer(&front->events, said->answered));
+        count_waiting(front, NULL);
         break;
     case PORTERO__TO_CALLER__BODY_NOTE:
         notes_add(&front->notes, said->note, &front->options.launch);
+        if (said->note->kind == PORTERO__NOTE__KIND__REFUSAL)
+            check_event(front, events_refusal(&front->events, said->note));
         break;
     case PORTERO__TO_CALLER__BODY_NOTICE:
         show(front, said->notice);
@@ -267,6 +222,7 @@ int command_run(int argc, char **argv)
     int status;
 
     run_options_parse(&front.options, argc, argv);
+    front.events.fd = front.options.status_fd;
     run_changes_begin(&front.changes, front.options.launch.cwd);
     relay_plan(&front.relay);
     front.options.launch.streams = &front.relay.streams;

@@ -52,7 +52,8 @@ static int answer(const struct server *server, const struct operator_client *cli
         return fail(fault, "only the system broker's approvers answer requests, and nobody answers "
                            "for their own run");
     text_hex(&sha256, given->sha256.data, given->sha256.len);
-    return operator_answer(client, given->id, buf_text(&sha256), given->approve, fault);
+    return operator_answer(client, given->id, buf_text(&sha256), given->approve, given->reason,
+                           fault);
 }
 
 static int control(struct server *server, const struct operator_client *client,
@@ -84,7 +85,7 @@ static int control(struct server *server, const struct operator_client *client,
     return *socket < 0 ? -1 : 0;
 }
 
-/* The order is made anew from its parts, so the name on it is never the client's claim. */
+/* The order is made anew from its parts, so the account on it is never the client's claim. */
 int serve_order(struct server *server, const Portero__QueryRequest *request, struct fault *fault)
 {
     Portero__QueryReply reply = PORTERO__QUERY_REPLY__INIT;
@@ -96,6 +97,7 @@ int serve_order(struct server *server, const Portero__QueryRequest *request, str
     person.name = server->terms->name;
     if (!request->order)
         return fail(fault, "that is not an order");
+    client.approver = request->order->approver;
     int result = request->order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ANSWER
                      ? answer(server, &client, request->order->answer, fault)
                      : control(server, &client, request, &reply.caller, &socket, fault);

@@ -313,8 +313,11 @@ def test_only_an_approver_answers_and_never_for_their_own_run(host):
     agent = approver.start("sh", "-c", SEND)
     question = next_question(approver, agent)
     refused(approver.portero("approve", question["id"]), "nobody answers for their own run")
-    ok(host.admin.portero("reject", question["id"]))
-    assert ending(agent)[0] == 77 and len(list(host.state.glob("outbox/new/*"))) == 1
+    ok(host.admin.portero("reject", "--reason", "not today", "--approver", "Eva", question["id"]))
+    status, _, told = ending(agent)
+    assert approver.attempts("--outcome", "rejected")[0]["approver"] == "root (uid 0) for Eva"
+    assert status == 77 and "rejected it: not today" in told
+    assert len(list(host.state.glob("outbox/new/*"))) == 1
 
 
 def test_a_run_is_stopped_by_its_caller_or_an_approver(host):

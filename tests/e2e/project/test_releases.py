@@ -74,7 +74,8 @@ def test_the_c_client_of_a_release_works_on_both_sides(box, clients):
     result = box.host(clients / "examples/embed", box.grant_file(grant), "tickets/1.txt",
                       "/etc/hostname", env=env)
     assert ok(result) == "hello\n/etc/hostname: out_of_scope\n"
-    assert [json.loads(line)["event"] for line in result.stderr.splitlines()] == ["start", "exit"]
+    events = [json.loads(line)["event"] for line in result.stderr.splitlines()]
+    assert events == ["start", "refusal", "exit"]
     assert (box.state / "secret-marks").exists(), "the release's own broker makes none here"
 
 

@@ -63,6 +63,7 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 	11: one("outcome", "- allowed out_of_scope not_granted forbidden pending "+
 		"approved rejected expired over_limit revoked invalid"),
 	12: one("rule", "text"), 13: one("approver", "text"), 14: one("via", "- broker proxy witness"),
+	90: one("reason", "text"),
 	15: one("exe", "text"), 16: one("strength", "- enforced watched"), 17: one("probe", "bool"),
 	18: {name: "trigger", message: trigger}, 19: one("", "unshown"),
 	20: one("request_sha256", "hex"), 21: one("jail", "text"), 22: one("count", "number"),
