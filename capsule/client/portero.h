@@ -1,4 +1,4 @@
-/* libportero: calls to the broker from inside a capsule, and runs started from the host.
+/* libportero: calls to the broker from inside a capsule, and runs and their record on the host.
  * The contracts are in libportero(3). Objects share nothing, so each thread may use its own. */
 #ifndef PORTERO_H
 #define PORTERO_H
@@ -57,6 +57,22 @@ const char *portero_run_next_event(portero_run *run);
 const char *portero_run_id(portero_run *run);
 pid_t portero_run_pid(const portero_run *run);
 int portero_run_finish(portero_run *run);
+
+/* Answering a request that waits. `approver` and `reason` may be NULL. */
+const char *portero_run_request(portero_run *run); /* its id, if that was the last event */
+int portero_run_approve(portero_run *run, const char *request, const char *approver,
+                        const char *reason);
+int portero_run_reject(portero_run *run, const char *request, const char *approver,
+                       const char *reason);
+const char *portero_run_error(const portero_run *run);
+
+/* On the host: `portero log --json OPTIONS` and `portero changes --json OPTIONS`, by line. */
+typedef struct portero_query portero_query;
+portero_query *portero_query_records(const char *const *options);
+portero_query *portero_query_changes(const char *const *options);
+const char *portero_query_next(portero_query *query);
+const char *portero_query_error(const portero_query *query);
+void portero_query_free(portero_query *query);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

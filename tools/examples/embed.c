@@ -1,8 +1,9 @@
 /* libportero on both sides. `embed GRANT FILE...` starts itself in a capsule under GRANT, and there
- * prints each FILE that the broker hands over.
+ * prints each FILE that the broker hands over. The events and the run's record go to stderr.
  *
  *     cc embed.c $(pkg-config --cflags --libs portero) -o embed
  */
+#include <errno.h>
 #include <portero.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +26,18 @@ static int be_the_agent(char **paths)
     return 0;
 }
 
+static void print_attempts(const char *run)
+{
+    const char *filters[] = {"--run", run, "--kind", "attempt", NULL};
+    portero_query *query = portero_query_records(filters);
+
+    for (const char *record; query && (record = portero_query_next(query));)
+        fprintf(stderr, "%s\n", record);
+    if (!query || *portero_query_error(query))
+        fprintf(stderr, "no record: %s\n", query ? portero_query_error(query) : strerror(errno));
+    portero_query_free(query);
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 3) {
@@ -42,7 +55,13 @@ int main(int argc, char **argv)
         perror("cannot start portero");
         return 1;
     }
-    for (const char *event; (event = portero_run_next_event(run));)
+    for (const char *event; (event = portero_run_next_event(run));) {
         fprintf(stderr, "%s\n", event);
+        const char *request = portero_run_request(run);
+        if (request && portero_run_reject(run, request, "embed.c", "nobody is here to ask") < 0)
+            fprintf(stderr, "%s\n", portero_run_error(run));
+    }
+    if (portero_run_id(run))
+        print_attempts(portero_run_id(run));
     return portero_run_finish(run);
 }

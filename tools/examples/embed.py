@@ -17,13 +17,19 @@ try:
     portero.send_mail("cliente@example.com", f"Re: {subject}", "Ya lo estamos revisando.")
     print("sent")
 except portero.Refused as refusal:
-    print(refusal.outcome)
+    print(refusal.strerror)
 """
 
 with portero.start(["python3", "-c", AGENT], grant=sys.argv[1], stdin=subprocess.DEVNULL) as run:
     for event in run.events():
         if event["event"] == "approval":
             print(json.dumps(event["request"], indent=2))
-            agreed = input("Approve? [y/N] ") == "y"
-            (run.approve if agreed else run.reject)(event["id"])
+            said = input("y to approve, or a reason to reject: ")
+            if said == "y":
+                run.approve(event["id"], approver="the support desk")
+            else:
+                run.reject(event["id"], approver="the support desk", reason=said)
+        elif event["event"] == "refusal":
+            print("refused:", json.dumps([event["tool"], event["arg"]]))
+print(len(run.records("--kind", "attempt")), "attempts are on record")
 sys.exit(run.returncode)

@@ -51,24 +51,38 @@ def test_the_library_in_a_capsule(box):
     assert (box.project / "out/b.txt").read_bytes() == b"a\0ba\0b"
 
 
+def test_the_library_on_the_host(box):
+    grant = box.grant_file(files(box) + [{"name": "mail.send"}])
+    send = "portero call mail.send ana@example.com"
+    result = box.host(BUILD / "tests/client-probe", grant, f"touch out/new; {send} A; {send} B")
+    assert ok(result) and "a person rejected it: --system" in result.stderr
+    [rejected] = box.attempts("--outcome", "rejected")
+    assert rejected["approver"].endswith(" for Ana") and len(outbox(box)) == 1
+
+
 def test_the_c_example(box):
     box.write("tickets/1.txt", "hello\n")
     result = box.host(BUILD / "examples/embed", EXAMPLES / "support.grant.json", "tickets/1.txt",
                       "/etc/hostname")
     assert ok(result) == "hello\n/etc/hostname: out_of_scope\n"
-    events = [json.loads(line) for line in result.stderr.splitlines()]
+    lines = [json.loads(line) for line in result.stderr.splitlines()]
+    events, attempts = lines[:3], lines[3:]
     run = box.records()[0]["run"]
-    assert [(event["event"], event["run"]) for event in events] == [("start", run), ("exit", run)]
+    assert [(event["event"], event["run"]) for event in events] == [
+        ("start", run), ("refusal", run), ("exit", run)]
+    assert attempts == box.attempts() and events[1]["seq"] == attempts[-1]["seq"]
     assert box.host(BUILD / "examples/embed", "missing.json", "x").returncode == 125
 
 
-@pytest.mark.parametrize("answer, printed", [("y", "sent"), ("n", "rejected")])
+@pytest.mark.parametrize("answer, printed", [("y", "sent"), ("too curt", "rejected it: too curt")])
 def test_the_python_example(box, answer, printed):
     box.write("tickets/1.txt", "No funciona\n")
     output = ok(box.host(PYTHON, EXAMPLES / "embed.py", EXAMPLES / "support.grant.json",
                          input=answer + "\n", env=ON_THE_HOST))
     assert "Re: No funciona" in output and printed in output
-    assert len(outbox(box)) == (answer == "y")
+    assert len(outbox(box)) == (answer == "y") == ("refused:" not in output)
+    assert f"{len(box.attempts())} attempts" in output
+    assert box.attempts("--tool", "mail.send")[1]["approver"].endswith(" for the support desk")
 
 
 def test_python_files(box):
@@ -159,6 +173,12 @@ def test_python_starts_runs_from_the_host(box):
         assert (done.returncode, done.stdout) == (4, "hi"), done
         with portero.start(["true"], grant={"tols": []}, stderr=subprocess.PIPE) as bad:
             assert bad.id is None and bad.wait() == 125 and b"tols" in bad.stderr.read()
+            assert bad.records() == []
+        done = portero.run(["sh", "-c", "touch new; portero call nothing"], capture_output=True)
+        assert [each["tool"] for each in done.records("--refused")] == ["nothing"]
+        assert [each["path"] for each in done.changes()] == ["new"]
+        assert portero.changes() == done.changes() and portero.records("--run", done.id)
+        assert "whenever" in str(raised(portero.records, "--since", "whenever"))
         with portero.start(["true"]) as run:
             assert [event["event"] for event in run.events()] == ["start", "exit"]
             print(run.id)

@@ -1,4 +1,5 @@
-/* Uses libportero in a capsule as an agent would. Needs in/a.txt readable and out/ writable. */
+/* Uses libportero in a capsule as an agent would. Needs in/a.txt readable and out/ writable.
+ * `client-probe GRANT SCRIPT` is the host's side: it approves one request and rejects the next. */
 #include <errno.h>
 #include <fcntl.h>
 #include <portero.h>
@@ -80,8 +81,45 @@ static int count_descriptors(void)
     return count;
 }
 
-int main(void)
+static int be_the_host(const char *grant, const char *script)
 {
+    int before = count_descriptors(), asked = 0;
+    portero_run *run = portero_run_start((const char *[]){"-q", "--grant", grant, NULL},
+                                         (const char *[]){"sh", "-c", script, NULL}, NULL);
+    char id[64];
+
+    CHECK(run && portero_run_id(run) && !portero_run_request(run));
+    snprintf(id, sizeof(id), "%s", portero_run_id(run));
+    while (portero_run_next_event(run)) {
+        const char *request = portero_run_request(run);
+        if (!request)
+            continue;
+        CHECK((asked++ ? portero_run_reject(run, request, "Ana", "--system")
+                       : portero_run_approve(run, request, NULL, NULL)) == 0);
+        CHECK(portero_run_approve(run, request, NULL, NULL) == PORTERO_FAILED && errno == EIO);
+        CHECK(strstr(portero_run_error(run), "no request") != NULL);
+    }
+    CHECK(portero_run_finish(run) == 77 && asked == 2);
+
+    portero_query *query = portero_query_changes((const char *[]){id, NULL});
+    CHECK(query && strstr(portero_query_next(query), "out/new") && !portero_query_next(query));
+    CHECK(!portero_query_next(query) && !*portero_query_error(query));
+    portero_query_free(query);
+    query = portero_query_records((const char *[]){"--since", "whenever", NULL});
+    CHECK(query && !portero_query_next(query) && strstr(portero_query_error(query), "whenever"));
+    portero_query_free(query);
+    query = portero_query_records((const char *[]){"--follow", NULL});
+    CHECK(query && strstr(portero_query_next(query), id));
+    portero_query_free(query);
+    CHECK(count_descriptors() == before);
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 3)
+        return be_the_host(argv[1], argv[2]);
+
     int before = count_descriptors();
     pthread_t threads[4];
 

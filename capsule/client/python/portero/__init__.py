@@ -9,10 +9,12 @@ waits for it. Each call has its own connection, so threads and forked children n
 from ._calls import (acquire, call, connect, execute, listdir, mcp, open, query, send_mail,
                      terminal, tools)
 from ._exchange import Refused
-from ._launch import Run, run, start
+from ._host import changes, records
+from ._launch import Completed, Run, run, start
 from ._web import Response, get, request
 
 __all__ = [
-    "Refused", "Response", "Run", "acquire", "call", "connect", "execute", "get", "listdir", "mcp",
-    "open", "query", "request", "run", "send_mail", "start", "terminal", "tools",
+    "Completed", "Refused", "Response", "Run", "acquire", "call", "changes", "connect", "execute",
+    "get", "listdir", "mcp", "open", "query", "records", "request", "run", "send_mail", "start",
+    "terminal", "tools",
 ]

@@ -6,25 +6,42 @@ import os
 import queue
 import subprocess
 import threading
-from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
 from ._exchange import Word
+from ._host import Store, program
+
+MAX_UNREAD = 10_000  # events; past that, refusals are only in the record
 
 
-def _program() -> str:
-    """The `portero` that was built or installed with this module, else the one on the PATH."""
-    beside = Path(__file__).resolve().parent.joinpath("../../../../bin/portero").resolve()
-    return str(beside) if os.access(beside, os.X_OK) else "portero"
+class _Recorded:
+    """What can be read of a run, while it lives and after it."""
+
+    _store: Store
+    _id: str | None
+
+    @property
+    def id(self) -> str | None:
+        """The run's id; None if it never started."""
+        return self._id
+
+    def records(self, *filters: Word) -> list[dict[str, Any]]:
+        """Its records, or those that match the filters of `portero log`, such as "--refused"."""
+        return self._store.objects("log", "--run", self.id, *filters) if self.id else []
+
+    def changes(self) -> list[dict[str, Any]]:
+        """Once it has ended: what it changed, or what its stage would change."""
+        return self._store.objects("changes", self.id) if self.id else []
 
 
-class Run(subprocess.Popen):  # type: ignore[type-arg]
+class Run(subprocess.Popen, _Recorded):  # type: ignore[type-arg]
     """A live run, which start() makes: the Popen of its `portero run`, and its events."""
 
-    def __init__(self, argv: Sequence[Word], status: int, **options: Any) -> None:
+    def __init__(self, argv: Sequence[Word], status: int, system: bool = False,
+                 **options: Any) -> None:
         super().__init__(argv, **options)
-        self._environment = options.get("env")  # it names the state folder
-        self._id: str | None = None
+        self._store = Store(options.get("env"), options.get("cwd"), system)
+        self._id = None
         self._started = threading.Event()
         self._events: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         # A thread, so that events which nobody asks for never fill the pipe.
@@ -36,7 +53,8 @@ class Run(subprocess.Popen):  # type: ignore[type-arg]
                 for event in map(json.loads, lines):
                     self._id = self._id or event.get("run")
                     self._started.set()
-                    self._events.put(event)
+                    if event["event"] != "refusal" or self._events.qsize() < MAX_UNREAD:
+                        self._events.put(event)
         finally:
             self._started.set()
             self._events.put(None)
@@ -48,22 +66,30 @@ class Run(subprocess.Popen):  # type: ignore[type-arg]
         return self._id
 
     def events(self) -> Iterator[dict[str, Any]]:
-        """Each event once, as it happens: start, approval, answer and exit."""
+        """Each event once, as it happens: start, approval, answer, refusal and exit."""
         yield from iter(self._events.get, None)
         self._events.put(None)
 
-    def approve(self, question: str | int) -> None:
-        """Answers the question of an "approval" event, by its "id"."""
-        self._answer("approve", question)
+    def approve(self, question: str | int, *, approver: str = "", reason: str = "") -> None:
+        """Answers the question of an "approval" event, by its "id". `approver` names the person
+        who decided; it and `reason` go into the record."""
+        self._answer("approve", question, approver, reason)
 
-    def reject(self, question: str | int) -> None:
-        self._answer("reject", question)
+    def reject(self, question: str | int, *, approver: str = "", reason: str = "") -> None:
+        """The same. The agent is told `reason`."""
+        self._answer("reject", question, approver, reason)
 
-    def _answer(self, verb: str, question: str | int) -> None:
-        done = subprocess.run([_program(), verb, str(question)], env=self._environment,
-                              stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        if done.returncode:
-            raise OSError(done.stderr.decode(errors="replace").strip())
+    def _answer(self, verb: str, question: str | int, approver: str, reason: str) -> None:
+        self._store.command(verb, f"--approver={approver}", f"--reason={reason}", "--",
+                            str(question))
+
+
+class Completed(subprocess.CompletedProcess, _Recorded):  # type: ignore[type-arg]
+    """A run that has ended, which run() makes."""
+
+    def __init__(self, command: Sequence[Word], ended: Run, stdout: Any, stderr: Any) -> None:
+        super().__init__(command, ended.returncode, stdout, stderr)
+        self._id, self._store = ended.id, ended._store
 
 
 def start(command: Sequence[Word], *, grant: Word | Mapping[str, Any] | None = None,
@@ -83,8 +109,8 @@ def start(command: Sequence[Word], *, grant: Word | Mapping[str, Any] | None = N
                 file.seek(0)
             grant = f"/dev/fd/{passed[-1]}"
         chosen: list[Word] = [] if grant is None else ["--grant", grant]
-        argv = [_program(), "run", "--status-fd", str(theirs), *chosen, *options, "--", *command]
-        return Run(argv, ours, pass_fds=passed, **popen)
+        argv = [program(), "run", "--status-fd", str(theirs), *chosen, *options, "--", *command]
+        return Run(argv, ours, "--system" in options, pass_fds=passed, **popen)
     except BaseException:
         os.close(ours)
         raise
@@ -96,7 +122,7 @@ def start(command: Sequence[Word], *, grant: Word | Mapping[str, Any] | None = N
 def run(command: Sequence[Word], *, grant: Word | Mapping[str, Any] | None = None,
         options: Sequence[Word] = (), input: str | bytes | None = None,
         capture_output: bool = False, timeout: float | None = None, check: bool = False,
-        **popen: Any) -> subprocess.CompletedProcess[Any]:
+        **popen: Any) -> Completed:
     """A whole run, in the manner of subprocess.run()."""
     if input is not None:
         popen["stdin"] = subprocess.PIPE
@@ -110,4 +136,4 @@ def run(command: Sequence[Word], *, grant: Word | Mapping[str, Any] | None = Non
             raise
     if check and started.returncode:
         raise subprocess.CalledProcessError(started.returncode, command, stdout, stderr)
-    return subprocess.CompletedProcess(command, started.returncode, stdout, stderr)
+    return Completed(command, started, stdout, stderr)
