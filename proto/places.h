@@ -9,6 +9,7 @@
 #define CAPSULE_BIN CAPSULE_FOLDER "/bin"    /* portero; on the PATH */
 #define CAPSULE_LIB CAPSULE_FOLDER "/lib"    /* PREFIX/lib/portero; libportero.so.0 */
 #define CAPSULE_PYTHON CAPSULE_LIB "/python" /* on the PYTHONPATH */
+#define CAPSULE_NODE CAPSULE_LIB "/node"     /* on the NODE_PATH */
 #define CAPSULE_CA CAPSULE_FOLDER "/ca.pem"  /* the certificates that the capsule trusts */
 
 #define PROXY_ADDRESS "127.0.0.1"

@@ -40,6 +40,13 @@ static void set_proxy(struct list *environment)
     variable_set(environment, "no_proxy", "localhost,127.0.0.1,::1");
 }
 
+static char *path_with(const struct list *environment, const char *name, const char *folder)
+{
+    const char *others = variable_find(environment->items, environment->count, name);
+
+    return xformat("%s%s%s", others ? others : "", others ? ":" : "", folder);
+}
+
 void environment_build(struct list *environment, const struct launcher_state *state,
                        const struct sandbox *sandbox, const Portero__StartCapsule *order)
 {
@@ -51,9 +58,8 @@ void environment_build(struct list *environment, const struct launcher_state *st
         variable_set(environment, setup->grant->variables[i], setup->grant->variables[i + 1]);
     set_granted(environment, setup, sandbox->grant);
     const char *shell = variable_find(setup->environment, setup->n_environment, "SHELL");
-    const char *modules = variable_find(environment->items, environment->count, "PYTHONPATH");
-    AUTO_FREE char *python_path =
-        xformat("%s%s" CAPSULE_PYTHON, modules ? modules : "", modules ? ":" : "");
+    AUTO_FREE char *python_path = path_with(environment, "PYTHONPATH", CAPSULE_PYTHON);
+    AUTO_FREE char *node_path = path_with(environment, "NODE_PATH", CAPSULE_NODE);
 
     const char *const own[][2] = {
         {"HOME", state->user.home},
@@ -63,6 +69,7 @@ void environment_build(struct list *environment, const struct launcher_state *st
         {"PWD", order->cwd},
         {"TMPDIR", "/tmp"},
         {"PYTHONPATH", python_path},
+        {"NODE_PATH", node_path},
         {"PORTERO_RUN", setup->run},
     };
     for (size_t i = 0; i < COUNT(own); i++)

@@ -141,8 +141,7 @@ static int end(portero_call *call, int result)
     return result;
 }
 
-/* These take their input through the descriptor that they yield; the rest, in the request. */
-static bool input_comes_later(const char *tool)
+bool client_input_comes_later(const char *tool)
 {
     return equal(tool, "fs.write") || equal(tool, "net.connect") || starts_with(tool, "web.");
 }
@@ -152,7 +151,7 @@ static int ask(portero_call *call)
     ProtobufCBinaryData body = {0};
 
     begin(call);
-    if (!input_comes_later(call->tool)) {
+    if (!client_input_comes_later(call->tool)) {
         if (client_gather_input(call, CLIENT_MAX_REQUEST) < 0)
             return PORTERO_FAILED;
         body = (ProtobufCBinaryData){call->input_length, (uint8_t *)call->input};

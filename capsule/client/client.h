@@ -65,6 +65,9 @@ int client_ask(portero_call *call, const char *tool, ProtobufCBinaryData *args, 
                ProtobufCBinaryData body);
 int client_await(portero_call *call); /* the replies that are left */
 
+/* These take their input through the descriptor that they yield; the rest, in the request. */
+bool client_input_comes_later(const char *tool);
+
 int client_emit(portero_call *call, struct sink *sink, const void *bytes, size_t length);
 int client_gather_input(portero_call *call, size_t most);
 int client_send_all(int socket, const void *bytes, size_t length); /* 0, or -1 with errno */

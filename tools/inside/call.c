@@ -137,6 +137,8 @@ int command_call(int argc, char **argv)
         fputs(usage, argc < 2 ? stderr : stdout);
         return argc < 2 ? EXIT_USAGE : 0;
     }
+    if (argc == 2 && (equal(argv[1], "--pipe") || equal(argv[1], "--pipe=hold")))
+        return inside_pipe(!equal(argv[1], "--pipe"));
     __attribute__((cleanup(invocation_free))) struct invocation given = {.tool = argv[1]};
     AUTO_FREE char *json = NULL;
 

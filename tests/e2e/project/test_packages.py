@@ -79,6 +79,13 @@ def test_a_staged_install_works_and_uninstalls_whole(box):
     assert all(words in manual for words in (".SS run", "--grant", ".SS serve", "--listen"))
     assert "requiresHumanApproval" in (root / "share/man/man5/portero-grant.5").read_text()
     check_main_job(box, root / "bin/portero")
+    schemas = root / "share/portero/proto"
+    ok(box.host("protoc", "-I", schemas, "-o", "/dev/null", *schemas.iterdir()))
+    assert {"agent.proto", "operator.proto", "record.proto"} <= files_below(schemas)
+    both_sides = """require("portero").run(["node", "-p", "typeof require('portero').readFile"],
+                                           {stdio: "inherit"})"""
+    assert ok(box.host("node", "-e", both_sides,
+                       env={"NODE_PATH": str(root / "lib/portero/node")})) == "function\n"
 
     (root / "bin/other").touch()
     ok(make_built("uninstall", *where))
@@ -154,6 +161,8 @@ def check_system_files(box):
 def check_embedding(box):
     code = "import portero; print(portero.run(['echo', 'inside'], capture_output=True).stdout)"
     assert "inside" in ok(box.host("python3", "-c", code))
+    code = "require('/usr/share/nodejs/portero').run(['echo', 'inside'], {stdio: 'inherit'})"
+    assert "inside" in ok(box.host("node", "-e", code))
     flags = ok(box.host("pkg-config", "--cflags", "--libs", "portero")).split()
     (example,) = (SOURCE / "tools/examples").glob("*.c")
     ok(box.host("cc", example, "-o", box.root / "example", *flags))
