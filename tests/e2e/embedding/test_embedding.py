@@ -66,11 +66,12 @@ def test_the_c_example(box):
                       "/etc/hostname")
     assert ok(result) == "hello\n/etc/hostname: out_of_scope\n"
     lines = [json.loads(line) for line in result.stderr.splitlines()]
-    events, attempts = lines[:3], lines[3:]
+    start, *refusals, end = (line for line in lines if "event" in line)
+    attempts = [line for line in lines if "event" not in line]
     run = box.records()[0]["run"]
-    assert [(event["event"], event["run"]) for event in events] == [
+    assert [(event["event"], event["run"]) for event in (start, refusals[-1], end)] == [
         ("start", run), ("refusal", run), ("exit", run)]
-    assert attempts == box.attempts() and events[1]["seq"] == attempts[-1]["seq"]
+    assert attempts == box.attempts() and refusals[-1]["seq"] == attempts[-1]["seq"]
     assert box.host(BUILD / "examples/embed", "missing.json", "x").returncode == 125
 
 
