@@ -19,11 +19,11 @@ READER := $(call in,broker/query,cause held owners reader remote render) \
 LOADER := $(call in,tools/grant,compose database entry finish flags merge misreading parse setup) \
 	$(call in,broker/launcher/grant,bounds build free guards protected) \
 	broker/compile/patterns.c $(call in,broker/shared,document field) $(DECIDE)
-ANALYSIS := $(filter-out %/main.c %/extract.c,$(call all_in,broker/workers/content)) \
+ANALYSIS := $(filter-out %/main.c %/explain.c %/extract.c,$(call all_in,broker/workers/content)) \
 	broker/shared/examination.c
 
 NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault \
-	extract loader daemon query serve console inspect settings changes patch
+	extract loader daemon query serve console inspect settings changes patch sources
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
@@ -64,6 +64,9 @@ content_SOURCES := $(call all_in,broker/workers/content) broker/shared/examinati
 
 extract_SOURCES := $(call all_in,broker/workers/extract) \
 	$(call in,broker/shared,examination worker_limits) $(CONFINED)
+
+sources_SOURCES := $(call all_in,broker/workers/sources) $(LEAKS) \
+	$(call in,broker/shared,examination worker_limits) $(CONFINED) $(call in,proto,outcome wire_copy)
 
 backup_SOURCES := $(call all_in,broker/workers/backup) $(DECODE) $(DECIDE) \
 	$(call in,broker/shared,changes worker_limits) $(CONFINED) $(call in,proto,fault io places)

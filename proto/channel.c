@@ -8,7 +8,6 @@
 
 enum {
     MESSAGES_PER_TURN = 64, /* then other peers get theirs */
-    FD_WEIGHT = 16 * 1024,  /* a queued descriptor counts as this many bytes */
     MAX_BACKLOG = 256 * 1024 * 1024,
 };
 
@@ -192,7 +191,7 @@ static int enqueue(struct channel *channel, struct buf *bytes, size_t sent, cons
     struct frame *frame = xcalloc(1, sizeof(*frame));
 
     *frame = (struct frame){
-        .bytes = *bytes, .sent = sent, .weight = bytes->length + fd_count * FD_WEIGHT};
+        .bytes = *bytes, .sent = sent, .weight = bytes->length + fd_count * CHANNEL_FD_WEIGHT};
     *bytes = BUF(0);
     STAILQ_INSERT_TAIL(&channel->queue, frame, link);
     channel->backlog += frame->weight;

@@ -5,6 +5,10 @@
 
 #include "proto/wire.h"
 
+enum {
+    CHANNEL_FD_WEIGHT = 16 * 1024 /* in a backlog, a queued descriptor counts as this many bytes */
+};
+
 struct channel;
 
 struct channel_type {

@@ -12,6 +12,7 @@ enum {
 
 static LIST_HEAD(attempts, attempt_private) cuttable;
 static size_t unsettled;
+static uint64_t attempt_count;
 
 bool attempts_unsettled(void)
 {
@@ -22,11 +23,13 @@ void attempt_init(struct attempt *attempt, struct capsule *capsule)
 {
     struct attempt_private *own = xcalloc(1, sizeof(*own));
 
-    *own = (struct attempt_private){.attempt = attempt, .time_ns = clock_wall_ns()};
+    *own = (struct attempt_private){.attempt = attempt};
     *attempt = (struct attempt){
         .via = PORTERO__RECORD__VIA__BROKER,
         .run = &core.run,
         .capsule = capsule_ref(capsule),
+        .number = ++attempt_count,
+        .time_ns = clock_wall_ns(),
         .decision = &own->decision,
         .private = own,
     };
@@ -60,6 +63,11 @@ bool attempt_is_unrecorded(const struct attempt *attempt)
 uint64_t attempt_seq(const struct attempt *attempt)
 {
     return attempt->private->seq;
+}
+
+uint64_t attempt_first_seq(const struct attempt *attempt)
+{
+    return attempt->private->ref ? attempt->private->ref : attempt->private->seq;
 }
 
 /* The owner may have chosen a key or a jail from the entry of an earlier decision. So once that
@@ -180,8 +188,9 @@ void attempt_settle(void *argument)
     attempt->on_settled(attempt);
 }
 
-static void settle_from_loop(int fd UNUSED, short what UNUSED, void *attempt)
+static void settle_tallied(int fd UNUSED, short what UNUSED, void *attempt)
 {
+    services.note_attempt(attempt, true);
     attempt_settle(attempt);
 }
 
@@ -193,6 +202,7 @@ static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
     bool widens = own->decision.outcome == OUTCOME_APPROVED && own->decision.widens;
 
     own->seq = seq;
+    services.note_attempt(attempt, false);
     if (fault && !own->unrecorded)
         own->unrecorded = xstrdup(fault->text);
     if (own->counts_repeats)
@@ -216,7 +226,7 @@ static Portero__Record record_of(const struct attempt *attempt)
     Portero__Record record = PORTERO__RECORD__INIT;
 
     record.kind = PORTERO__RECORD__KIND__ATTEMPT;
-    record.time_ns = question && question->answered ? 0 : own->time_ns;
+    record.time_ns = question && question->answered ? 0 : attempt->time_ns;
     record.ref = own->ref;
     record.tool = wire_bytes(attempt->request.tool);
     record.arg = wire_bytes(attempt->request.arg);
@@ -285,13 +295,13 @@ void attempt_proceed(struct attempt *attempt)
         cut_for_mark();
 
     if (is_tallied(attempt))
-        run_later(settle_from_loop, attempt);
+        run_later(settle_tallied, attempt);
     else if (outcome_permits(decision->outcome) || attempt->probe ||
              (question && question->answered) || unsettled > MAX_UNSETTLED_ATTRIBUTED ||
              journal_is_congested())
         record_with(attempt, NULL, 0, NULL);
     else
-        services.attribute(&attempt->request, record_with, attempt);
+        services.attribute(attempt, record_with, attempt);
 }
 
 void attempt_submit(struct attempt *attempt)

@@ -188,6 +188,7 @@ struct attempt {
     char *exe;
     bool probe;          /* a routine look for an optional file */
     bool watched;        /* only the witness stands behind the outcome */
+    bool is_turn;        /* a request to a model */
     size_t target_limit; /* how much of the target a record keeps; 0 for the usual amount */
     /* Optional: adds the JSON members that a person must see beside tool, arg and target. */
     void (*describe)(struct attempt *attempt, struct buf *json);
@@ -200,6 +201,8 @@ struct attempt {
 
     const struct run *run;
     struct capsule *capsule; /* which may have ended */
+    uint64_t number;         /* in the run, from 1 */
+    int64_t time_ns;
     const struct decision *decision;
     struct attempt_private *private;
 };
@@ -227,6 +230,7 @@ void attempt_abandon(struct attempt *attempt);
 bool attempt_may_act(const struct attempt *attempt); /* permitted, on disk, and not cut since */
 bool attempt_is_unrecorded(const struct attempt *attempt);
 uint64_t attempt_seq(const struct attempt *attempt);
+uint64_t attempt_first_seq(const struct attempt *attempt); /* before any answer to it */
 void attempt_result(const struct attempt *attempt, const Portero__Result *result);
 
 /* For one that may not act: what was refused, by which rule, and how to grant it. */
@@ -266,10 +270,14 @@ struct repeat_key {
 struct services {
     /* Overwrites stored secrets with '*'; with `formats`, well-known kinds of key too. */
     void (*mask)(void *bytes, size_t length, bool formats);
+    int (*open_marks)(struct fault *fault); /* for a worker, to do the same */
     /* What the run has read, and which of it led to a request; see observe/sources.h. */
-    void (*add_file)(const char *path, int fd);
-    void (*add_source)(const char *name, const void *bytes, size_t length);
-    void (*attribute)(const struct request *request, triggers_found *found, void *context);
+    void (*add_file)(const struct attempt *attempt, int fd);
+    void (*add_source)(const struct attempt *attempt, const char *name, const char *media_type,
+                       const void *bytes, size_t length);
+    void (*add_input)(const void *bytes, size_t length);
+    void (*note_attempt)(const struct attempt *attempt, bool is_repeat);
+    void (*attribute)(const struct attempt *attempt, triggers_found *found, void *context);
     /* See observe/repeats.h and observe/summary.h. */
     bool (*count_repeat)(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq);
     void (*repeat_recorded)(const struct repeat_key *key, uint64_t seq);

@@ -135,7 +135,7 @@ void journal_add(const Portero__Record *record, enum urgency urgency, size_t tar
     journal.bytes += entry->bytes += entry->packed.len;
     TAILQ_INSERT_TAIL(&journal.waiting, entry, link);
     journal_progress.given++;
-    core.state.records++;
+    core.state.records += record->kind != PORTERO__RECORD__KIND__CAUSE; /* which decides nothing */
     journal.urgent |= urgency != RECORD_SOON;
     schedule();
 }

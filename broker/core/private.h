@@ -110,7 +110,6 @@ struct attempt_private {
     LIST_ENTRY(attempt_private) link; /* while it can be cut */
     struct attempt *attempt;
     struct decision decision;
-    int64_t time_ns;
     uint64_t seq;
     uint64_t ref;     /* the record that its next one points to */
     char *unrecorded; /* why it could not be recorded, or NULL */

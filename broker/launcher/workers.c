@@ -13,9 +13,10 @@ static const struct {
     const char *name;
     bool has_network;
 } roles[] = {
-    [WORKER_PROXY] = {"proxy", true},    [WORKER_MAIL] = {"mail", true},
-    [WORKER_DB] = {"db", false},         [WORKER_CONTENT] = {"content", false},
-    [WORKER_BACKUP] = {"backup", false}, [WORKER_PG] = {"pg", true},
+    [WORKER_PROXY] = {"proxy", true},      [WORKER_MAIL] = {"mail", true},
+    [WORKER_DB] = {"db", false},           [WORKER_CONTENT] = {"content", false},
+    [WORKER_BACKUP] = {"backup", false},   [WORKER_PG] = {"pg", true},
+    [WORKER_SOURCES] = {"sources", false},
 };
 
 static const char *const for_network[] = {

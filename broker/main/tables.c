@@ -20,8 +20,11 @@ const struct part *const parts[] = {
 
 const struct services services = {
     .mask = secrets_mask,
+    .open_marks = secrets_open_marks,
     .add_file = sources_add_file,
     .add_source = sources_add_bytes,
+    .add_input = sources_add_input,
+    .note_attempt = sources_note_attempt,
     .attribute = sources_attribute,
     .count_repeat = repeats_count,
     .repeat_recorded = repeats_recorded,

@@ -96,7 +96,7 @@ static void remember(struct query *query, const Portero__DbReply *reply)
     if (!reply->rows || (reply->more && reply->data.len < room))
         return;
     AUTO_FREE char *name = xformat("db:%s", attempt->decision->database->name);
-    services.add_source(name, query->snapshot.data, query->snapshot.length);
+    services.add_source(attempt, name, NULL, query->snapshot.data, query->snapshot.length);
     query->remembered = true;
 }
 

@@ -1,281 +1,335 @@
-/* Takes snapshots into the spool, and turns the worker's findings into triggers. Adding is on the
- * path of every read, so it only copies; a snapshot reaches the store when a trigger names it. */
+/* The broker's side of portero-sources. Events go to it in batches, and nothing here waits for it
+ * or looks into what was read. It starts when there is a first source. */
 #include "broker/observe/sources.h"
 
-#include <sodium.h>
 #include <sys/param.h>
-#include <sys/stat.h>
+#include <sys/socket.h>
 
-#include "broker/observe/attribution.h"
+#include "broker/observe/notes.h"
 #include "broker/policy/match.h"
-#include "proto/path.h"
-#include "proto/wire.h"
+#include "proto/channel.h"
+#include "proto/worker_sources.pb-c.h"
+
+typedef Portero__SourcesEvent Event;
 
 enum {
-    PEEK = 4096,
-    MAX_PROSE = 128 * 1024,
-    MAX_NAME = 4096,
-    SEEN_SLOTS = 16384,
-    CITED_SLOTS = 61,
-    /* Bytes of snapshots that a run may store: of one source, such as a log that keeps growing, and
-     * of all. Past either, a trigger has the snapshot's hash and the passage alone. */
-    MAX_STORED_OF_ONE = 4 * 1024 * 1024,
-    MAX_STORED = 256 * 1024 * 1024,
-    STORED_SLOTS = 4096,
-    CITED_MS = 2000, /* then it is stored again, in case it was pruned */
-    /* File times tick this coarsely, so a file this fresh may change again and look the same. */
-    FRESH_NS = 20 * 1000 * 1000,
+    BATCH_MS = 5,
+    BATCH_BYTES = 64 * 1024,
+    ANSWER_MS = 12000,
+    MAX_FAILURES = 3,
+    MAX_FIELD = 8192,
+    MAX_BACKLOG = 128 * 1024 * 1024,
+    /* At an ordinary pace small files are copied at once, before the agent can change them. */
+    COPIES_A_SECOND = 256,
+    MAX_COPY = 128 * 1024,
 };
-
-#define NOT_TEXT UINT64_MAX
-
-/* A file's state or a content that was met before. Losing one only costs another look. */
-struct seen {
-    uint64_t key, id;
-};
-
-/* A snapshot that a trigger has just named. */
-struct cited {
-    uint64_t id;
-    int64_t until_ms;
-    char *name;
-    uint8_t sha256[SHA256_SIZE];
-};
-
-static const struct run *this_run;
-static uint8_t hash_key[crypto_shorthash_KEYBYTES];
-static struct cited recently_cited[CITED_SLOTS];
-static struct seen seen_before[SEEN_SLOTS];
 
 struct waiter {
+    STAILQ_ENTRY(waiter) link;
     triggers_found *found;
     void *context;
 };
 
-static uint64_t hash(const void *bytes, size_t length)
+static struct {
+    const struct run *run;
+    struct event *due, *overdue;
+    STAILQ_HEAD(, waiter) waiters;
+    size_t file_backlog; /* past this, a queued descriptor would crowd out the broker's own */
+    int64_t started_ns, second;
+    unsigned copies, failures;
+    uint64_t epoch;
+
+    struct channel *channel;
+    Portero__SourcesOrder batch;
+    struct wire_fds fds;
+    size_t batch_bytes;
+    /* Counts of the events of the present worker. */
+    uint64_t given, to_sync, syncing, synced, finishing, finished;
+} self = {.batch = PORTERO__SOURCES_ORDER__INIT};
+
+static void send_batch(void)
 {
-    uint64_t value;
-    crypto_shorthash((uint8_t *)&value, bytes, length, hash_key);
-    return value;
+    if (self.channel && self.batch.n_events)
+        channel_send(self.channel, &self.batch.base, self.fds.fd, self.fds.count);
+    while (self.batch.n_events)
+        free(self.batch.events[--self.batch.n_events].data);
+    free(take_pointer(&self.batch.events));
+    wire_fds_close(&self.fds);
+    self.batch_bytes = 0;
 }
 
-static uint64_t key_of(const char *name, const void *bytes, size_t length)
+/* Takes the fd, if it is not -1. */
+static void give(Event event, int fd)
 {
-    return hash(name, strlen(name)) * 3 + hash(bytes, length);
+    event.has_fd = fd >= 0;
+    uint8_t *packed = xreallocarray(NULL, portero__sources_event__get_packed_size(&event) + 1, 1);
+    size_t size = portero__sources_event__pack(&event, packed);
+
+    *APPEND(self.batch.events, self.batch.n_events) = (ProtobufCBinaryData){size, packed};
+    if (fd >= 0)
+        self.fds.fd[self.fds.count++] = fd;
+    self.given++;
+    if ((self.batch_bytes += size) >= BATCH_BYTES || self.fds.count == WIRE_MAX_FDS)
+        send_batch();
+    if (!evtimer_pending(self.due, NULL))
+        run_set_timer(self.due, BATCH_MS);
 }
 
-/* 0 if it is new, or its snapshot is gone. */
-static uint64_t recall(uint64_t key)
+#define EVENT(member, value)                                                       \
+    ((Event){.base = PROTOBUF_C_MESSAGE_INIT(&portero__sources_event__descriptor), \
+             .member = (value)})
+
+static void on_synced(void *context UNUSED)
 {
-    const struct seen *seen = &seen_before[key % SEEN_SLOTS];
-    bool holds = seen->key == key && (seen->id == NOT_TEXT || spool_find(seen->id));
-    return holds ? seen->id : 0;
+    self.synced = self.syncing;
+    self.syncing = 0;
+    if (self.channel)
+        give(EVENT(synced, self.synced), -1);
+    send_batch();
 }
 
-static uint64_t remember(uint64_t key, uint64_t id)
+/* An attempt can overtake the parsing of the turn that led to it, so the worker holds it back. */
+static void on_due(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 {
-    seen_before[key % SEEN_SLOTS] = (struct seen){key, id};
-    return id;
-}
-
-/* A few control bytes do not make a text binary, or adding one would hide it. */
-static bool is_text(const uint8_t *bytes, size_t length)
-{
-    size_t controls = 0, sample = MIN(length, PEEK);
-
-    if (length >= 2 && bytes[0] + bytes[1] == 0xff + 0xfe)
-        return true; /* UTF-16 */
-    for (size_t i = 0; i < sample; i++)
-        controls += bytes[i] < ' ' && (bytes[i] < '\b' || bytes[i] > '\r') && bytes[i] != '\033';
-    return length && controls <= 4 + sample / 32;
-}
-
-static enum spool_lane lane_for(const char *name, size_t length)
-{
-    static const char *const code[] = {".c",   ".h",  ".cc",   ".cpp", ".hpp", ".s",   ".d",
-                                       ".go",  ".rs", ".py",   ".js",  ".mjs", ".cjs", ".ts",
-                                       ".tsx", ".rb", ".java", ".css", ".map"};
-    const char *extension = strrchr(name, '.');
-
-    for (size_t i = 0; extension && i < COUNT(code); i++)
-        if (equal(extension, code[i]))
-            return LANE_BULK;
-    return length > MAX_PROSE ? LANE_BULK : LANE_PROSE;
-}
-
-/* Returns the snapshot's id, or 0. */
-static uint64_t keep(const char *name, const void *bytes, size_t length, bool is_private)
-{
-    uint64_t key = key_of(name, bytes, length), id = recall(key);
-    if (id)
-        return id;
-
-    struct snapshot *snapshot = spool_add(lane_for(name, length), name, bytes, length);
-    if (!snapshot)
-        return 0;
-    snapshot->is_private = is_private;
-    return remember(key, snapshot->id);
-}
-
-static uint64_t keep_file(const char *path, int fd, size_t size)
-{
-    const char *relative = path_below(path, this_run->launch->cwd);
-    AUTO_FREE uint8_t *bytes = xreallocarray(NULL, size, 1);
-    ssize_t head = pread(fd, bytes, MIN(size, PEEK), 0), rest = 0;
-
-    if (head <= 0)
-        return 0;
-    if (!is_text(bytes, (size_t)head))
-        return NOT_TEXT;
-    if (head == PEEK && (rest = pread(fd, bytes + PEEK, size - PEEK, PEEK)) < 0)
-        return 0;
-    return keep(relative && *relative ? relative : path, bytes, (size_t)(head + rest),
-                private_covers(this_run->grant, path));
-}
-
-void sources_add_file(const char *path, int fd)
-{
-    struct stat status;
-
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
-        return;
-    int64_t changed_ns = status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec;
-    uint64_t state[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
-                        (uint64_t)changed_ns};
-    uint64_t key = key_of(path, state, sizeof(state));
-    if (recall(key))
-        return;
-
-    bool is_fresh = llabs(clock_wall_ns() - changed_ns) < FRESH_NS;
-    uint64_t id = keep_file(path, fd, (size_t)MIN(status.st_size, SOURCE_MAX_SIZE));
-    if (id && !is_fresh)
-        remember(key, id);
-}
-
-void sources_add_bytes(const char *name, const void *bytes, size_t length)
-{
-    if (!is_text(bytes, length))
-        return;
-    AUTO_FREE char *short_name = xstrndup(name, MAX_NAME);
-    /* Once the run is marked, rows and output may hold private data. A page does not. */
-    bool is_page = starts_with(name, "http://") || starts_with(name, "https://");
-    keep(short_name, bytes, MIN(length, SOURCE_MAX_SIZE),
-         this_run->state->private_read && !is_page);
-}
-
-static bool may_store(struct snapshot *snapshot, const void *name)
-{
-    static struct seen stored[STORED_SLOTS]; /* `id` counts bytes here */
-    static uint64_t total;
-    uint64_t key = hash(name, snapshot->name_length);
-    struct seen *source = &stored[key % STORED_SLOTS];
-    uint64_t bytes = (source->key == key ? source->id : 0) + snapshot->length;
-
-    if (!snapshot->is_stored && !snapshot->is_private && bytes <= MAX_STORED_OF_ONE &&
-        total + snapshot->length <= MAX_STORED) {
-        *source = (struct seen){key, bytes};
-        total += snapshot->length;
-        snapshot->is_stored = true;
+    if (self.channel)
+        channel_pause(self.channel, journal_is_congested());
+    if (!self.syncing && self.synced < self.to_sync) {
+        self.syncing = self.to_sync;
+        on_synced(NULL);
     }
-    return snapshot->is_stored;
+    send_batch();
+    if (journal_is_congested())
+        run_set_timer(self.due, BATCH_MS);
 }
 
-/* Hashes a snapshot, and stores it if it may. A burst of refusals does so once. */
-static const struct cited *cite(struct snapshot *snapshot)
+static void answer_first(const Portero__WorkerNote *answer, const char *excerpt)
 {
-    struct cited *cited = &recently_cited[snapshot->id % CITED_SLOTS];
-    AUTO_BUF struct buf bytes = BUF(2 * SOURCE_MAX_SIZE);
+    AUTO_FREE struct waiter *waiter = STAILQ_FIRST(&self.waiters);
+    const Portero__Record *said = answer ? answer->record : NULL;
+    Portero__Trigger *triggers[MAX_FINDINGS] = {said ? said->trigger : NULL};
+    size_t count = triggers[0] ? MIN(1 + said->n_candidates, MAX_FINDINGS) : 0;
 
-    if (cited->id == snapshot->id && clock_steady_ms() < cited->until_ms)
-        return cited;
-    if (!attribution_read(snapshot, &bytes))
-        return NULL;
-    struct blob blob = blob_of(bytes.data + snapshot->name_length, snapshot->length);
-    if (may_store(snapshot, bytes.data))
-        journal_blob(&blob);
-    free(cited->name);
-    *cited = (struct cited){.id = snapshot->id,
-                            .until_ms = clock_steady_ms() + CITED_MS,
-                            .name = xstrndup(buf_text(&bytes), snapshot->name_length)};
-    memcpy(cited->sha256, blob.sha256, SHA256_SIZE);
-    return cited;
+    STAILQ_REMOVE_HEAD(&self.waiters, link);
+    evtimer_del(self.overdue);
+    if (!STAILQ_EMPTY(&self.waiters))
+        run_set_timer(self.overdue, ANSWER_MS);
+    for (size_t i = 1; i < count; i++)
+        triggers[i] = said->candidates[i - 1];
+    if (count)
+        notes_add_blobs(answer);
+    waiter->found(waiter->context, triggers, count, excerpt);
 }
 
-/* A trigger, and what its fields point to. */
-struct evidence {
-    Portero__Trigger trigger;
-    struct cited source;
-    struct blob excerpt;
-};
-
-/* Of a private source, the store gets a passage only if that holds instructions. */
-static bool gather(Portero__ContentAnswer__Finding *finding, struct evidence *evidence)
+static void drop_worker(void *owner UNUSED, const char *problem UNUSED)
 {
-    struct snapshot *snapshot = spool_find(finding->id);
-    const struct cited *cited = snapshot ? cite(snapshot) : NULL;
-    Portero__Trigger *trigger = &evidence->trigger;
+    channel_free(take_pointer(&self.channel));
+    send_batch();
+    self.given = self.to_sync = self.synced = self.finishing = self.finished = 0;
+    self.failures++;
+    run_notice("portero-sources failed, so what was read until now cannot be named as a trigger");
+    while (!STAILQ_EMPTY(&self.waiters))
+        answer_first(NULL, NULL);
+}
 
-    if (!cited)
+static void on_overdue(int fd UNUSED, short what UNUSED, void *argument UNUSED)
+{
+    drop_worker(NULL, NULL);
+}
+
+static void on_report(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
+{
+    const Portero__SourcesReport *report = message;
+
+    for (size_t i = 0; i < report->n_notes; i++)
+        notes_add(self.run, report->notes[i]);
+    if (report->answer && !STAILQ_EMPTY(&self.waiters))
+        answer_first(report->answer, report->excerpt);
+    if (report->wants_content_worker)
+        give(EVENT(content_worker, true), worker_start(WORKER_CONTENT, &(struct fault){0}));
+    self.finished = MAX(self.finished, report->finished);
+    if (report->wants_content_worker || journal_is_congested())
+        event_active(self.due, EV_TIMEOUT, 0);
+}
+
+/* Whether the worker runs, and is not too far behind. */
+static bool can_give(void)
+{
+    static const struct channel_type type = {.incoming = &portero__sources_report__descriptor,
+                                             .max_size = 32 * MIB,
+                                             .on_message = on_report,
+                                             .on_close = drop_worker};
+    Portero__SourcesEvent__Setup setup = PORTERO__SOURCES_EVENT__SETUP__INIT;
+    struct fault fault;
+
+    if (self.channel || self.failures >= MAX_FAILURES)
+        return self.channel && channel_backlog(self.channel) < MAX_BACKLOG;
+    AUTO_CLOSE int marks = services.open_marks(&fault);
+    int socket = marks < 0 ? -1 : worker_start(WORKER_SOURCES, &fault);
+    if (socket < 0) {
+        drop_worker(NULL, NULL);
         return false;
-    evidence->source = *cited;
-    evidence->source.name = xstrdup(cited->name);
-    portero__trigger__init(trigger);
-    trigger->source = wire_bytes(evidence->source.name);
-    trigger->sha256 = (ProtobufCBinaryData){SHA256_SIZE, evidence->source.sha256};
-    trigger->offset = finding->offset;
-    trigger->length = finding->length;
-    trigger->basis = finding->basis;
-    trigger->signs = finding->signs;
-    trigger->n_signs = finding->n_signs;
-
-    if (snapshot->is_private && finding->basis == PORTERO__TRIGGER__BASIS__MENTIONED)
-        return true;
-    /* Decoding may have uncovered a value that the snapshot holds in another form. */
-    services.mask(finding->excerpt, strlen(finding->excerpt), true);
-    evidence->excerpt = blob_of(finding->excerpt, strlen(finding->excerpt));
-    journal_blob(&evidence->excerpt);
-    trigger->excerpt_sha256 = (ProtobufCBinaryData){SHA256_SIZE, evidence->excerpt.sha256};
+    }
+    /* Descriptors in flight count against every program of this user, so few may be. */
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){BATCH_BYTES / 2}, sizeof(int));
+    self.channel = channel_new(self.run->base, socket, &type, NULL);
+    setup.cwd = self.run->launch->cwd;
+    setup.home = self.run->launch->home;
+    setup.argv = self.run->launch->argv;
+    setup.n_argv = self.run->launch->n_argv;
+    setup.keep_sources = self.run->grant->keep & KEEP_SOURCES;
+    setup.keep_conversation = self.run->grant->keep & KEEP_CONVERSATION;
+    give(EVENT(setup, &setup), take_fd(&marks));
     return true;
 }
 
-static void on_findings(void *context, Portero__ContentAnswer__Finding *const *findings,
-                        size_t count)
+static Portero__SourcesEvent__Source source_of(const struct attempt *attempt, const char *name)
 {
-    AUTO_FREE struct waiter *waiter = context;
-    struct evidence evidence[MAX_FINDINGS] = {0};
-    Portero__Trigger *triggers[MAX_FINDINGS] = {0};
-    const char *excerpt = NULL;
-    size_t found = 0;
+    Portero__SourcesEvent__Source source = PORTERO__SOURCES_EVENT__SOURCE__INIT;
 
-    for (size_t i = 0; i < count; i++) {
-        if (!gather(findings[i], &evidence[i]))
-            continue;
-        if (!found)
-            excerpt = evidence[i].excerpt.bytes ? evidence[i].excerpt.bytes : "";
-        triggers[found++] = &evidence[i].trigger;
-    }
-    waiter->found(waiter->context, triggers, found, excerpt);
-    for (size_t i = 0; i < count; i++)
-        free(evidence[i].source.name);
+    source.number = attempt ? attempt->number : 0;
+    source.seq = attempt ? attempt_first_seq(attempt) : 0;
+    source.time_ns = attempt && !source.seq ? attempt->time_ns : clock_wall_ns();
+    source.name = (char *)name;
+    return source;
 }
 
-void sources_attribute(const struct request *request, triggers_found *found, void *context)
+static bool may_copy(int64_t size)
 {
-    if (!spool_last_id()) {
+    int64_t second = clock_steady_ms() / 1000;
+
+    self.copies = second == self.second ? self.copies : 0;
+    self.second = second;
+    return size <= MAX_COPY && self.copies++ < COPIES_A_SECOND;
+}
+
+void sources_add_file(const struct attempt *attempt, int fd)
+{
+    Portero__SourcesEvent__Source source = source_of(attempt, attempt->request.path);
+    AUTO_CLOSE int file = fd;
+    AUTO_FREE uint8_t *copy = NULL;
+    struct stat status = {.st_size = -1};
+
+    if ((fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))) || !status.st_size ||
+        !can_give())
+        return;
+    source.is_file = true;
+    source.size = status.st_size;
+    source.modified_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
+    /* Once the run is marked, what it wrote itself may hold private data. */
+    source.is_private = private_covers(self.run->grant, source.name) ||
+                        (self.run->state->private_read &&
+                         status.st_ctim.tv_sec + 1 >= self.started_ns / 1000000000);
+    if (fd >= 0 && may_copy(source.size)) {
+        copy = xreallocarray(NULL, (size_t)source.size, 1);
+        ssize_t length = pread(fd, copy, (size_t)source.size, 0);
+        source.content = (ProtobufCBinaryData){(size_t)MAX(length, 0), copy};
+    }
+    if (copy || channel_backlog(self.channel) > self.file_backlog)
+        close_fd(&file);
+    give(EVENT(source, &source), take_fd(&file));
+}
+
+void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,
+                       const void *bytes, size_t length)
+{
+    Portero__SourcesEvent__Source source = source_of(attempt, name);
+
+    source.media_type = (char *)media_type;
+    source.content = (ProtobufCBinaryData){length, (uint8_t *)bytes};
+    /* Once the run is marked, rows and output may hold private data. A page does not. */
+    source.is_private =
+        self.run->state->private_read && !(attempt && tool_is_web(attempt->request.id));
+    if (length && can_give())
+        give(EVENT(source, &source), -1);
+}
+
+void sources_add_input(const void *bytes, size_t length)
+{
+    Event event = EVENT(input, ((ProtobufCBinaryData){length, (uint8_t *)bytes}));
+
+    event.is_private = self.run->state->private_read;
+    if (can_give())
+        give(event, -1);
+}
+
+void sources_add_part(const Portero__NewPart *part)
+{
+    if (can_give())
+        give(EVENT(part, (Portero__NewPart *)part), -1);
+}
+
+static void give_attempt(const struct attempt *attempt, bool is_question, bool is_repeat)
+{
+    const struct request *request = &attempt->request;
+    Portero__SourcesEvent__Attempt said = PORTERO__SOURCES_EVENT__ATTEMPT__INIT;
+    AUTO_FREE char *arg = xstrndup(request->arg ? request->arg : "", MAX_FIELD),
+                   *target = xstrndup(request->target ? request->target : "", MAX_FIELD),
+                   *tool = xstrndup(request->tool, MAX_FIELD);
+
+    said.number = attempt->number;
+    said.seq = is_question ? 0 : attempt_seq(attempt);
+    said.time_ns = attempt->time_ns;
+    said.tool = tool;
+    said.arg = arg;
+    said.target = target;
+    said.outcome = attempt->decision->outcome;
+    said.is_witnessed = attempt->via == PORTERO__RECORD__VIA__WITNESS;
+    said.is_repeat = is_repeat;
+    self.to_sync = self.given + 1;
+    give(is_question ? EVENT(question, &said) : EVENT(recorded, &said), -1);
+}
+
+/* An answer's record stands for the same attempt, and a request to a model has no cause here. */
+void sources_note_attempt(const struct attempt *attempt, bool is_repeat)
+{
+    notes_allow_ref(attempt_seq(attempt));
+    self.epoch += attempt->is_turn;
+    if ((self.channel || attempt->is_turn) && can_give() && !attempt->is_turn && !attempt->probe &&
+        attempt_first_seq(attempt) == attempt_seq(attempt))
+        give_attempt(attempt, false, is_repeat);
+}
+
+uint64_t sources_epoch(void)
+{
+    return self.epoch;
+}
+
+void sources_attribute(const struct attempt *attempt, triggers_found *found, void *context)
+{
+    if (!self.channel || !can_give()) {
         found(context, NULL, 0, NULL);
         return;
     }
     struct waiter *waiter = xcalloc(1, sizeof(*waiter));
-    *waiter = (struct waiter){found, context};
-    attribution_ask(request, on_findings, waiter);
+
+    *waiter = (struct waiter){.found = found, .context = context};
+    if (STAILQ_EMPTY(&self.waiters))
+        run_set_timer(self.overdue, ANSWER_MS);
+    STAILQ_INSERT_TAIL(&self.waiters, waiter, link);
+    give_attempt(attempt, true, false);
+    event_active(self.due, EV_TIMEOUT, 0);
 }
 
 static int start(const struct run *run, struct fault *fault UNUSED)
 {
-    this_run = run;
-    attribution_start(run);
-    crypto_shorthash_keygen(hash_key);
+    self.run = run;
+    self.started_ns = clock_wall_ns();
+    self.due = run_watch(-1, 0, on_due, NULL, 0);
+    self.overdue = run_watch(-1, 0, on_overdue, NULL, 0);
+    self.file_backlog = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, 4096) * CHANNEL_FD_WEIGHT;
+    STAILQ_INIT(&self.waiters);
     return 0;
 }
 
-const struct part sources_part = {.start = start, .finish = attribution_is_busy};
+static bool finish(void)
+{
+    if (self.channel && self.finishing < self.given) {
+        on_due(-1, 0, NULL);
+        give(EVENT(finish, true), -1);
+        self.finishing = self.given;
+        send_batch();
+    }
+    return self.finished < self.given;
+}
+
+const struct part sources_part = {.start = start, .finish = finish};

@@ -1,16 +1,26 @@
-/* What a run has read, and which of it led to an attempt. The broker only moves these bytes; the
- * content worker alone looks into them. Attribution explains an attempt and never permits one. */
+/* What a run has read, and which of it led to an attempt. The broker only passes bytes and
+ * descriptors on to portero-sources. Attribution explains an attempt and never permits one. */
 #pragma once
 
 #include "broker/core/core.h"
+#include "proto/worker_conversation.pb-c.h"
 
-/* Snapshots a regular file as it is now. The fd is borrowed, and its offset stays. `path` is
- * absolute. Cheap for a file that was already seen unchanged. */
-void sources_add_file(const char *path, int fd);
+/* The regular file that an attempt reads, before or after it is recorded. Takes the fd, which is -1
+ * if the file could not be opened, and leaves its offset alone. */
+void sources_add_file(const struct attempt *attempt, int fd);
 
-/* A page, rows, command output or an MCP result. */
-void sources_add_bytes(const char *name, const void *bytes, size_t length);
+/* A page, rows, command output or an MCP result. `attempt` and `media_type` may be NULL. */
+void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,
+                       const void *bytes, size_t length);
+void sources_add_input(const void *bytes, size_t length); /* of the agent's stdin */
+void sources_add_part(const Portero__NewPart *part);      /* of a conversation with a model */
+
+/* It is on record, or was counted under an earlier record. Its causes follow as notes. */
+void sources_note_attempt(const struct attempt *attempt, bool is_repeat);
 
 /* Calls `found` exactly once: at once if nothing was read, else from the loop, and with no trigger
- * if the worker fails or takes more than 10 seconds. */
-void sources_attribute(const struct request *request, triggers_found *found, void *context);
+ * if the worker fails or takes more than 12 seconds. */
+void sources_attribute(const struct attempt *attempt, triggers_found *found, void *context);
+
+/* Grows with each request to a model, after which the same attempt may have another cause. */
+uint64_t sources_epoch(void);

@@ -17,6 +17,7 @@ enum worker_role {
     WORKER_MAIL,  /* the same */
     WORKER_PG,    /* the same */
     WORKER_DB,    /* the rest have no network */
+    WORKER_SOURCES,
     WORKER_CONTENT,
     WORKER_BACKUP,
 };

@@ -34,15 +34,21 @@ static void rig_mask(void *bytes, size_t length, bool formats UNUSED)
         memset(at, '*', 7);
 }
 
-static void rig_add_source(const char *name UNUSED, const void *bytes UNUSED, size_t length UNUSED)
+static void rig_add_source(const struct attempt *attempt UNUSED, const char *name UNUSED,
+                           const char *media_type UNUSED, const void *bytes UNUSED,
+                           size_t length UNUSED)
 {
     rig.sources++;
 }
 
-static void rig_attribute(const struct request *request UNUSED, triggers_found *found,
+static void rig_attribute(const struct attempt *attempt UNUSED, triggers_found *found,
                           void *context)
 {
     found(context, NULL, 0, NULL);
+}
+
+static void rig_note(const struct attempt *attempt UNUSED, bool is_repeat UNUSED)
+{
 }
 
 static bool rig_count(const Portero__Record *attempt UNUSED, struct repeat_key *key UNUSED,
@@ -63,6 +69,7 @@ const struct handler *const handlers[TOOL_COUNT];
 const struct part *const parts[] = {NULL};
 const struct services services = {.mask = rig_mask,
                                   .add_source = rig_add_source,
+                                  .note_attempt = rig_note,
                                   .attribute = rig_attribute,
                                   .count_repeat = rig_count,
                                   .repeat_recorded = rig_recorded,

@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "broker/observe/spool.h"
 #include "broker/workers/content/analysis.h"
+#include "broker/workers/sources/spool.h"
 #include "proto/format.h"
 #include "proto/text.h"
 
@@ -360,30 +360,32 @@ static void deep_or_endless_input_does_not_hide_an_order(void **state UNUSED)
 
 static uint64_t evicted;
 
-static void note_eviction(uint64_t id)
+static void note_eviction(const struct snapshot *snapshot)
 {
-    evicted = id;
+    evicted = snapshot->id;
 }
 
 static void the_spool_drops_the_oldest_of_the_same_lane(void **state UNUSED)
 {
     AUTO_FREE char *big = xcalloc(MIB, 1);
 
+    const struct snapshot what = {.name = "name"};
+
     spool_start(note_eviction);
-    spool_add(LANE_PROSE, "ticket", "hello", 5);
+    spool_add(LANE_PROSE, &what, "hello", 5);
     for (int id = 2; id < 72; id++)
-        spool_add(LANE_BULK, "big", memset(big, id, MIB), MIB);
-    assert_in_range(evicted, 40, 42);
+        spool_add(LANE_BULK, &what, memset(big, id, MIB), MIB);
+    assert_in_range(evicted, 39, 41);
     assert_null(spool_find(evicted));
-    for (struct snapshot *kept = spool_after(1); kept; kept = spool_after(kept->id)) {
+    for (const struct snapshot *kept; (kept = spool_find(++evicted));) {
         AUTO_BUF struct buf bytes = BUF(2 * MIB);
-        assert_int_equal(kept->id, ++evicted);
         assert_true(spool_read(kept, &bytes));
-        assert_int_equal(memcmp(bytes.data + 3, memset(big, (int)kept->id, MIB), MIB), 0);
+        assert_int_equal(memcmp(bytes.data, memset(big, (int)kept->id, MIB), MIB), 0);
     }
+    assert_int_equal(evicted, 72);
     assert_non_null(spool_find(1));
     for (int i = 0; i < SPOOL_LANE_SNAPSHOTS; i++)
-        spool_add(LANE_PROSE, "note", "x", 1);
+        spool_add(LANE_PROSE, &what, "x", 1);
     assert_int_equal(evicted, 1);
 }
 

@@ -92,7 +92,7 @@ static void hand_over(void *argument, const struct fault *no_tree)
         drop_begin(call, take_fd(&fd));
     } else {
         if (attempt->request.id == TOOL_FS_READ && !attempt->request.is_folder)
-            services.add_file(attempt->request.path, fd);
+            services.add_file(attempt, fcntl(fd, F_DUPFD_CLOEXEC, 0));
         reply.handle = attempt->request.is_folder ? PORTERO__REPLY__HANDLE__DIRECTORY
                                                   : PORTERO__REPLY__HANDLE__FILE;
         call_finish(call, &reply, &fd, 1);

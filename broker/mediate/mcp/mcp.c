@@ -63,11 +63,11 @@ static void on_result(struct exchange *exchange, ProtobufCBinaryData result, int
     free(exchange);
     if (error) {
         if (error == EIO) /* the server may have written it, and the agent will read it */
-            services.add_source(source, why, strlen(why));
+            services.add_source(attempt, source, NULL, why, strlen(why));
         call_fail(call, error, "%s: %s", attempt->request.tool, why);
         return;
     }
-    services.add_source(source, result.data, result.len);
+    services.add_source(attempt, source, NULL, result.data, result.len);
     record.bytes = result.len;
     attempt_result(attempt, &record);
     reply.data = result;
@@ -194,7 +194,7 @@ static void on_tool(struct exchange *exchange, const char *name, ProtobufCBinary
         return;
     /* A description is read by the model, and so can instruct it. */
     AUTO_FREE char *source = xformat("%s %s (description)", share->entry->name, name);
-    services.add_source(source, definition.data, definition.len);
+    services.add_source(NULL, source, NULL, definition.data, definition.len);
 }
 
 static void on_listed(struct exchange *exchange, ProtobufCBinaryData result UNUSED, int error,

@@ -45,7 +45,7 @@ static void remember(struct job *job)
     if (job->snapshot.length == job->remembered)
         return;
     AUTO_FREE char *name = xformat("terminal:%.200s", attempt->request.arg);
-    services.add_source(name, job->snapshot.data, job->snapshot.length);
+    services.add_source(attempt, name, NULL, job->snapshot.data, job->snapshot.length);
     job->remembered = job->snapshot.length;
 }
 

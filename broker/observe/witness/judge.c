@@ -158,9 +158,7 @@ static void snapshot(const struct access *seen)
     if (seen->sighting->use != USE_READ || !S_ISREG(seen->at.status.st_mode) ||
         strstr(seen->at.path, "/.git/"))
         return;
-    AUTO_CLOSE int file = files_reopen(seen->at.fd, O_RDONLY | O_NONBLOCK);
-    if (file >= 0)
-        sources_add_file(seen->at.path, file);
+    sources_add_file(seen->attempt, files_reopen(seen->at.fd, O_RDONLY | O_NONBLOCK));
 }
 
 static int judge_in_scope(struct access *seen)

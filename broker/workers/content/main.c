@@ -5,64 +5,76 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
-#include "broker/shared/worker.h"
-#include "broker/workers/content/analysis.h"
+#include "broker/shared/examination.h"
+#include "broker/workers/content/explain.h"
 #include "broker/workers/content/extract.h"
 #include "proto/lockdown.h"
 #include "proto/wire.h"
 #include "proto/worker_content.pb-c.h"
 
 enum {
-    MAX_ORDER = 4 * 1024 * 1024,
+    MAX_ORDER = DOCUMENT_MAX_SIZE + 1024 * 1024,
     ORDER_SECONDS = 3, /* of processor time */
 };
 
 static const int allowed_calls[] = {SCMP_SYS(setitimer)};
 
-static int answer(const struct findings *findings)
+static Portero__ContentAnswer__Finding message_of(const struct finding *finding, uint64_t result_id)
+{
+    Portero__ContentAnswer__Finding message = PORTERO__CONTENT_ANSWER__FINDING__INIT;
+
+    message.id = finding->id;
+    message.offset = finding->offset;
+    message.length = finding->length;
+    message.basis = finding->basis;
+    message.signs = finding->signs.items;
+    message.n_signs = finding->signs.count;
+    message.excerpt = finding->excerpt;
+    message.result_id = result_id;
+    return message;
+}
+
+static int answer(const struct explanation *explanation, const char *unexamined)
 {
     Portero__ContentAnswer message = PORTERO__CONTENT_ANSWER__INIT;
     Portero__ContentAnswer__Finding items[MAX_FINDINGS], *list[MAX_FINDINGS];
+    Portero__ContentAnswer__Finding first = message_of(explanation->first.items, 0);
 
-    for (size_t i = 0; i < findings->count; i++) {
-        const struct finding *finding = &findings->items[i];
-        portero__content_answer__finding__init(list[i] = &items[i]);
-        items[i].id = finding->id;
-        items[i].offset = finding->offset;
-        items[i].length = finding->length;
-        items[i].basis = finding->basis;
-        items[i].signs = finding->signs.items;
-        items[i].n_signs = finding->signs.count;
-        items[i].excerpt = finding->excerpt;
+    for (size_t i = 0; i < explanation->findings.count; i++) {
+        items[i] = message_of(&explanation->findings.items[i], explanation->result_ids[i]);
+        list[i] = &items[i];
     }
     message.findings = list;
-    message.n_findings = findings->count;
+    message.n_findings = explanation->findings.count;
+    message.origin = explanation->origin;
+    message.first = explanation->first.count ? &first : NULL;
+    message.unexamined = (char *)unexamined;
     return wire_send(WORKER_SOCKET_FD, &message.base, NULL, 0);
 }
 
-static int obey(struct analysis *analysis, const Portero__ContentOrder *order)
+static const char *add_document(struct library *library, const Portero__ContentOrder__Add *add)
 {
-    const Portero__ContentOrder__Add *add = order->add;
-    const Portero__ContentOrder__Ask *ask = order->ask;
-    __attribute__((cleanup(findings_free))) struct findings findings = {0};
+    const char *media_type = *add->media_type ? add->media_type : NULL;
 
-    for (size_t i = 0; i < order->n_forget; i++)
-        analysis_forget(analysis, order->forget[i]);
-    if (add)
-        extract_and_add(analysis, add->id, add->name, add->unparsed ? ANALYSIS_UNPARSED : NULL,
-                        add->content.data, add->content.len);
-    if (ask)
-        analysis_attribute(analysis,
-                           &(struct question){.tool = ask->tool,
-                                              .arg = ask->arg,
-                                              .target = ask->target,
-                                              .cwd = *ask->cwd ? ask->cwd : NULL,
-                                              .home = *ask->home ? ask->home : NULL},
-                           &findings);
-    return answer(&findings);
+    library_note(library, add);
+    return extract_and_add(library_analysis(library), add->id, add->name,
+                           add->unparsed ? ANALYSIS_UNPARSED : media_type, add->content.data,
+                           add->content.len);
 }
 
-/* The broker then starts another worker, and spares it the document that took too long. */
+static int obey(struct library *library, const Portero__ContentOrder *order)
+{
+    __attribute__((cleanup(explanation_free))) struct explanation explanation = {0};
+
+    for (size_t i = 0; i < order->n_forget; i++)
+        library_forget(library, order->forget[i]);
+    const char *unexamined = order->add ? add_document(library, order->add) : NULL;
+    if (order->ask)
+        library_explain(library, order->ask, &explanation);
+    return answer(&explanation, unexamined);
+}
+
+/* Another worker is then started, and spared the document that took too long. */
 static void give_up(int signal_number UNUSED)
 {
     _exit(EXIT_FAILURE);
@@ -85,11 +97,11 @@ int main(void)
 {
     extract_start();
     lock_down();
-    for (struct analysis *analysis = analysis_new();;) {
+    for (struct library *library = library_new();;) {
         AUTO_MESSAGE Portero__ContentOrder *order =
             wire_receive(WORKER_SOCKET_FD, &portero__content_order__descriptor, MAX_ORDER, NULL);
         setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_sec = ORDER_SECONDS}, NULL);
-        if (!order || obey(analysis, order) < 0)
+        if (!order || obey(library, order) < 0)
             return 0;
     }
 }

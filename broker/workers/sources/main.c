@@ -1,0 +1,235 @@
+/* portero-sources: keeps snapshots of what a run has read, hashes and masks them, and works out
+ * what led to each attempt. It copies and compares bytes and parses none of them; the content
+ * worker does that. It holds no store and no key, can open no file, and nothing that it says
+ * decides anything. */
+#include <poll.h>
+#include <sodium.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+
+#include "broker/shared/leak.h"
+#include "broker/shared/worker_limits.h"
+#include "broker/workers/sources/sources.h"
+#include "proto/lockdown.h"
+
+enum {
+    NICENESS = 10, /* the agent comes first, but a refusal must not wait long on a busy machine */
+    MAX_ORDER = 64 * 1024 * 1024,
+    MAX_QUEUED_BYTES = 64 * 1024 * 1024,
+    SPARE_FDS = 128,
+    EVENTS_PER_POLL = 16,
+    REPORT_NOTES = 256,
+    START_MS = 5000,
+};
+
+struct queued {
+    STAILQ_ENTRY(queued) link;
+    Portero__SourcesEvent *event;
+    uint64_t number;
+    size_t size;
+    int fd;
+};
+
+static const int allowed_calls[] = {
+    SCMP_SYS(memfd_create), SCMP_SYS(pread64),    SCMP_SYS(pwrite64),
+    SCMP_SYS(setsockopt),   SCMP_SYS(newfstatat), /* as older C libraries spell fstat() */
+};
+
+const Portero__SourcesEvent__Setup *setup;
+
+static struct {
+    STAILQ_HEAD(, queued) queue;
+    size_t queued_bytes, queued_fds, most_fds;
+    uint64_t received, finishing;
+    struct leak_rules *rules;
+    bool rules_are_fresh;
+    bool awaits_worker;
+    int worker;
+    Portero__SourcesReport report;
+    size_t report_bytes;
+} self = {.report = PORTERO__SOURCES_REPORT__INIT, .worker = -1};
+
+void mask(void *bytes, size_t length, bool formats)
+{
+    if (!self.rules_are_fresh)
+        leak_rules_refresh(self.rules);
+    self.rules_are_fresh = true;
+    leak_mask(self.rules, bytes, length, formats);
+}
+
+static void send_report(void)
+{
+    if (wire_send(WORKER_SOCKET_FD, &self.report.base, NULL, 0) < 0)
+        _exit(0);
+    for (size_t i = 0; i < self.report.n_notes; i++)
+        wire_free(&self.report.notes[i]);
+    free(self.report.notes);
+    portero__sources_report__init(&self.report);
+    self.report_bytes = 0;
+}
+
+void link_note(const Portero__WorkerNote *note)
+{
+    *APPEND(self.report.notes, self.report.n_notes) = wire_copy(&note->base);
+    for (size_t i = 0; i < note->n_blobs; i++)
+        self.report_bytes += note->blobs[i].len;
+    if (self.report.n_notes == REPORT_NOTES || self.report_bytes >= MIB)
+        send_report();
+}
+
+void link_answer(const Portero__WorkerNote *answer, const char *excerpt)
+{
+    self.report.answer = (Portero__WorkerNote *)answer;
+    self.report.excerpt = (char *)excerpt;
+    send_report();
+}
+
+/* Descriptors are taken at once, as the broker has less room for them. Their files wait here. */
+static void receive(void)
+{
+    AUTO_FDS struct wire_fds fds = {0};
+    AUTO_MESSAGE Portero__SourcesOrder *order =
+        wire_receive(WORKER_SOCKET_FD, &portero__sources_order__descriptor, MAX_ORDER, &fds);
+    size_t next_fd = 0;
+
+    if (!order)
+        _exit(0);
+    self.rules_are_fresh = false;
+    for (size_t i = 0; i < order->n_events; i++) {
+        ProtobufCBinaryData packed = order->events[i];
+        Portero__SourcesEvent *event =
+            portero__sources_event__unpack(NULL, packed.len, packed.data);
+        if (!event)
+            die("the broker sent an event that cannot be read");
+        struct queued *queued = xcalloc(1, sizeof(*queued));
+        *queued = (struct queued){.event = event, .number = ++self.received, .size = packed.len};
+        queued->fd = event->has_fd ? wire_fds_take(&fds, next_fd++) : -1;
+        if (event->content_worker) {
+            close_fd(&self.worker);
+            self.worker = take_fd(&queued->fd);
+            self.awaits_worker = false;
+        }
+        self.queued_bytes += queued->size;
+        self.queued_fds += queued->fd >= 0;
+        STAILQ_INSERT_TAIL(&self.queue, queued, link);
+    }
+}
+
+static void obey(Portero__SourcesEvent *event, int *fd, uint64_t number)
+{
+    struct reading reading = {0};
+
+    if (event->setup) {
+        setup = take_pointer(&event->setup);
+        self.rules = leak_rules_new(take_fd(fd));
+        intake_argv();
+    } else if (event->source) {
+        intake_source(event->source, fd, &reading);
+        causes_add_reading(event->source, &reading);
+    } else if (event->question) {
+        causes_add_question(take_pointer(&event->question), number);
+    } else if (event->recorded) {
+        causes_add_recorded(take_pointer(&event->recorded), number);
+    } else if (event->part) {
+        calls_add(event->part);
+        intake_part(event->part);
+    } else if (event->input.len) {
+        intake_input(event->input, event->is_private);
+    } else if (event->synced) {
+        causes_sync(event->synced);
+    } else if (event->finish) {
+        self.finishing = number;
+    }
+}
+
+static void obey_some(void)
+{
+    struct queued *queued;
+
+    for (int i = 0; i < EVENTS_PER_POLL && (queued = STAILQ_FIRST(&self.queue)); i++) {
+        STAILQ_REMOVE_HEAD(&self.queue, link);
+        self.queued_bytes -= queued->size;
+        self.queued_fds -= queued->fd >= 0;
+        obey(queued->event, &queued->fd, queued->number);
+        close_fd(&queued->fd);
+        wire_free(&queued->event);
+        free(queued);
+    }
+}
+
+/* Takes what the broker has sent, and does some of it. Waits only if there is nothing to do.
+ * Returns whether `fd`, which may be -1, is readable. */
+static bool turn(int fd, int wait_ms)
+{
+    struct pollfd watched[] = {{WORKER_SOCKET_FD, POLLIN, 0}, {fd, POLLIN, 0}};
+
+    if (wait_ms && STAILQ_EMPTY(&self.queue) && self.report.n_notes)
+        send_report();
+    while (self.queued_bytes < MAX_QUEUED_BYTES && self.queued_fds < self.most_fds &&
+           poll(watched, COUNT(watched), STAILQ_EMPTY(&self.queue) ? wait_ms : 0) > 0 &&
+           watched[0].revents)
+        receive();
+    obey_some();
+    return watched[1].revents;
+}
+
+static int time_until(int64_t deadline_ms)
+{
+    return (int)MAX(deadline_ms - clock_steady_ms(), 0);
+}
+
+bool link_wait(int fd, int64_t deadline_ms)
+{
+    while (!turn(fd, time_until(deadline_ms)))
+        if (!time_until(deadline_ms))
+            return false;
+    return true;
+}
+
+int link_start_content_worker(void)
+{
+    int64_t deadline_ms = clock_steady_ms() + START_MS;
+
+    self.awaits_worker = true;
+    self.report.wants_content_worker = true;
+    send_report();
+    while (self.awaits_worker && time_until(deadline_ms))
+        turn(-1, time_until(deadline_ms));
+    return take_fd(&self.worker);
+}
+
+static void lock_down(void)
+{
+    struct rlimit files = {0};
+
+    lockdown_memory();
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = MIN(files.rlim_max, 65536);
+    if (files.rlim_cur <= SPARE_FDS || setrlimit(RLIMIT_NOFILE, &files) < 0 || sodium_init() < 0)
+        die("portero-sources cannot start");
+    self.most_fds = files.rlim_cur - SPARE_FDS;
+    setpriority(PRIO_PROCESS, 0, MAX(NICENESS, getpriority(PRIO_PROCESS, 0)));
+    worker_limit_memory(512 * MIB);
+    lockdown_capabilities(NULL, 0);
+    lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
+}
+
+int main(void)
+{
+    lock_down();
+    STAILQ_INIT(&self.queue);
+    spool_start(content_forget);
+    for (bool busy = false;;) {
+        turn(-1, busy ? 0 : -1);
+        busy = false;
+        for (int i = 0; i < EVENTS_PER_POLL && causes_step(); i++)
+            busy = true;
+        if (self.finishing && causes_finish() && STAILQ_EMPTY(&self.queue)) {
+            intake_end_input();
+            self.report.finished = self.finishing;
+            self.finishing = 0;
+            send_report();
+        }
+    }
+}
