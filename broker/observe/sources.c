@@ -122,11 +122,12 @@ static void answer_first(const Portero__WorkerNote *answer, const char *excerpt)
 
 static void drop_worker(void *owner UNUSED, const char *problem UNUSED)
 {
+    if (!self.run->ending || self.finished < self.given)
+        run_notice("portero-sources failed, so what was read until now cannot be a trigger");
     channel_free(take_pointer(&self.channel));
     send_batch();
     self.given = self.to_sync = self.synced = self.finishing = self.finished = 0;
     self.failures++;
-    run_notice("portero-sources failed, so what was read until now cannot be named as a trigger");
     while (!STAILQ_EMPTY(&self.waiters))
         answer_first(NULL, NULL);
 }
