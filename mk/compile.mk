@@ -1,7 +1,7 @@
 # How C is compiled. mk/programs.mk says which files each program is made of.
 
 PACKAGES := libprotobuf-c libcap-ng libseccomp lmdb jansson libevent_core libsodium libidn2 \
-	openssl gumbo libcurl sqlite3 zlib libgit2 libpq
+	openssl gumbo libcurl sqlite3 zlib libzstd libgit2 libpq
 
 ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo yes),yes)
 PACKAGES += libllhttp

@@ -23,7 +23,7 @@ ANALYSIS := $(filter-out %/main.c %/explain.c %/extract.c,$(call all_in,broker/w
 	broker/shared/examination.c
 
 NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault \
-	extract loader daemon query serve console inspect settings changes patch sources
+	extract loader daemon query serve console inspect settings changes patch sources conversation
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
 	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
@@ -47,8 +47,11 @@ launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compi
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
 
 proxy_SOURCES := $(call all_in,broker/workers/proxy) $(LEAKS) \
-	$(call in,broker/shared,batch forms locked url worker_limits) $(CONFINED) \
+	$(call in,broker/shared,api_json batch forms locked url worker_limits) $(CONFINED) \
 	$(call in,proto,channel fault io json)
+
+conversation_SOURCES := $(call all_in,broker/workers/conversation) $(LEAKS) \
+	$(call in,broker/shared,api_json worker_limits) $(CONFINED) proto/io.c
 
 mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_fields worker_limits) \
 	$(CONFINED) proto/io.c
@@ -121,7 +124,7 @@ portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant imp
 	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
-	money_parse) $(LEAKS) $(call in,broker/workers/proxy,api_json api_terms estimate) \
+	money_parse) $(LEAKS) broker/shared/api_json.c $(call in,broker/workers/proxy,api_terms estimate) \
 	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
 	$(call all_in,capsule/client/mcp) $(BASE) $(JSON) \
 	$(call in,proto,blob fault io outcome outcome_spellings places spawn surroundings wire_copy)

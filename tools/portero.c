@@ -34,6 +34,7 @@ static const struct {
     {"runs", command_runs, "list runs, live and finished", NULL},
     {"acta", command_acta, "print one run's attempts", NULL},
     {"trace", command_trace, "show an attempt and the content behind it", NULL},
+    {"conversation", command_conversation, "show a run's turns with a model", NULL},
     {"key", command_key, "print the store's public key", NULL},
     {"checkpoint", command_checkpoint, "print the latest signed checkpoint", NULL},
     {"verify", command_verify, "check the store or a bundle", NULL},
@@ -59,7 +60,7 @@ static void usage(FILE *out)
     for (size_t i = 0; i < COUNT(commands); i++) {
         if (commands[i].heading)
             fprintf(out, "\n%s\n", commands[i].heading);
-        fprintf(out, "  %-11s %s\n", commands[i].name, commands[i].summary);
+        fprintf(out, "  %-12s %s\n", commands[i].name, commands[i].summary);
     }
     fputs("\nTry: portero run -- bash      More: portero COMMAND --help\n"
           "With --system, commands for runs, the record and secrets go to the system broker.\n",

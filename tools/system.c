@@ -6,8 +6,9 @@
 
 /* These ask portero-query, which knows who may see and do what. */
 static const char *const through_daemon[] = {
-    "approvals", "approve", "reject",     "revoke", "stop",   "log",     "runs",  "acta",
-    "trace",     "key",     "checkpoint", "verify", "export", "suggest", "allow", "exec",
+    "approvals", "approve", "reject", "revoke", "stop",         "log",
+    "runs",      "acta",    "trace",  "key",    "checkpoint",   "verify",
+    "export",    "suggest", "allow",  "exec",   "conversation",
 };
 
 /* These work in the state folder itself, so they are root's, who becomes its owner for them. */

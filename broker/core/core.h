@@ -16,6 +16,7 @@
 #include "proto/launcher.pb-c.h"
 #include "proto/record.pb-c.h"
 #include "proto/wire.h"
+#include "proto/worker_conversation.pb-c.h"
 
 /* The run. */
 
@@ -276,6 +277,8 @@ struct services {
     void (*add_source)(const struct attempt *attempt, const char *name, const char *media_type,
                        const void *bytes, size_t length);
     void (*add_input)(const void *bytes, size_t length);
+    void (*add_part)(const Portero__NewPart *part);
+    void (*sync_parts)(void (*done)(void)); /* see mediate/net/net.h */
     void (*note_attempt)(const struct attempt *attempt, bool is_repeat);
     void (*attribute)(const struct attempt *attempt, triggers_found *found, void *context);
     /* See observe/repeats.h and observe/summary.h. */

@@ -16,7 +16,7 @@ static const struct {
     [WORKER_PROXY] = {"proxy", true},      [WORKER_MAIL] = {"mail", true},
     [WORKER_DB] = {"db", false},           [WORKER_CONTENT] = {"content", false},
     [WORKER_BACKUP] = {"backup", false},   [WORKER_PG] = {"pg", true},
-    [WORKER_SOURCES] = {"sources", false},
+    [WORKER_SOURCES] = {"sources", false}, [WORKER_CONVERSATION] = {"conversation", false},
 };
 
 static const char *const for_network[] = {

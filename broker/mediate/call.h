@@ -10,7 +10,8 @@ struct call {
     char *cwd;
     bool append, progress;
 
-    void *state; /* the handler's own */
+    void *state;    /* the handler's own */
+    bool body_left; /* set by the handler: the result is to tell of `body` */
     /* Optional, while it acts: stop, and end the call unless it is finished already. */
     void (*on_cancel)(struct call *call, enum cut why);
     /* Optional: the caller has taken what call_is_congested() was waiting for. */
@@ -46,6 +47,8 @@ void call_prepared(struct call *call);
 void call_reply(struct call *call, Portero__Reply *reply, const int *fds, size_t fd_count);
 void call_finish(struct call *call, Portero__Reply *reply, const int *fds, size_t fd_count);
 void call_fail(struct call *call, int error, const char *format, ...) PRINTF(3, 4);
+
+void call_result(const struct call *call, const Portero__Result *result); /* records it */
 
 /* For a stream that outlives its call: a kept call is not freed, and can still be cut. */
 void call_keep(struct call *call);

@@ -79,7 +79,7 @@ static void give(Event event, int fd)
     ((Event){.base = PROTOBUF_C_MESSAGE_INIT(&portero__sources_event__descriptor), \
              .member = (value)})
 
-static void on_synced(void *context UNUSED)
+static void on_synced(void)
 {
     self.synced = self.syncing;
     self.syncing = 0;
@@ -95,7 +95,7 @@ static void on_due(int fd UNUSED, short what UNUSED, void *argument UNUSED)
         channel_pause(self.channel, journal_is_congested());
     if (!self.syncing && self.synced < self.to_sync) {
         self.syncing = self.to_sync;
-        on_synced(NULL);
+        services.sync_parts(on_synced);
     }
     send_batch();
     if (journal_is_congested())

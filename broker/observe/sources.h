@@ -3,7 +3,6 @@
 #pragma once
 
 #include "broker/core/core.h"
-#include "proto/worker_conversation.pb-c.h"
 
 /* The regular file that an attempt reads, before or after it is recorded. Takes the fd, which is -1
  * if the file could not be opened, and leaves its offset alone. */

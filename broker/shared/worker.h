@@ -8,6 +8,8 @@ enum {
     SOURCE_MAX_SIZE = 1024 * 1024, /* a snapshot of what was read is cut here */
     MAX_FINDINGS = 4,              /* of the content worker, for one attempt */
     MAX_EXCERPT = 2048,
+    MAX_KEPT_BODY = 2 * 1024 * 1024, /* under `keep`, a body that left is cut here */
+    MAX_KEPT_PART = 8 * 1024 * 1024, /* a larger part of a conversation has only its hash */
 };
 
 /* Each runs as portero-ROLE in a bubblewrap sandbox of its own, with no capabilities, an empty
@@ -20,4 +22,5 @@ enum worker_role {
     WORKER_SOURCES,
     WORKER_CONTENT,
     WORKER_BACKUP,
+    WORKER_CONVERSATION,
 };

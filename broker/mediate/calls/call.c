@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "broker/mediate/calls/connection.h"
+#include "broker/mediate/sent.h"
 #include "proto/text.h"
 
 enum {
@@ -79,6 +80,12 @@ void call_finish(struct call *call, Portero__Reply *reply, const int *fds, size_
         call_release(call);
 }
 
+void call_result(const struct call *call, const Portero__Result *result)
+{
+    sent_result(&call->attempt, *result,
+                (ProtobufCBinaryData){call->body_left ? call->body.length : 0, call->body.data});
+}
+
 void call_fail(struct call *call, int error, const char *format, ...)
 {
     Portero__Reply reply = PORTERO__REPLY__INIT;
@@ -95,7 +102,7 @@ void call_fail(struct call *call, int error, const char *format, ...)
     reply.error = error ? error : EIO;
     if (error == EINVAL && call->attempt.decision->marks_private)
         result.error = "it failed, in words that may hold private data";
-    attempt_result(&call->attempt, &result);
+    call_result(call, &result);
     call_finish(call, &reply, NULL, 0);
 }
 

@@ -111,7 +111,6 @@ static void describe(struct call *call, struct buf *json)
 
 static void succeed(struct letter *letter, const Portero__Delivered *report)
 {
-    const struct attempt *attempt = &letter->call->attempt;
     Portero__Result result = PORTERO__RESULT__INIT;
     Portero__Reply reply = PORTERO__REPLY__INIT;
     AUTO_FREE char *server = destination(letter);
@@ -122,7 +121,7 @@ static void succeed(struct letter *letter, const Portero__Delivered *report)
     result.status = report->status;
     result.bytes = report->size;
     result.note = note;
-    attempt_result(attempt, &result);
+    call_result(letter->call, &result);
     reply.data = wire_bytes(line);
     call_finish(letter->call, &reply, NULL, 0);
 }
@@ -143,6 +142,7 @@ static void on_report(void *owner, const void *message, struct wire_fds *fds UNU
     struct fault fault;
 
     secrets_mask(error, strlen(error), false);
+    letter->call->body_left = report->state != PORTERO__DELIVERED__STATE__NOT_SENT;
     if (report->state == PORTERO__DELIVERED__STATE__NOT_SENT)
         call_fail(letter->call, EIO, "the mail was not sent: %s: %s", server, error);
     else if (report->state != PORTERO__DELIVERED__STATE__SENT)
@@ -178,6 +178,7 @@ static int start_worker(struct letter *letter, Portero__Delivery *delivery, int 
     if (socket < 0)
         return -1;
     worker_count++;
+    letter->call->body_left = true;
     LIST_INSERT_HEAD(&sending, letter, link);
     letter->worker = channel_new(run->base, socket, &worker_channel, letter);
     delivery->mail = &letter->fields;

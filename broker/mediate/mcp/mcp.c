@@ -69,7 +69,7 @@ static void on_result(struct exchange *exchange, ProtobufCBinaryData result, int
     }
     services.add_source(attempt, source, NULL, result.data, result.len);
     record.bytes = result.len;
-    attempt_result(attempt, &record);
+    call_result(call, &record);
     reply.data = result;
     call_finish(call, &reply, NULL, 0);
 }
@@ -108,6 +108,7 @@ static void act(struct call *call)
     asked->exchange.on_progress = on_progress;
     call->state = &asked->exchange;
     call->on_cancel = on_cancel;
+    call->body_left = true;
     exchange_start(call->attempt.run, call->attempt.decision->entry, &asked->exchange);
 }
 

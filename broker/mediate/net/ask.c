@@ -75,6 +75,7 @@ static char *host_header(const struct url *url)
 static void send_permission(struct flow *flow)
 {
     const struct request *request = &flow->attempt->request;
+    const struct run *run = flow->attempt->run;
     const struct url *url = &request->url;
     const Portero__Credential *credential = NULL;
     Portero__Verdict verdict = PORTERO__VERDICT__INIT;
@@ -85,7 +86,8 @@ static void send_permission(struct flow *flow)
     struct fault fault;
 
     if (net_find_way(flow, &verdict, &route, &far, &fault) < 0 ||
-        (flow->use && secrets_credential(flow->use, &credential, &fault) < 0)) {
+        (flow->use && secrets_credential(flow->use, &credential, &fault) < 0) ||
+        (flow->own.is_turn && transcript_begin(flow->attempt, &fault) < 0)) {
         send_failure(flow, fault.text);
         return;
     }
@@ -99,7 +101,12 @@ static void send_permission(struct flow *flow)
         verdict.bare = flow->bare;
         verdict.credential = (Portero__Credential *)credential;
         /* A model's reply is no source: it names every target that the agent then tries. */
-        verdict.snapshot = !flow->from_model;
+        verdict.snapshot = !flow->own.is_turn;
+        verdict.turn = flow->own.is_turn ? attempt_seq(flow->attempt) : 0;
+        verdict.private_read = run->state->private_read;
+        /* A history would be stored again with every turn. */
+        verdict.keep = run->grant->keep & KEEP_REQUESTS &&
+                       !(flow->own.is_turn && run->grant->keep & KEEP_CONVERSATION);
     }
     send_verdict(flow, &verdict, far);
     list_free(&flow->headers);
@@ -226,6 +233,7 @@ static bool needs_body(struct flow *flow, const Portero__Ask *ask)
     } else if (ask->preview || (pending && !ask->shown)) {
         verdict.action = PORTERO__VERDICT__ACTION__GATHER;
         verdict.show = pending;
+        verdict.keyless = entry && !entry->secret;
         send_verdict(flow, &verdict, -1);
         return true;
     } else if (pending && !ask->whole) {
@@ -242,7 +250,7 @@ static void take_request(struct flow *flow, const Portero__Ask *ask)
     struct attempt *attempt = flow->attempt;
 
     attempt->describe = describe;
-    flow->from_model = ask->findings && ask->findings->estimate && ask->findings->estimate->api;
+    attempt->is_turn = ask->to_model;
     bool needs_person = attempt->decision->outcome == OUTCOME_PENDING;
     if (ticket_redeem(ask->ticket, attempt)) {
         flow->bare = needs_person; /* who saw the call's URL, and no headers */

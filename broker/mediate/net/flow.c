@@ -1,6 +1,7 @@
 /* What is under way through the proxy. The proxy knows a flow only by its id, so it cannot attach a
  * result or a page to any other record. */
 #include "broker/mediate/net/net.h"
+#include "broker/mediate/sent.h"
 
 enum {
     BUCKETS = 256
@@ -90,12 +91,12 @@ void flow_free(struct flow *flow)
     free(flow);
 }
 
-static void end_with(struct flow *flow, const Portero__Result *result)
+static void end_with(struct flow *flow, const Portero__Result *result, ProtobufCBinaryData sent)
 {
     if (flow->call && (flow->socket >= 0 || flow->state != FLOW_ACTING))
         call_fail(flow->call, ECONNREFUSED, "%s", result->error);
     else
-        attempt_result(flow->attempt, result);
+        sent_result(flow->attempt, *result, sent);
     flow_free(flow);
 }
 
@@ -104,7 +105,7 @@ void flow_end(struct flow *flow, const char *error)
     Portero__Result result = PORTERO__RESULT__INIT;
 
     result.error = (char *)error;
-    end_with(flow, &result);
+    end_with(flow, &result, wire_bytes(NULL));
 }
 
 static void abandon(struct flow *flow)
@@ -147,8 +148,11 @@ void flow_take_progress(const Portero__Progress *progress)
     result.status = (int32_t)(progress->status % 1000);
     result.bytes = progress->bytes;
     result.error = error;
+    result.sent_bytes = progress->sent_bytes;
+    if (progress->sent_sha256.len == SHA256_SIZE)
+        result.sent_sha256 = progress->sent_sha256;
     secrets_end(take_pointer(&flow->use), progress->usage);
-    end_with(flow, &result);
+    end_with(flow, &result, progress->sent);
 }
 
 void flows_drop(const char *why)

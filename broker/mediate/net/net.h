@@ -24,7 +24,7 @@ struct flow {
         FLOW_ACTING,   /* the proxy has its verdict */
     } state;
     bool left; /* the proxy, or its client, left before the verdict */
-    bool may_chain, bare, from_model, has_page;
+    bool may_chain, bare, has_page;
     bool shown; /* `headers` and `body` are here, for a person to see */
     struct list headers;
     struct buf body;
@@ -64,6 +64,13 @@ size_t flow_count(void);
 
 /* ask.c. False if the proxy broke the protocol. */
 bool web_take_ask(const Portero__Ask *ask);
+
+/* transcript.c: the conversation worker. */
+int transcript_begin(const struct attempt *attempt, struct fault *fault); /* a request to a model */
+/* Calls `done`, perhaps at once, when all that a capsule has had from a model has been read. */
+void transcript_sync(void (*done)(void)); /* one at a time */
+void transcript_drop(void);    /* the proxy died, and with it the worker's way to hear anything */
+bool transcript_is_open(void); /* the worker ends once the proxy has */
 
 /* web.c. Whether the request goes on under the record of the call that got this ticket. */
 bool ticket_redeem(uint64_t id, struct attempt *attempt);

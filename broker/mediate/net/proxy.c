@@ -145,6 +145,7 @@ static void on_close(void *owner UNUSED, const char *problem)
     else
         run_notice("the proxy ended, and open connections with it; it starts again on demand");
     lose_proxy("the proxy ended");
+    transcript_drop();
 }
 
 static void take(const Portero__FromProxy *message)
@@ -269,6 +270,7 @@ static void narrowed(void)
     Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
 
     flows_take_cuts(&which);
+    which.private_read = this_run->state->private_read;
     message.body_case = PORTERO__TO_PROXY__BODY_CUT;
     message.cut = &which;
     if (proxy.channel) {
@@ -290,7 +292,7 @@ static bool finish(void)
     }
     if (!proxy.channel)
         flows_drop("the run ended");
-    return proxy.channel || flow_count();
+    return proxy.channel || flow_count() || transcript_is_open();
 }
 
 const struct part net_part = {

@@ -2,7 +2,7 @@
  * what Claude Code and Codex send. Entries are fnmatch() patterns. */
 #include "broker/workers/proxy/api_terms.h"
 
-#include "broker/workers/proxy/api_json.h"
+#include "broker/shared/api_json.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 

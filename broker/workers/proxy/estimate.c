@@ -3,7 +3,7 @@
  * its own, or charge other than by the token, has no bound. */
 #include "broker/workers/proxy/estimate.h"
 
-#include "broker/workers/proxy/api_json.h"
+#include "broker/shared/api_json.h"
 #include "broker/workers/proxy/api_terms.h"
 
 enum {

@@ -87,7 +87,10 @@ void exchange_report_done(struct session *session, const char *error)
         progress.usage = &nothing;
     else if (exchange->inbound)
         progress.usage = inbound_usage(exchange->inbound);
+    tap_end(take_pointer(&exchange->tap), error);
+    sent_report(&exchange->carried, &progress);
     exchange_report(session, &progress);
+    sent_free(&exchange->carried);
     exchange->id = 0;
 }
 
@@ -194,6 +197,8 @@ void exchange_free(struct session *session)
 {
     struct exchange *exchange = &session->exchange;
 
+    tap_end(exchange->tap, NULL);
+    sent_free(&exchange->carried);
     free(exchange->target);
     free(exchange->leak);
     if (exchange->findings)

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 #include <strings.h>
 
+#include "broker/shared/worker.h"
 #include "broker/workers/proxy/session.h"
 
 enum {
-    DECODED_SHARE = 16, /* of the window, as a compressed piece can grow a thousandfold */
+    DECODED_SHARE = 16,     /* of the window, as a compressed piece can grow a thousandfold */
+    KEY_MARGIN = 64 * 1024, /* so that the broker can mask a key that lies across the cut */
     MAX_BROKER_BACKLOG = 16 * 1024 * 1024,
 };
 
@@ -42,6 +44,12 @@ void forward_begin(struct session *session, const Portero__Verdict *verdict)
 
     request_build_head(session, verdict);
     exchange->snapshot = verdict->snapshot;
+    exchange->carried.start = BUF(verdict->keep ? MAX_KEPT_BODY + KEY_MARGIN : 0);
+    if (verdict->private_read)
+        taps_mark_private();
+    if (verdict->turn)
+        exchange->tap =
+            tap_new(verdict->turn, &exchange->request, exchange->url.path, &exchange->carried);
     if (verdict->credential)
         exchange->inbound = inbound_new(verdict->credential);
     exchange->reused = upstream && upstream_follows(upstream, verdict->route) &&
@@ -63,10 +71,23 @@ static void send_piece(void *context, const void *bytes, size_t length)
         exchange->leak = xstrdup(leak.what);
     if (exchange->leak)
         return;
+    if (exchange->tap)
+        tap_add_request(exchange->tap, bytes, length);
+    else
+        sent_add(&exchange->carried, bytes, length);
     if (exchange->sending_chunks)
         http_add_chunk(out, bytes, length);
     else
         buf_add(out, bytes, length);
+}
+
+static void send_whole(struct exchange *exchange, struct buf *out)
+{
+    buf_add(out, exchange->body.data, exchange->body.length);
+    if (exchange->tap)
+        tap_take_request(exchange->tap, &exchange->body);
+    else
+        sent_add(&exchange->carried, exchange->body.data, exchange->body.length);
 }
 
 /* The server is connected and, under TLS, verified. */
@@ -77,7 +98,7 @@ void forward_send(struct session *session)
 
     buf_add(out, exchange->head.data, exchange->head.length);
     if (exchange->request.complete)
-        buf_add(out, exchange->body.data, exchange->body.length);
+        send_whole(exchange, out);
     else if (exchange->body.length)
         send_piece(session, exchange->body.data, exchange->body.length);
     buf_free(&exchange->body);
@@ -103,6 +124,8 @@ static bool send_more(struct session *session)
     bool moved = stream_fill(client, memory_window(session));
     http_read_body(&exchange->request, &client->in, send_piece, session);
     exchange->sent_all = exchange->request.complete && !exchange->leak;
+    if (exchange->sent_all)
+        tap_end_request(exchange->tap);
     if (exchange->sent_all && exchange->sending_chunks)
         http_add_chunk(&server->out, "", 0);
     return moved || client->in.length != before;
@@ -115,6 +138,7 @@ static void pass_piece(void *context, const void *bytes, size_t length)
 
     exchange->bytes += length;
     page_add(&exchange->page, bytes, length);
+    tap_add_reply(exchange->tap, bytes, length);
     if (exchange->replying_chunks)
         http_add_chunk(&session->client.out, bytes, length);
     else
@@ -226,6 +250,8 @@ static const char *begin_reply(struct session *session)
                                              http_header(reply, "content-type"), encoding)))
         return "the reply is compressed in a way that cannot be checked for the key";
     pass_head(session);
+    tap_begin_reply(exchange->tap, reply->status,
+                    exchange->inbound ? NULL : http_header(reply, "content-encoding"));
     if (exchange->snapshot && reply->framing != HTTP_NO_BODY)
         page_begin(&exchange->page, reply, exchange->inbound);
     return NULL;
@@ -261,6 +287,8 @@ static void finish_reply(struct session *session)
     }
     if (exchange->replying_chunks)
         http_add_chunk(&session->client.out, "", 0);
+    if (exchange->tap)
+        stream_flush(&session->client); /* before the tap does what it has put off */
     exchange_report_done(session, NULL);
     if (!exchange->reply.keep_alive || !exchange->sent_all || server->ended ||
         server->write_failed || server->in.length || stream_unsent(server))

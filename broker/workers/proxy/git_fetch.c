@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <zlib.h>
 
-#include "broker/workers/proxy/api_json.h"
+#include "broker/shared/api_json.h"
 
 #define HEX "0123456789abcdef"
 

@@ -57,6 +57,14 @@ static void on_connection(int fd, short what UNUSED, void *argument)
     }
 }
 
+static void tell_if_finished(void *argument)
+{
+    struct proxy *proxy = argument;
+
+    if (proxy->finishing && !proxy->session_count && taps_are_idle())
+        tell(proxy, PORTERO__FROM_PROXY__BODY_FINISHED);
+}
+
 static void on_session_end(struct proxy *proxy)
 {
     struct listener *listener;
@@ -64,8 +72,7 @@ static void on_session_end(struct proxy *proxy)
     if (proxy->session_count + 1 == proxy->session_limit)
         LIST_FOREACH (listener, &proxy->listeners, link)
             event_add(listener->event, NULL);
-    if (proxy->finishing && !proxy->session_count)
-        tell(proxy, PORTERO__FROM_PROXY__BODY_FINISHED);
+    tell_if_finished(proxy);
 }
 
 static void add_listener(struct proxy *proxy, const Portero__ProxyListener *asked, int fd)
@@ -146,6 +153,8 @@ static void join(struct proxy *proxy, const Portero__Verdict *verdict, struct wi
 
 static void cut(struct proxy *proxy, const Portero__ProxyCut *which)
 {
+    if (which->private_read)
+        taps_mark_private();
     for (size_t slot = 0; slot < MAX_SESSIONS; slot++) {
         struct session *session = proxy->sessions[slot];
 
@@ -165,8 +174,7 @@ static void cut(struct proxy *proxy, const Portero__ProxyCut *which)
 static void finish(struct proxy *proxy)
 {
     proxy->finishing = true;
-    if (!proxy->session_count)
-        tell(proxy, PORTERO__FROM_PROXY__BODY_FINISHED);
+    tell_if_finished(proxy);
     for (size_t slot = 0; slot < MAX_SESSIONS; slot++) {
         struct session *session = proxy->sessions[slot];
 
@@ -216,6 +224,12 @@ static void take_message(struct proxy *proxy, const Portero__ToProxy *message, s
         break;
     case PORTERO__TO_PROXY__BODY_CUT:
         cut(proxy, message->cut);
+        break;
+    case PORTERO__TO_PROXY__BODY_TAP:
+        taps_connect(proxy->base, wire_fds_take(fds, 0), tell_if_finished, proxy);
+        break;
+    case PORTERO__TO_PROXY__BODY_SYNC_TAP:
+        taps_sync();
         break;
     case PORTERO__TO_PROXY__BODY_FINISH:
         finish(proxy);

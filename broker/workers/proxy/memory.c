@@ -28,7 +28,8 @@ static void recount(struct session *session)
     size_t bytes = stream_memory(&session->client) + exchange->request.head.capacity +
                    exchange->reply.head.capacity + exchange->head.capacity +
                    exchange->body.capacity + exchange->leaks.window.capacity +
-                   exchange->page.text.capacity;
+                   exchange->page.text.capacity + exchange->carried.start.capacity +
+                   tap_memory(exchange->tap);
 
     if (exchange->target)
         bytes += 2 * strlen(exchange->target); /* once more in `url` */

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "broker/workers/proxy/api_json.h"
+#include "broker/shared/api_json.h"
 
 enum {
     MAX_SHOWN = 200,

@@ -170,8 +170,6 @@ void findings_add_body(Portero__Findings *findings, const struct leak_rules *rul
         if (is_conversation)
             found->origin = origin_find(rules, body, length);
     }
-    if (is_conversation && findings_want_body(findings))
-        estimate_read(findings->estimate, body, length);
 }
 
 void findings_delete(Portero__Findings *findings)

@@ -15,7 +15,7 @@ Portero__Findings *findings_new(struct leak_rules *rules, const char *method,
                                 const char *path) NEVER_NULL;
 void findings_add_header(Portero__Findings *findings, const struct leak_rules *rules,
                          const char *host, const char *name, const char *value);
-/* True for a metered route, whose cost is unbounded until its whole body was added. */
+/* True for a metered route, whose cost is unbounded until estimate_read() has its body. */
 bool findings_want_body(const Portero__Findings *findings);
 /* OAuth takes a login's credentials in the body. Whether this whole body goes to a provider's token
  * endpoint with no key but that provider's own, and so need not be added. */

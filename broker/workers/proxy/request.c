@@ -4,6 +4,7 @@
 #include <strings.h>
 #include <sys/param.h>
 
+#include "broker/workers/proxy/estimate.h"
 #include "broker/workers/proxy/git_fetch.h"
 #include "broker/workers/proxy/session.h"
 
@@ -205,6 +206,7 @@ static void ask(struct session *session, Portero__Findings *findings, bool previ
 
     question.preview = preview;
     question.fetches = fetches(exchange, preview);
+    question.to_model = tap_api(request->method, exchange->url.path) != NULL;
     question.whole =
         request->complete && (!exchange->show || exchange->body.length <= GATHER_TO_SHOW);
     question.shown = exchange->show;
@@ -226,6 +228,9 @@ static void ask(struct session *session, Portero__Findings *findings, bool previ
     if (!preview && !logs_in)
         findings_add_body(findings, rules, buf_text(&exchange->body), exchange->body.length,
                           request->complete);
+    if (!preview && !exchange->keyless && request->complete && exchange->body.length &&
+        findings_want_body(findings))
+        estimate_read(findings->estimate, exchange->body.data, exchange->body.length);
     if (question.shown && question.whole) {
         question.headers = lines.items;
         question.n_headers = lines.count;

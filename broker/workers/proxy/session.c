@@ -171,6 +171,7 @@ static void follow_verdict(struct session *session, const Portero__Verdict *verd
         exchange->id = 0;
         exchange->previewed = true;
         exchange->show = verdict->show;
+        exchange->keyless = verdict->keyless;
         session->phase = PHASE_GATHER;
         break;
     case PORTERO__VERDICT__ACTION__INSPECT:

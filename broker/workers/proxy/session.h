@@ -12,6 +12,7 @@
 #include "broker/workers/proxy/outbound.h"
 #include "broker/workers/proxy/page.h"
 #include "broker/workers/proxy/peers.h"
+#include "broker/workers/proxy/tap.h"
 #include "broker/workers/proxy/upstream.h"
 
 enum {
@@ -58,12 +59,14 @@ struct exchange {
 
     struct buf body; /* what was gathered */
     Portero__Findings *findings;
-    bool previewed, show, with_person, continued;
+    bool previewed, show, with_person, continued, keyless;
 
     struct buf head; /* as it goes to the server */
     bool reused, sent, sending_chunks, sent_all;
     struct leak_stream leaks;
     char *leak;
+    struct sent carried;
+    struct tap *tap; /* if it goes to a model */
 
     struct inbound *inbound; /* if it got a credential */
     bool snapshot, replying, replying_chunks, corrupt;

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
+#include "broker/shared/api_json.h"
 #include "broker/shared/money.h"
-#include "broker/workers/proxy/api_json.h"
 #include "broker/workers/proxy/api_terms.h"
 
 #define LARGEST_COUNT 1e12

@@ -44,6 +44,7 @@ ROLES = {
     "sources": Role("run", sees=set(), memory_mib=512),
     "content": Role("run", sees=set(), memory_mib=1024),
     "extract": Role("run", sees=set(), memory_mib=512),
+    "conversation": Role("model", sees=set(), memory_mib=1024),
     "backup": Role("git", sees=set(), memory_mib=1024),
     "launcher": Role(
         "run", unfiltered="every capsule descends from it, and would inherit its filter",
@@ -153,6 +154,15 @@ def test_the_programs_of_run(box):
         check_scene("run", agent.pid)
         done.set()
         ending(agent)
+
+
+def test_the_programs_of_model(box):
+    agent = box.start("sh", "-c", "curl -sd {} http://example.com/v1/messages; read _",
+                      grant=[{"name": "web.request", "allowlist": ["example.com"],
+                              "requiresHumanApproval": False}],
+                      flags=["--connect-to", f"::127.0.0.1:{free_port()}"])
+    check_scene("model", agent.pid)
+    ending(agent)
 
 
 def test_the_programs_of_settings(box):

@@ -1,6 +1,7 @@
 """mail.send, into the outbox and to a real SMTP server."""
 import email
 import email.policy
+import hashlib
 import os
 import resource
 import signal
@@ -43,6 +44,9 @@ def test_mail_waits_and_is_sent_once_as_it_was_shown(box):
     mail = parse(path.read_bytes())
     assert (mail["Subject"], mail.get_content()) == (SUBJECT, BODY)
     assert mail["To"] == "ana@example.com, luis@example.com" and not mail.defects
+    [result] = [record for record in box.records() if "sent_bytes" in record]
+    assert (result["sent_bytes"], result["sent_sha256"]) == (
+        len(BODY.encode()), hashlib.sha256(BODY.encode()).hexdigest())
 
 
 @pytest.mark.parametrize("kernel", [[], ["python3", "-c", WITHOUT_LANDLOCK]],

@@ -1,4 +1,4 @@
-#include "broker/workers/proxy/api_json.h"
+#include "broker/shared/api_json.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
