@@ -119,7 +119,7 @@ libportero_SOURCES := $(call all_in,capsule/client) \
 	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
 
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
-	record run secrets)) tools/console/token.c $(KEYS) \
+	record report run secrets)) tools/console/token.c $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
 	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \

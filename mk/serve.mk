@@ -1,5 +1,6 @@
-# The console's files are built into portero-console.
+# The console's files are built into portero-console, and the report's style into portero.
 $(call object,tools/console/console/assets.c): $(wildcard tools/console/assets/*)
+$(call object,tools/report/report.c): tools/report/report.css
 
 .PHONY: screenshot
 screenshot: all ## as root: take docs/console.png anew

@@ -116,8 +116,8 @@ bool target_is_within(ProtobufCBinaryData target, ProtobufCBinaryData wanted)
         return false;
     /* A host or an address is the same in either case. */
     if (memchr(wanted.data, '/', wanted.len)
-            ? memcmp(target.data, wanted.data, wanted.len)
-            : strncasecmp((const char *)target.data, (const char *)wanted.data, wanted.len))
+            ? memcmp(target.data, wanted.data, wanted.len) != 0
+            : strncasecmp((const char *)target.data, (const char *)wanted.data, wanted.len) != 0)
         return false;
     if (has_scheme && wanted.len < target.len && target.data[wanted.len] == ':')
         return false; /* another port */

@@ -8,7 +8,7 @@
 static const char *const through_daemon[] = {
     "approvals", "approve", "reject", "revoke", "stop",         "log",
     "runs",      "acta",    "trace",  "key",    "checkpoint",   "verify",
-    "export",    "suggest", "allow",  "exec",   "conversation",
+    "export",    "suggest", "allow",  "exec",   "conversation", "report",
 };
 
 /* These work in the state folder itself, so they are root's, who becomes its owner for them. */

@@ -75,11 +75,10 @@ static void keep(struct finding *finding, const Record *record, bool knows_more)
     if (*kept == copy) {
         if (!finding->count++ || is_past_edge(finding, record->seq))
             finding->edge = record->seq;
-        copy = NULL;
+        take_pointer(&copy);
     } else if (knows_more) {
-        Record *earlier = *kept;
-        *kept = copy;
-        copy = earlier;
+        wire_free(kept);
+        *kept = take_pointer(&copy);
     }
 }
 

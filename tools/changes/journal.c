@@ -56,10 +56,12 @@ static bool note_latest(void *context, const Record *record)
 
     if (record->changes)
         return true;
-    latest->agent = xstrdup(record->agent);
     /* The writes that follow an open are not on record. */
-    latest->time_ns = record->time_ns + (record->kind == KIND(END) ? 0 : SECOND_NS);
-    return false;
+    if (!latest->time_ns)
+        latest->time_ns = record->time_ns + (record->kind == KIND(END) ? 0 : SECOND_NS);
+    if (!*record->parent)
+        latest->agent = xstrdup(record->agent);
+    return !latest->agent;
 }
 
 static struct latest find_latest(const struct set *set)

@@ -33,6 +33,7 @@ ON_HOST = {
     "checkpoint": [""],
     "verify": [""],
     "export": ["", "--format ocsf", "--format ocsf --follow"],
+    "report": [""],
     "suggest": ["aaaa"],
     "changes": ["staged", "--json staged"],
     "diff": ["staged"],

@@ -115,7 +115,7 @@ def test_an_attempt_is_found_by_what_a_later_record_says_of_it(box):
         reached("web.request", "https://example.com/in"),
         reached("fs.read", "/etc/shadow", "forbidden", cause=trigger()),
         record("result", ref=3, result=message((6, len(BODY)), (7, sha256(BODY)))),
-        cause(3, (18, trigger()), (27, "toolu_1")),
+        cause(3, (18, trigger()), (26, 2), (27, "toolu_1")),
         cause(2, (29, sha256(TICKET))),
         cause(3, (18, trigger())),
         cause(2, (18, trigger("forged")), run=RUN_B),
@@ -240,6 +240,7 @@ def test_a_group_is_searched_verified_and_pruned(box):
         assert store["nodes"].get(key(BLOCK)) is None
 
 
+@pytest.mark.root_only
 def test_under_the_daemon_a_filter_shows_nobody_elses_records(host):
     ana, ben, auditor = host.start().ana, host.ben, host.auditor
     for user in (ana, ben, ana):
