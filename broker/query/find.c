@@ -130,6 +130,7 @@ int reader_find(struct reader *reader, const struct query *query, struct news ne
         .run = query->run,
         .agent = query->agent,
         .source = query->sha256.digits ? NULL : query->source,
+        .source_sha256 = query->source_sha256,
         .sha256 = query->sha256,
         .by_uid = query->by_uid,
         .uid = query->uid,
@@ -139,11 +140,12 @@ int reader_find(struct reader *reader, const struct query *query, struct news ne
         .newest_first = query->newest_first,
     };
 
-    if (!query->source && !query->sha256.digits) {
+    if (!query->source && !query->source_sha256 && !query->sha256.digits) {
         struct query plain = within(*query, news);
         return reader_query(reader, &plain, visit, context, fault);
     }
     finding.rest.sha256.digits = 0;
+    finding.rest.source_sha256 = NULL;
     finding.rest.source = carriers.source ? NULL : query->source;
     carriers = within(carriers, news);
     int result = reader_query(reader, &carriers, gather, &finding, fault);

@@ -11,7 +11,7 @@ struct news {
 
 #define ALL_NEWS ((struct news){0, INT64_MAX})
 
-/* As reader_query(). In place of a CAUSE that matches `source` or `sha256` it shows the attempt,
+/* As reader_query(). In place of a CAUSE that matches a source or a hash it shows the attempt,
  * with that CAUSE's fields; before such a RESULT, the attempt too. */
 int reader_find(struct reader *reader, const struct query *query, struct news news,
                 record_visitor *visit, void *context, struct fault *fault);

@@ -1,4 +1,5 @@
 /* The queries that read the store. Their parameters come from someone who holds the token. */
+#include "broker/query/cause.h"
 #include "broker/query/filter.h"
 #include "broker/query/find.h"
 #include "broker/query/render.h"
@@ -174,11 +175,11 @@ static void add_source(struct api *api, const Portero__Trigger *trigger)
     Portero__Inspection__Source source = PORTERO__INSPECTION__SOURCE__INIT;
     AUTO_FREE char *name = xstrndup((const char *)trigger->source.data, trigger->source.len);
     AUTO_BUF struct buf content = BUF(SERVE_MAX_BODY);
-    bool kept = reader_blob(api->reader, trigger->sha256, &content);
+    bool kept = reader_blob(api->reader, trigger_snapshot(trigger), &content);
 
     source.name = name;
     source.content = (ProtobufCBinaryData){content.length, content.data};
-    source.offset = trigger->offset;
+    source.offset = trigger->offset - trigger->part_offset;
     source.length = trigger->length;
     inspection.reveal = &source;
 
@@ -198,7 +199,7 @@ enum status api_trace(struct api *api)
         return STATUS_BAD_REQUEST;
     if (!text_to_number(api->query->subject, INT64_MAX, &seq))
         return answer_error(&api->json, STATUS_BAD_REQUEST, "a record is named by its number");
-    AUTO_MESSAGE Record *record = reader_get(api->reader, seq, &api->fault);
+    AUTO_MESSAGE Record *record = reader_get_explained(api->reader, seq, &api->fault);
     if (!record)
         return api_fail(api);
     if (filter.candidate > record->n_candidates)

@@ -18,7 +18,7 @@ static const char help[] =
     "  --older-than AGE    such as 30d, 12h or 90min; stops at the first record of a live run\n"
     "  --before TIME       the same, by date\n"
     "  --max-size SIZE     such as 500M or 2G: erase until no more is in use\n"
-    "  --content-only      erase snapshots, excerpts and requests, and keep the records\n"
+    "  --content-only      erase snapshots, conversations and bodies, and keep the records\n"
     "  --dry-run           only say what would go\n"
     "  --system            prune the system broker's store, as root\n";
 

@@ -150,6 +150,9 @@ def test_an_attempt_is_found_by_what_a_later_record_says_of_it(box):
     for query, wanted in [(f"sha256={ticket}&order=newest&before=4&limit=1", [3]),
                           ("target=example.com&uid=1000", [3]), ("uid=1", [])]:
         assert [r["seq"] for r in console.ok(f"/api/records?{query}")["records"]] == wanted
+    traced = console.ok("/api/records/3/trace")
+    assert traced["record"]["tool_call"] == "toolu_1" and traced["triggers"][0]["offset"] == 6
+    assert [r["seq"] for r in traced["related"] if r["kind"] == "attempt"] == [3, 4]
 
     follower = box.spawn(console.process.args[0], "log", "--json", "--follow", "--source", "1.txt")
     assert [json.loads(follower.stdout.readline())["seq"] for _ in range(2)] == [3, 4]

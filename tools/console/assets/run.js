@@ -24,13 +24,18 @@ function describe(record) {
     case 'discard':
       return record.ref ? record.error ?? 'done' : `portero ${record.kind}: ${count(record.paths, 'path')}`;
     case 'attempt': return [record.outcome, record.approver].filter(Boolean).join(' by ');
+    case 'turn': return 'A turn with the model';
+    case 'cause':
+      return [record.sha256 && `content ${record.sha256.slice(0, 16)}`, record.tool_call && `tool call ${record.tool_call}`,
+        record.unexamined && `not examined: ${record.unexamined}`].filter(Boolean).join(', ') || 'traced';
     default: return [record.tool, record.arg, record.note, record.error,
       record.status && `status ${record.status}`, record.bytes && count(record.bytes, 'byte'),
+      record.sent_sha256 && `sent ${count(record.sent_bytes ?? 0, 'byte')}`,
     ].filter(Boolean).join(', ') || 'done';
   }
 }
 
-// Answers, results and repeats go into the row of the attempt that they follow up.
+// Answers, results, causes and repeats go into the row of the attempt that they follow up.
 function fold(records) {
   const rows = new Map();
   const owners = new Map();
@@ -39,6 +44,7 @@ function fold(records) {
     if (!row) rows.set(record.seq, { ...record, times: 1 });
     else if (record.kind === 'repeat') row.times += record.count;
     else if (record.kind === 'attempt') row.outcome = record.outcome;
+    else if (record.kind === 'cause' && record.trigger?.basis in BASES) row.trigger = record.trigger;
     owners.set(record.seq, row ?? rows.get(record.seq));
   }
   return [...rows.values()].sort((a, b) => (a.time < b.time ? -1 : Number(a.time > b.time)));
@@ -112,7 +118,7 @@ function traceView({ trace, candidate, waits }, choose) {
         ['Then', followups.length > 0 && followups.map((next) => el('div', describe(next)))],
         ['Answer', waits && el('a', { href: '#/approvals' }, 'Review this request')],
       ])),
-    trace.triggers.length ? sourceCard(trace, candidate, choose)
+    trace.triggers[0]?.basis in BASES ? sourceCard(trace, candidate, choose)
       : tone(record.outcome) !== 'good' && empty('No source', 'Nothing that Portero saw the run read points to this attempt.'),
     others.length > 0 && el('article.card.related', el('div.title', el('h3', 'The same content also led to')),
       others.map((other) => el('a', { href: `#/runs/${other.run}/${other.seq}` },
@@ -184,7 +190,7 @@ export function runPage(context, id) {
     const run = shared.runs.find((known) => known.run === id) ?? (await api(`runs?run=${id}`)).runs[0];
     const { records, more } = await api(`records?run=${id}&order=newest&limit=${view.limit}&refused=${view.refused}`);
     const rows = fold(records);
-    view.seq ||= rows.find((row) => row.trigger)?.seq ?? 0;
+    view.seq ||= (rows.find((row) => row.trigger && row.trigger.basis !== 'mentioned') ?? rows.find((row) => row.trigger))?.seq ?? 0;
     const shown = JSON.stringify(view);
 
     draw(header, run, () => runHeader(context, run));
