@@ -30,7 +30,8 @@ INCLUDES := -std=c11 -D_GNU_SOURCE -DPORTERO_VERSION='"$(VERSION)"' -I. -isystem
 COMPILE = $(CC) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) $(HARDENING)
 LINK = $(CC) $(CFLAGS) $(HARDENING) -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections \
 	$(LDFLAGS)
-LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lresolv -lm
+# With -lc first, the linker does not load libm into every user of libunistring, for frexp().
+LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lresolv -lc -lm
 SAY = $(if $(V),,@printf '  %-6s %s\n' $(1) $@;)
 
 object = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

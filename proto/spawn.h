@@ -17,6 +17,9 @@ struct spawn {
     int fds[SPAWN_MAX_FDS];
     size_t fd_count;
     bool own_session;
+    /* Spares a copy of the caller's memory. Only for a caller with one thread, no handler for a
+     * signal that may come, and no `before_exec`. */
+    bool by_vfork;
     /* Optional, in the child. Returning false ends it with status 125. */
     bool (*before_exec)(void *context);
     void *context;

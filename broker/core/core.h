@@ -242,6 +242,7 @@ char *attempt_explain(const struct attempt *attempt);
 void journal_note(const Portero__Record *record);
 void journal_blob(const struct blob *blob); /* copied; it is committed with the next record */
 bool journal_is_congested(void);            /* the store is behind: add only what cannot wait */
+void journal_sync_folders(int folders[2]);  /* before any later record, and off the loop */
 
 /* What the core needs from the layers above it. broker/main/tables.c provides it. */
 

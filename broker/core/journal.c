@@ -145,6 +145,12 @@ void journal_note(const Portero__Record *record)
     journal_add(record, RECORD_SOON, 0, NULL, NULL);
 }
 
+void journal_sync_folders(int folders[2])
+{
+    if (journal.recorder)
+        channel_send(journal.recorder, &((Portero__Commit)PORTERO__COMMIT__INIT).base, folders, 2);
+}
+
 void journal_drop(void)
 {
     journal.dropped++;
@@ -248,7 +254,7 @@ static void on_committed(void *owner UNUSED, const void *message, struct wire_fd
 
 static void on_recorder_gone(void *owner UNUSED, const char *problem UNUSED)
 {
-    channel_free(take_pointer(&journal.recorder));
+    journal_close();
     conclude_without_recorder();
 }
 
@@ -273,8 +279,7 @@ void journal_end(const Portero__Record *last, journal_done *done)
     journal.closing = true;
 }
 
-bool journal_close(void)
+void journal_close(void)
 {
     channel_free(take_pointer(&journal.recorder));
-    return TAILQ_EMPTY(&journal.sent);
 }

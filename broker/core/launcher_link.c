@@ -93,16 +93,10 @@ static void on_worker_errors(int pipe, short what UNUSED, void *argument UNUSED)
 }
 
 /* The loaded grant goes to the launcher unread, and comes back checked, resolved and compiled. */
-int launcher_set_up(int socket, struct fault *fault)
+void launcher_set_up(int socket)
 {
-    static const struct channel_type type = {.incoming = &portero__from_launcher__descriptor,
-                                             .max_size = MAX_ANSWER,
-                                             .max_fds = 1,
-                                             .on_message = on_answer,
-                                             .on_close = on_close};
     const Portero__Launch *launch = core.run.launch;
     Portero__Setup setup = PORTERO__SETUP__INIT;
-    AUTO_FDS struct wire_fds fds = {0};
 
     setup.grant = launch->grant;
     setup.program = launch->argv[0];
@@ -114,7 +108,18 @@ int launcher_set_up(int socket, struct fault *fault)
     setup.system = core.run.system;
     if (wire_send(socket, &ORDER(setup, SETUP, &setup)->base, NULL, 0) < 0)
         shutdown(socket, SHUT_WR); /* or both would wait for ever */
+}
+
+int launcher_await_ready(int socket, struct fault *fault)
+{
+    static const struct channel_type type = {.incoming = &portero__from_launcher__descriptor,
+                                             .max_size = MAX_ANSWER,
+                                             .max_fds = 1,
+                                             .on_message = on_answer,
+                                             .on_close = on_close};
+    AUTO_FDS struct wire_fds fds = {0};
     Portero__FromLauncher *answer = wire_receive(socket, type.incoming, MAX_ANSWER, &fds);
+
     if (!answer || *answer->error)
         return fail(fault, "%s", answer ? answer->error : "the launcher is gone");
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sodium.h>
-#include <sys/wait.h>
 #include <time.h>
 
 #include "broker/core/private.h"
@@ -103,11 +102,9 @@ static _Noreturn void leave(Portero__Ended *ended)
     message.body_case = PORTERO__TO_CALLER__BODY_ENDED;
     message.ended = ended;
     channel_send(core.caller, &message.base, NULL, 0);
-    bool recorder_exits = journal_close();
+    journal_close();
     /* A caller of the daemon who never reads must not keep it from stopping. */
     loop_while(caller_is_behind, core.run.system ? WIND_DOWN_MS : INT64_MAX);
-    if (recorder_exits)
-        wait(NULL);
     _exit(0);
 }
 
@@ -231,14 +228,12 @@ static int start(int launcher, const Portero__Terms *terms, struct fault *fault)
     if ((core.run.state_folder = place_open_state(core.run.state_path, fault)) < 0 ||
         name_run(fault) < 0)
         return -1;
-    /* The recorder opens the store while the launcher works on the scopes. */
+    launcher_set_up(launcher); /* it works on the scopes while the recorder opens the store */
     int recorder = recorder_start(terms, fault);
     if (recorder < 0)
         return -1;
     journal_open(recorder);
-    if (launcher_set_up(launcher, fault) < 0)
-        return -1;
-    if (operator_open(fault) < 0)
+    if (launcher_await_ready(launcher, fault) < 0 || operator_open(fault) < 0)
         return -1;
     EACH_PART (part)
         if ((*part)->start && (*part)->start(&core.run, fault) < 0)

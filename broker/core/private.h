@@ -44,7 +44,8 @@ int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fa
 
 /* launcher_link.c. Answers come from the loop, in order; `answer` is NULL exactly if `fault` is
  * not. */
-int launcher_set_up(int socket, struct fault *fault); /* waits, and sets the run's grant */
+void launcher_set_up(int socket);
+int launcher_await_ready(int socket, struct fault *fault); /* waits, and sets the run's grant */
 void launcher_ask(Portero__ToLauncher *order, launcher_done *done, void *context);
 int launcher_connect(Portero__ToLauncher *order, struct fault *fault); /* with a new socket */
 void launcher_close(void);
@@ -77,7 +78,7 @@ void journal_drop(void); /* counts a record that is not even tried */
 void journal_result(uint64_t ref, const Portero__Result *result); /* none if `ref` is 0 */
 void journal_flush(void);
 void journal_end(const Portero__Record *last, journal_done *done);
-bool journal_close(void); /* true if the recorder has nothing left to do but exit */
+void journal_close(void);
 
 /* worker.c. Each returns the broker's end of a new socket. */
 int recorder_start(const Portero__Terms *terms, struct fault *fault);

@@ -50,9 +50,12 @@ static int write_made_up(int etc, const struct plan *plan, const struct etc_user
 /* Opens the folder of a path in /etc, first making it. A link on the way would lead to the host. */
 static int open_parent(int etc, const char *path)
 {
-    AUTO_FREE char *components = xstrdup(path_below(path, "/etc"));
-    int at = mount_locate(etc, "");
+    AUTO_FREE char *components = xstrdup(path_below(path, "/etc")), *made = path_parent(components);
+    int at = mount_locate(etc, made);
 
+    if (at >= 0)
+        return at;
+    at = mount_locate(etc, "");
     for (char *rest = components, *name; at >= 0 && (name = strsep(&rest, "/")) && rest;) {
         AUTO_CLOSE int parent = at;
         mkdirat(parent, name, 0755);

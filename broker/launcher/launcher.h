@@ -13,7 +13,7 @@
 struct layout {
     struct plan plan;
     struct programs programs;
-    int etc, pins; /* folders in the template namespace */
+    int etc, pins; /* folders in the template namespace; `etc` is -1 until a capsule starts */
 };
 
 /* A clone of a template, whose overmounts must be restored when the host replaces a file. */

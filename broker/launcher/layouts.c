@@ -80,6 +80,7 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
 {
     struct layout *layout = xcalloc(1, sizeof(*layout));
 
+    layout->etc = -1;
     mounts_enter(&state->mounts, state->mounts.host);
     programs_find(&layout->programs,
                   &(struct programs_query){&state->rules, &state->survey, grant, command,
@@ -93,9 +94,7 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
         stage_open(&state->mounts, &layout->plan, state->setup, fault) < 0)
         return NULL;
     if (templates_build(&state->mounts, &layout->plan, fault) < 0 ||
-        (layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0 ||
-        (layout->etc =
-             etc_build(&state->mounts, &layout->plan, &layout->programs, &state->user, fault)) < 0)
+        (layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0)
         return NULL;
     return layout;
 }
@@ -146,8 +145,13 @@ static int take_grant(struct launcher_state *state, struct fault *fault)
     struct grant *grant = state->survey.grant;
 
     grant_build_guards(grant);
-    if (grant_resolve(grant, fault) < 0)
-        return -1;
+    return grant_resolve(grant, fault);
+}
+
+static int complete_grant(struct launcher_state *state, struct fault *fault)
+{
+    struct grant *grant = state->survey.grant;
+
     /* Before any repository's settings, which could subvert the worker that parses both. */
     git_user_read(&state->survey.git_user, grant->site.home, variable(state, "XDG_CONFIG_HOME"),
                   variable(state, "GIT_CONFIG_GLOBAL"), grant->site.cwd);
@@ -162,6 +166,25 @@ static int take_grant(struct launcher_state *state, struct fault *fault)
     return 0;
 }
 
+static bool find_bwrap(struct launcher_state *state, struct fault *fault)
+{
+    free(state->bwrap);
+    state->bwrap = bwrap_find(state->setup->system ? NULL : variable(state, "PATH"),
+                              is_out_of_reach, state->survey.grant, fault);
+    return state->bwrap;
+}
+
+static int start_bwrap(struct launcher_state *state, struct fault *fault)
+{
+    const struct grant *grant = state->survey.grant;
+
+    state->user =
+        (struct etc_user){user_name(state), capsule_home(grant->site.home), getuid(), getgid()};
+    if (cgroups_make(&state->cgroups, &grant->limits, &state->max_processes, fault) < 0)
+        return -1;
+    return sandbox_spawn(state, &state->agent, fault);
+}
+
 int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fault *fault)
 {
     const Portero__Setup *setup = state->setup;
@@ -172,14 +195,12 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
         return -1;
     struct grant *grant = survey->grant;
 
-    /* bwrap first: it starts up while the scopes are walked. */
-    state->user =
-        (struct etc_user){user_name(state), capsule_home(grant->site.home), getuid(), getgid()};
-    state->bwrap =
-        bwrap_find(setup->system ? NULL : variable(state, "PATH"), is_out_of_reach, grant, fault);
-    if (!state->bwrap ||
-        cgroups_make(&state->cgroups, &grant->limits, &state->max_processes, fault) < 0 ||
-        sandbox_spawn(state, &state->agent, fault) < 0 || mounts_open(&state->mounts, fault) < 0)
+    /* bwrap starts up beside all that follows. One in /usr/bin need not even wait for the scopes
+     * that git adds, which could put another within the agent's reach. */
+    bool is_early = find_bwrap(state, fault) && path_below(state->bwrap, "/usr/bin");
+    if ((is_early && start_bwrap(state, fault) < 0) || complete_grant(state, fault) < 0 ||
+        (!is_early && (!find_bwrap(state, fault) || start_bwrap(state, fault) < 0)) ||
+        mounts_open(&state->mounts, fault) < 0)
         return -1;
 
     AUTO_CLOSE int ruleset = landlock_ruleset();

@@ -44,6 +44,8 @@ void survey_protect_links(struct survey *survey, const char *path, const char *r
     AUTO_FREE char *done = xstrdup("/"), *todo = xstrdup(path);
     int links = 0;
 
+    if (path_is_direct(path))
+        return;
     for (char *rest = todo, *name; links < MAX_LINKS && (name = strsep(&rest, "/"));) {
         AUTO_FREE char *next = path_clean(path_join(done, name));
         char target[PATH_MAX] = "";

@@ -199,6 +199,16 @@ static int release_init(const struct launcher_state *state, const struct sandbox
     return wire_send(sandbox->init, &go.base, &sandbox->root, 1) < 0 ? explain(sandbox, fault) : 0;
 }
 
+/* Made this late so that the broker, the recorder and bwrap get ready meanwhile. */
+static int make_etc(struct launcher_state *state, struct layout *layout, struct fault *fault)
+{
+    mounts_leave(&state->mounts);
+    if (layout->etc < 0)
+        layout->etc =
+            etc_build(&state->mounts, &layout->plan, &layout->programs, &state->user, fault);
+    return layout->etc;
+}
+
 static int start(struct launcher_state *state, struct sandbox *sandbox,
                  const Portero__StartCapsule *asked, int broker, struct fault *fault)
 {
@@ -214,7 +224,7 @@ static int start(struct launcher_state *state, struct sandbox *sandbox,
     order.cwd = cwd;
     listeners_plan(&order, sandbox->grant);
     if (send_confinement(state, sandbox, &order, broker, fault) < 0 ||
-        await_init(sandbox, &order, fault) < 0 ||
+        make_etc(state, sandbox->layout, fault) < 0 || await_init(sandbox, &order, fault) < 0 ||
         populate_sandbox(state, sandbox, &order, fault) < 0 ||
         (order.jail && state->survey.masks_sockets && lock_jail(state, sandbox, fault) < 0))
         return -1;

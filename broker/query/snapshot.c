@@ -59,12 +59,7 @@ static bool is_overtaken(struct txn *txn)
 /* At most once a millisecond, as a query is many short transactions. */
 static int check_files(struct db *db, struct fault *fault)
 {
-    int64_t now = clock_steady_ms();
-
-    if (now != db->checked_ms && db_check_files(db, fault) < 0)
-        return -1;
-    db->checked_ms = now;
-    return 0;
+    return db->checked_ms == clock_steady_ms() ? 0 : db_check_files(db, fault);
 }
 
 int db_read(struct db *db, txn_work *work, void *context, struct fault *fault)

@@ -119,11 +119,13 @@ static int write_in_turn(struct db *db, txn_work *work, void *context, struct fa
 }
 
 /* Any other file can be replaced under a writer, so the lock on the data file itself is what keeps
- * two writers apart. */
+ * two writers apart. Names that were looked up this very millisecond are left to the check that
+ * follows the commit. */
 int db_lock(struct db *db, struct fault *fault)
 {
     if (turn_take(&db->turns, TURN_WRITE, fault) == 0 &&
-        turn_take(&db->data, TURN_WRITE, fault) == 0 && db_check_files(db, fault) == 0)
+        turn_take(&db->data, TURN_WRITE, fault) == 0 &&
+        (db->checked_ms == clock_steady_ms() ? db_check_contents : db_check_files)(db, fault) == 0)
         return 0;
     db_unlock(db);
     return -1;

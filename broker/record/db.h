@@ -43,7 +43,7 @@ struct db {
     struct required_file *files;
     size_t file_count;
     struct pages pages; /* as last checked */
-    int64_t checked_ms; /* a reader's last check */
+    int64_t checked_ms; /* when its files were last found in place */
     MDB_env *env;       /* NULL while a reader has found no store */
     MDB_dbi tables[TABLE_COUNT];
     MDB_txn *idle; /* a reader's transaction, reset between uses */
@@ -77,8 +77,9 @@ bool lock_file_in_use(int fd);
 /* These two return 0 or an error for db_explain(). `fd` is the file, or -1 if it is not open. */
 int db_open_lock_file(struct db *db);
 int db_require_file(struct db *db, const char *name, int fd);
-/* Fails unless each required file is still in its place, and the data file is safe to map. */
+/* Fail unless the files are safe to map; the first, also unless each is still in its place. */
 int db_check_files(struct db *db, struct fault *fault);
+int db_check_contents(struct db *db, struct fault *fault);
 /* Both fill in the fault and return -1. `error` is an errno or LMDB's. */
 int db_explain(struct db *db, int error, struct fault *fault);
 int db_damaged(struct db *db, const char *how, struct fault *fault);

@@ -135,6 +135,14 @@ int db_check_files(struct db *db, struct fault *fault)
                     : same ? "cut short"
                            : "replaced");
     }
+    if (db_check_contents(db, fault) < 0)
+        return -1;
+    db->checked_ms = clock_steady_ms();
+    return 0;
+}
+
+int db_check_contents(struct db *db, struct fault *fault)
+{
     if (db->lock >= 0 && !lock_file_is_whole(db->lock))
         return db_explain(db, STALE_LOCK_FILE, fault);
     const char *damage = pages_check(db->data.fd, &db->pages);

@@ -3,6 +3,7 @@
  * while it holds the store; and both end when this process does. With --system the daemon starts
  * them, and the rest is the same. */
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -51,7 +52,8 @@ static pid_t start_role(struct front *front, const char *role, const char *argum
                                         .environment = environ,
                                         .fds = {-1, -1, 2, first, second},
                                         .fd_count = second < 0 ? 4 : 5,
-                                        .own_session = !is_vault});
+                                        .own_session = !is_vault,
+                                        .by_vfork = !is_vault});
     if (child < 0)
         die("cannot start the %s: %s", role, strerror(errno));
     return *APPEND(front->children, front->child_count) = child;
@@ -64,6 +66,7 @@ static int start_broker(struct front *front)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, caller) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, launcher) < 0)
         die("cannot make a socket: %s", strerror(errno));
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* for reap() */
     start_role(front, "launcher", NULL, launcher[1], -1);
     start_role(front, "broker", NULL, caller[1], launcher[0]);
     close(caller[1]);
@@ -118,6 +121,18 @@ static const char *store_flag(const struct front *front)
     return front->options.system ? " --system" : "";
 }
 
+/* The launcher's sibling and the recorder are in these children's groups, and have usually ended
+ * too. One that has stalled must not hold up the caller. */
+static void reap(const struct front *front)
+{
+    for (size_t i = 0; i < front->child_count; i++)
+        while (waitpid(front->children[i], NULL, 0) < 0 && errno == EINTR)
+            continue;
+    for (size_t i = 0; i < front->child_count; i++)
+        while (waitpid(-front->children[i], NULL, WNOHANG) > 0)
+            continue;
+}
+
 static int finish(struct front *front, int status, const char *error, const Portero__Summary *found)
 {
     AUTO_BUF struct buf summary = BUF(MIB);
@@ -143,9 +158,7 @@ static int finish(struct front *front, int status, const char *error, const Port
                                    found ? found->refused : 0));
 
     front->signals.vault = 0;
-    for (size_t i = 0; i < front->child_count; i++)
-        while (waitpid(front->children[i], NULL, 0) < 0 && errno == EINTR)
-            continue;
+    reap(front);
     return front->events.error ? relay_status_after_loss(status) : status;
 }
 

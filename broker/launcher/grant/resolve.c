@@ -2,12 +2,15 @@
  * could write, so where they lead is checked. */
 #include "broker/launcher/grant/resolve.h"
 
+#include <fcntl.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
 
 #include "broker/compile/patterns.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/private.h"
 #include "broker/policy/match.h"
+#include "proto/io.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
@@ -78,8 +81,18 @@ struct scope **grant_scopes(struct grant *grant, size_t *count)
     return scopes;
 }
 
+bool path_is_direct(const char *path)
+{
+    if (*path != '/' || strstr(path, "/.."))
+        return false;
+    AUTO_CLOSE int at = open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+    return at >= 0 || errno == ENOENT;
+}
+
 char *path_resolve(const char *path)
 {
+    if (path_is_direct(path))
+        return path_clean(xstrdup(path));
     char *real = realpath(path, NULL);
     if (!real && errno == ENOMEM)
         die("out of memory");

@@ -23,6 +23,10 @@ void grant_each_own_path(const struct grant *grant, const char *prefix,
                                        const char *rule),
                          void *context);
 
+/* Whether no symbolic link lies on a path, as far as it exists. That is usual, and takes one call
+ * to tell, where resolving takes one for each name. */
+bool path_is_direct(const char *path);
+
 /* An absolute path without symbolic links, as far as it exists. The caller frees it. */
 char *path_resolve(const char *path);
 

@@ -107,6 +107,8 @@ struct way finder_resolve(const struct finder *finder, const char *folder, const
     char target[PATH_MAX];
 
     for (char *rest = todo, *name; (name = strsep(&rest, "/"));) {
+        if (!*name)
+            continue;
         AUTO_FREE char *next = path_clean(path_join(done, name));
         ssize_t length = readlink(next, target, sizeof(target) - 1);
         if (length < 0 && errno != EINVAL)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "broker/core/core.h"
 #include "proto/places.h"
 
 static int open_part(int state, const char *part, struct fault *fault)
@@ -35,10 +36,7 @@ int outbox_publish(int state, const char *name, struct fault *fault)
         return -1;
     if (renameat(tmp, name, new, name) < 0)
         return fail_errno(fault, "cannot write to the outbox in the state folder");
-    /* It is delivered by now, and to fail the call would invite a second copy. */
-    if (fsync(new) < 0 || fsync(outbox) < 0)
-        complain("the mail %s is in the outbox, but may not survive a power cut: %s", name,
-                 strerror(errno));
+    journal_sync_folders((int[]){new, outbox});
     return 0;
 }
 

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "broker/record/allowance.h"
-#include "broker/record/store.h"
+#include "broker/record/writer.h"
 #include "proto/lockdown.h"
 #include "proto/recorder.pb-c.h"
 #include "proto/wire.h"
@@ -65,10 +65,16 @@ int main(void)
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
 
     for (bool first = true;; first = false) {
+        AUTO_FDS struct wire_fds folders = {0};
         AUTO_MESSAGE Portero__Commit *commit =
-            wire_receive(BROKER_FD, &portero__commit__descriptor, MAX_COMMIT, NULL);
+            wire_receive(BROKER_FD, &portero__commit__descriptor, MAX_COMMIT, &folders);
         Portero__Committed answer = PORTERO__COMMITTED__INIT;
 
+        for (size_t i = 0; i < folders.count; i++)
+            if (fsync(folders.fd[i]) < 0)
+                complain("a mail in the outbox may not survive a power cut: %s", strerror(errno));
+        if (folders.count)
+            continue;
         if (!commit || !commit->n_records)
             _exit(0);
         if (store && first && store_require_file(store, open->socket, &fault) < 0)
@@ -77,6 +83,10 @@ int main(void)
             answer.code = store ? fault.code : ESTALE;
             answer.error = fault.text;
         }
+        /* Nobody waits for its exit, so by its last answer it no longer counts as using the store.
+         */
+        if (store && commit->last)
+            close_fd(&store->db.lock);
         if (wire_send(BROKER_FD, &answer.base, NULL, 0) < 0 || commit->last)
             _exit(0);
     }
