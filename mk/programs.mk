@@ -7,7 +7,8 @@ all_below = $(sort $(shell find $(1) -name '*.c'))
 
 BASE := $(call in,proto,base buf path text wire lockdown_memory)
 CONFINED := $(BASE) proto/lockdown.c
-DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tools) broker/shared/url.c
+DECIDE := $(call in,broker/policy,builtin grant guard match pattern request tools) \
+	$(call in,broker/shared,sieve url)
 DECODE := $(call all_in,broker/compile) broker/policy/unpack.c
 JSON := $(call in,proto,format json json_values)
 KEYS := $(call in,proto,arena subjects)
@@ -29,7 +30,7 @@ broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker
 	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
 	$(call in,proto,blob channel fault io json outcome places wire_copy) \
 	$(call in,broker/secrets,authority names) \
-	$(call in,broker/shared,batch landlock_rights mail_fields terms url)
+	$(call in,broker/shared,batch landlock_rights mail_fields sieve terms url)
 
 recorder_SOURCES := $(call all_below,broker/record) $(KEYS) $(CONFINED) \
 	$(call in,proto,fault io places)
@@ -41,7 +42,7 @@ keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secret
 launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compile broker/policy) \
 	$(call in,capsule,bwrap landlock) \
 	$(call in,broker/shared,changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
-	$(call in,broker/shared,landlock_rights layers url) $(CONFINED) \
+	$(call in,broker/shared,landlock_rights layers sieve url) $(CONFINED) \
 	$(JSON) $(call in,proto,fault io places spawn)
 
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)

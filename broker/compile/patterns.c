@@ -1,6 +1,8 @@
 /* Compiles patterns, and builds their sieve. Pure; patterns may be anyone's. */
 #include "broker/compile/patterns.h"
 
+#include <ctype.h>
+
 #include "proto/path.h"
 
 void pattern_compile(struct pattern *pattern, const char *root, const char *text, bool follow)
@@ -51,55 +53,81 @@ bool pattern_may_match_below(const struct pattern *pattern, const char *folder)
 /* How many bytes the class at `at` lists, if it does no more than that, as "[aA]". Otherwise 0. */
 static size_t class_size(const char *at)
 {
-    size_t size = *at == '[' ? strcspn(at + 1, "[]\\!^-") : 0;
+    size_t size = strcspn(at + 1, "[]\\!^-");
     return size && at[size + 1] == ']' ? size : 0;
 }
 
-/* Marks each byte that the part of a glob at `at` may match. */
-static void mark_bytes(uint64_t table[256], const char *at, uint64_t bit)
+static bool is_one_letter(const char *class, size_t size)
 {
-    size_t size = class_size(at);
-
-    for (size_t i = size ? 1 : 0; i <= size; i++)
-        table[(uint8_t)at[i]] |= bit;
-    for (size_t i = 0; !size && strchr(GLOB_SPECIAL, *at) && i < 256; i++)
-        table[i] |= bit;
+    return size == 2 && isascii(class[1]) && isalpha(class[1]) && (class[1] ^ class[2]) == 0x20;
 }
 
-static void sieve_add_glob(struct sieve *sieve, const char *glob, uint64_t bit)
+/* Copies the bytes that a glob fixes, but for case, with "*" for the rest. Returns the end. */
+static char *outline(char *out, const char *glob)
 {
-    const char *last = glob + strlen(glob) - 1, *at = glob + strcspn(glob, "[\\");
-
-    for (size_t size; (size = class_size(at)); at += strcspn(at, "[\\")) {
-        last = at + size + 1 == last ? at : last;
-        at += size + 2;
+    for (const char *at = glob; *at; at++) {
+        size_t size = *at == '[' ? class_size(at) : 0;
+        if (size) {
+            *out++ = (char)(is_one_letter(at, size) ? at[1] : '*');
+            at += size + 1;
+        } else if (*at == '[' || (*at == '\\' && !*++at)) {
+            return stpcpy(out, "*"); /* where such a class ends is for fnmatch() to say */
+        } else {
+            *out++ = (char)(*at == '?' ? '*' : *at);
+        }
     }
-    if (strchr(GLOB_SPECIAL, *last) && !class_size(last)) {
-        mark_bytes(sieve->starts, glob, bit);
-    } else {
-        mark_bytes(sieve->first, glob, bit);
-        mark_bytes(sieve->last, last, bit);
-    }
+    return out;
 }
 
-void sieve_add(struct sieve *sieve, const struct pattern *pattern, size_t number)
+/* The longest fixed text in "/FOLDER/NAME/", where `folder` is literal or a glob. */
+static char *key_of(const char *folder, bool is_glob, const char *name)
 {
-    const struct list *parts = &pattern->parts;
-    const char *name = parts->count ? parts->items[parts->count - 1] : NULL;
-    uint64_t bit = SIEVE_BIT(number);
+    AUTO_FREE char *text = xcalloc(strlen(folder) + strlen(name) + sizeof("///"), 1);
+    char *end = stpcpy(text, "/");
+    const char *best = "";
 
-    if (!name) {
-        sieve_add_name(sieve, path_name(pattern->base.path), "", bit);
-        if (pattern->base.real)
-            sieve_add_name(sieve, path_name(pattern->base.real), "", bit);
-    } else if (glob_is_choice(name)) {
-        while (*++name)
-            name += sieve_add_name(sieve, name, ",}", bit);
-    } else if (glob_is_literal(name)) {
-        sieve_add_name(sieve, name, "", bit);
+    end = is_glob ? outline(end, folder) : stpcpy(end, folder);
+    stpcpy(outline(stpcpy(end, "/"), name), "/");
+    for (char *rest = text, *run; (run = strsep(&rest, "*"));)
+        best = strlen(run) >= strlen(best) ? run : best;
+    return xstrdup(best);
+}
+
+static bool leads_to_another_name(const struct scope *base)
+{
+    return base->real && !equal(path_name(base->real), path_name(base->path));
+}
+
+struct list pattern_keys(const struct pattern *pattern)
+{
+    const struct scope *base = &pattern->base;
+    char *const *parts = pattern->parts.items;
+    size_t count = pattern->parts.count;
+    struct list keys = {0};
+
+    if (count && glob_is_choice(parts[count - 1])) {
+        for (const char *name = parts[count - 1]; *++name; name += strcspn(name, ",}"))
+            list_take(&keys, xformat("/%.*s/", (int)strcspn(name, ",}"), name));
+    } else if (count > 1) {
+        const char *folder = parts[count - 2];
+        bool is_open = equal(folder, "**") || glob_is_choice(folder);
+        list_take(&keys, key_of(is_open ? "*" : folder, true, parts[count - 1]));
     } else {
-        sieve_add_glob(sieve, name, bit);
+        for (int real = 0; real <= leads_to_another_name(base); real++) {
+            const char *name = path_name(real ? base->real : base->path);
+            list_take(&keys,
+                      count ? key_of(*name ? name : "*", false, parts[0]) : xformat("/%s/", name));
+        }
     }
+    return keys;
+}
+
+static void index_rule(struct guards *guards, size_t number)
+{
+    AUTO_LIST struct list keys = pattern_keys(&guards->rules[number].pattern);
+
+    for (size_t i = 0; i < keys.count; i++)
+        sieve_add(&guards->sieve, keys.items[i], number);
 }
 
 struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,
@@ -114,13 +142,13 @@ struct guard_rule *guards_add(struct guards *guards, const char *root, const cha
     rule->negated = negated;
     rule->guard = guard;
     rule->guard.rule = xstrdup(guard.rule);
-    sieve_add(&guards->sieve, &rule->pattern, guards->count - 1);
+    index_rule(guards, guards->count - 1);
     return rule;
 }
 
 void guards_index(struct guards *guards)
 {
     for (size_t i = 0; i < guards->count; i++)
-        if (!guards->rules[i].pattern.parts.count)
-            sieve_add(&guards->sieve, &guards->rules[i].pattern, i);
+        if (leads_to_another_name(&guards->rules[i].pattern.base))
+            index_rule(guards, i);
 }

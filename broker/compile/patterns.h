@@ -10,7 +10,7 @@ void pattern_compile(struct pattern *pattern, const char *root, const char *text
 void pattern_free(struct pattern *pattern);
 
 bool pattern_may_match_below(const struct pattern *pattern, const char *folder);
-void sieve_add(struct sieve *sieve, const struct pattern *pattern, size_t number);
+struct list pattern_keys(const struct pattern *pattern); /* for the sieve */
 
 /* `glob` starts at `root`, or anywhere if that is NULL. */
 struct guard_rule *guards_add(struct guards *guards, const char *root, const char *glob,

@@ -8,8 +8,9 @@ void guard_add(struct grant *grant, const char *path, enum guard_kind kind, cons
                bool liftable)
 {
     struct guards *guards = grant->guards;
+    AUTO_FREE char *key = xformat("/%s/", path_name(path));
 
-    sieve_add_name(&guards->sieve, path_name(path), "", SIEVE_BIT(guards->count));
+    sieve_add(&guards->sieve, key, guards->count);
     *APPEND(guards->rules, guards->count) = (struct guard_rule){
         .root = xstrdup(path),
         .glob = xstrdup(""),
@@ -128,20 +129,20 @@ static struct guard rules_on(const struct grant *grant, const char *path, const 
     const struct guard_rule *last[GUARD_DENY + 1] = {
         0}; /* of the grant's own, the last match decides */
     struct guard found = {0};
+    AUTO_FREE struct sieve_key *keys = NULL;
 
-    for (uint64_t bits = sieve_pass(&guards->sieve, name); bits; bits &= bits - 1)
-        for (size_t i = (size_t)__builtin_ctzll(bits); i < guards->count; i += 64) {
-            const struct guard_rule *rule = &guards->rules[i];
-            if (!rule_applies(grant, rule, path, name, is_folder))
-                continue;
-            struct guard guard = rule->guard;
-            if (guard.liftable)
-                guard.kind = kind_after_lifting(grant, rule, path, target);
-            if (guard.built_in)
-                found = stricter(found, guard);
-            else if (!last[guard.kind] || rule > last[guard.kind])
-                last[guard.kind] = rule;
-        }
+    for (size_t i = sieve_pass(&guards->sieve, path, &keys); i-- > 0;) {
+        const struct guard_rule *rule = &guards->rules[keys[i].rule];
+        if (!rule_applies(grant, rule, path, name, is_folder))
+            continue;
+        struct guard guard = rule->guard;
+        if (guard.liftable)
+            guard.kind = kind_after_lifting(grant, rule, path, target);
+        if (guard.built_in)
+            found = stricter(found, guard);
+        else if (!last[guard.kind] || rule > last[guard.kind])
+            last[guard.kind] = rule;
+    }
     for (size_t kind = GUARD_PROTECT; kind <= GUARD_DENY; kind++)
         if (last[kind] && !last[kind]->negated)
             found = stricter(found, last[kind]->guard);
@@ -151,8 +152,6 @@ static struct guard rules_on(const struct grant *grant, const char *path, const 
 struct guard guard_entry(const struct grant *grant, const char *path, const char *name,
                          bool is_folder)
 {
-    if (!sieve_pass(&grant->guards->sieve, name))
-        return (struct guard){0};
     return rules_on(grant, path, name, is_folder, path);
 }
 

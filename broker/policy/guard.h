@@ -3,6 +3,7 @@
 #pragma once
 
 #include "broker/policy/pattern.h"
+#include "broker/shared/sieve.h"
 
 enum guard_kind {
     GUARD_NONE,

@@ -82,32 +82,3 @@ bool pattern_matches(const struct pattern *pattern, const char *path, const char
     return matches_from(pattern, pattern->base.path, path) ||
            matches_from(pattern, pattern->base.real, path);
 }
-
-static uint32_t hash_name(const char *name, size_t length)
-{
-    uint32_t hash = 2166136261U; /* FNV-1a */
-
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ (uint8_t)name[i]) * 16777619U;
-    return hash;
-}
-
-size_t sieve_add_name(struct sieve *sieve, const char *name, const char *ends, uint64_t bit)
-{
-    size_t length = strcspn(name, ends);
-    uint32_t hash = hash_name(name, length);
-
-    sieve->names[hash % SIEVE_SLOTS] |= bit;
-    sieve->names[(hash >> 16) % SIEVE_SLOTS] |= bit;
-    return length;
-}
-
-uint64_t sieve_pass(const struct sieve *sieve, const char *name)
-{
-    size_t length = strlen(name);
-    uint32_t hash = hash_name(name, length);
-
-    return (sieve->names[hash % SIEVE_SLOTS] & sieve->names[(hash >> 16) % SIEVE_SLOTS]) |
-           sieve->starts[(uint8_t)name[0]] |
-           (sieve->first[(uint8_t)name[0]] & sieve->last[(uint8_t)name[length ? length - 1 : 0]]);
-}

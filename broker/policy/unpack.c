@@ -96,11 +96,10 @@ struct guards *guards_unpack(const Portero__Rules *rules)
 {
     struct guards *guards = xcalloc(1, sizeof(*guards));
 
-    if (rules->sieve.len != sizeof(guards->sieve))
-        die("the launcher is of another release than its broker; reinstall Portero");
-    memcpy(&guards->sieve, rules->sieve.data, sizeof(guards->sieve));
     for (size_t i = 0; i < rules->n_guards; i++) {
         const Portero__GuardRule *from = rules->guards[i];
+        for (size_t k = 0; k < from->n_keys; k++)
+            sieve_add(&guards->sieve, from->keys[k], i);
         *APPEND(guards->rules, guards->count) =
             (struct guard_rule){.pattern = {.base = {.path = text_or_null(from->base_path),
                                                      .real = text_or_null(from->real)},

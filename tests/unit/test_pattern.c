@@ -1,5 +1,4 @@
 /* The sieve before the patterns: it loses no match, and spares ordinary names the comparison. */
-#include <fnmatch.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -10,6 +9,7 @@
 
 #include "broker/compile/patterns.h"
 #include "broker/policy/guard.h"
+#include "proto/path.h"
 #include "tests/unit/grants.h"
 #include "tools/grant/misreading.h"
 
@@ -19,61 +19,63 @@ static void add_random(char *text, const char *const *parts, size_t count, unsig
         text = stpcpy(text, parts[(size_t)rand_r(seed) % count]);
 }
 
-static void test_the_sieve_passes_every_name_that_matches(UNUSED void **state)
+static size_t passed(const struct guards *guards, const char *path)
+{
+    AUTO_FREE struct sieve_key *keys = NULL;
+    return sieve_pass(&guards->sieve, path, &keys);
+}
+
+static void test_the_sieve_passes_every_path_that_matches(UNUSED void **state)
 {
     static const char *const globs[] = {"a",    "b",    "*",     "?",    "[aA]",        "[ab]",
                                         "[!a]", "[]a]", "[a-c]", "[a[]", "[[:alpha:]]", "\\[",
-                                        "\\]",  "]",    "[^b]",  "\\a",  "[\\]]",       "\xc3"};
-    static const char *const letters[] = {"a", "b", "A", "c", "[", "]", "\xc3"};
+                                        "\\]",  "]",    "[^b]",  "\\a",  "[\\]]",       "\xc3",
+                                        "/",    "/**/", "\\*",   "[",    "/{a,b}/"};
+    static const char *const letters[] = {"a", "b", "A", "c", "[", "]", "\xc3", "/a", "/b", "*"};
+    static const char *const roots[] = {NULL, "/", "/a", "/b/["};
     unsigned seed = 1;
     size_t matches = 0;
 
     for (size_t round = 0; round < 5000; round++) {
-        char glob[64], name[8];
-        struct sieve sieve = {0};
-        struct pattern pattern;
+        char glob[64], path[16] = "/";
+        struct guards *guards = xcalloc(1, sizeof(*guards));
         add_random(glob, globs, COUNT(globs), &seed);
-        pattern_compile(&pattern, NULL, glob, false);
-        sieve_add(&sieve, &pattern, round);
+        struct pattern *pattern =
+            &guards_add(guards, roots[round % 4], glob, (struct guard){.rule = ""}, false)->pattern;
+        if (pattern->base.path && round % 3 == 0)
+            pattern->base.real = xstrdup(round % 2 ? "/c" : "/");
+        guards_index(guards);
         for (int i = 0; i < 100; i++) {
-            add_random(name, letters, COUNT(letters), &seed);
-            if (fnmatch(glob, name, 0) != 0)
+            add_random(path + 1, letters, COUNT(letters), &seed);
+            if (!pattern_matches(pattern, path_clean(path), path_name(path), true))
                 continue;
             matches++;
-            assert_true(sieve_pass(&sieve, name) == UINT64_C(1) << (round % 64));
+            if (!passed(guards, path))
+                die("the sieve keeps %s from %s", path, glob);
         }
-        pattern_free(&pattern);
+        guards_free(guards);
     }
     assert_true(matches > 5000);
 }
 
-static void test_few_source_files_pass_the_sieve(UNUSED void **state)
+static void test_a_thousand_rules_of_any_form_leave_few_to_compare(UNUSED void **state)
 {
-    static const char *const endings[] = {"c", "h", "py", "js", "ts", "go", "rs", "md"};
-    AUTO_GRANT struct grant *grant =
-        grants_make("{'deny': ['[kK][eE][yY]', '*.[pP][eE][mM]', '**/[vV]ault/[aA]']}");
-    size_t passed = 0;
+    static const char *const forms[][3] = {
+        {"*secret", "*", "/p/my-secret712.txt"}, {"*.key", "", "/p/a.key712"},
+        {"token", ".*", "/p/token712.c"},        {"*[kK][eE][yY]", "[!a]*", "/p/aKey712.c"},
+        {"**/vault", "/*.c", "/p/vault712/a.c"}, {"vault", "/*", "/p/vault712/a"}};
 
-    for (size_t i = 0; i < 10000; i++) {
-        AUTO_FREE char *name = xformat("%cfile%zu.%s", (int)('a' + i % 26), i, endings[i / 26 % 8]);
-        passed += sieve_pass(&grant->guards->sieve, name) != 0;
+    for (size_t form = 0; form < COUNT(forms); form++) {
+        AUTO_GRANT struct grant *grant = grants_make("{}");
+        for (int i = 0; i < 1000; i++) {
+            AUTO_FREE char *glob = xformat("%s%d%s", forms[form][0], i, forms[form][1]);
+            guards_add(grant->guards, "/p", glob, (struct guard){.kind = GUARD_DENY, .rule = ""},
+                       false);
+        }
+        assert_int_equal(passed(grant->guards, "/p/secrets/keyboard712.c"), 0);
+        assert_in_range(passed(grant->guards, forms[form][2]), 1, 3);
+        assert_int_equal(guard_path(grant, forms[form][2], false).kind, GUARD_DENY);
     }
-    assert_in_range(passed, 0, 3333);
-}
-
-static void test_globs_that_share_a_bit_do_not_pass_everything(UNUSED void **state)
-{
-    static const char *const globs[] = {"*.pem", ".env.*"};
-    struct sieve sieve = {0};
-
-    for (size_t i = 0; i < COUNT(globs); i++) {
-        struct pattern pattern;
-        pattern_compile(&pattern, NULL, globs[i], false);
-        sieve_add(&sieve, &pattern, i * 64);
-        pattern_free(&pattern);
-    }
-    assert_true(sieve_pass(&sieve, "a.pem") && sieve_pass(&sieve, ".env.local"));
-    assert_false(sieve_pass(&sieve, "main.c"));
 }
 
 static void test_a_choice_is_whole_names_and_only_built_in(UNUSED void **state)
@@ -94,9 +96,8 @@ static void test_a_choice_is_whole_names_and_only_built_in(UNUSED void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_the_sieve_passes_every_name_that_matches),
-        cmocka_unit_test(test_few_source_files_pass_the_sieve),
-        cmocka_unit_test(test_globs_that_share_a_bit_do_not_pass_everything),
+        cmocka_unit_test(test_the_sieve_passes_every_path_that_matches),
+        cmocka_unit_test(test_a_thousand_rules_of_any_form_leave_few_to_compare),
         cmocka_unit_test(test_a_choice_is_whole_names_and_only_built_in),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

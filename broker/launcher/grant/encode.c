@@ -122,6 +122,9 @@ static Portero__GuardRule *encode_guard(const struct guard_rule *rule, enum form
     Portero__GuardRule *to = message_new(&portero__guard_rule__descriptor);
 
     if (form == COMPILED) {
+        struct list keys = pattern_keys(&rule->pattern);
+        to->keys = keys.items;
+        to->n_keys = keys.count;
         to->base_path = copy_text(rule->pattern.base.path);
         to->parts = copy_list(&rule->pattern.parts, &to->n_parts);
         to->only_folders = rule->pattern.only_folders;
@@ -137,15 +140,6 @@ static Portero__GuardRule *encode_guard(const struct guard_rule *rule, enum form
     to->built_in = rule->guard.built_in;
     to->liftable = rule->guard.liftable;
     return to;
-}
-
-static ProtobufCBinaryData encode_sieve(const struct guards *guards)
-{
-    struct sieve *sieve = xcalloc(1, sizeof(*sieve));
-
-    for (size_t i = 0; i < guards->count; i++)
-        sieve_add(sieve, &guards->rules[i].pattern, i);
-    return (ProtobufCBinaryData){sizeof(*sieve), (uint8_t *)sieve};
 }
 
 static Portero__Rules *encode_rules(const struct grant *grant, enum form form)
@@ -176,8 +170,6 @@ static Portero__Rules *encode_rules(const struct grant *grant, enum form form)
         *APPEND(to->runtime, to->n_runtime) = encode_scope(&grant->runtime[i]);
     for (size_t i = 0; form != LOADED && i < grant->guards->count; i++)
         *APPEND(to->guards, to->n_guards) = encode_guard(&grant->guards->rules[i], form);
-    if (form == COMPILED)
-        to->sieve = encode_sieve(grant->guards);
     if (form != LOADED)
         to->description = grant_describe_tools(grant);
     return to;

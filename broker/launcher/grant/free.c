@@ -10,8 +10,10 @@ void guards_free(struct guards *guards)
         free(guards->rules[i].glob);
         free((char *)guards->rules[i].guard.rule);
     }
-    if (guards)
+    if (guards) {
         free(guards->rules);
+        free(guards->sieve.keys);
+    }
     free(guards);
 }
 
