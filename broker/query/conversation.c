@@ -133,8 +133,8 @@ bool part_text(struct reader *reader, const Portero__Turn__Part *part, struct bu
     AUTO_BUF struct buf packed = BUF(MAX_TEXT);
     uint8_t *text;
 
-    if (!part->length)
-        return true;
+    if (!part->is_kept || !part->length)
+        return part->is_kept;
     if (!part->gzip_sha256.len)
         return reader_blob(reader, part->sha256, out);
     if (part->length > MAX_TEXT || part->sha256.len != SHA256_SIZE ||

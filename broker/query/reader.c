@@ -338,7 +338,7 @@ static void each_part(Portero__Turn__Part *const *parts, size_t count,
     for (size_t i = 0; i < count; i++) {
         ProtobufCBinaryData name =
             parts[i]->gzip_sha256.len ? parts[i]->gzip_sha256 : parts[i]->sha256;
-        if (name.len == SHA256_SIZE)
+        if (parts[i]->is_kept && name.len == SHA256_SIZE)
             visit(context, name.data);
     }
 }

@@ -177,6 +177,7 @@ void part_members(struct buf *out, const Portero__Turn__Part *part)
     json_add_uint(out, "length", part->length);
     optional_hash(out, "sha256", part->sha256);
     optional_hash(out, "gzip_sha256", part->gzip_sha256);
+    json_add_bool(out, "kept", part->is_kept);
 }
 
 static void add_parts(struct buf *out, const char *name, Portero__Turn__Part *const *parts,

@@ -85,7 +85,7 @@ static int start_worker(const struct run *run, struct fault *fault)
     if (socket < 0)
         return -1;
     worker = channel_new(run->base, socket, &type, (void *)run);
-    setup.keep = run->grant->keep & KEEP_CONVERSATION;
+    setup.keep = (run->grant->keep & KEEP_CONVERSATION) != 0;
     channel_send(worker, &setup.base, (int[]){to, marks}, 2);
     message.body_case = PORTERO__TO_PROXY__BODY_TAP;
     proxy_send(&message, &from, 1);

@@ -241,12 +241,14 @@ static void end_event(struct reply *reply)
     struct span data = span_trim((struct span){buf_text(&reply->event), reply->event.length});
     json_auto_t *event = span_parse(data);
 
-    if (event)
+    if (reply->event.failed)
+        reply->problem = "an event of the reply is larger than 64 MiB";
+    else if (event)
         read_value(reply, event);
     else if (data.length && !span_is(data, "[DONE]"))
         reply->problem = "an event of the reply is no JSON";
     reply->had_events |= event != NULL;
-    buf_truncate(&reply->event, 0);
+    buf_free(&reply->event);
 }
 
 static void read_line(struct reply *reply, const char *line, size_t length)

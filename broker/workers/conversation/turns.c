@@ -86,6 +86,7 @@ static ProtobufCBinaryData keep(struct turn *turn, struct listed *listed, const 
         note_problem(turn, "a part is too large to keep");
         return (ProtobufCBinaryData){0};
     }
+    listed->part.is_kept = true;
     if (blob == packed)
         listed->part.gzip_sha256 = (ProtobufCBinaryData){
             SHA256_SIZE, SHA256(packed->data, packed->length, listed->gzip_sha256)};

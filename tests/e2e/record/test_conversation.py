@@ -152,8 +152,11 @@ def test_content_is_stored_only_under_keep_and_can_be_erased(box, api):
     assert gzip.decompress(blobs[turn["request"][-1]["gzip_sha256"]]) == long.encode()
     ok(box.portero("verify", bundle))
 
+    converse(box, api, *steps, flags=[])  # which must not show what another run has kept
+    assert {part["text"] for part in turns(box)[0]["request"]} == {None}
+
     ok(box.portero("prune", "--content-only", "--older-than", "0s"))
-    [turn] = turns(box)
+    [turn] = turns(box, turn["run"])
     assert {part["text"] for part in turn["request"] + turn["reply"]} == {None}
     assert not files_holding(box.state, short)
     ok(box.portero("verify"))

@@ -53,7 +53,7 @@ var change = schema{1: one("path", "text"), 2: {name: "before", message: file},
 var part = schema{
 	1: one("role", "unknown system user model thinking tool_call tool_result settings other"),
 	2: one("sha256", "hex"), 3: one("gzip_sha256", "hex"), 4: one("length", "number"),
-	5: one("tool_call", "text"), 6: one("tool_name", "text")}
+	5: one("tool_call", "text"), 6: one("tool_name", "text"), 7: one("kept", "bool")}
 
 var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
 	4: one("run", "text"), 5: one("agent", "text"),
