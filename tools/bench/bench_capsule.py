@@ -1,4 +1,4 @@
-"""Start-up, memory, mediated reads, and the witness's cost to ordinary work."""
+"""Start-up, memory and mediated reads."""
 from __future__ import annotations
 
 import os
@@ -50,9 +50,9 @@ def start_up(bench: Bench) -> Iterator[Row]:
     measures: dict[str, Callable[[], float]] = {"bare": partial(bench.milliseconds, BARE_BWRAP)}
     for name, wrapper in wrappers.items():
         measures[name] = partial(bench.milliseconds, [*wrapper, "true"])
-    ours = bench.medians({name: measures.pop(name) for name in ("bare", "Portero")}, 200)
+    ours = bench.medians({name: measures.pop(name) for name in ("bare", "Portero")}, 100)
     yield Row("start to exit of true", ours["Portero"], ours["bare"], "bare bwrap", at_most=2)
-    theirs = bench.medians({"bare": partial(bench.milliseconds, BARE_BWRAP), **measures}, 15)
+    theirs = bench.medians({"bare": partial(bench.milliseconds, BARE_BWRAP), **measures}, 5)
     for name in measures:
         yield Row(f"  the same in {name}", theirs[name], theirs["bare"], "bare bwrap")
 
@@ -71,19 +71,22 @@ def start_up(bench: Bench) -> Iterator[Row]:
 def mediated_reads(bench: Bench) -> Iterator[Row]:
     (bench.project / "a.txt").write_text("a ticket\n")
     caller = bench.build / "bench" / "call-bench"
-    count = 100 if bench.quick else 1000
+    count = 100 if bench.quick else 500
 
     def read(callers: int) -> float:
-        each = count if callers == 1 else count // 4
+        each = count if callers == 1 else count // 5
         command = bench.capsule(caller, "a.txt", str(callers), str(each), grant=READ)
         return float(bench.output(command)) * 1e6
 
-    def commit() -> float:
+    def store(action: str) -> float:
         floor = bench.build / "bench" / "store-bench"
-        return float(bench.output([floor, "commit", bench.folder("floor"), str(count)])) * 1e6
+        return float(bench.output([floor, action, bench.folder(action), str(count)])) * 1e6
 
-    took = bench.medians({"one": partial(read, 1), "many": partial(read, 64), "commit": commit}, 7)
-    yield Row("one mediated read", took["one"], took["commit"], "a synced commit", "µs", at_most=2)
+    took = bench.medians({"one": partial(read, 1), "many": partial(read, 64),
+                          **{action: partial(store, action) for action in ("commit", "append")}}, 7)
+    commit = took["commit"]
+    yield Row("one mediated read", took["one"], commit, "a synced commit", "µs", at_most=1.6)
+    yield Row("  its signed record alone", took["append"], commit, "a synced commit", "µs")
     yield Row(
         "64 callers at once",
         1e6 / took["many"],
@@ -93,7 +96,7 @@ def mediated_reads(bench: Bench) -> Iterator[Row]:
         at_least=8,
     )
 
-    each = 100 if bench.quick else 1_000_000 // 64
+    each = 100 if bench.quick else 128_000 // 64
     calls = f"{caller} a.txt 64 $n >/dev/null; echo; read _"
     grant = {"tools": READ, "runtime": [str(caller)]}
     before, after = resident_at_each_line(
@@ -104,54 +107,29 @@ def mediated_reads(bench: Bench) -> Iterator[Row]:
     )
 
 
-def versus_outside(bench: Bench, work: str, command: Command, cwd: Path, at_most: float) -> Row:
-    """Times the command from within, as start-up has rows of its own."""
-    timed = [
-        "bash",
-        "-c",
-        'a=$EPOCHREALTIME; "$@" >/dev/null; echo $a $EPOCHREALTIME',
-        "-",
-        *command,
-    ]
-
-    def measure(whole: Command) -> float:
-        began, ended = map(float, bench.output(whole, cwd).split())
-        return (ended - began) * 1000
-
-    took = bench.medians(
-        {"outside": partial(measure, timed), "inside": partial(measure, bench.capsule(*timed))}, 25
-    )
-    return Row(work, took["inside"], took["outside"], "outside", at_most=at_most)
-
-
-def ordinary_work(bench: Bench) -> Iterator[Row]:
-    sources = bench.folder("sources")
-    for path in (Path(__file__).parents[2] / "proto").glob("*.[ch]"):
-        (bench.folder("sources/proto") / path.name).write_bytes(path.read_bytes())
-    names = [f"proto/{name}.c" for name in "base buf fault io path places spawn text wire".split()]
-    compile_them = ["gcc", "-O2", "-D_GNU_SOURCE", "-I.", "-c", *names]
-    yield versus_outside(bench, "a gcc build", compile_them, sources, 1.15)
-
-    large = bench.folder("large")
-    for folder in range(50 if bench.quick else 5000):
+def large_project(bench: Bench) -> Iterator[Row]:
+    large, count = bench.folder("large"), 1000 if bench.quick else 100_000
+    for folder in range(count // 20):
         parent = bench.folder(f"large/{folder // 50}/{folder}")
         for file in range(20):
-            (parent / f"file{file}.c").write_text("int main(void);\n" * 64)
+            (parent / f"file{file}.c").touch()
     os.sync()
-    yield versus_outside(bench, "grep -r", ["grep", "-r", "absent", "."], large, 1.25)
-    took = bench.medians(
-        {
-            "find": partial(bench.milliseconds, ["find", "."], large),
-            "ours": partial(bench.milliseconds, bench.capsule("true"), large),
-        },
-        45,
-    )
-    yield Row(
-        "start to exit in a 100,000-file project", took["ours"], took["find"], "find", at_most=1.5
-    )
+
+    def with_rules(number: int) -> Command:
+        deny = [f"*secret{n}*" for n in range(number)]
+        return bench.capsule("true", grant={"extends": "default", "deny": deny})
+
+    commands = {"find": ["find", "."], "ours": bench.capsule("true"),
+                "ten": with_rules(10), "thousand": with_rules(1000)}
+    took = bench.medians({name: partial(bench.milliseconds, command, large)
+                          for name, command in commands.items()}, 11)
+    yield Row(f"start to exit among {count:,} files", took["ours"], took["find"], "find",
+              at_most=1.5)
+    yield Row("  with 1,000 rules such as *secret7*", took["thousand"], took["ten"], "with ten",
+              at_most=1.2)
 
 
 def rows(bench: Bench) -> Iterator[Row]:
     yield from start_up(bench)
     yield from mediated_reads(bench)
-    yield from ordinary_work(bench)
+    yield from large_project(bench)

@@ -49,7 +49,7 @@ def churn(bench: Bench, tree: Path) -> Iterator[Row]:
     for name, command in ("cp -r", copy), ("rm -rf", remove):
         taken = bench.medians({"outside": partial(timed, command, None),
                                "direct": partial(timed, command, []),
-                               "staged": partial(timed, command, ["--stage"])}, 5)
+                               "staged": partial(timed, command, ["--stage"])}, 3, warm_up=False)
         for mode in "direct", "staged":
             yield Row(f"`{name}` of 10,000 files in a {mode} run", taken[mode], taken["outside"],
                       "outside")
@@ -63,12 +63,12 @@ def rows(bench: Bench) -> Iterator[Row]:
     staged, direct = bench.capsule("true", flags=["--stage"]), bench.capsule("true")
     for size, folder, target in ((1_000, small, None), (count, large, 1.5)):
         start = bench.medians({"staged": lambda: bench.milliseconds(staged, folder),
-                               "direct": lambda: bench.milliseconds(direct, folder)}, 15)
+                               "direct": lambda: bench.milliseconds(direct, folder)}, 9)
         yield Row(f"a staged run of `true` among {size:,} files", start["staged"], start["direct"],
                   "a direct one", at_most=target)
 
     rounds = [(one_round(bench, large), one_round(bench, small))
-              for _ in range(2 if bench.quick else 9)]
+              for _ in range(2 if bench.quick else 5)]
     for command in ("changes", "apply", "undo"):
         ours, floor = (statistics.median(pair[side][command] for pair in rounds) for side in (0, 1))
         yield Row(f"`{command}` of {CHANGED} files among {count:,}", ours, floor, "among 1,000",

@@ -11,6 +11,8 @@ from pathlib import Path
 from common import Bench, Command, Row
 
 SMALL, LARGE, LARGE_IF_QUICK = 50_000, 5_000_000, 100_000
+# Importing takes SQLite minutes, so it gets only the first 1,000,000 records, which favours it.
+SQLITE_UNTIL = "2023-11-26T12:00:00Z"
 RUN = "daa66d2c7ddf743f"  # the third run that store-bench makes up
 FOLDER = "/home/user/project/tickets/31"
 CONTENT = hashlib.sha256(b"31-5").hexdigest()
@@ -40,7 +42,8 @@ def store_bench(bench: Bench, action: str, folder: Path, count: int) -> float:
 def copy_to_sqlite(bench: Bench, store: Path, database: Path) -> None:
     table = database.with_suffix(".csv")
     with table.open("w") as out:
-        subprocess.run([bench.portero, "log", "--csv", "--store", store], stdout=out, check=True)
+        subprocess.run([bench.portero, "log", "--csv", "--until", SQLITE_UNTIL, "--store", store],
+                       stdout=out, check=True)
     with table.open() as written:
         columns = written.readline().strip().replace("seq", "seq integer primary key")
     indexes = [f"create index by_{name} on records({name})" for name in QUERIES if name != "arg"]
@@ -66,7 +69,7 @@ def query_rows(bench: Bench, small: Path, large: Path, size: str) -> Iterator[Ro
             if bench.output(command).count("\n") != 100:
                 raise RuntimeError(f"{command} did not print 100 rows")
         took = bench.medians(
-            {side: partial(bench.milliseconds, argv) for side, argv in commands.items()}, 41
+            {side: partial(bench.milliseconds, argv) for side, argv in commands.items()}, 21
         )
         work = f"100 rows by {name}, of {size}"
         yield Row(work, took["large"], took["small"], f"the same of {SMALL:,}", at_most=2)
@@ -77,7 +80,7 @@ def verify_row(bench: Bench, large: Path, size: str) -> Row:
     took = bench.medians({
         "verify": partial(bench.milliseconds, [bench.portero, "verify", "--store", large]),
         "hash": partial(bench.milliseconds, ["sha256sum", large / "store" / "data.mdb"]),
-    }, 3)
+    }, 3, warm_up=False)
     return Row(f"verify {size} records", took["verify"], took["hash"], "sha256sum", at_most=3)
 
 

@@ -90,10 +90,13 @@ class Bench:
         )
         return (time.perf_counter() - began) * 1000
 
-    def medians(self, measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-        """Takes each measure once to warm up, then in turns, and gives their medians."""
+    def medians(
+        self, measures: Mapping[str, Callable[[], float]], rounds: int, warm_up: bool = True
+    ) -> dict[str, float]:
+        """Takes the measures in turns, and gives their medians. A round to warm up is not counted;
+        long work does without, as the median drops a slow first round."""
         taken: dict[str, list[float]] = {name: [] for name in measures}
-        for _ in range(1 + (min(rounds, 2) if self.quick else rounds)):
+        for _ in range(warm_up + (min(rounds, 2) if self.quick else rounds)):
             for name, measure in measures.items():
                 taken[name].append(measure())
-        return {name: statistics.median(values[1:]) for name, values in taken.items()}
+        return {name: statistics.median(values[warm_up:]) for name, values in taken.items()}

@@ -5,6 +5,7 @@ import argparse
 import importlib
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from common import Bench, Row
@@ -33,10 +34,12 @@ def main() -> None:
     print(f"uid {os.getuid()}, {os.cpu_count()} cores, Linux {os.uname().release}")
     for area in options.areas or areas:
         print(area)
+        began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="portero-bench-", dir="/var/tmp") as scratch:
             bench = Bench(options.build.resolve(), Path(scratch), options.quick)
             for row in importlib.import_module(f"bench_{area}").rows(bench):
                 show(row)
+        print(f"  ({time.monotonic() - began:.0f} s)")
 
 
 if __name__ == "__main__":
