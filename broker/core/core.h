@@ -277,7 +277,7 @@ struct services {
     void (*add_file)(const struct attempt *attempt, int fd);
     void (*add_source)(const struct attempt *attempt, const char *name, const char *media_type,
                        const void *bytes, size_t length);
-    void (*add_input)(const void *bytes, size_t length);
+    void (*add_input)(const Portero__Input *input);
     void (*add_part)(const Portero__NewPart *part);
     void (*sync_parts)(void (*done)(void)); /* see mediate/net/net.h */
     void (*note_attempt)(const struct attempt *attempt, bool is_repeat);

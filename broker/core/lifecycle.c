@@ -25,6 +25,8 @@ static void on_caller_message(void *owner UNUSED, const void *message, struct wi
 
     if (said->body_case == PORTERO__FROM_CALLER__BODY_SIGNAL && core.agent)
         capsule_signal(core.agent, said->signal);
+    if (said->body_case == PORTERO__FROM_CALLER__BODY_INPUT)
+        services.add_input(said->input);
 }
 
 static void on_caller_close(void *owner UNUSED, const char *problem UNUSED)
@@ -260,7 +262,7 @@ static Portero__Launch *hear_launch(int caller, const Portero__Terms *terms)
 void run_start(int caller, int launcher, const Portero__Terms *terms)
 {
     static const struct channel_type type = {.incoming = &portero__from_caller__descriptor,
-                                             .max_size = KIB,
+                                             .max_size = 65 * KIB,
                                              .on_message = on_caller_message,
                                              .on_close = on_caller_close};
     struct fault fault;

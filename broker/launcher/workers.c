@@ -8,15 +8,20 @@
 #include "broker/shared/worker.h"
 #include "capsule/bwrap.h"
 #include "proto/path.h"
+#include "proto/places.h"
+#include "proto/spawn.h"
 
 static const struct {
     const char *name;
     bool has_network;
 } roles[] = {
-    [WORKER_PROXY] = {"proxy", true},      [WORKER_MAIL] = {"mail", true},
-    [WORKER_DB] = {"db", false},           [WORKER_CONTENT] = {"content", false},
-    [WORKER_BACKUP] = {"backup", false},   [WORKER_PG] = {"pg", true},
-    [WORKER_SOURCES] = {"sources", false}, [WORKER_CONVERSATION] = {"conversation", false},
+    [WORKER_PROXY] = {"proxy", true},
+    [WORKER_MAIL] = {"mail", true},
+    [WORKER_DB] = {"db", false},
+    [WORKER_CONTENT] = {"content", false},
+    [WORKER_BACKUP] = {"backup", false},
+    [WORKER_PG] = {"pg", true},
+    [WORKER_CONVERSATION] = {"conversation", false},
 };
 
 static const char *const for_network[] = {
@@ -83,9 +88,29 @@ static int spawn_role(struct launcher_state *state, const Portero__StartWorker *
     return child < 0 ? -1 : 0;
 }
 
+/* It parses nothing and its filter lets it open nothing, so like the recorder it has no sandbox,
+ * which every run that reads a file would wait for. */
+static int spawn_sources(struct launcher_state *state, int socket, struct fault *fault)
+{
+    mounts_enter(&state->mounts, state->mounts.host);
+    AUTO_FREE char *path = place_role("sources");
+    AUTO_CLOSE int program = open(path, O_PATH | O_CLOEXEC);
+
+    if (program < 0 || spawn(&(struct spawn){.path = "/proc/self/fd/4",
+                                             .argv = (char *[]){"portero-sources", NULL},
+                                             .fds = {-1, -1, state->worker_errors, socket, program},
+                                             .fd_count = 5,
+                                             .before_exec = become_worker,
+                                             .context = &(struct child){&state->mounts, -1}}) < 0)
+        return fail_errno(fault, "cannot start %s", path);
+    return 0;
+}
+
 int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order, int socket,
                  struct fault *fault)
 {
+    if (order->role == WORKER_SOURCES)
+        return spawn_sources(state, socket, fault);
     if (order->role != WORKER_BACKUP) {
         if (spawn_role(state, order, socket, fault) < 0)
             return -1;

@@ -244,13 +244,15 @@ void sources_add_bytes(const struct attempt *attempt, const char *name, const ch
         give(EVENT(source, &source), -1);
 }
 
-void sources_add_input(const void *bytes, size_t length)
+void sources_add_input(const Portero__Input *input)
 {
-    Event event = EVENT(input, ((ProtobufCBinaryData){length, (uint8_t *)bytes}));
+    Portero__SourcesEvent__Source source = source_of(NULL, "stdin");
 
-    event.is_private = self.run->state->private_read;
+    source.content = input->bytes;
+    source.time_ns = input->time_ns;
+    source.is_private = self.run->state->private_read; /* it may answer what the agent printed */
     if (can_give())
-        give(event, -1);
+        give(EVENT(input, &source), -1);
 }
 
 void sources_add_part(const Portero__NewPart *part)

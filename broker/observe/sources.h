@@ -11,8 +11,8 @@ void sources_add_file(const struct attempt *attempt, int fd);
 /* A page, rows, command output or an MCP result. `attempt` and `media_type` may be NULL. */
 void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,
                        const void *bytes, size_t length);
-void sources_add_input(const void *bytes, size_t length); /* of the agent's stdin */
-void sources_add_part(const Portero__NewPart *part);      /* of a conversation with a model */
+void sources_add_input(const Portero__Input *input); /* of the agent's stdin */
+void sources_add_part(const Portero__NewPart *part); /* of a conversation with a model */
 
 /* It is on record, or was counted under an earlier record. Its causes follow as notes. */
 void sources_note_attempt(const struct attempt *attempt, bool is_repeat);

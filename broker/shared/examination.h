@@ -6,7 +6,8 @@
 
 enum {
     DOCUMENT_MAX_SIZE = 16 * 1024 * 1024,
-    DOCUMENT_HEAD = 4096, /* these bytes tell its format */
+    INPUT_MAX_SIZE = 16 * 1024 * 1024, /* of the agent's stdin, this much is a source */
+    DOCUMENT_HEAD = 4096,              /* these bytes tell its format */
     MAX_CHARSET = 40,
     EXTRACT_PROGRAM_FD = 5, /* of the content worker, at its start */
 };

@@ -19,8 +19,8 @@ enum worker_role {
     WORKER_MAIL,  /* the same */
     WORKER_PG,    /* the same */
     WORKER_DB,    /* the rest have no network */
-    WORKER_SOURCES,
     WORKER_CONTENT,
     WORKER_BACKUP,
     WORKER_CONVERSATION,
+    WORKER_SOURCES, /* it alone has no sandbox; see launcher/workers.c */
 };

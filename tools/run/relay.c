@@ -157,6 +157,12 @@ static void keep_last_words(struct relay *relay, const uint8_t *block, size_t le
     relay->last_words[kept + fresh] = '\0';
 }
 
+static void tell_input(const struct relay *relay, const uint8_t *block, ssize_t length)
+{
+    if (relay->on_input && length > 0)
+        relay->on_input(relay->context, block, (size_t)length);
+}
+
 static enum copied copy(const struct flow *flow)
 {
     struct relay *relay = flow->relay;
@@ -172,6 +178,8 @@ static enum copied copy(const struct flow *flow)
            (got = read_some(flow->from, block, sizeof(block))) > 0) {
         if (has_errors)
             keep_last_words(relay, block, (size_t)got);
+        if (flow == &relay->input)
+            tell_input(relay, block, got);
         if ((is_terminal ? display_write(&relay->display, block, (size_t)got)
                          : write_all(flow->to, block, (size_t)got)) < 0)
             return COPY_WRITE_FAILED;
@@ -199,6 +207,18 @@ static void *carry_output(void *argument)
     return NULL;
 }
 
+/* Reads a pipe's first page, and leaves it there. */
+static ssize_t peek(int from, uint8_t block[PAGE])
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    AUTO_CLOSE int out = ends[0], in = ends[1];
+    ssize_t length = tee(from, in, PAGE, SPLICE_F_NONBLOCK);
+    return length > 0 ? read(out, block, (size_t)length) : length;
+}
+
 /* Offers the first bytes, and takes from the caller only those that the command took. So it leaves
  * the rest for the next one, as in `while read line; do portero run ...; done <file`. Returns false
  * if it ended before it wanted more. */
@@ -212,12 +232,11 @@ static bool offer_first(const struct flow *flow)
 
     if (sink < 0)
         return true;
-    ssize_t offered = offset < 0 ? tee(flow->from, flow->to, PAGE, SPLICE_F_NONBLOCK)
-                                 : pread(flow->from, block, PAGE, offset);
+    ssize_t offered = offset < 0 ? peek(flow->from, block) : pread(flow->from, block, PAGE, offset);
     if (offered <= 0)
-        return offered == 0 || errno != EPIPE;
-    if ((offset >= 0 && write_all(flow->to, block, (size_t)offered) < 0) ||
-        poll(&drained, 1, -1) < 0)
+        return true;
+    tell_input(flow->relay, block, offered);
+    if (write_all(flow->to, block, (size_t)offered) < 0 || poll(&drained, 1, -1) < 0)
         return false;
     /* A command that enlarges the pipe makes it writable too, and has yet to read what is in it. */
     bool ended = drained.revents & POLLERR;

@@ -36,7 +36,11 @@ struct relay {
     struct flow input, outputs[3];
     size_t output_count;
     struct display display;
-    int leave;             /* -1, or an eventfd after which output is not waited for */
+    int leave; /* -1, or an eventfd after which output is not waited for */
+    /* Optional, from the input's thread: the command is about to get these bytes from a pipe or
+     * file. */
+    void (*on_input)(void *context, const uint8_t *bytes, size_t length);
+    void *context;
     char last_words[4096]; /* the end of the command's standard error */
 };
 

@@ -251,6 +251,7 @@ int command_run(int argc, char **argv)
     if (wire_send(front.broker, &message.base, NULL, 0) < 0 && !relay_reader_left(errno))
         die("cannot send to the broker: %s", strerror(errno));
     signals_watch(&front.signals, &front.relay, front.broker, front.options.status_fd);
+    signals_pass_input(&front.signals);
     while ((status = hear_broker(&front)) < 0)
         continue;
     run_changes_exit(&front.changes, status, front.options.quiet);

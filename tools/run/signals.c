@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
+#include "broker/shared/examination.h"
+
 enum {
     GRACE_MS = 1000 /* for the run to end in order after a fatal signal */
 };
@@ -117,6 +119,33 @@ static void *watch(void *argument)
         pthread_mutex_unlock(&signals->lock);
     }
     return NULL;
+}
+
+/* Here, as it shares the broker's socket with the signals. It waits for room before it takes their
+ * lock. One block past the limit tells that there was more. */
+static void pass_input(void *argument, const uint8_t *bytes, size_t length)
+{
+    struct signals *signals = argument;
+    Portero__FromCaller message = PORTERO__FROM_CALLER__INIT;
+    Portero__Input input = PORTERO__INPUT__INIT;
+
+    if (signals->input_passed > INPUT_MAX_SIZE)
+        return;
+    signals->input_passed += length;
+    input.bytes = (ProtobufCBinaryData){length, (uint8_t *)bytes};
+    input.time_ns = clock_wall_ns();
+    message.body_case = PORTERO__FROM_CALLER__BODY_INPUT;
+    message.input = &input;
+    poll(&(struct pollfd){.fd = signals->broker, .events = POLLOUT}, 1, -1);
+    pthread_mutex_lock(&signals->lock);
+    wire_send(signals->broker, &message.base, NULL, 0);
+    pthread_mutex_unlock(&signals->lock);
+}
+
+void signals_pass_input(struct signals *signals)
+{
+    signals->relay->on_input = pass_input;
+    signals->relay->context = signals;
 }
 
 void signals_watch(struct signals *signals, struct relay *relay, int broker, int status_fd)

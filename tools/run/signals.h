@@ -13,6 +13,8 @@ struct signals {
     atomic_int vault;    /* the pid of one that may be asking for a passphrase, or 0 */
     atomic_bool started; /* the command is running, or has run */
 
+    size_t input_passed; /* by the input's thread */
+
     int fd;
     pthread_mutex_t lock; /* over reading `fd`, sending to the broker, and what follows */
     bool ended, told_to_suspend;
@@ -23,6 +25,9 @@ struct signals {
 
 /* Call it once the broker has its first message, and before any other thread is started. */
 void signals_watch(struct signals *signals, struct relay *relay, int broker, int status_fd);
+
+/* Before the relay starts: the broker is to get the command's stdin too, as a source. */
+void signals_pass_input(struct signals *signals);
 
 /* The command was suspended: suspends this job too, if a key or a signal asked for that. */
 void signals_command_stopped(struct signals *signals);

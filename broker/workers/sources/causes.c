@@ -126,7 +126,7 @@ void causes_add_question(Attempt *attempt, uint64_t event)
 {
     struct job *job = job_new(attempt->number);
 
-    intake_flush_input();
+    input_flush();
     job->attempt = attempt;
     job->event = event;
     job->through_id = spool_last_id();

@@ -65,15 +65,14 @@ static bool has_room(struct snapshot *snapshot, bool is_cited)
     return snapshot->is_stored;
 }
 
-/* A burst of attempts stores it once. It is masked again, as a secret may have been stored since.
- */
+/* A burst of attempts stores it once. What is stored holds no well-known kind of key either. */
 static void store(struct evidence *evidence, struct snapshot *snapshot)
 {
     AUTO_BUF struct buf bytes = BUF(SIZE_MAX);
 
     if (clock_steady_ms() < snapshot->cited_until_ms || !spool_read(snapshot, &bytes))
         return;
-    mask(bytes.data, bytes.length, false);
+    mask(bytes.data, bytes.length, true);
     add_blob(evidence, bytes.data, bytes.length, snapshot->sha256);
     snapshot->cited_until_ms = clock_steady_ms() + CITED_MS;
 }

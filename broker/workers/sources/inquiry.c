@@ -142,7 +142,7 @@ Portero__ContentAnswer *inquiry_run(struct inquiry *inquiry)
     for (int tries = 0; tries < MAX_TRIES && can_afford(inquiry); tries++) {
         if (!tries) {
             choose_words(inquiry, &words);
-            intake_flush_input();
+            input_flush();
         }
         if (inquiry->effort >= EFFORT_SEARCH && words.count)
             spend(inquiry, large_search(words.items[0], attempt->time_ns) / 4096);

@@ -8,6 +8,7 @@
 #include "broker/workers/sources/sources.h"
 #include "proto/path.h"
 
+#define PARTLY "partly searched"
 #define CHANGED "changed before it was copied"
 
 enum {
@@ -16,7 +17,6 @@ enum {
     MAX_HASHED = 32 * 1024 * 1024,
     MAX_WHOLE_TEXT = 4 * 1024 * 1024, /* of a longer one, the start and the end have snapshots */
     TAIL = 256 * 1024,
-    OVERLAP = 4096, /* of two pieces, so that a passage is whole in one of them */
     SLOTS = 32768,
     /* File times tick this coarsely, so a file this fresh may change again and look the same. */
     FRESH_NS = 20 * 1000 * 1000,
@@ -31,16 +31,6 @@ static struct version_seen {
     uint64_t key;
     struct reading reading;
 } versions_seen[SLOTS];
-
-static struct {
-    struct snapshot what; /* of `piece` */
-    struct buf piece;
-    size_t flushed; /* how much of the piece has a snapshot */
-    struct buf whole;
-    size_t noted;
-} input = {.what = {.name = "stdin", .voice = VOICE(INPUT)},
-           .piece = {.limit = SOURCE_MAX_SIZE},
-           .whole = {.limit = MAX_HASHED}};
 
 uint64_t intake_key(const void *bytes, size_t length)
 {
@@ -107,7 +97,7 @@ static void add_id(struct reading *reading, uint64_t id)
 static void keep_pieces(struct snapshot what, uint8_t *bytes, size_t length,
                         struct reading *reading)
 {
-    for (size_t at = 0;; at += SOURCE_MAX_SIZE - OVERLAP) {
+    for (size_t at = 0;; at += SOURCE_MAX_SIZE - PIECE_OVERLAP) {
         what.part_offset = at;
         add_id(reading, intake_piece(&what, bytes + at, MIN(length - at, SOURCE_MAX_SIZE)));
         if (length - at <= SOURCE_MAX_SIZE)
@@ -123,7 +113,7 @@ static void keep_ends(struct snapshot what, uint8_t *bytes, size_t length, uint6
     add_id(reading, intake_piece(&what, bytes, SOURCE_MAX_SIZE));
     what.part_offset = size - TAIL;
     add_id(reading, intake_piece(&what, bytes + length - TAIL, TAIL));
-    reading->unexamined = "partly searched";
+    reading->unexamined = PARTLY;
 }
 
 /* `bytes` is all of the source's `size`, or else its start and its end. */
@@ -217,6 +207,9 @@ void intake_source(const Source *source, int *fd, struct reading *reading)
         take(&what, source->content.data, source->content.len, source->content.len, reading);
     else
         reading->unexamined = source->content.len || source->size < 0 ? CHANGED : "not copied";
+    /* A page, rows or output of this length were cut on their way here. */
+    if (!source->is_file && source->content.len == SOURCE_MAX_SIZE && !reading->unexamined)
+        reading->unexamined = PARTLY;
 }
 
 void intake_part(const Portero__NewPart *part)
@@ -252,52 +245,4 @@ void intake_argv(void)
     if (line.length)
         intake_piece(&(struct snapshot){.name = "argv", .voice = VOICE(ARGV)}, line.data,
                      line.length);
-}
-
-/* A stream that goes on, such as a protocol with an editor, gets a snapshot of each new stretch. */
-void intake_flush_input(void)
-{
-    size_t kept = MIN(input.piece.length, OVERLAP);
-
-    if (input.flushed == input.piece.length)
-        return;
-    intake_piece(&input.what, input.piece.data, input.piece.length);
-    if (input.piece.length > MAX_PROSE) {
-        input.what.part_offset += input.piece.length - kept;
-        buf_consume(&input.piece, input.piece.length - kept);
-    }
-    input.flushed = input.piece.length;
-}
-
-void intake_input(ProtobufCBinaryData bytes, bool is_private)
-{
-    if (input.piece.length + bytes.len > SOURCE_MAX_SIZE)
-        intake_flush_input();
-    if (input.flushed == input.piece.length)
-        input.what.time_ns = input.whole.length ? clock_wall_ns() : 1;
-    input.what.is_private |= is_private;
-    buf_add(&input.piece, bytes.data, bytes.len);
-    buf_add(&input.whole, bytes.data, bytes.len);
-}
-
-void intake_end_input(void)
-{
-    AUTO_EVIDENCE struct evidence cause = {0};
-    struct reading reading = {.has_hash = true};
-
-    if (input.noted == input.whole.length || input.whole.failed)
-        return;
-    input.noted = input.whole.length;
-    mask(input.whole.data, input.whole.length, false);
-    crypto_hash_sha256(reading.sha256, input.whole.data, input.whole.length);
-    if (setup->keep_sources) {
-        struct snapshot start = input.what;
-        start.part_offset = 0;
-        reading.first_id =
-            intake_piece(&start, input.whole.data, MIN(input.whole.length, SOURCE_MAX_SIZE));
-    }
-    evidence_init(&cause, 0);
-    cause.record.target = wire_bytes("stdin");
-    evidence_add_reading(&cause, &reading);
-    link_note(&cause.note);
 }

@@ -134,8 +134,8 @@ static void obey(Portero__SourcesEvent *event, int *fd, uint64_t number)
     } else if (event->part) {
         calls_add(event->part);
         intake_part(event->part);
-    } else if (event->input.len) {
-        intake_input(event->input, event->is_private);
+    } else if (event->input) {
+        input_add(event->input);
     } else if (event->synced) {
         causes_sync(event->synced);
     } else if (event->finish) {
@@ -226,7 +226,7 @@ int main(void)
         for (int i = 0; i < EVENTS_PER_POLL && causes_step(); i++)
             busy = true;
         if (self.finishing && causes_finish() && STAILQ_EMPTY(&self.queue)) {
-            intake_end_input();
+            input_end();
             self.report.finished = self.finishing;
             self.finishing = 0;
             send_report();

@@ -25,6 +25,10 @@ void mask(void *bytes, size_t length, bool formats);
 
 /* intake.c: turns what was read into snapshots and a hash. */
 
+enum {
+    PIECE_OVERLAP = 4096, /* of two pieces of a text, so that a passage is whole in one of them */
+};
+
 struct reading {
     uint8_t sha256[SHA256_SIZE]; /* of all of it */
     bool has_hash;
@@ -35,13 +39,16 @@ struct reading {
 void intake_source(const Source *source, int *fd, struct reading *reading); /* may take the fd */
 void intake_part(const Portero__NewPart *part);
 void intake_argv(void);
-void intake_input(ProtobufCBinaryData bytes, bool is_private);
-void intake_flush_input(void); /* what has come of stdin becomes a snapshot */
-void intake_end_input(void);   /* and its hash is put on record */
 
 /* Masks and keeps a piece of a text, unless the spool has it. Returns its id, or 0. */
 uint64_t intake_piece(const struct snapshot *what, uint8_t *bytes, size_t length);
 uint64_t intake_key(const void *bytes, size_t length); /* for tables; an agent cannot foresee it */
+
+/* input.c: the agent's stdin. */
+
+void input_add(const Source *next);
+void input_flush(void); /* what has come becomes a snapshot */
+void input_end(void);   /* and its hash is put on record */
 
 /* large.c: files of which only the start and the end have snapshots. */
 

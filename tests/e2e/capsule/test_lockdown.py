@@ -41,7 +41,7 @@ ROLES = {
     "mail": Role("run", sees={"etc"}, network=True, memory_mib=128),
     "db": Role("run", sees={"db"}, memory_mib=640),
     "pg": Role("run", sees={"etc"}, network=True, memory_mib=640),
-    "sources": Role("run", sees=set(), memory_mib=512),
+    "sources": Role("run", memory_mib=512),
     "content": Role("run", sees=set(), memory_mib=1024),
     "extract": Role("run", sees=set(), memory_mib=512),
     "conversation": Role("model", sees=set(), memory_mib=1024),
