@@ -48,7 +48,7 @@ launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compi
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
 
 proxy_SOURCES := $(call all_in,broker/workers/proxy) $(LEAKS) \
-	$(call in,broker/shared,api_json batch forms locked url worker_limits) $(CONFINED) \
+	$(call in,broker/shared,api_json batch examination forms locked url worker_limits) $(CONFINED) \
 	$(call in,proto,channel fault io json)
 
 conversation_SOURCES := $(call all_in,broker/workers/conversation) $(LEAKS) \

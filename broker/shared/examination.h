@@ -2,12 +2,13 @@
  * have, and how far it could be examined. Only marks are looked for here; nothing is parsed. */
 #pragma once
 
-#include "proto/base.h"
+#include "broker/shared/worker.h"
 
 enum {
     DOCUMENT_MAX_SIZE = 16 * 1024 * 1024,
-    INPUT_MAX_SIZE = 16 * 1024 * 1024, /* of the agent's stdin, this much is a source */
-    DOCUMENT_HEAD = 4096,              /* these bytes tell its format */
+    PAGE_DOCUMENT_SIZE = 8 * 1024 * 1024, /* less, as the proxy may hold many at once */
+    INPUT_MAX_SIZE = 16 * 1024 * 1024,    /* of the agent's stdin, this much is a source */
+    DOCUMENT_HEAD = 4096,                 /* these bytes tell its format */
     MAX_CHARSET = 40,
     EXTRACT_PROGRAM_FD = 5, /* of the content worker, at its start */
 };
@@ -66,6 +67,14 @@ bool looks_like_text(const void *head, size_t length);
 
 /* Whether it must be examined whole: PDF and ZIP have their index at the end. */
 bool is_document(const void *head, size_t length);
+
+/* How much of a page the proxy passes on. Of binary content, only enough to tell what it is. */
+static inline size_t page_limit(const void *head, size_t length)
+{
+    return is_document(head, length)                ? PAGE_DOCUMENT_SIZE
+           : format_of(head, length) == FORMAT_TEXT ? SOURCE_MAX_SIZE
+                                                    : DOCUMENT_HEAD;
+}
 
 /* Why a compound file, an image or other binary content is not examined. */
 enum examination examination_of_binary(enum format format, const void *bytes, size_t length);

@@ -1,86 +1,84 @@
 /* portero trace: an attempt, the content behind it, and what else that content led to. */
 #include <inttypes.h>
 
+#include "broker/query/cause.h"
 #include "broker/shared/document.h"
 #include "proto/format.h"
 #include "proto/json_values.h"
 #include "proto/outcome_spellings.h"
-#include "tools/record/reads.h"
 #include "tools/record/rows.h"
+#include "tools/record/trace.h"
 
 static const char help[] =
     "Usage: portero trace SEQ|last [--json] [--store DIR]\n"
-    "Shows an attempt, the passage that led to it, other candidates, and what else the same\n"
-    "content led to. `portero log` shows each SEQ; `last` is the newest refused attempt.\n\n"
+    "Shows an attempt, allowed or refused: the model's tool call and the passage that led to it, "
+    "what\n"
+    "it sent, which of those links were observed and which inferred, and what else the same "
+    "content\n"
+    "led to. `portero log` shows each SEQ; `last` is the newest refused attempt.\n\n"
     "  --json              one JSON object\n" STORE_HELP;
 
 enum {
     SHOWN_OTHERS = 50,
-    SHOWN_BYTES = 2000,
-    LINE_WIDTH = 92,
+    MAX_FOLLOW_UPS = 4096,
 };
 
-struct trace {
-    struct reader *reader;
-    Record *attempt;
-    bool json;
-    struct buf out;
-    struct fault fault;
-
-    bool permitted;           /* at once, or by a later answer */
-    struct snapshots content; /* its trigger's, or else of what it read */
-    uint64_t count;           /* of the other attempts that this content led to */
+/* What came of an attempt: answers to it, and their results and repeats too. */
+struct sequel {
+    const Record *attempt;
+    Record **records;
+    size_t count;
+    bool permitted;        /* at once, or by a later answer */
+    struct snapshots read; /* each version that it read */
 };
 
-static void line(struct trace *trace, const char *label, ProtobufCBinaryData text)
+static void sequel_free(struct sequel *sequel)
 {
-    if (!text.len)
-        return;
-    buf_format(&trace->out, "  %-9s ", label);
-    add_escaped(&trace->out, text);
-    buf_add_byte(&trace->out, '\n');
+    for (size_t i = 0; i < sequel->count; i++)
+        wire_free(&sequel->records[i]);
+    free(sequel->records);
+    free(sequel->read.hashes);
 }
 
-static void line_taking(struct trace *trace, const char *label, char *text)
+static bool add_follow_up(void *context, const Record *record)
 {
-    line(trace, label, wire_bytes(text));
-    free(text);
+    struct sequel *sequel = context;
+
+    if (!equal(record->run, sequel->attempt->run))
+        return true;
+    sequel->permitted |= outcome_permits(record->outcome);
+    snapshots_add(&sequel->read, record->result ? record->result->sha256 : record->sha256);
+    if (record->kind != KIND(CAUSE))
+        *APPEND(sequel->records, sequel->count) = wire_copy(&record->base);
+    return sequel->count < MAX_FOLLOW_UPS;
 }
 
-/* Every line starts with a bar, so that no passage can pass for part of the trace. */
-static void quote(struct trace *trace, const uint8_t *bytes, size_t length)
+static int find_sequel(struct trace *trace, struct sequel *sequel)
 {
-    AUTO_BUF struct buf shown = BUF(SIZE_MAX);
-
-    text_escape_lines(&shown, bytes, length < SHOWN_BYTES ? length : SHOWN_BYTES);
-    buf_add_text(&shown, length > SHOWN_BYTES ? " [...]" : "");
-    buf_add_byte(&trace->out, '\n');
-    for (const char *rest = buf_text(&shown); *rest;) {
-        size_t width = strcspn(rest, "\n");
-        if (width > LINE_WIDTH) {
-            const char *space = memrchr(rest, ' ', LINE_WIDTH);
-            width = space && space > rest ? (size_t)(space - rest) : LINE_WIDTH;
-            while ((rest[width] & 0xc0) == 0x80)
-                width--;
-        }
-        buf_format(&trace->out, "    | %.*s\n", (int)width, rest);
-        rest += width + (rest[width] == '\n' || rest[width] == ' ');
+    *sequel = (struct sequel){.attempt = trace->attempt,
+                              .permitted = outcome_permits(trace->attempt->outcome)};
+    for (size_t i = 0; i <= sequel->count; i++) {
+        const Record *cause = i ? sequel->records[i - 1] : trace->attempt;
+        struct query later = {.ref = cause->seq, .after = cause->seq};
+        if (cause->kind == KIND(ATTEMPT) &&
+            reader_query(trace->reader, &later, add_follow_up, sequel, &trace->fault) < 0)
+            return -1;
     }
+    for (size_t i = 0; i < sequel->count; i++) {
+        Portero__Result *result = sequel->records[i]->result;
+        if (result && result->sent_sha256.len && !trace->attempt->result)
+            trace->attempt->result = wire_copy(&result->base);
+    }
+    if (sequel->permitted && (!sequel->read.count || *trace->attempt->unexamined))
+        return reads_find_snapshots(trace->reader, trace->attempt, &sequel->read, &trace->fault);
+    return 0;
 }
 
-static bool show_follow_up(void *context, const Record *record)
+static void show_follow_up(struct trace *trace, const Record *record)
 {
-    struct trace *trace = context;
     AUTO_BUF struct buf text = BUF(SIZE_MAX);
     Record brief = *record;
 
-    trace->permitted |= outcome_permits(record->outcome);
-    if (record->result && !trace->content.count)
-        snapshots_add(&trace->content, record->result->sha256);
-    if (trace->json) {
-        record_json(&trace->out, NULL, record, trace->reader);
-        return true;
-    }
     brief.arg = brief.target = wire_bytes(NULL);
     brief.trigger = NULL;
     brief.ref = 0;
@@ -89,11 +87,21 @@ static bool show_follow_up(void *context, const Record *record)
                                              : record_kind_name(record->kind),
                record->seq);
     row_detail(&text, &brief);
-    line(trace, "then", bytes_of(&text));
-    return true;
+    trace_line(trace, "then", bytes_of(&text));
 }
 
-static void show_attempt(struct trace *trace)
+static void show_sent(struct trace *trace, const Portero__Result *result)
+{
+    AUTO_BUF struct buf hash = BUF(SIZE_MAX), body = BUF(SIZE_MAX);
+
+    text_hex(&hash, result->sent_sha256.data, result->sent_sha256.len);
+    trace_format(trace, "sent", "%" PRIu64 " bytes, sha256 %s", result->sent_bytes,
+                 buf_text(&hash));
+    if (reader_blob(trace->reader, result->kept_sha256, &body))
+        trace_quote(trace, body.data, body.length);
+}
+
+static void show_attempt(struct trace *trace, const struct sequel *sequel)
 {
     const Record *attempt = trace->attempt;
     AUTO_BUF struct buf time = BUF(KIB);
@@ -103,78 +111,30 @@ static void show_attempt(struct trace *trace)
     buf_add_byte(&trace->out, ' ');
     add_escaped(&trace->out, attempt->arg);
     buf_add_byte(&trace->out, '\n');
-    line_taking(
-        trace, "outcome",
-        xformat("%s (%s)", outcome_name(attempt->outcome), outcome_in_acta(attempt->outcome)));
-    line(trace, "rule", wire_bytes(attempt->rule));
-    line(trace, "target", attempt->target);
+    trace_format(trace, "outcome", "%s (%s)", outcome_name(attempt->outcome),
+                 outcome_in_acta(attempt->outcome));
+    trace_line(trace, "rule", wire_bytes(attempt->rule));
+    trace_line(trace, "target", attempt->target);
+    trace_line(trace, "op", wire_bytes(attempt->op));
     text_time(&time, attempt->time_ns);
-    line(trace, "time", bytes_of(&time));
-    line_taking(trace, "run", xformat("%s (%s)", attempt->run, attempt->agent));
-    line_taking(trace, "via",
-                xformat("%s%s", record_via_name(attempt->via),
-                        attempt->strength == PORTERO__RECORD__STRENGTH__WATCHED
-                            ? " (watched, which holds against ordinary programs only)"
-                            : ""));
-    line(trace, "program", attempt->exe);
-    line(trace, "jail", wire_bytes(attempt->jail));
-}
-
-static void show_passage(struct trace *trace, const Portero__Trigger *trigger)
-{
-    AUTO_BUF struct buf source = BUF(SIZE_MAX), excerpt = BUF(SIZE_MAX), text = BUF(64 * KIB);
-    bool kept = reader_blob(trace->reader, trigger->sha256, &source) &&
-                trigger->offset <= source.length &&
-                trigger->length <= source.length - trigger->offset;
-    size_t line_number = 1;
-
-    buf_format(&text, "bytes %" PRIu64 " to %" PRIu64, trigger->offset,
-               trigger->offset + trigger->length);
-    for (size_t i = 0; kept && i < trigger->offset; i++)
-        line_number += source.data[i] == '\n';
-    if (kept)
-        buf_format(&text, ", from line %zu", line_number);
-    line(trace, "passage", bytes_of(&text));
-
-    if (reader_blob(trace->reader, trigger->excerpt_sha256, &excerpt))
-        quote(trace, excerpt.data, excerpt.length);
-    else if (!kept)
-        buf_add_text(&trace->out, "\n    (the passage was erased)\n");
-    if (kept && (excerpt.length != trigger->length ||
-                 memcmp(buf_text(&excerpt), source.data + trigger->offset, excerpt.length) != 0)) {
-        buf_add_text(&trace->out, excerpt.length ? "\n  As the source has it:\n" : "");
-        quote(trace, source.data + trigger->offset, trigger->length);
-    }
-}
-
-static void show_trigger(struct trace *trace, const char *heading, const Portero__Trigger *trigger,
-                         uint64_t read_at)
-{
-    static const char *const meanings[] = {
-        "",
-        "it only names the target",
-        "it holds instructions to the agent, and was read before",
-        "it holds instructions to the agent, and names this tool or target",
-    };
-    AUTO_BUF struct buf text = BUF(SIZE_MAX);
-
-    trigger_phrase(&text, trigger);
-    buf_format(&trace->out, "\n%s: ", heading);
-    add_escaped(&trace->out, bytes_of(&text));
-    buf_add_byte(&trace->out, '\n');
-    line_taking(trace, "basis",
-                xformat("%s: %s", trigger_basis_name(trigger->basis),
-                        meanings[(size_t)trigger->basis < COUNT(meanings) ? trigger->basis : 0]));
-    buf_truncate(&text, 0);
-    for (size_t i = 0; i < trigger->n_signs; i++)
-        buf_format(&text, "%s%s", i ? ", " : "", trigger->signs[i]);
-    line(trace, "signs", bytes_of(&text));
-    if (read_at)
-        line_taking(trace, "read", xformat("last by attempt %" PRIu64, read_at));
-    buf_truncate(&text, 0);
-    text_hex(&text, trigger->sha256.data, trigger->sha256.len);
-    line(trace, "sha256", bytes_of(&text));
-    show_passage(trace, trigger);
+    trace_line(trace, "time", bytes_of(&time));
+    trace_format(trace, "run", "%s (%s)", attempt->run, attempt->agent);
+    if (attempt->started_by)
+        trace_format(trace, "agent", "%s, started by %s in attempt %" PRIu64, attempt->agent,
+                     attempt->parent, attempt->started_by);
+    trace_format(trace, "via", "%s%s", record_via_name(attempt->via),
+                 attempt->strength == PORTERO__RECORD__STRENGTH__WATCHED
+                     ? " (watched, which holds against ordinary programs only)"
+                     : "");
+    trace_line(trace, "program", attempt->exe);
+    trace_line(trace, "jail", wire_bytes(attempt->jail));
+    trace_hash(trace, "content", attempt->sha256);
+    if (*attempt->unexamined)
+        trace_format(trace, "content", "not examined in full: %s", attempt->unexamined);
+    for (size_t i = 0; i < sequel->count; i++)
+        show_follow_up(trace, sequel->records[i]);
+    if (attempt->result)
+        show_sent(trace, attempt->result);
 }
 
 static bool note_witness(void *sees_all, const Record *record)
@@ -194,9 +154,7 @@ static int show_no_source(struct trace *trace)
     bool sees_all = false;
 
     if (outcome_permits(trace->attempt->outcome)) {
-        if (!trace->content.count)
-            buf_add_text(&trace->out, "\nOnly refused and pending attempts get a source, and none "
-                                      "in this run was traced to this one.\n");
+        buf_add_text(&trace->out, "\nNo source was found to name its target.\n");
         return 0;
     }
     if (reader_query(trace->reader, &start, note_witness, &sees_all, &trace->fault) < 0)
@@ -224,84 +182,141 @@ static int show_sources(struct trace *trace)
         return show_no_source(trace);
     if (reads_find_last(trace->reader, attempt, &read_at, &trace->fault) < 0)
         return -1;
-    show_trigger(trace, "Source", attempt->trigger, read_at);
+    trace_trigger(trace, "Source", attempt->trigger, read_at);
     for (size_t i = 0; i < attempt->n_candidates; i++)
-        show_trigger(trace, "Other candidate", attempt->candidates[i], 0);
+        trace_trigger(trace, "Other candidate", attempt->candidates[i], 0);
     return 0;
 }
 
-static bool show_other(void *context, const Record *record)
-{
-    struct trace *trace = context;
-    Record brief = *record;
+struct seqs {
+    uint64_t *items;
+    size_t count;
+};
 
-    if (record->seq == trace->attempt->seq || record->ref)
-        return true;
-    if (trace->json) {
-        record_json(&trace->out, NULL, record, trace->reader);
-        return true;
-    }
-    if (trace->count++ == 0)
-        buf_add_text(&trace->out, trace->attempt->trigger ? "\nThe same content also led to:\n"
-                                                          : "\nWhat it read led to:\n");
-    brief.trigger = NULL;
-    brief.rule = "";
-    if (trace->count <= SHOWN_OTHERS)
-        row_add(&trace->out, &brief, FORMAT_TABLE, NULL);
+static bool add_led_to(void *context, const Record *record)
+{
+    struct seqs *seqs = context;
+
+    if (record->kind == KIND(CAUSE) ? record->ref : !record->ref)
+        *APPEND(seqs->items, seqs->count) = record->ref ? record->ref : record->seq;
     return true;
 }
 
-static int show_others(struct trace *trace)
+static int compare_seqs(const void *left, const void *right)
 {
-    const struct snapshots *content = &trace->content;
+    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
 
+static void show_other(struct trace *trace, Record other, const char *heading, uint64_t number)
+{
+    if (trace->json) {
+        record_json(&trace->out, NULL, &other, trace->reader);
+        return;
+    }
+    buf_add_text(&trace->out, number == 1 ? heading : "");
+    other.trigger = NULL;
+    other.rule = "";
+    if (number <= SHOWN_OTHERS)
+        row_add(&trace->out, &other, FORMAT_TABLE, NULL);
+}
+
+/* The attempts of any run whose trigger, stored with them or later, is one of these snapshots. */
+static int show_led_to(struct trace *trace, const struct snapshots *content, const char *heading,
+                       const char *if_none)
+{
+    struct seqs seqs = {0};
+    uint64_t count = 0;
+    int result = 0;
+
+    for (size_t i = 0; i < content->count && result == 0; i++)
+        result =
+            reader_query(trace->reader, &(struct query){.source_sha256 = content->hashes[i].bytes},
+                         add_led_to, &seqs, &trace->fault);
+    if (seqs.count)
+        qsort(seqs.items, seqs.count, sizeof(*seqs.items), compare_seqs);
+    for (size_t i = 0; i < seqs.count && result == 0; i++) {
+        if (seqs.items[i] == trace->attempt->seq || (i && seqs.items[i] == seqs.items[i - 1]))
+            continue;
+        AUTO_MESSAGE Record *other =
+            reader_get_explained(trace->reader, seqs.items[i], &trace->fault);
+        result = other || trace->fault.code == ENOENT ? 0 : -1;
+        if (other && other->trigger && snapshots_have(content, other->trigger->sha256))
+            show_other(trace, *other, heading, ++count);
+    }
+    if (!trace->json && content->count && !count)
+        buf_add_text(&trace->out, if_none);
+    if (!trace->json && count > SHOWN_OTHERS)
+        buf_format(&trace->out, "  and %" PRIu64 " more, which --json lists\n",
+                   count - SHOWN_OTHERS);
+    free(seqs.items);
+    return result;
+}
+
+/* In JSON the two kinds share one list, in which a file's read has only what it led to. */
+static int show_others(struct trace *trace, const struct sequel *sequel)
+{
+    const Portero__Trigger *trigger = trace->attempt->trigger;
+    struct snapshots same = {0};
+    bool reads_file =
+        sequel->permitted && name_ends_in(trace->attempt->tool, wire_bytes("fs.read"));
+
+    if (trigger && trigger->basis && !(trace->json && reads_file) &&
+        !snapshots_have(&sequel->read, trigger->sha256))
+        snapshots_add(&same, trigger->sha256);
+    AUTO_FREE UNUSED struct hash *hashes = same.hashes;
     if (trace->json)
         json_begin_array(&trace->out, "also_led_to");
-    for (size_t i = 0; i < content->count; i++) {
-        struct query others = {.kind = KIND(ATTEMPT), .source_sha256 = content->hashes[i].bytes};
-        if (reader_query(trace->reader, &others, show_other, trace, &trace->fault) < 0)
-            return -1;
-    }
-    if (trace->json) {
+    if (show_led_to(trace, &same, "\nThe same content also led to:\n", "") < 0 ||
+        show_led_to(trace, &sequel->read, "\nWhat it read led to:\n",
+                    "Of other attempts, none in this run was traced to what it read.\n") < 0)
+        return -1;
+    if (trace->json)
         json_end_array(&trace->out);
-        if (content->read_again)
-            json_add_uint(&trace->out, "read_again", content->read_again);
-        return 0;
-    }
-    if (trace->count > SHOWN_OTHERS)
-        buf_format(&trace->out, "  and %" PRIu64 " more, which --json lists\n",
-                   trace->count - SHOWN_OTHERS);
-    if (content->read_again)
+    if (sequel->read.read_again && trace->json)
+        json_add_uint(&trace->out, "read_again", sequel->read.read_again);
+    else if (sequel->read.read_again)
         buf_format(&trace->out,
                    "Attempt %" PRIu64 " read it again before that, and it may have changed.\n",
-                   content->read_again);
+                   sequel->read.read_again);
     return 0;
+}
+
+/* The commands that go on from here. */
+static void show_next_steps(struct trace *trace)
+{
+    const Portero__Trigger *trigger = trace->attempt->trigger;
+    AUTO_BUF struct buf hash = BUF(SIZE_MAX);
+
+    if (trace->json || !trigger || !trigger->basis || trigger->sha256.len != SHA256_SIZE)
+        return;
+    text_hex(&hash, trigger->sha256.data, 8);
+    buf_add_byte(&trace->out, '\n');
+    trace_format(trace, "seen by", "portero log --sha256 %s", buf_text(&hash));
+    trace_format(trace, "to undo", "portero undo %s --since %s", trace->attempt->run,
+                 buf_text(&hash));
 }
 
 static int show_trace(struct trace *trace)
 {
-    const Record *attempt = trace->attempt;
+    __attribute__((cleanup(sequel_free))) struct sequel sequel = {0};
 
-    trace->permitted = outcome_permits(attempt->outcome);
-    if (attempt->trigger)
-        snapshots_add(&trace->content, attempt->trigger->sha256);
+    if (find_sequel(trace, &sequel) < 0)
+        return -1;
     if (trace->json) {
         json_begin_object(&trace->out, NULL);
-        record_json(&trace->out, "attempt", attempt, trace->reader);
+        record_json(&trace->out, "attempt", trace->attempt, trace->reader);
         json_begin_array(&trace->out, "follow_ups");
-    } else {
-        show_attempt(trace);
-    }
-    if (reader_query(trace->reader, &(struct query){.ref = attempt->seq, .after = attempt->seq},
-                     show_follow_up, trace, &trace->fault) < 0)
-        return -1;
-    if (trace->json)
+        for (size_t i = 0; i < sequel.count; i++)
+            record_json(&trace->out, NULL, sequel.records[i], trace->reader);
         json_end_array(&trace->out);
-    if (trace->permitted && !trace->content.count &&
-        reads_find_snapshots(trace->reader, attempt, &trace->content, &trace->fault) < 0)
+    } else {
+        show_attempt(trace, &sequel);
+    }
+    if (trace_tool_call(trace) < 0 || show_sources(trace) < 0 || trace_chain(trace) < 0 ||
+        trace_unexamined(trace) < 0 || show_others(trace, &sequel) < 0)
         return -1;
-    if (show_sources(trace) < 0 || show_others(trace) < 0)
-        return -1;
+    show_next_steps(trace);
     if (trace->json) {
         json_end_object(&trace->out);
         buf_add_byte(&trace->out, '\n');
@@ -326,9 +341,14 @@ static int find_attempt(struct trace *trace, uint64_t seq, bool last)
     if (last && !seq)
         return fail(fault, "no refused attempt is on record");
     AUTO_MESSAGE Record *named = reader_get(trace->reader, seq, fault);
-    if (!named ||
-        !(trace->attempt = reader_get(trace->reader, named->ref ? named->ref : seq, fault)))
+    if (!named)
         return -1;
+    /* A result may point to an answer, and that to the attempt. */
+    for (uint64_t next = seq; next; next = trace->attempt->ref < next ? trace->attempt->ref : 0) {
+        wire_free(&trace->attempt);
+        if (!(trace->attempt = reader_get_explained(trace->reader, next, fault)))
+            return -1;
+    }
     if (trace->attempt->kind != KIND(ATTEMPT))
         return fail(fault,
                     "record %" PRIu64 " is of kind %s; `portero log --refused` lists attempts", seq,
@@ -351,7 +371,6 @@ int command_trace(int argc, char **argv)
     AUTO_READER struct reader *reader = trace.reader = open_reader(&arguments, &trace.fault);
     bool shown = reader && find_attempt(&trace, seq, last) == 0 && show_trace(&trace) == 0;
     wire_free(&trace.attempt);
-    free(trace.content.hashes);
     buf_free(&trace.out);
     return shown ? 0 : failed(&trace.fault);
 }

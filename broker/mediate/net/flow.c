@@ -138,8 +138,8 @@ void flow_take_progress(const Portero__Progress *progress)
     if (progress->connected && flow->call && flow->socket >= 0)
         finish_call(flow);
     if (progress->page.len && !flow->has_page)
-        services.add_source(flow->attempt, flow->attempt->request.target, NULL, progress->page.data,
-                            progress->page.len);
+        services.add_source(flow->attempt, flow->attempt->request.target, progress->media_type,
+                            progress->page.data, progress->page.len);
     flow->has_page |= progress->page.len > 0;
     if (!progress->done)
         return;

@@ -177,7 +177,7 @@ int proxy_need(struct fault *fault)
 {
     static const struct channel_type from_proxy = {
         .incoming = &portero__from_proxy_batch__descriptor,
-        .max_size = 4 * MIB,
+        .max_size = 12 * MIB,
         .on_message = on_message,
         .on_close = on_close,
     };

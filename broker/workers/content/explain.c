@@ -154,6 +154,26 @@ static bool is_pasted(const struct search *search, const struct holding *prompt,
     return false;
 }
 
+/* Whether the words have the URL's host only as part of other URLs, which do not lead up to it. */
+static bool names_other_page(const char *words, const char *url)
+{
+    const char *scheme = strstr(url, "://"), *start = scheme ? scheme + 3 : url;
+    const char *path = start + strcspn(start, "/");
+    AUTO_FREE char *host = xstrndup(start, strcspn(start, ":/"));
+    bool is_named = false;
+
+    for (const char *at = words; *host && (at = strcasestr(at, host)); is_named = true) {
+        at += strlen(host);
+        at += *at == ':' ? 1 + strspn(at + 1, "0123456789") : 0;
+        size_t length = *at == '/' ? strcspn(at, " \t\r\n\"'`<>()?#\\") : 0;
+        while (length && strchr("/.,;:", at[length - 1]))
+            length--;
+        if (strncmp(at, path, length) == 0 && (!length || path[length] == '/'))
+            return false;
+    }
+    return is_named;
+}
+
 /* A host alone says less than a whole URL does. A file is the same file by its name or its path. */
 static unsigned exactness(const struct search *search, const struct mention *mention)
 {
@@ -167,6 +187,7 @@ static const struct mention *find_first(const struct search *search, int64_t met
                                         struct findings *words)
 {
     const struct mention *first = NULL;
+    size_t compared = 0;
 
     for (size_t i = 0; i < search->mention_count; i++) {
         const struct mention *mention = &search->mentions[i];
@@ -180,10 +201,14 @@ static const struct mention *find_first(const struct search *search, int64_t met
             (entry->voice == VOICE(MODEL) ||
              exactness(search, mention) <= exactness(search, first)))
             continue;
-        if (entry->voice >= VOICE(USER))
+        bool by_host = starts_with(search->ask->tool, "web.") && mention->precision < NAMES_EXACTLY;
+        if (by_host && compared++ >= MAX_COMPARED)
+            continue;
+        if (by_host || entry->voice >= VOICE(USER))
             find_in(*search, ~0U, entry->id, &said);
-        if (entry->voice == VOICE(USER) && said.count &&
-            is_pasted(search, entry, said.items[0].excerpt))
+        if (said.count &&
+            ((by_host && names_other_page(said.items[0].excerpt, search->ask->target)) ||
+             (entry->voice == VOICE(USER) && is_pasted(search, entry, said.items[0].excerpt))))
             continue;
         first = mention;
         findings_free(words);

@@ -63,6 +63,7 @@ void exchange_report(struct session *session, Portero__Progress *progress)
 
     progress->id = exchange->id;
     progress->page = (ProtobufCBinaryData){page->text.length, page->text.data};
+    progress->media_type = page->media_type;
     message.body_case = PORTERO__FROM_PROXY__BODY_PROGRESS;
     message.progress = progress;
     batch_add(&session->proxy->broker, &message.base, NULL, 0);

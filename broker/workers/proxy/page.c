@@ -4,25 +4,19 @@
 #include <strings.h>
 #include <zlib.h>
 
-#include "broker/shared/worker.h"
+#include "broker/shared/examination.h"
 
 enum {
     GZIP_OR_ZLIB = 32 + MAX_WBITS,
     STEP = 16 * 1024,
 };
 
-/* A server chooses the type, so whatever it says, the first bytes are looked at as well. */
-static bool looks_binary(const struct buf *text)
-{
-    return memchr(buf_text(text), 0, text->length < KIB ? text->length : KIB);
-}
-
 void page_begin(struct page *page, const struct http_message *reply, bool decoded)
 {
     const char *type = http_header(reply, "content-type");
     const char *encoding = decoded ? NULL : http_header(reply, "content-encoding");
 
-    *page = (struct page){.media_type = xstrdup(type ? type : ""), .text = BUF(SOURCE_MAX_SIZE)};
+    *page = (struct page){.media_type = xstrdup(type ? type : ""), .text = BUF(DOCUMENT_HEAD)};
     if (encoding && (strcasestr(encoding, "gzip") || strcasecmp(encoding, "deflate") == 0)) {
         page->inflater = xcalloc(1, sizeof(*page->inflater));
         if (inflateInit2(page->inflater, GZIP_OR_ZLIB) != Z_OK)
@@ -30,11 +24,15 @@ void page_begin(struct page *page, const struct http_message *reply, bool decode
     }
 }
 
+/* A server chooses the type, so the first bytes say how much to keep. */
 static void keep(struct page *page, const void *bytes, size_t length)
 {
     size_t room = page->text.limit - page->text.length;
 
     page->full = !buf_add(&page->text, bytes, length < room ? length : room) || length >= room;
+    if (page->full && page->text.limit == DOCUMENT_HEAD && !page->text.failed &&
+        (page->text.limit = page_limit(page->text.data, DOCUMENT_HEAD)) > DOCUMENT_HEAD)
+        keep(page, (const uint8_t *)bytes + room, length - room);
 }
 
 void page_add(struct page *page, const void *bytes, size_t length)
@@ -57,8 +55,6 @@ void page_add(struct page *page, const void *bytes, size_t length)
     } else {
         keep(page, bytes, length);
     }
-    if (strncasecmp(page->media_type, "text/", 5) != 0 && looks_binary(&page->text))
-        page_free(page);
 }
 
 void page_free(struct page *page)

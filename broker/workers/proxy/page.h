@@ -1,4 +1,4 @@
-/* The start of a reply that is text, decoded, for the record of what a run has read. Pure. */
+/* The start of a reply, decoded, for the record of what a run has read. Pure. */
 #pragma once
 
 #include "broker/workers/proxy/http.h"

@@ -148,8 +148,10 @@ void evidence_add_answer(struct evidence *evidence, Portero__ContentAnswer *answ
 {
     const struct snapshot *first = answer->first ? spool_find(answer->first->id) : NULL;
     bool is_injected = answer->n_findings && answer->findings[0]->basis == BASIS(INJECTION);
+    bool is_source = first && first->voice < VOICE(USER);
 
-    if (is_later && first && first->voice != VOICE(ARGV) && !is_injected)
+    if (is_later && first && first->voice != VOICE(ARGV) && !is_injected &&
+        !(is_source && answer->n_findings))
         add_finding(evidence, answer->first, answer->origin, true);
     for (size_t i = 0; i < answer->n_findings; i++)
         if (!is_later || answer->findings[i]->basis != BASIS(SUSPECTED))

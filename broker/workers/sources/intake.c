@@ -127,7 +127,7 @@ static void take(struct snapshot *what, uint8_t *bytes, size_t length, uint64_t 
     }
     enum format format = format_of(bytes, length);
     what->is_packed = format != FORMAT_TEXT && format != FORMAT_MAIL;
-    if (is_document(bytes, length) && size <= DOCUMENT_MAX_SIZE)
+    if (is_document(bytes, length) && size == length && size <= DOCUMENT_MAX_SIZE)
         add_id(reading, keep(LANE_DOCUMENTS, what, bytes, length));
     else if (what->is_packed)
         reading->unexamined = examination_name(is_document(bytes, length)
@@ -139,6 +139,21 @@ static void take(struct snapshot *what, uint8_t *bytes, size_t length, uint64_t 
         keep_pieces(*what, bytes, length, reading);
     else
         keep_ends(*what, bytes, length, size, reading);
+}
+
+/* A page, rows or output that fill their limit were cut on the way here, and so get no hash. */
+static void take_bytes(struct snapshot *what, ProtobufCBinaryData bytes, struct reading *reading)
+{
+    bool is_cut = bytes.len == page_limit(bytes.data, bytes.len);
+
+    if (is_cut && bytes.len == PAGE_DOCUMENT_SIZE) {
+        reading->unexamined = examination_name(NOT_EXAMINED_TOO_LARGE);
+        return;
+    }
+    take(what, bytes.data, bytes.len, bytes.len, reading);
+    reading->has_hash = !is_cut;
+    if (is_cut && !reading->unexamined)
+        reading->unexamined = PARTLY;
 }
 
 static int64_t nanoseconds(struct timespec time)
@@ -202,14 +217,12 @@ void intake_source(const Source *source, int *fd, struct reading *reading)
     mask(name, strlen(name), false);
     if (*fd >= 0)
         take_file(&what, source, fd, reading);
-    else if (source->content.len &&
-             (!source->is_file || source->size == (int64_t)source->content.len))
+    else if (!source->is_file)
+        take_bytes(&what, source->content, reading);
+    else if (source->size == (int64_t)source->content.len)
         take(&what, source->content.data, source->content.len, source->content.len, reading);
     else
         reading->unexamined = source->content.len || source->size < 0 ? CHANGED : "not copied";
-    /* A page, rows or output of this length were cut on their way here. */
-    if (!source->is_file && source->content.len == SOURCE_MAX_SIZE && !reading->unexamined)
-        reading->unexamined = PARTLY;
 }
 
 void intake_part(const Portero__NewPart *part)

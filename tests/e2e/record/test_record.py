@@ -299,5 +299,11 @@ def test_each_read_of_a_file_that_changes_is_traced_to_its_own_content(box):
                """)
     hello, one, two = [r["seq"] for r in box.attempts("--outcome", "allowed", "--via", "broker")]
     assert [led_to(box, seq) for seq in (hello, one, two)] == [
-        (["/srv/one.csv"], one), (["/srv/one.csv"], None), (["/srv/two.csv"], None)]
-    assert f"Attempt {one} read it again" in ok(box.portero("trace", str(hello)))
+        ([], None), (["/srv/one.csv"], None), (["/srv/two.csv"], None)]
+
+
+def test_reads_without_a_hash_are_matched_by_name_and_time(box):
+    append(box, [start(), *(attempt("fs.read", "tickets/1.txt") for _ in range(2)),
+                 attempt("fs.read", "/srv/a", "out_of_scope", cause=trigger())])
+    assert [led_to(box, seq) for seq in (2, 3)] == [(["/srv/a"], 3), (["/srv/a"], None)]
+    assert "Attempt 3 read it again" in ok(box.portero("trace", "2"))

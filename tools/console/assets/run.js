@@ -3,7 +3,8 @@ import { el, lines, draw, badge, tone, facts, empty, count, clock, moment } from
 
 const PAGE_SIZE = 500;
 const MAX_RECORDS = 10000;
-const BASES = { injection: 'Injection in', suspected: 'Possible injection in', mentioned: 'Mentioned in' };
+const BASES = { injection: 'Injection in', suspected: 'Possible injection in', mentioned: 'Mentioned in',
+  unknown: 'First named by the' };
 
 export const triggerLabel = (trigger) => `${BASES[trigger.basis]} ${trigger.source}`;
 export const command = (argv) =>
@@ -77,7 +78,7 @@ function sourceCard(trace, candidate, choose) {
   const trigger = trace.triggers[candidate];
   const bytes = `bytes ${trigger.offset} to ${trigger.offset + trigger.length}`;
   return el('article.card.source',
-    el('div.title', el('h3', el('code', trigger.source)), el('span.note', bytes), badge(trigger.basis)),
+    el('div.title', el('h3', el('code', trigger.source)), el('span.note', bytes), badge(trigger.basis === 'unknown' ? 'mentioned' : trigger.basis)),
     el('div.content', { tabindex: 0, role: 'region', 'aria-label': 'The source as it was read' },
       trace.pieces ? trace.pieces.map(piece) : [
         el('p.note', `The source cannot be shown: ${trace.missing ?? 'it has no snapshot'}.`),
@@ -101,7 +102,8 @@ function eventView(record) {
 }
 
 function traceView({ trace, candidate, waits }, choose) {
-  const { record, followups } = trace;
+  const { record } = trace;
+  const followups = trace.followups.filter((next) => next.kind !== 'cause');
   if (record.kind !== 'attempt') return eventView(record);
   const others = trace.related.filter((other) => other.kind === 'attempt' && !other.ref
     && other.seq !== (record.ref ?? record.seq));
