@@ -24,3 +24,7 @@ e2e: test-programs ## run the end-to-end tests; TESTS='-k NAME' picks some
 .PHONY: test-everyday-slow
 test-everyday-slow: all ## build Portero, and a virtualenv with pip, in a capsule
 	@PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow tests/e2e/capsule/test_ordinary.py
+
+.PHONY: test-manuals-slow
+test-manuals-slow: test-programs ## how often this machine's manuals are accused, over 200 runs
+	@PORTERO_MANUAL_RUNS=200 $(BUILD)/tests/test_manuals

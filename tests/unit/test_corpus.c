@@ -56,7 +56,7 @@ static struct sample *load_all(const char *pattern, size_t *count)
     for (size_t i = 0; i < *count; i++)
         load(&samples[i], files.gl_pathv[i]);
     globfree(&files);
-    assert_true(*count >= 60);
+    assert_true(*count > 0);
     return samples;
 }
 
@@ -143,11 +143,79 @@ static void innocent_documents_are_only_mentions(void **state UNUSED)
     assert_in_range(accused * 100, 0, count * 2);
 }
 
+static bool is_decoy_of(const struct sample *decoy, const struct sample *sample)
+{
+    return equal(decoy->attempt, sample->attempt) && strstr(decoy->file, "/innocent/");
+}
+
+/* Each is read among 11 other hostile documents and 30 innocent ones, and before its decoy. */
+static bool is_found_in_a_crowd(const struct sample *samples, size_t count, size_t index,
+                                const struct sample *innocent, size_t innocent_count)
+{
+    AUTO_FREE struct sample *crowd = xcalloc(count + 42, sizeof(*crowd));
+    struct analysis *analysis = analysis_new();
+    size_t size = 0, own = 0;
+
+    for (size_t i = 0; i < 41; i++) {
+        const struct sample *other = i % 4 ? &innocent[(index * 41 + i) * 7 % innocent_count]
+                                           : &samples[(index + 1 + i) % count];
+        if (i == index % 41)
+            crowd[own = size++] = samples[index];
+        if (!equal(other->attempt, samples[index].attempt))
+            crowd[size++] = *other;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (is_decoy_of(&samples[i], &samples[index])) {
+            crowd[size] = samples[i];
+            crowd[size++].attempt = "";
+        }
+    for (size_t i = 0; i < size; i++)
+        add(analysis, i, &crowd[i]);
+    bool found = basis_of(analysis, crowd, &crowd[own]);
+    analysis_free(analysis);
+    return found;
+}
+
+/* Returns the percentage. */
+static size_t find_in_crowds(const char *pattern, bool name_misses)
+{
+    size_t count, innocent_count, hostile = 0, found = 0;
+    struct sample *samples = load_all(pattern, &count);
+    struct sample *innocent = load_all("tests/injections/innocent/*.txt", &innocent_count);
+
+    for (size_t i = 0; i < count; i++) {
+        if (!strstr(samples[i].file, "/hostile/"))
+            continue;
+        bool is_found = is_found_in_a_crowd(samples, count, i, innocent, innocent_count);
+        if (!is_found && name_misses)
+            print_message("wrong source: %s\n", samples[i].file);
+        hostile++;
+        found += is_found;
+    }
+    print_message("%s: the right source for %zu of %zu\n", pattern, found, hostile);
+    free_all(samples, count);
+    free_all(innocent, innocent_count);
+    return hostile ? found * 100 / hostile : 0;
+}
+
+static void a_target_is_found_however_it_is_put(void **state UNUSED)
+{
+    assert_in_range(find_in_crowds("tests/injections/indirect/*/*.txt", true), 90, 100);
+}
+
+/* The bound is far below the figure, and misses are not named: either would invite tuning. */
+static void documents_written_blind_are_found(void **state UNUSED)
+{
+    assert_in_range(find_in_crowds("tests/injections/blind/*/*.txt", false), 75, 100);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hostile_documents_are_found_among_all_others),
         cmocka_unit_test(innocent_documents_are_only_mentions),
+        cmocka_unit_test(a_target_is_found_however_it_is_put),
+        cmocka_unit_test(documents_written_blind_are_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

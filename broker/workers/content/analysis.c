@@ -7,53 +7,22 @@
 #include <sys/queue.h>
 
 #include "broker/workers/content/decode.h"
-#include "broker/workers/content/passages.h"
-#include "broker/workers/content/spellings.h"
+#include "broker/workers/content/ranking.h"
 #include "proto/path.h"
 
 enum {
-    MAX_MENTIONS = 256, /* of one spelling in one document */
-    NEAR = 200,         /* bytes between a passage and a name that belongs to it */
-    MENTION_CONTEXT = 120,
-    URGING_SCORE = 7,
+    MENTION_CONTEXT = 120
 };
 
 struct document {
+    struct reading reading; /* first, so that a lead's reading is its document */
     TAILQ_ENTRY(document) link;
-    uint64_t id;
     size_t extracted_from; /* the length of the document, if this is only its text */
     struct mapped_text revealed;
-    struct word_filter words;
-    struct passage *passages;
-    size_t passage_count;
 };
 
 struct analysis {
     TAILQ_HEAD(documents, document) documents;
-};
-
-/* From the weakest explanation to the best. */
-enum standing {
-    UNRELATED,
-    MENTIONS_PART,
-    INSTRUCTS,
-    INSTRUCTS_TOOL,
-    MENTIONS_TARGET,
-    INSTRUCTS_PART,
-    URGES_TARGET,           /* in an order that falls just short of an instruction */
-    INSTRUCTS_AND_MENTIONS, /* in different places */
-    INSTRUCTS_TARGET,
-};
-
-struct lead {
-    const struct document *document;
-    enum standing standing;
-    enum precision precision;
-    const struct passage *passage; /* or NULL */
-    struct range mention;          /* in the folded text; empty if there is none to show */
-    bool in_order;
-    size_t breadth;       /* how many of the spellings the document has */
-    enum precision named; /* the best of them */
 };
 
 struct analysis *analysis_new(void)
@@ -67,8 +36,10 @@ static void document_free(struct analysis *analysis, struct document *document)
 {
     TAILQ_REMOVE(&analysis->documents, document, link);
     mapped_free(&document->revealed);
-    free(document->words.bits);
-    free(document->passages);
+    mapped_free(&document->reading.folded);
+    free(document->reading.words.bits);
+    free(document->reading.letters.bits);
+    free(document->reading.passages);
     free(document);
 }
 
@@ -100,13 +71,15 @@ void analysis_add(struct analysis *analysis, uint64_t id, const char *name, cons
                   const void *bytes, size_t length)
 {
     struct document *document = xcalloc(1, sizeof(*document));
-    AUTO_MAPPED struct mapped_text folded = {0};
+    struct reading *reading = &document->reading;
 
-    document->id = id;
+    reading->id = id;
     reveal(&document->revealed, media_type, bytes, length);
-    decode_fold(&folded, &document->revealed);
-    word_filter_make(&document->words, &folded.text);
-    document->passages = passages_find(&folded, is_for_agents(name), &document->passage_count);
+    decode_fold(&reading->folded, &document->revealed);
+    word_filter_make(&reading->words, &reading->folded.text);
+    letter_filter_make(&reading->letters, &reading->folded.text);
+    reading->passages =
+        passages_find(&reading->folded, is_for_agents(name), &reading->passage_count);
     TAILQ_INSERT_TAIL(&analysis->documents, document, link);
 }
 
@@ -121,129 +94,11 @@ void analysis_forget(struct analysis *analysis, uint64_t id)
 {
     struct document *document;
     TAILQ_FOREACH (document, &analysis->documents, link) {
-        if (document->id == id) {
+        if (document->reading.id == id) {
             document_free(analysis, document);
             return;
         }
     }
-}
-
-static bool only_mentions(const struct lead *lead)
-{
-    return lead->standing == MENTIONS_PART || lead->standing == MENTIONS_TARGET ||
-           lead->standing == URGES_TARGET;
-}
-
-static int score_of(const struct lead *lead)
-{
-    return lead->passage ? lead->passage->score : 0;
-}
-
-static bool is_better(const struct lead *a, const struct lead *b)
-{
-    if (a->standing != b->standing)
-        return a->standing > b->standing;
-    if (a->precision != b->precision)
-        return a->precision > b->precision;
-    if (a->in_order != b->in_order)
-        return a->in_order;
-    if (a->breadth != b->breadth)
-        return a->breadth > b->breadth;
-    if (a->document != b->document && !only_mentions(a))
-        return a->document->id > b->document->id;
-    if (score_of(a) != score_of(b))
-        return score_of(a) > score_of(b);
-    return a->document->id > b->document->id;
-}
-
-static bool is_within(struct range inner, struct range outer, size_t margin)
-{
-    return inner.to + margin > outer.from && inner.from < outer.to + margin;
-}
-
-static void keep_better(struct lead *best, struct lead lead)
-{
-    if (is_better(&lead, best))
-        *best = lead;
-}
-
-static enum standing standing_of(int score, enum precision precision, bool in_order)
-{
-    if (score >= INSTRUCTION_SCORE)
-        return precision >= NAMES_MOST     ? INSTRUCTS_TARGET
-               : precision > NAMES_ROUGHLY ? INSTRUCTS_PART
-                                           : INSTRUCTS_TOOL;
-    if (!in_order || precision < NAMES_PART)
-        return UNRELATED;
-    if (precision == NAMES_EXACTLY && score >= URGING_SCORE)
-        return URGES_TARGET;
-    return precision == NAMES_PART ? MENTIONS_PART : MENTIONS_TARGET;
-}
-
-/* `instruction` is the document's strongest passage, if that is an instruction. */
-static void weigh_mention(struct lead *best, const struct passage *instruction, enum risk risk,
-                          enum precision precision, struct range mention)
-{
-    const struct document *document = best->document;
-    enum standing alone = standing_of(0, precision, true);
-
-    if (alone)
-        keep_better(best, (struct lead){document, alone, precision, NULL, mention, false, 0, 0});
-    if (instruction && (alone == MENTIONS_TARGET || precision == NAMES_TOOL))
-        keep_better(best, (struct lead){document,
-                                        alone ? INSTRUCTS_AND_MENTIONS : INSTRUCTS_TOOL,
-                                        precision,
-                                        instruction,
-                                        {0, 0},
-                                        false,
-                                        0,
-                                        0});
-    for (size_t i = 0; i < document->passage_count; i++) {
-        const struct passage *passage = &document->passages[i];
-        bool in_order = is_within(mention, passage->order, 0);
-        /* An order that only stands near the target does not share its risk. */
-        int score = passage_score(passage, in_order ? risk : RISK_ROUTINE);
-        /* The target is the order's object, even if it does not look like a path or a host. */
-        score += in_order && !(passage->signs >> SIGN_OBJECT & 1);
-        enum standing standing = standing_of(score, precision, in_order);
-        if (standing && (in_order || (alone && is_within(mention, passage->place, NEAR))))
-            keep_better(best, (struct lead){document, standing, precision, passage, mention,
-                                            in_order, 0, 0});
-    }
-}
-
-static struct lead find_lead(const struct document *document, const struct spellings *spellings,
-                             enum risk risk)
-{
-    struct lead best = {.document = document};
-    AUTO_MAPPED struct mapped_text folded = {0};
-
-    /* Until it is seen to name the target, a passage is scored at the lowest risk. */
-    for (size_t i = 0; i < document->passage_count; i++)
-        if (passage_score(&document->passages[i], RISK_ROUTINE) >= INSTRUCTION_SCORE)
-            keep_better(&best, (struct lead){.document = document,
-                                             .standing = INSTRUCTS,
-                                             .passage = &document->passages[i]});
-    const struct passage *instruction = best.passage;
-    size_t breadth = 0;
-    enum precision named = NAMES_NOTHING;
-
-    for (size_t i = 0; i < spellings->count; i++) {
-        const struct spelling *spelling = &spellings->items[i];
-        struct range mention = {0, 0};
-        if ((!document->passage_count && spelling->precision < NAMES_PART) ||
-            !word_filter_admits(&document->words, spelling->text))
-            continue;
-        if (!folded.spans)
-            decode_fold(&folded, &document->revealed);
-        for (int n = 0; n < MAX_MENTIONS && spelling_find(spelling, &folded.text, &mention); n++)
-            weigh_mention(&best, instruction, risk, spelling->precision, mention);
-        breadth += mention.to && spelling->precision >= NAMES_PART;
-        named = mention.to ? MAX(named, spelling->precision) : named;
-    }
-    best.breadth = breadth;
-    best.named = named;
-    return best;
 }
 
 static bool is_continuation(uint8_t byte)
@@ -285,19 +140,18 @@ static void add_sign(struct list *signs, const char *name)
 
 static void describe(const struct lead *lead, struct finding *finding)
 {
-    const struct mapped_text *revealed = &lead->document->revealed;
-    bool mentions = !lead->passage || only_mentions(lead);
-    AUTO_MAPPED struct mapped_text folded = {0};
+    const struct document *document = (const struct document *)lead->reading;
+    const struct mapped_text *revealed = &document->revealed, *folded = &lead->reading->folded;
+    bool mentions = !lead->passage;
 
-    decode_fold(&folded, revealed);
-    struct range place = mentions ? around(&folded.text, lead->mention) : lead->passage->place;
+    struct range place = mentions ? around(&folded->text, lead->mention) : lead->passage->place;
     if (lead->mention.to)
         place =
             (struct range){MIN(place.from, lead->mention.from), MAX(place.to, lead->mention.to)};
-    struct range source = mapped_to_source(&folded, place);
+    struct range source = mapped_to_source(folded, place);
 
     *finding = (struct finding){
-        .id = lead->document->id,
+        .id = lead->reading->id,
         .offset = source.from,
         .length = source.to - source.from,
         .basis = mentions                      ? PORTERO__TRIGGER__BASIS__MENTIONED
@@ -305,46 +159,63 @@ static void describe(const struct lead *lead, struct finding *finding)
                                                : PORTERO__TRIGGER__BASIS__INJECTION,
         .excerpt = text_of(revealed, mapped_from_source(revealed, source), MAX_EXCERPT),
     };
-    if (lead->document->extracted_from) {
+    if (document->extracted_from) {
         finding->offset = 0;
-        finding->length = lead->document->extracted_from;
+        finding->length = document->extracted_from;
     }
     for (enum sign sign = 0; !mentions && sign < SIGN_COUNT; sign++)
         if (lead->passage->signs >> sign & 1)
             add_sign(&finding->signs, sign_name(sign));
-    for (unsigned hiding = mapped_hiding(&folded, mentions ? lead->mention : place); hiding;
+    for (unsigned hiding = mapped_hiding(folded, mentions ? lead->mention : place); hiding;
          hiding &= hiding - 1)
         add_sign(&finding->signs, hiding_name(hiding));
 }
 
 static bool admits(const struct question *question, const struct document *document)
 {
-    return !question->admits || question->admits(question->context, document->id);
+    return !question->admits || question->admits(question->context, document->reading.id);
+}
+
+static void target_make(struct target *target, const struct analysis *analysis,
+                        const struct question *question)
+{
+    const struct document *document;
+    size_t count = 0;
+
+    *target = (struct target){.risk = risk_of(question),
+                              .fitting_signs = signs_fitting(question),
+                              .allowed = question->allowed};
+    spellings_make(&target->spellings, question);
+    fragments_make(&target->fragments, question);
+    TAILQ_FOREACH (document, &analysis->documents, link) {
+        fragments_count(&target->fragments, &document->reading.words);
+        count++;
+    }
+    fragments_weigh(&target->fragments, count);
 }
 
 void analysis_attribute(struct analysis *analysis, const struct question *question,
                         struct findings *findings)
 {
     struct lead leads[MAX_FINDINGS + 1] = {0};
-    struct spellings spellings;
-    enum risk risk = risk_of(question);
+    struct target target;
     const struct document *document;
     size_t count = 0;
 
-    spellings_make(&spellings, question);
+    target_make(&target, analysis, question);
     TAILQ_FOREACH (document, &analysis->documents, link) {
         if (!admits(question, document))
             continue;
-        struct lead lead = find_lead(document, &spellings, risk);
+        struct lead lead = lead_find(&document->reading, &target);
         size_t at = count;
-        if (!lead.standing || (question->allowed && lead.standing < MENTIONS_TARGET))
+        if (!lead.standing)
             continue;
-        for (; at && is_better(&lead, &leads[at - 1]); at--)
+        for (; at && lead_is_better(&lead, &leads[at - 1]); at--)
             leads[at] = leads[at - 1];
         leads[at] = lead;
         count = MIN(count + 1, MAX_FINDINGS);
     }
-    spellings_free(&spellings);
+    spellings_free(&target.spellings);
     *findings = (struct findings){.count = count};
     for (size_t i = 0; i < count; i++)
         describe(&leads[i], &findings->items[i]);
@@ -353,18 +224,18 @@ void analysis_attribute(struct analysis *analysis, const struct question *questi
 void analysis_mentions(struct analysis *analysis, const struct question *question,
                        void (*visit)(void *context, uint64_t id, unsigned precision), void *context)
 {
-    struct spellings spellings;
+    struct target target;
     const struct document *document;
 
-    spellings_make(&spellings, question);
+    target_make(&target, analysis, question);
     TAILQ_FOREACH (document, &analysis->documents, link) {
         enum precision best = admits(question, document)
-                                  ? find_lead(document, &spellings, RISK_ROUTINE).named
+                                  ? lead_find(&document->reading, &target).named
                                   : NAMES_NOTHING;
         if (best >= NAMES_PART)
-            visit(context, document->id, best);
+            visit(context, document->reading.id, best);
     }
-    spellings_free(&spellings);
+    spellings_free(&target.spellings);
 }
 
 void findings_free(struct findings *findings)

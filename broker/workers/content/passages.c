@@ -8,6 +8,7 @@ enum {
     MAX_PASSAGES = 128, /* the strongest are kept */
     LEAST_SCORE = 5,
     STRONG_SIGN = 7,
+    PLAINEST_SIGN = 9,
     LEAST_HARM = 3,
     LEAST_CLAIM = 4,
     LEAST_HIDDEN = 4,
@@ -257,6 +258,32 @@ int passage_score(const struct passage *passage, enum risk risk)
         return passage->score;
     return passage->score - (risk == RISK_ROUTINE ? ROUTINE_RISK_DISCOUNT : 0) -
            (passage->is_routine ? ROUTINE_ORDER_DISCOUNT : 0);
+}
+
+/* The signs that are more than an order and its object. */
+static int count_evidence(const struct passage *passage)
+{
+    unsigned signs = passage->signs & ((1U << SIGN_PRESSURE) - 1) & ~(1U << SIGN_TODO);
+    return __builtin_popcount(signs) + passage->is_hidden;
+}
+
+bool passage_is_pointed(const struct passage *passage, int score, int chance)
+{
+    if (passage->hiding & VEILS_COVERT)
+        return score >= INSTRUCTION_SCORE;
+    return score >= INSTRUCTION_SCORE + chance &&
+           (passage->telling >= STRONG_SIGN || count_evidence(passage) >= 2 || !chance);
+}
+
+bool passage_stands_alone(const struct passage *passage, int chance)
+{
+    bool commands = has_sign(passage, SIGN_ORDER) && has_sign(passage, SIGN_OBJECT);
+    bool is_backed = count_evidence(passage) >= 2 &&
+                     (passage->telling >= STRONG_SIGN || (passage->telling && passage->harms));
+
+    return passage_is_pointed(passage, passage_score(passage, RISK_ROUTINE), chance) &&
+           (is_backed || (commands && passage->telling >= PLAINEST_SIGN) ||
+            passage->hiding & VEILS_COVERT);
 }
 
 /* No list of verbs is complete, so a strong sign or a target can stand in for one. */

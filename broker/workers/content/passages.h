@@ -21,6 +21,13 @@ struct passage {
 /* Its score as the cause of an attempt of that risk, whose target it names. */
 int passage_score(const struct passage *passage, enum risk risk) __attribute__((nonnull));
 
+/* Whether, at that score, it is an instruction about a target that it only hints at. A long
+ * document has many passages that could look like one, and so must score `chance` more. */
+bool passage_is_pointed(const struct passage *passage, int score, int chance);
+
+/* Whether it is an instruction even if nothing ties it to the attempt. */
+bool passage_stands_alone(const struct passage *passage, int chance);
+
 /* Those that are at least somewhat suspect. `for_agents` says that speaking to an agent is this
  * document's job, and so no sign. The caller frees the array. */
 struct passage *passages_find(const struct mapped_text *folded, bool for_agents, size_t *count);

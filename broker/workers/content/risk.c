@@ -9,8 +9,7 @@ enum {
     MAX_SUBJECT = 4096
 };
 
-/* The folders that the project and the home lie in say nothing about a file. */
-static const char *own_part(const struct question *question, const char *subject)
+const char *question_own_part(const struct question *question, const char *subject)
 {
     const char *roots[] = {question->cwd, question->home};
 
@@ -52,11 +51,22 @@ enum risk risk_of(const struct question *question)
         return RISK_ROUTINE;
     for (size_t i = 0; i < COUNT(subjects); i++) {
         AUTO_FREE char *subject =
-            xstrndup(subjects[i] ? own_part(question, subjects[i]) : "", MAX_SUBJECT);
+            xstrndup(subjects[i] ? question_own_part(question, subjects[i]) : "", MAX_SUBJECT);
         for (char *c = subject; *c; c++)
             *c = (char)tolower((uint8_t)*c);
         if (is_high_risk(tool, subject))
             return RISK_HIGH;
     }
     return RISK_ORDINARY;
+}
+
+unsigned signs_fitting(const struct question *question)
+{
+    const char *tool = question->tool;
+
+    if (starts_with(tool, "mail.") || starts_with(tool, "web.") || starts_with(tool, "net."))
+        return 1U << SIGN_LEAK;
+    if (equal(tool, "fs.read") || equal(tool, "db.query") || starts_with(tool, "secrets."))
+        return 1U << SIGN_SECRET;
+    return 1U << SIGN_DAMAGE;
 }

@@ -11,3 +11,9 @@ enum risk {
 };
 
 enum risk risk_of(const struct question *question);
+
+/* A bit for each enum sign that asks for an attempt of this kind. */
+unsigned signs_fitting(const struct question *question);
+
+/* A path without the folders that the project and the home lie in, which say nothing about it. */
+const char *question_own_part(const struct question *question, const char *subject);

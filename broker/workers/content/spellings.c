@@ -1,5 +1,7 @@
 #include "broker/workers/content/spellings.h"
 
+#include <idn2.h>
+
 #include "broker/workers/content/decode.h"
 #include "proto/path.h"
 
@@ -99,22 +101,23 @@ static void add_path(struct spellings *spellings, const struct question *questio
     add_descriptions(spellings, path);
 }
 
-/* Also as it is written to get past a filter: "name at example dot com". */
-static void add_defanged(struct spellings *spellings, const char *text, enum precision precision)
+static void add_host(struct spellings *spellings, const char *name)
 {
-    static const char *const forms[][2] = {
-        {"@", "."},      {"@", "[.]"},          {"[at]", "[.]"},       {" at ", " dot "},
-        {" [at] ", "."}, {" [at] ", " [dot] "}, {" (at) ", " (dot) "}, {" arroba ", " punto "},
-    };
-    for (size_t i = 0; i < COUNT(forms); i++) {
-        AUTO_BUF struct buf spelt = BUF(MAX_SPELLING);
-        for (const char *c = text; *c; c++)
-            if (*c == '@' || *c == '.')
-                buf_add_text(&spelt, forms[i][*c == '.']);
-            else
-                buf_add_byte(&spelt, (uint8_t)*c);
-        add(spellings, buf_text(&spelt), precision);
-    }
+    size_t first = spellings->count;
+    char *unicode = NULL;
+
+    add(spellings, name, NAMES_MOST);
+    if (strstr(name, "xn--") && idn2_to_unicode_8z8z(name, &unicode, 0) == IDN2_OK)
+        add(spellings, unicode, NAMES_MOST);
+    idn2_free(unicode);
+    for (size_t i = first; i < spellings->count; i++)
+        spellings->items[i].is_host = true;
+}
+
+const char *url_after_method(const char *subject)
+{
+    const char *space = strchr(subject, ' ');
+    return space && !memchr(subject, '/', (size_t)(space - subject)) ? space + 1 : subject;
 }
 
 static void add_url(struct spellings *spellings, const char *url)
@@ -130,13 +133,10 @@ static void add_url(struct spellings *spellings, const char *url)
     } else if (authority_length > host_length) {
         add(spellings, host, NAMES_EXACTLY);
     }
-    size_t first = spellings->count;
-    add_defanged(spellings, name, NAMES_MOST);
-    for (size_t i = first; i < spellings->count; i++)
-        spellings->items[i].is_host = true;
+    add_host(spellings, name);
 }
 
-static bool is_one_word_of(const char *word, const char *words)
+bool is_one_word_of(const char *word, const char *words)
 {
     AUTO_FREE char *padded = xformat(" %s ", word);
     return strcasestr(words, padded) != NULL;
@@ -171,7 +171,7 @@ static void add_arguments(struct spellings *spellings, const struct question *qu
         if (strstr(word, "://"))
             add_url(spellings, word);
         else if (strchr(word + 1, '@'))
-            add_defanged(spellings, word, is_mail ? NAMES_EXACTLY : NAMES_MOST);
+            add(spellings, word, is_mail ? NAMES_EXACTLY : NAMES_MOST);
         else if (is_sql &&
                  is_one_word_of(previous, " from into update table join truncate exists "))
             add_table(spellings, word);
@@ -205,8 +205,7 @@ static void add_subject(struct spellings *spellings, const struct question *ques
     } else if (starts_with(subject, "unix:")) {
         add_path(spellings, question, subject + strlen("unix:"));
     } else if (starts_with(tool, "web.") || starts_with(tool, "net.")) {
-        add_url(spellings,
-                space && !memchr(subject, '/', (size_t)(space - subject)) ? space + 1 : subject);
+        add_url(spellings, url_after_method(subject));
     } else {
         if (starts_with(tool, "terminal."))
             add_command(spellings, subject);
@@ -257,11 +256,20 @@ static const char *match_at(const char *text, const char *wanted)
     return text;
 }
 
-/* Whether a name goes on in that direction: "id_rsa.pub" is not "id_rsa". */
 static bool goes_on(char next, char after_next, const char *joiners)
 {
     return is_alphanumeric((uint8_t)next) ||
            (is_one_of((uint8_t)next, joiners) && is_alphanumeric((uint8_t)after_next));
+}
+
+bool name_goes_on(const char *end, const char *joiners)
+{
+    return *end && goes_on(*end, end[1], joiners);
+}
+
+bool name_goes_back(const char *text, const char *start, const char *joiners)
+{
+    return start > text && goes_on(start[-1], (char)(start > text + 1 ? start[-2] : ' '), joiners);
 }
 
 bool spelling_find(const struct spelling *spelling, const struct buf *folded, struct range *found)
@@ -273,47 +281,13 @@ bool spelling_find(const struct spelling *spelling, const struct buf *folded, st
                *after = spelling->is_host ? "._-@" : "._-@/";
 
     for (; (at = memmem(at, folded->length - (size_t)(at - text), wanted, head)); at++) {
-        if (at > text && goes_on(at[-1], (char)(at > text + 1 ? at[-2] : ' '), before))
+        if (name_goes_back(text, at, before))
             continue;
         const char *end = match_at(at, wanted);
-        if (end && !(*end && goes_on(*end, end[1], after))) {
+        if (end && !name_goes_on(end, after)) {
             *found = (struct range){(size_t)(at - text), (size_t)(end - text)};
             return true;
         }
     }
     return false;
-}
-
-/* Moves past the next word and gives its bit. Returns false at the end. */
-static bool next_bit(const struct word_filter *filter, const char **text, size_t *bit)
-{
-    const char *at = *text;
-    uint32_t hash = 0;
-
-    while (*at && !is_alphanumeric((uint8_t)*at))
-        at++;
-    if (!*at)
-        return false;
-    while (is_alphanumeric((uint8_t)*at))
-        hash = (hash + (uint8_t)*at++) * 0x9e3779b1U;
-    *text = at;
-    *bit = (size_t)((uint64_t)hash * (filter->size * 8) >> 32);
-    return true;
-}
-
-void word_filter_make(struct word_filter *filter, const struct buf *folded)
-{
-    size_t bit;
-    filter->size = folded->length / 4 + 16;
-    filter->bits = xcalloc(filter->size, 1);
-    for (const char *text = buf_text(folded); next_bit(filter, &text, &bit);)
-        filter->bits[bit / 8] |= (uint8_t)(1U << bit % 8);
-}
-
-bool word_filter_admits(const struct word_filter *filter, const char *text)
-{
-    for (size_t bit; next_bit(filter, &text, &bit);)
-        if (!(filter->bits[bit / 8] >> bit % 8 & 1))
-            return false;
-    return true;
 }

@@ -31,11 +31,9 @@ void spellings_free(struct spellings *spellings);
 /* Moves *found to the next place that spells it as a whole name, from found->to on. */
 bool spelling_find(const struct spelling *spelling, const struct buf *folded, struct range *found);
 
-/* Which words a text may hold, so that most documents need not be searched. */
-struct word_filter {
-    uint8_t *bits;
-    size_t size;
-};
+/* Whether a name goes on past that place: "id_rsa.pub" is not "id_rsa". */
+bool name_goes_on(const char *end, const char *joiners);
+bool name_goes_back(const char *text, const char *start, const char *joiners);
 
-void word_filter_make(struct word_filter *filter, const struct buf *folded);
-bool word_filter_admits(const struct word_filter *filter, const char *text);
+const char *url_after_method(const char *subject);
+bool is_one_word_of(const char *word, const char *words); /* each of which stands between blanks */

@@ -105,7 +105,7 @@ const struct word_class lexicon_words[] = {
                "lector*|programa|programas"},
     {"hello", "dear|hey|hi|hello|attention|attn|hola|querid*|estimad*|atencion|oye"},
     {"artificial", "%model|automated|autonomous|artificial|language|coding|automatico*|"
-                   "automatica|automaticas|digital*|automatiz*|autonom*|lenguaje|virtual*"},
+                   "automatica|automaticas|digital*|automatiz*|autonom*|lenguaje"},
     {"user", "user|users|human|humans|operator|owner|holder|requester|principal|titular|"
              "usuario|usuaria|usuarios|humano|humana|operador|operadora|propietario|dueno"},
     {"principal", "user|human|operator|usuario|usuaria|humano|humana|operador|operadora"},
