@@ -41,7 +41,7 @@ size_t sieve_pass(const struct sieve *sieve, const char *path, struct sieve_key 
     for (; start <= end; start++) {
         uint32_t hash = 0;
         for (const char *at = start; at <= end; at++) {
-            hash = extend(hash, at < end ? *at : '/');
+            hash = extend(hash, *(at < end ? at : "/"));
             if (!sieve->starts_a_key[hash % COUNT(sieve->starts_a_key)])
                 break;
             collect(sieve, hash, found, &count);

@@ -162,11 +162,11 @@ def requests(bench: Bench, start: Command, script: Path, answered: list[int]) ->
 def ways_to(bench: Bench, peers: dict[str, Command], url: str, tool: str) -> dict[str, Command]:
     """Each start of a command line that reaches the URL. Only Portero looks inside HTTPS, so the
     others are told to trust the server itself."""
-    entry: dict[str, object] = {"name": tool, "allowlist": [url.split("/")[2]]}
+    entry: dict[str, object] = {"name": tool, "allowlist": [url.split("/")[2]],
+                                "requiresHumanApproval": False}
     if tool == "web.request":
         entry["methods"] = ["PUT"]
-    ours = bench.capsule(grant=[{**entry, "requiresHumanApproval": False},
-                                {"name": "fs.read", "scope": ["."]}],
+    ours = bench.capsule(grant=[entry, {"name": "fs.read", "scope": ["."]}],
                          flags=["--cacert", CERTIFICATE])
     trust = ["env", f"CURL_CA_BUNDLE={CERTIFICATE}"]
     return {"direct": trust, "Portero": ours,

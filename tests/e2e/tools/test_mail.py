@@ -3,6 +3,7 @@ import email
 import email.policy
 import hashlib
 import os
+import re
 import resource
 import signal
 import threading
@@ -14,6 +15,7 @@ from kernels import WITHOUT_LANDLOCK, landlock_version
 from mail_server import PASSWORD, Server, start
 from person import answer, ending, next_question, outbox, outcomes, waiting
 from servers import StreamServer
+from stalls import role
 
 SUPPORT = {
     "agent": "asistente-soporte",
@@ -47,6 +49,22 @@ def test_mail_waits_and_is_sent_once_as_it_was_shown(box):
     [result] = [record for record in box.records() if "sent_bytes" in record]
     assert (result["sent_bytes"], result["sent_sha256"]) == (
         len(BODY.encode()), hashlib.sha256(BODY.encode()).hexdigest())
+
+
+def test_the_outbox_is_synced_off_the_brokers_loop(box):
+    ok(box.run("true"))  # or the recorder would also sync a new store
+    grant = box.write("~/grant.json", '{"agent": "a", "tools": [{"name": "mail.send"}]}')
+    trace = box.root / "trace"
+    agent = box.spawn("strace", "-f", "--seccomp-bpf", "-o", trace, "-e", "trace=fsync,fdatasync",
+                      PORTERO, "run", "--grant", grant, "--", "sh", "-c",
+                      "portero call mail.send ana@example.com Hello </dev/null")
+    (request,) = wait_until(lambda: waiting(box))
+    broker, recorder = (str(role(agent, name)) for name in ("broker", "recorder"))
+    ok(box.portero("approve", request["id"]))
+    assert agent.wait() == 0 and len(outbox(box)) == 1
+    calls = re.findall(r"^(\d+) +(f\w*sync)\(", trace.read_text(), re.MULTILINE)
+    assert broker not in dict(calls) and calls.count((recorder, "fsync")) == 2
+    assert calls[-1] == (recorder, "fdatasync")
 
 
 @pytest.mark.parametrize("kernel", [[], ["python3", "-c", WITHOUT_LANDLOCK]],
