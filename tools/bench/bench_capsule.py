@@ -71,10 +71,10 @@ def start_up(bench: Bench) -> Iterator[Row]:
 def mediated_reads(bench: Bench) -> Iterator[Row]:
     (bench.project / "a.txt").write_text("a ticket\n")
     caller = bench.build / "bench" / "call-bench"
-    count = 100 if bench.quick else 500
+    count = 100 if bench.quick else 1000
 
     def read(callers: int) -> float:
-        each = count if callers == 1 else count // 5
+        each = count if callers == 1 else count // 10
         command = bench.capsule(caller, "a.txt", str(callers), str(each), grant=READ)
         return float(bench.output(command)) * 1e6
 
@@ -83,7 +83,7 @@ def mediated_reads(bench: Bench) -> Iterator[Row]:
         return float(bench.output([floor, action, bench.folder(action), str(count)])) * 1e6
 
     took = bench.medians({"one": partial(read, 1), "many": partial(read, 64),
-                          **{action: partial(store, action) for action in ("commit", "append")}}, 7)
+                          **{action: partial(store, action) for action in ("commit", "append")}}, 5)
     commit = took["commit"]
     yield Row("one mediated read", took["one"], commit, "a synced commit", "µs", at_most=1.6)
     yield Row("  its signed record alone", took["append"], commit, "a synced commit", "µs")
