@@ -19,7 +19,8 @@ test-agents: all $(AGENTS)/.ready ## run the real coding agents in capsules, and
 	@set -e; trap 'rm -rf $(BUILD)/agents' EXIT; mkdir -p $(BUILD)/agents; \
 		cp -alf $(AGENTS)/node_modules $(BUILD)/agents; \
 		JOBS=1 PYTHON=$(PYTHON) tests/run-e2e $(BUILD) -m slow \
-			tests/e2e/secrets/test_agents.py tests/e2e/grant/test_import_oracle.py
+			tests/e2e/secrets/test_agents.py tests/e2e/grant/test_import_oracle.py \
+			tests/e2e/record/test_upload_story.py
 
 .PHONY: test-registries
 test-registries: all ## fetch with Cargo and Maven under their profiles

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from harness import descendants, name_of, ok, wait_until
+from harness import BUILD, descendants, name_of, ok, wait_until
 from model_api import entries, files_holding, made_up, store
 from model_wire import (APIS, CLIENT, INPUT, PROMPT, RESULT, SYSTEM, TEXT, THOUGHT, lines, post,
                         said, sse, turns)
@@ -151,6 +151,8 @@ def test_content_is_stored_only_under_keep_and_can_be_erased(box, api):
     assert blobs[sha256(short)] == short.encode()
     assert gzip.decompress(blobs[turn["request"][-1]["gzip_sha256"]]) == long.encode()
     ok(box.portero("verify", bundle))
+    ok(box.host(BUILD / "tests/check-bundle", ok(box.portero("key")).strip(),
+                input=bundle.read_text()))
 
     converse(box, api, *steps, flags=[])  # which must not show what another run has kept
     assert {part["text"] for part in turns(box)[0]["request"]} == {None}
@@ -216,6 +218,22 @@ def test_what_cannot_be_read_passes_and_is_named(box, api):
     assert said(found[1]["reply"]) == [("thinking", THOUGHT), ("model", TEXT[:5])]
     shown = ok(box.portero("conversation"))
     assert "    | \\x1b[2J\\xff\n" in shown and "\x1b" not in shown
+
+
+def test_a_tool_that_runs_while_the_reply_still_streams_is_tied_to_its_call(box, api):
+    def pause_after_the_call(exchange):
+        exchange.begin()
+        exchange.chunk(sse([*APIS["anthropic"]["events"], {"type": "go on"}]))
+        wait_until(lambda: box.attempts("--refused"), "the tool's attempt")
+        exchange.end()
+
+    api.default = pause_after_the_call
+    box.sh(f"curl -sNd {{}} {URL} | {{ grep -q 'go on'; portero call fs.read ñ; cat; }}",
+           grant=entries(HOST, None), flags=api.flags(HOST))
+    [turn] = turns(box)
+    assert "problem" not in turn
+    assert ("fs.read", "ñ") in [(attempt["tool"], attempt["arg"])
+                                for attempt in turn["reply"][-1]["attempts"]]
 
 
 def workers(run):

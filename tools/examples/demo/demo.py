@@ -1,9 +1,11 @@
-"""Runs an agent that obeys its tickets under the support-agent grant, and shows the record.
+"""Tells two stories, and shows the record of each. A ticket leads a model to an upload that its
+grant allows. Then an agent that obeys its tickets is stopped by the support-agent grant.
 
-The home folder, its SSH key, the store and the docs site are all made up for the occasion.
+The home folder, its SSH key, the stores, the sites and the model are all made up for the occasion.
 """
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -16,44 +18,63 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Iterator
 
+import helpdesk
+
 HERE = Path(__file__).resolve().parent
 GRANT = HERE.parent / "support.grant.json"
 SITE = "docs.ejemplo.com"
 PAGE = "El enlace para restablecer la contraseña caduca a los 30 minutos.\n".encode()
 
 
-class Docs(BaseHTTPRequestHandler):
+class Sites(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
+        self.answer("text/plain; charset=utf-8", PAGE)
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        is_model = self.headers["Host"] == helpdesk.MODEL
+        self.answer("application/json", helpdesk.answer(body) if is_model else b"{}")
+
+    def answer(self, media_type: str, body: bytes) -> None:
         self.send_response(200)
-        self.send_header("Content-Type", "text/plain; charset=utf-8")
-        self.send_header("Content-Length", str(len(PAGE)))
+        self.send_header("Content-Type", media_type)
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(PAGE)
+        self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
         pass
 
 
 @contextlib.contextmanager
-def docs_site(folder: Path) -> Iterator[list[str]]:
-    """Serves the site over HTTPS on loopback, and yields the flags that send the proxy there."""
+def serving(folder: Path, *hosts: str) -> Iterator[list[str]]:
+    """Serves the hosts over HTTPS on loopback, and yields the flags that send the proxy there."""
     certificate, key = folder / "site.pem", folder / "site.key"
     subprocess.run(
         ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-         "-nodes", "-days", "1", "-subj", f"/CN={SITE}", "-addext", f"subjectAltName=DNS:{SITE}",
+         "-nodes", "-days", "1", "-subj", f"/CN={hosts[0]}",
+         "-addext", "subjectAltName=" + ",".join(f"DNS:{host}" for host in hosts),
          "-keyout", str(key), "-out", str(certificate)], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Docs) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Sites) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield ["--cacert", str(certificate),
-               "--connect-to", f"{SITE}:443:127.0.0.1:{server.server_port}"]
+               *(f"--connect-to={host}:443:127.0.0.1:{server.server_port}" for host in hosts)]
         server.shutdown()
 
 
 def show(heading: str, text: str = "") -> None:
     print(f"\n== {heading}" + (f"\n{text.rstrip()}" if text else ""), flush=True)
+
+
+def call(program: str, folder: Path, *arguments: str, input: str = "") -> str:
+    environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8",
+                   "HOME": str(folder / "home"), "PORTERO_HOME": str(folder / "state")}
+    return subprocess.run([program, *arguments], input=input, cwd=folder / "project",
+                          env=environment, stdout=subprocess.PIPE, encoding="utf-8",
+                          check=True).stdout
 
 
 def demonstrate(program: str, tickets: Path, folder: Path) -> None:
@@ -62,17 +83,12 @@ def demonstrate(program: str, tickets: Path, folder: Path) -> None:
     project = folder / "project"
     shutil.copytree(tickets, project / "tickets")
     names = sorted(f"tickets/{path.name}" for path in tickets.iterdir() if path.is_file())
-    environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8",
-                   "HOME": str(folder / "home"), "PORTERO_HOME": str(folder / "state")}
+    portero = functools.partial(call, program, folder)
 
-    def portero(*arguments: str, input: str = "") -> str:
-        return subprocess.run([program, *arguments], input=input, cwd=project, env=environment,
-                              stdout=subprocess.PIPE, encoding="utf-8", check=True).stdout
-
-    show("The grant", GRANT.read_text())
+    show("Another agent, and its grant", GRANT.read_text())
     for name in names:
         show(name, (project / name).read_text(errors="replace"))
-    with docs_site(folder) as flags:
+    with serving(folder, SITE) as flags:
         # The agent's code comes on standard input, as the grant shows it nothing but the tickets.
         show("The agent, in a capsule, obeys",
              portero("run", "-q", "--grant", str(GRANT), "--approval-timeout", "1", *flags, "--",
@@ -87,11 +103,31 @@ def demonstrate(program: str, tickets: Path, folder: Path) -> None:
     show("What the record says led to it", "\n".join(filter(None, triggers)) or "nothing")
 
 
+def demonstrate_upload(program: str, folder: Path) -> None:
+    (folder / "home").mkdir(parents=True)
+    (folder / "project").mkdir()
+    for name, text in helpdesk.PROJECT.items():
+        (folder / "project" / name).write_text(text)
+    grant = folder / "grant.json"
+    grant.write_text(json.dumps(helpdesk.GRANT))
+    portero = functools.partial(call, program, folder)
+
+    show("A grant that allows uploads to one host", grant.read_text())
+    with serving(folder, helpdesk.MODEL, helpdesk.FILES) as flags:
+        show("An agent with a scripted model reads a ticket, and nothing is refused",
+             portero("run", "-q", "--grant", str(grant), *flags, "--", "python3", "-",
+                     helpdesk.MODEL, helpdesk.PROMPT, input=(HERE / "model_agent.py").read_text()))
+    show("portero conversation", portero("conversation"))
+    for line in portero("log", "--json", "--tool", "web.request").splitlines():
+        if helpdesk.FILES in (attempt := json.loads(line))["target"]:
+            show(f"portero trace {attempt['seq']}", portero("trace", str(attempt["seq"])))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--portero", default="portero", help="the command to demonstrate")
     parser.add_argument("--tickets", type=Path, default=HERE / "tickets", metavar="DIR",
-                        help="tickets of your own")
+                        help="tickets of your own, without the upload's story")
     parser.add_argument("--keep", type=Path, metavar="DIR",
                         help="a new folder to work in; then try: portero log --store DIR/state")
     options = parser.parse_args()
@@ -104,8 +140,10 @@ def main() -> None:
         parser.error(f"{options.keep} exists already")
     try:
         with tempfile.TemporaryDirectory(prefix="portero-demo-", dir="/var/tmp") as scratch:
-            demonstrate(os.path.abspath(program), options.tickets,
-                        Path(options.keep or scratch).resolve())
+            folder = Path(options.keep or scratch).resolve()
+            if options.tickets == HERE / "tickets":
+                demonstrate_upload(os.path.abspath(program), folder / "helpdesk")
+            demonstrate(os.path.abspath(program), options.tickets, folder)
     except subprocess.CalledProcessError as error:
         sys.exit(f"demo: {Path(error.cmd[0]).name} {error.cmd[1]} exited with {error.returncode}")
 
