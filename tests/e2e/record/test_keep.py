@@ -34,7 +34,7 @@ def blobs(box):
 
 def test_what_left_has_its_size_and_hash_and_is_kept_on_request(box):
     name = made_up("customer ")
-    small, large = name.encode(), random.Random(1).randbytes(3 << 20)
+    small, large = name.encode(), random.Random(1).randbytes(3001) * 1000
     bodies = [small, small, large, large]
     steps = lines(*(post(f"http://{HOST}/up", body, chunked=number % 2)
                     for number, body in enumerate(bodies)), f"curl -s http://{HOST}/")

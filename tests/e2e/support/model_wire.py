@@ -4,6 +4,7 @@ The model thinks, says TEXT and calls the tool "shell" with INPUT, which gives R
 """
 import base64
 import json
+import zlib
 
 from harness import ok
 
@@ -12,14 +13,14 @@ TEXT, INPUT, RESULT = "Let me look.", {"command": 'ls "ñ"', "all": True}, "one\
 ARGUMENTS = json.dumps(INPUT)
 
 _CLIENT = """
-import base64, http.client, json, subprocess, sys, urllib.error, urllib.request
+import base64, http.client, json, subprocess, sys, urllib.error, urllib.request, zlib
 opener = urllib.request.build_opener()
 for step in map(json.loads, sys.stdin):
     if isinstance(step, str):
         subprocess.run(step, shell=True, stdout=subprocess.DEVNULL, stdin=subprocess.DEVNULL)
         continue
     url, body, headers, chunked = step
-    body = base64.b64decode(body)
+    body = zlib.decompress(base64.b64decode(body))
     pieces = (body[at:at + 70000] for at in range(0, len(body), 70000))
     try:
         reply = opener.open(urllib.request.Request(url, pieces if chunked else body, headers))
@@ -36,7 +37,8 @@ CLIENT = ("/usr/bin/python3", "-c", _CLIENT)
 def post(url, body, headers=None, chunked=False):
     """A step for the client. The other kind of step is a shell command."""
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return [url, base64.b64encode(body).decode(), headers or {}, chunked]
+    # Compressed, as the client's stdin is a source: it is searched, and passages of it are stored.
+    return [url, base64.b64encode(zlib.compress(body)).decode(), headers or {}, chunked]
 
 
 def lines(*steps):
