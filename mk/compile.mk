@@ -54,7 +54,7 @@ $(BUILD)/obj/%.pb-c.o: $(BUILD)/gen/%.pb-c.c | $(GENERATED)
 	$(call SAY,CC)$(COMPILE) -MD -MP -c -o $@ $<
 
 $(BUILD)/gen/filters.c: $(BUILD)/obj/compile-filters
-	$(call SAY,BPF)$< >$@
+	$(call SAY,BPF)ASAN_OPTIONS=detect_leaks=0 $< >$@
 
 $(BUILD)/obj/filters.o: $(BUILD)/gen/filters.c proto/filters.h
 	$(call SAY,CC)$(COMPILE) $(WARNINGS) -c -o $@ $<
