@@ -37,6 +37,7 @@ static struct {
     size_t file_backlog; /* past this, a queued descriptor would crowd out the broker's own */
     int64_t started_ns, second;
     unsigned copies, failures;
+    size_t given_up; /* questions that are no longer waited for */
     uint64_t epoch;
 
     struct channel *channel;
@@ -122,11 +123,11 @@ static void answer_first(const Portero__WorkerNote *answer, const char *excerpt)
 
 static void drop_worker(void *owner UNUSED, const char *problem UNUSED)
 {
-    if (!self.run->ending || self.finished < self.given)
-        run_notice("portero-sources failed, so what was read until now cannot be a trigger");
+    run_notice("portero-sources failed, so what was read until now cannot be a trigger");
     channel_free(take_pointer(&self.channel));
     send_batch();
     self.given = self.to_sync = self.synced = self.finishing = self.finished = 0;
+    self.given_up = 0;
     self.failures++;
     while (!STAILQ_EMPTY(&self.waiters))
         answer_first(NULL, NULL);
@@ -134,7 +135,8 @@ static void drop_worker(void *owner UNUSED, const char *problem UNUSED)
 
 static void on_overdue(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 {
-    drop_worker(NULL, NULL);
+    for (; !STAILQ_EMPTY(&self.waiters); self.given_up++)
+        answer_first(NULL, NULL);
 }
 
 static void on_report(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
@@ -143,7 +145,9 @@ static void on_report(void *owner UNUSED, const void *message, struct wire_fds *
 
     for (size_t i = 0; i < report->n_notes; i++)
         notes_add(self.run, report->notes[i]);
-    if (report->answer && !STAILQ_EMPTY(&self.waiters))
+    if (report->answer && self.given_up)
+        self.given_up--;
+    else if (report->answer && !STAILQ_EMPTY(&self.waiters))
         answer_first(report->answer, report->excerpt);
     if (report->wants_content_worker)
         give(EVENT(content_worker, true), worker_start(WORKER_CONTENT, &(struct fault){0}));
@@ -237,9 +241,10 @@ void sources_add_bytes(const struct attempt *attempt, const char *name, const ch
 
     source.media_type = (char *)media_type;
     source.content = (ProtobufCBinaryData){length, (uint8_t *)bytes};
-    /* Once the run is marked, rows and output may hold private data. A page does not. */
+    /* Once the run is marked, rows and output may hold private data. A page that was only fetched
+     * does not. */
     source.is_private =
-        self.run->state->private_read && !(attempt && tool_is_web(attempt->request.id));
+        self.run->state->private_read && !(attempt && attempt->request.id == TOOL_WEB_GET);
     if (length && can_give())
         give(EVENT(source, &source), -1);
 }
@@ -299,7 +304,7 @@ uint64_t sources_epoch(void)
 
 void sources_attribute(const struct attempt *attempt, triggers_found *found, void *context)
 {
-    if (!self.channel || !can_give()) {
+    if (!self.channel || self.given_up || !can_give()) {
         found(context, NULL, 0, NULL);
         return;
     }
@@ -335,4 +340,13 @@ static bool finish(void)
     return self.finished < self.given;
 }
 
-const struct part sources_part = {.start = start, .finish = finish};
+/* No note may follow the run's last record. */
+static void report(Portero__Ended *ended UNUSED)
+{
+    if (self.finished < self.given)
+        run_notice("portero-sources did not finish, so some attempts lack their hash or trigger");
+    channel_free(take_pointer(&self.channel));
+    self.failures = MAX_FAILURES;
+}
+
+const struct part sources_part = {.start = start, .finish = finish, .report = report};

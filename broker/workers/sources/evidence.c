@@ -154,7 +154,8 @@ void evidence_add_answer(struct evidence *evidence, Portero__ContentAnswer *answ
         !(is_source && answer->n_findings))
         add_finding(evidence, answer->first, answer->origin, true);
     for (size_t i = 0; i < answer->n_findings; i++)
-        if (!is_later || answer->findings[i]->basis != BASIS(SUSPECTED))
+        if (!is_later || answer->findings[i]->basis == BASIS(INJECTION) ||
+            (answer->findings[i]->basis == BASIS(MENTIONED) && !evidence->count))
             add_finding(evidence, answer->findings[i],
                         evidence->count ? ORIGIN(NO_ORIGIN) : answer->origin, is_later);
 }

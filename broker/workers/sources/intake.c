@@ -62,7 +62,7 @@ static enum spool_lane lane_for(const struct snapshot *what, size_t length)
     for (size_t i = 0; extension && i < COUNT(code); i++)
         if (equal(extension, code[i]))
             return LANE_BULK;
-    return length > MAX_PROSE ? LANE_BULK : LANE_PROSE;
+    return what->is_bulk || length > MAX_PROSE ? LANE_BULK : LANE_PROSE;
 }
 
 /* The bytes are masked, and `what` has their hash. */
@@ -212,7 +212,8 @@ void intake_source(const Source *source, int *fd, struct reading *reading)
                             .media_type = source->media_type,
                             .path = source->is_file ? source->name : NULL,
                             .time_ns = source->time_ns,
-                            .is_private = source->is_private};
+                            .is_private = source->is_private,
+                            .is_bulk = *fd >= 0};
 
     mask(name, strlen(name), false);
     if (*fd >= 0)

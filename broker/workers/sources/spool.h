@@ -34,6 +34,7 @@ struct snapshot {
     uint64_t seq;         /* of the attempt that first read it, once that is known */
     uint8_t sha256[SHA256_SIZE];
     bool is_private;
+    bool is_bulk;   /* it is large, or one of a flood of reads */
     bool is_packed; /* a secret in it would not show, and so cannot be masked */
 
     /* The spool's. */
