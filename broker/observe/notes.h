@@ -1,4 +1,4 @@
-/* The one way for a worker to add to the record. It can explain this run's attempts, and can
+/* The one way for portero-sources to add to the record. It can explain this run's attempts, and can
  * neither decide nor speak of another run. */
 #pragma once
 

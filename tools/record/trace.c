@@ -161,7 +161,7 @@ static int show_no_source(struct trace *trace)
         return -1;
     buf_add_text(&trace->out, "\nNothing that Portero saw the run read explains it.\n");
     if (!sees_all)
-        buf_add_text(&trace->out, "It misses some reads, such as those of `grep -r`, unless the "
+        buf_add_text(&trace->out, "The witness may have missed a read. It sees the most where the "
                                   "grant says \"witness\": \"all\".\n");
     return 0;
 }
