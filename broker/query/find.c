@@ -126,9 +126,9 @@ int reader_find(struct reader *reader, const struct query *query, struct news ne
                 record_visitor *visit, void *context, struct fault *fault)
 {
     struct finding finding = {.reader = reader, .rest = *query, .visit = visit, .context = context};
+    /* Not by agent: what follows a sub-agent's attempt may be in the name of the run's own. */
     struct query carriers = {
         .run = query->run,
-        .agent = query->agent,
         .source = query->sha256.digits ? NULL : query->source,
         .source_sha256 = query->source_sha256,
         .sha256 = query->sha256,

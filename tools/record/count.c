@@ -112,7 +112,6 @@ static int count_all(struct tally *tally, const char *field, struct fault *fault
 {
     const struct query *query = tally->query;
     struct query causes = {.run = query->run,
-                           .agent = query->agent,
                            .kind = KIND(CAUSE),
                            .by_uid = query->by_uid,
                            .uid = query->uid,

@@ -112,7 +112,7 @@ def test_an_attempt_is_found_by_what_a_later_record_says_of_it(box):
     append(box, [
         start(),
         reached("fs.read", "/p/ticket"),
-        reached("web.request", "https://example.com/in"),
+        reached("web.request", "https://example.com/in", agent="sub"),
         reached("fs.read", "/etc/shadow", "forbidden", cause=trigger()),
         record("result", ref=3, result=message((6, len(BODY)), (7, sha256(BODY)))),
         cause(3, (18, trigger()), (26, 2), (27, "toolu_1")),
@@ -132,6 +132,7 @@ def test_an_attempt_is_found_by_what_a_later_record_says_of_it(box):
         assert seqs(box, "--source", "1.txt", "--tail", "1") == [4]
         assert seqs(box, "--source", "1.txt", "--after", "3") == [4]
         assert seqs(box, "--source", "1.txt", "--kind", "cause") == [6, 8]
+        assert seqs(box, "--source", "1.txt", "--agent", "sub") == [3]
         assert seqs(box, "--source", "forged") == [9]
         assert seqs(box, "--target", "/p") == [2, 10]
         assert box.records("--sha256", ticket)[0]["sha256"] == ticket
