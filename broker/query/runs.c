@@ -11,12 +11,6 @@ enum {
     MAX_SUB_AGENTS = 100,
 };
 
-struct finder {
-    struct list *ids;
-    uint64_t limit;
-    void *seen; /* a search tree over `ids` */
-};
-
 static int compare_text(const void *left, const void *right)
 {
     return strcmp(left, right);
@@ -26,17 +20,26 @@ static void keep(void *id UNUSED)
 {
 }
 
-static bool collect_id(void *context, const Record *record)
+bool run_finder_add(struct run_finder *finder, const char *id)
 {
-    struct finder *finder = context;
     struct list *ids = finder->ids;
 
-    if (*record->run && !tfind(record->run, &finder->seen, compare_text)) {
-        list_add(ids, record->run);
+    if (*id && !tfind(id, &finder->seen, compare_text)) {
+        list_add(ids, id);
         if (!tsearch(ids->items[ids->count - 1], &finder->seen, compare_text))
             die("out of memory");
     }
     return ids->count < finder->limit;
+}
+
+bool run_finder_visit(void *finder, const Record *record)
+{
+    return run_finder_add(finder, record->run);
+}
+
+void run_finder_end(struct run_finder *finder)
+{
+    tdestroy(take_pointer(&finder->seen), keep);
 }
 
 /* Newest first. Runs whose start was pruned come last: they are known by their end, by being live,
@@ -44,7 +47,7 @@ static bool collect_id(void *context, const Record *record)
 static int find_ids(struct reader *reader, const char *agent, uint64_t limit, struct list *ids,
                     struct fault *fault)
 {
-    struct finder finder = {.ids = ids, .limit = limit ? limit : UINT64_MAX};
+    struct run_finder finder = {.ids = ids, .limit = limit ? limit : UINT64_MAX};
     AUTO_LIST struct list live = {0};
     struct store_status status;
     int result = reader_status(reader, &status, fault);
@@ -62,13 +65,13 @@ static int find_ids(struct reader *reader, const char *agent, uint64_t limit, st
             query.limit = 1;
         }
         if (result == 0 && ids->count < finder.limit)
-            result = reader_query(reader, &query, collect_id, &finder, fault);
+            result = reader_query(reader, &query, run_finder_visit, &finder, fault);
     }
     /* A sub-agent has no start of its own. */
     if (result == 0 && agent && !ids->count)
         result = reader_query(reader, &(struct query){.agent = agent, .newest_first = true},
-                              collect_id, &finder, fault);
-    tdestroy(finder.seen, keep);
+                              run_finder_visit, &finder, fault);
+    run_finder_end(&finder);
     return result;
 }
 

@@ -10,6 +10,17 @@ enum {
 /* Turns an id, a unique prefix or "last" (also NULL) into an id, which the caller frees. */
 char *runs_resolve(struct reader *reader, const char *name, struct fault *fault);
 
+/* Gathers ids, each once. */
+struct run_finder {
+    struct list *ids;
+    uint64_t limit;
+    void *seen; /* a search tree over `ids` */
+};
+
+bool run_finder_add(struct run_finder *finder, const char *id); /* false once it has `limit` */
+record_visitor run_finder_visit;
+void run_finder_end(struct run_finder *finder); /* the ids stay */
+
 struct run_summary {
     const char *id, *agent;
     const char *state;          /* "live", "finished" or "killed" */

@@ -1,7 +1,6 @@
 #include "tools/record/filters.h"
 
 #include <pwd.h>
-#include <search.h>
 
 #include "broker/query/find.h"
 #include "tools/record/hints.h"
@@ -34,39 +33,7 @@ bool filters_parse(const struct arguments *arguments, struct query *query)
     return any;
 }
 
-struct choice {
-    struct list *runs;
-    size_t most;
-    void *seen; /* a search tree over `runs` */
-};
-
-static int compare_ids(const void *left, const void *right)
-{
-    return strcmp(left, right);
-}
-
-static void leave(void *id UNUSED)
-{
-}
-
-static bool choose(struct choice *choice, const char *run)
-{
-    struct list *runs = choice->runs;
-
-    if (*run && !tfind(run, &choice->seen, compare_ids)) {
-        list_add(runs, run);
-        if (!tsearch(runs->items[runs->count - 1], &choice->seen, compare_ids))
-            die("out of memory");
-    }
-    return runs->count <= choice->most;
-}
-
-static bool choose_run_of(void *choice, const Record *record)
-{
-    return choose(choice, record->run);
-}
-
-static int choose_named(struct choice *choice, struct reader *reader, const char *name,
+static int choose_named(struct run_finder *choice, struct reader *reader, const char *name,
                         const struct query *filter, struct fault *fault)
 {
     AUTO_FREE char *run = runs_resolve(reader, name, fault);
@@ -75,17 +42,17 @@ static int choose_named(struct choice *choice, struct reader *reader, const char
         struct query query = *filter;
         query.run = run;
         query.limit = 1;
-        return reader_find(reader, &query, ALL_NEWS, choose_run_of, choice, fault);
+        return reader_find(reader, &query, ALL_NEWS, run_finder_visit, choice, fault);
     }
     if (run)
-        choose(choice, run);
+        run_finder_add(choice, run);
     return run ? 0 : -1;
 }
 
 int filters_choose_runs(const struct arguments *arguments, struct reader *reader, size_t most,
                         struct list *runs, struct fault *fault)
 {
-    struct choice choice = {.runs = runs, .most = most};
+    struct run_finder choice = {.ids = runs, .limit = most + 1};
     AUTO_QUERY struct query query = {0};
     const struct query *filter = filters_parse(arguments, &query) ? &query : NULL;
     int result = 0;
@@ -95,8 +62,8 @@ int filters_choose_runs(const struct arguments *arguments, struct reader *reader
     if (result == 0 && (query.run || (!filter && !arguments->operand && !reader_is_bundle(reader))))
         result = choose_named(&choice, reader, query.run, filter, fault);
     else if (!arguments->operand)
-        result = reader_find(reader, &query, ALL_NEWS, choose_run_of, &choice, fault);
-    tdestroy(choice.seen, leave);
+        result = reader_find(reader, &query, ALL_NEWS, run_finder_visit, &choice, fault);
+    run_finder_end(&choice);
     if (result == 0 && !runs->count) {
         hints_give(reader, &query, flag(arguments, "target"), false);
         return fail(fault, "no run has a record that matches");
