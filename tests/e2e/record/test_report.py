@@ -58,7 +58,7 @@ def other(kind, ref, *fields):
 
 
 def part(role, text, call=None, name=None):
-    return message((1, role), (2, sha256(text)), (4, len(text)), (5, call), (6, name))
+    return message((1, role), (2, sha256(text)), (4, len(text)), (5, call), (6, name), (7, 1))
 
 
 def incident(box, odd=""):
