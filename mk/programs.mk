@@ -30,7 +30,7 @@ broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker
 	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
 	$(call in,proto,blob channel fault io json outcome places wire_copy) \
 	$(call in,broker/secrets,authority names) \
-	$(call in,broker/shared,batch landlock_rights mail_fields sieve terms url)
+	$(call in,broker/shared,account batch landlock_rights mail_fields sieve terms url)
 
 recorder_SOURCES := $(call all_below,broker/record) $(KEYS) $(CONFINED) \
 	$(call in,proto,fault io places)
@@ -90,7 +90,7 @@ daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_so
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) \
 	$(call in,broker/query,bundle history live proof verify) broker/shared/terms.c $(CONFINED)
 
-serve_SOURCES := $(call in,tools/console,answer api api_store child jobs main token) $(READER) \
+serve_SOURCES := $(call in,tools/console,answer api api_store approvers child jobs main token) $(READER) \
 	$(call in,broker/query,acta filter find live proof question runs spend targets verify) \
 	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
@@ -120,7 +120,7 @@ libportero_SOURCES := $(call all_in,capsule/client) \
 	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
 
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
-	record report run secrets)) tools/console/token.c $(KEYS) \
+	record report run secrets)) $(call in,tools/console,approvers token) $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
 	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \

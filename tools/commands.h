@@ -4,7 +4,7 @@
 
 typedef int command(int argc, char **argv);
 
-command command_run, command_doctor, command_daemon, command_serve;
+command command_run, command_doctor, command_daemon, command_serve, command_token;
 command command_check, command_import, command_suggest;
 command command_log, command_runs, command_acta, command_trace, command_conversation;
 command command_key, command_checkpoint, command_verify, command_export, command_prune;

@@ -14,7 +14,7 @@
 static const char help[] =
     "Usage: portero serve [--listen ADDR:PORT] [--host NAME]... [--store DIR]\n"
     "Serves the console and its JSON API. Requests need the bearer token, which is in the file\n"
-    "`token` in the state folder.\n"
+    "`token` in the state folder, or an approver's own from `portero token add`.\n"
     "\n"
     "  --listen ADDR:PORT  where to listen; 127.0.0.1:8808 by default, and port 0 takes any\n"
     "  --host NAME[:PORT]  a further Host to answer to, behind a tunnel or a reverse proxy\n"

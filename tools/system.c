@@ -12,7 +12,7 @@ static const char *const through_daemon[] = {
 };
 
 /* These work in the state folder itself, so they are root's, who becomes its owner for them. */
-static const char *const in_state_folder[] = {"secret", "spend", "prune", "serve"};
+static const char *const in_state_folder[] = {"secret", "spend", "prune", "serve", "token"};
 
 static bool is_service;
 

@@ -77,6 +77,8 @@ static void fill_in(struct waiting *waiting, uint32_t seconds)
     shown->run = core.run.id;
     shown->agent = core.run.grant->agent;
     shown->caller = core.run.caller;
+    shown->requester = core.run.requester;
+    shown->profile = core.run.launch->profile;
     shown->seq = attempt_seq(attempt);
     shown->tool = attempt->request.tool;
     shown->arg = attempt->request.arg;

@@ -12,6 +12,7 @@
 #include "broker/shared/worker.h"
 #include "proto/blob.h"
 #include "proto/buf.h"
+#include "proto/daemon.pb-c.h"
 #include "proto/init.pb-c.h"
 #include "proto/launcher.pb-c.h"
 #include "proto/record.pb-c.h"
@@ -31,7 +32,8 @@ struct run {
     const struct grant *grant;
     const struct run_state *state;
     uid_t caller;
-    bool system; /* started by the daemon: the state folder is not the caller's */
+    char *requester; /* the name of that account, or else its number */
+    bool system;     /* started by the daemon: the state folder is not the caller's */
     bool ending;
     const char *home; /* in the capsule */
     const char *state_path;
@@ -286,6 +288,7 @@ struct services {
     bool (*count_repeat)(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq);
     void (*repeat_recorded)(const struct repeat_key *key, uint64_t seq);
     void (*note_refusal)(const struct attempt *attempt);
+    void (*note_refused_run)(const struct run *run, const Portero__Terms *terms, const char *why);
     void (*note_appeared)(const char *path);
     /* Whether a host that is being added needs a new listener; then that it has come. */
     bool (*plan_listener)(const struct capsule *agent, const struct request *request,

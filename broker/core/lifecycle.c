@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "broker/core/private.h"
+#include "broker/shared/account.h"
 #include "proto/json.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -148,6 +149,8 @@ static void record_start(void)
     start.home = wire_bytes(launch->home);
     record.kind = PORTERO__RECORD__KIND__START;
     record.start = &start;
+    record.requester = core.run.requester;
+    record.profile = launch->profile;
     journal_add(&record, RECORD_NOW, 0, on_start_recorded, NULL);
 }
 
@@ -222,6 +225,8 @@ static int admit(const Portero__Terms *terms, Portero__Launch *launch, struct fa
     if (!launch->grant || *launch->own_state != '/')
         return fail(fault, "`portero` is of an older release than its broker; reinstall Portero");
     core.run.state_path = launch->own_state;
+    if (!(core.run.requester = account_name(core.run.caller)))
+        core.run.requester = xformat("%u", core.run.caller);
     return 0;
 }
 
@@ -273,6 +278,8 @@ void run_start(int caller, int launcher, const Portero__Terms *terms)
     if (admit(terms, launch, &fault) < 0 || start(launcher, terms, &fault) < 0) {
         core.status = EXIT_PORTERO;
         core.error = fault.text;
+        if (terms)
+            services.note_refused_run(&core.run, terms, fault.text);
         leave(&(Portero__Ended)PORTERO__ENDED__INIT);
     }
     record_start();

@@ -148,8 +148,10 @@ static char *name_person(const Portero__OperatorRequest *request)
         text_escape(&shown, request->via, strnlen(request->via, 32));
     }
     /* Only the sender's word, so it comes last and cannot pass for who the sender is. */
-    buf_add_text(&shown, *request->approver ? " for " : "");
-    text_escape(&shown, request->approver, strnlen(request->approver, OPERATOR_MAX_NAME));
+    if (*request->approver && !(person && equal(person->name, request->approver))) {
+        buf_add_text(&shown, " for ");
+        text_escape(&shown, request->approver, strnlen(request->approver, OPERATOR_MAX_NAME));
+    }
     return xstrdup(buf_text(&shown));
 }
 

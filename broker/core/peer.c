@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 
 #include "broker/core/private.h"
+#include "broker/shared/account.h"
 #include "proto/io.h"
-#include "proto/text.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77
@@ -65,16 +65,7 @@ const char *peer_objection(int socket, int live, int proof)
 
 char *peer_name(uid_t uid)
 {
-    AUTO_BUF struct buf users = BUF(16 * MIB);
-    char *rest = read_file(AT_FDCWD, "/etc/passwd", &users) == 0 ? (char *)users.data : NULL;
+    AUTO_FREE char *name = account_name(uid);
 
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        const char *name = strsep(&line, ":");
-        uint64_t number;
-        strsep(&line, ":");
-        const char *digits = strsep(&line, ":");
-        if (digits && text_to_number(digits, UINT32_MAX, &number) && number == uid)
-            return xformat("%.64s (uid %u)", name, uid);
-    }
-    return xformat("uid %u", uid);
+    return name ? xformat("%s (uid %u)", name, uid) : xformat("uid %u", uid);
 }

@@ -3,7 +3,6 @@
 
 #include "broker/core/core.h"
 #include "proto/channel.h"
-#include "proto/daemon.pb-c.h"
 #include "proto/launcher.pb-c.h"
 #include "proto/operator.pb-c.h"
 

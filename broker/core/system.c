@@ -22,6 +22,7 @@ Portero__FromCaller *system_begin(const Portero__Terms *terms, int caller, size_
 
     core.run.system = core.state.administered = true;
     core.run.caller = terms->uid;
+    core.run.requester = *terms->name ? terms->name : xformat("%u", terms->uid);
     rights_serve(terms->uid, terms->gid);
     if (set_nonblocking(caller) < 0)
         die("cannot watch a socket: %s", strerror(errno));

@@ -2,49 +2,62 @@
 
 #include <search.h>
 
-struct owner {
-    char *run;
+struct known {
+    char *run, *name, *profile;
     int64_t uid;
 };
 
+static const struct owner nobody = {-1, "", ""};
+
 static int compare_runs(const void *left, const void *right)
 {
-    return strcmp(((const struct owner *)left)->run, ((const struct owner *)right)->run);
+    return strcmp(((const struct known *)left)->run, ((const struct known *)right)->run);
 }
 
-static bool note_uid(void *uid, const Record *record)
+static bool remember(void *owners, const Record *record)
 {
-    if (record->start)
-        *(int64_t *)uid = record->start->uid;
+    if (!record->start)
+        return false;
+    struct known *known = xcalloc(1, sizeof(*known));
+    *known = (struct known){xstrdup(record->run), xstrdup(record->requester),
+                            xstrdup(record->profile), record->start->uid};
+    if (!tsearch(known, &((struct owners *)owners)->tree, compare_runs))
+        die("out of memory");
     return false;
 }
 
 /* What was not found is not remembered, as the run may be about to start. */
-int64_t owners_find(struct owners *owners, struct reader *reader, const char *run)
+struct owner owners_find(struct owners *owners, struct reader *reader, const char *run)
 {
-    struct owner **known = tfind(&(struct owner){(char *)run, -1}, &owners->tree, compare_runs);
-    int64_t uid = -1;
+    const struct known wanted = {.run = (char *)run};
+    struct known **found = tfind(&wanted, &owners->tree, compare_runs);
 
-    if (known || !*run)
-        return known ? (*known)->uid : -1;
-    reader_query(reader, &(struct query){.run = run, .kind = KIND(START), .limit = 1}, note_uid,
-                 &uid, &(struct fault){0});
-    if (uid >= 0) {
-        struct owner *owner = xcalloc(1, sizeof(*owner));
-        *owner = (struct owner){xstrdup(run), uid};
-        if (!tsearch(owner, &owners->tree, compare_runs))
-            die("out of memory");
+    if (!found && *run) {
+        reader_query(reader, &(struct query){.run = run, .kind = KIND(START), .limit = 1}, remember,
+                     owners, &(struct fault){0});
+        found = tfind(&wanted, &owners->tree, compare_runs);
     }
-    return uid;
+    return found ? (struct owner){(*found)->uid, (*found)->name, (*found)->profile} : nobody;
 }
 
-static void owner_free(void *owner)
+struct owner owners_of(struct owners *owners, struct reader *reader, const Record *record)
 {
-    free(((struct owner *)owner)->run);
-    free(owner);
+    if (!*record->run && *record->requester)
+        return (struct owner){record->uid, record->requester, record->profile};
+    return owners_find(owners, reader, record->run);
+}
+
+static void forget(void *argument)
+{
+    struct known *known = argument;
+
+    free(known->run);
+    free(known->name);
+    free(known->profile);
+    free(known);
 }
 
 void owners_free(struct owners *owners)
 {
-    tdestroy(take_pointer(&owners->tree), owner_free);
+    tdestroy(take_pointer(&owners->tree), forget);
 }

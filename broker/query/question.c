@@ -34,6 +34,12 @@ void question_json_members(struct buf *out, const Portero__Question *question)
     json_add_text(out, "id", question->id);
     json_add_text(out, "run", question->run);
     json_add_text(out, "agent", question->agent);
+    if (*question->requester) {
+        json_add_text(out, "requester", question->requester);
+        json_add_uint(out, "uid", question->caller);
+    }
+    if (*question->profile)
+        json_add_text(out, "profile", question->profile);
     json_add_uint(out, "seq", question->seq);
     json_add_time(out, "time", question->asked_ns);
     json_add_time(out, "expires", question->expires_ns);

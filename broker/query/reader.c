@@ -195,7 +195,7 @@ static bool sift(void *context, const Record *record)
     struct sieve *sieve = context;
     const struct query *query = sieve->query;
 
-    if (query->by_uid && owners_find(&sieve->owners, sieve->reader, record->run) != query->uid)
+    if (query->by_uid && owners_of(&sieve->owners, sieve->reader, record).uid != query->uid)
         return true;
     return sieve->visit(sieve->context, record) && ++sieve->shown != query->limit;
 }

@@ -12,9 +12,10 @@
 
 const char *record_kind_name(Portero__Record__Kind kind)
 {
-    static const char *const names[] = {
-        "unknown", "attempt", "start",   "end",   "result", "repeat",  "gap",  "revoke", "prune",
-        "allow",   "exec",    "changes", "apply", "undo",   "discard", "turn", "cause"};
+    static const char *const names[] = {"unknown", "attempt", "start",  "end",   "result",
+                                        "repeat",  "gap",     "revoke", "prune", "allow",
+                                        "exec",    "changes", "apply",  "undo",  "discard",
+                                        "turn",    "cause",   "secret", "token"};
     return NAME_IN(names, kind);
 }
 
@@ -300,6 +301,10 @@ void record_json(struct buf *out, const char *name, const Record *record, struct
     optional_number(out, "ref", record->ref);
     add_attempt(out, record, reader);
     optional_number(out, "count", record->count);
+    optional_text(out, "requester", record->requester);
+    optional_text(out, "profile", record->profile);
+    if (*record->requester && !record->start)
+        json_add_uint(out, "uid", record->uid);
     if (record->start)
         add_start(out, record->start);
     if (record->result)

@@ -224,6 +224,10 @@ void run_summary_json(struct buf *out, const struct run_summary *run)
     if (start) {
         argv_json(out, start);
         json_add_int(out, "uid", start->uid);
+        if (*run->start->requester)
+            json_add_text(out, "requester", run->start->requester);
+        if (*run->start->profile)
+            json_add_text(out, "profile", run->start->profile);
         json_add_bytes(out, "cwd", start->cwd.data, start->cwd.len);
     }
     json_end_object(out);

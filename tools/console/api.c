@@ -56,9 +56,18 @@ static enum status api_simulate(struct api *api)
     return status ? status : api_fail(api);
 }
 
-static struct operator_client client_of(const struct api *api)
+static struct operator_client client_of(struct api *api)
 {
-    return (struct operator_client){.state_path = api->site->state_path, .via = "console"};
+    const Portero__Approver *approver = api->site->approver;
+    struct operator_client client = {.state_path = api->site->state_path, .via = "console"};
+
+    client.approver = approver ? approver->name : NULL;
+    if (approver && approver->has_account) {
+        portero__person__init(client.on_behalf_of = &api->person);
+        api->person.uid = approver->uid;
+        api->person.name = approver->account;
+    }
+    return client;
 }
 
 static enum status api_approvals(struct api *api)
@@ -93,8 +102,8 @@ static enum status api_decide(struct api *api)
         return answer_error(&api->json, STATUS_BAD_REQUEST,
                             "approving needs the body {\"sha256\": \"HASH\"}, with the hash of the "
                             "request that you saw");
-    if (operator_answer(&client, query->subject, approve ? query->sha256 : NULL, approve, NULL,
-                        &api->fault) < 0)
+    if (operator_answer(&client, query->subject, *query->sha256 ? query->sha256 : NULL, approve,
+                        query->reason, &api->fault) < 0)
         return api_fail(api);
     json_begin_object(&api->json, NULL);
     json_add_text(&api->json, "id", query->subject);
@@ -131,8 +140,9 @@ static enum status api_spend(struct api *api)
 enum {
     READS = 1,
     INSPECTS = 2,
-    ACTS = 4,     /* on a live run */
-    FILTERED = 8, /* it takes parameters */
+    ACTS = 4,           /* on a live run */
+    FILTERED = 8,       /* it takes parameters */
+    FOR_APPROVERS = 16, /* who need not be auditors */
 };
 
 static const struct kind {
@@ -142,12 +152,12 @@ static const struct kind {
     [ASKS(SIMULATE)] = {api_simulate, INSPECTS},
     [ASKS(RUNS)] = {api_runs, READS | FILTERED},
     [ASKS(ACTA)] = {api_acta, READS},
-    [ASKS(STOP)] = {api_stop, ACTS},
+    [ASKS(STOP)] = {api_stop, ACTS | FOR_APPROVERS},
     [ASKS(RECORDS)] = {api_records, READS | FILTERED},
     [ASKS(TRACE)] = {api_trace, READS | INSPECTS | FILTERED},
-    [ASKS(APPROVALS)] = {api_approvals, 0},
-    [ASKS(APPROVE)] = {api_decide, ACTS},
-    [ASKS(REJECT)] = {api_decide, ACTS},
+    [ASKS(APPROVALS)] = {api_approvals, FOR_APPROVERS},
+    [ASKS(APPROVE)] = {api_decide, ACTS | FOR_APPROVERS},
+    [ASKS(REJECT)] = {api_decide, ACTS | FOR_APPROVERS},
     [ASKS(SPEND)] = {api_spend, 0},
     [ASKS(VERIFY)] = {api_verify, READS},
 };
@@ -160,6 +170,10 @@ static enum status dispatch(struct api *api)
 
     if (!kind)
         return answer_error(&api->json, STATUS_NOT_FOUND, "there is no such query");
+    if (site->approver && !site->approver->auditor && !(kind->needs & FOR_APPROVERS))
+        return answer_error(&api->json, STATUS_FORBIDDEN,
+                            "this token answers requests, and reads nothing else; one from "
+                            "`portero token add --auditor` does");
     if (api->query->n_parameters && !(kind->needs & FILTERED))
         return answer_error(&api->json, STATUS_BAD_REQUEST, "this path takes no parameters");
     if (site->copy && (kind->needs & ACTS))

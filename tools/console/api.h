@@ -10,6 +10,7 @@ struct api {
     const Portero__ConsoleQuery *query;
     struct reader *reader;  /* for the kinds that read the store */
     struct child inspector; /* for the kinds that look into content */
+    Portero__Person person; /* the approver's account */
     struct buf json;
     struct fault fault;
 };

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "proto/channel.h"
+#include "tools/console/approvers.h"
 #include "tools/console/server.h"
 
 enum {
@@ -78,7 +79,8 @@ static void on_job_lost(void *owner, const char *problem UNUSED)
                     : "the process that was answering failed; try `portero verify`");
 }
 
-static _Noreturn void job_run(const Portero__ConsoleQuery *query, int socket)
+static _Noreturn void job_run(const Portero__ConsoleQuery *query, const Portero__Approver *approver,
+                              int socket)
 {
     struct site site = *jobs.site;
     int state = fcntl(site.state, F_DUPFD, SERVE_PEER_FD + 2);
@@ -89,11 +91,12 @@ static _Noreturn void job_run(const Portero__ConsoleQuery *query, int socket)
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
     signal(SIGHUP, SIG_DFL);
+    site.approver = approver;
     api_answer(&site, query, SERVE_PEER_FD);
     _exit(0);
 }
 
-static void job_start(const Portero__ConsoleQuery *query)
+static void job_start(const Portero__ConsoleQuery *query, const Portero__Approver *approver)
 {
     static const struct channel_type type = {
         .incoming = &portero__console_answer__descriptor,
@@ -105,7 +108,7 @@ static void job_start(const Portero__ConsoleQuery *query)
     pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0 ? -1 : fork();
 
     if (pid == 0)
-        job_run(query, pair[1]);
+        job_run(query, approver, pair[1]);
     close_fd(&pair[1]);
     if (pid < 0) {
         close_fd(&pair[0]);
@@ -120,13 +123,14 @@ static void job_start(const Portero__ConsoleQuery *query)
 static void on_query(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
 {
     const Portero__ConsoleQuery *query = message;
+    AUTO_MESSAGE Portero__Approver *approver = approver_find(jobs.site->state, query->token);
 
-    if (token_matches(jobs.site->state, query->token))
-        job_start(query);
+    if (approver || token_matches(jobs.site->state, query->token))
+        job_start(query, approver);
     else
         reply_error(query->id, STATUS_NO_TOKEN,
                     "this needs `Authorization: Bearer TOKEN`, with the content of the file "
-                    "`token` in the state folder");
+                    "`token` in the state folder, or one from `portero token add`");
 }
 
 static void on_console_lost(void *owner UNUSED, const char *problem UNUSED)

@@ -98,7 +98,7 @@ int main(int argc, char **argv)
 {
     static const int reading[] = {CAP_DAC_READ_SEARCH}; /* for root to read someone's copy */
     AUTO_BUF struct buf token = BUF(0);
-    struct site site;
+    struct site site = {0};
     struct port_lock lock;
     struct child console;
     struct fault fault;

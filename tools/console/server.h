@@ -25,7 +25,8 @@ void child_finish(struct child *child, struct fault *fault);
 struct site {
     char *state_path;
     int state;
-    const char *copy; /* --store: read this instead, and show nothing live */
+    const char *copy;                  /* --store: read this instead, and show nothing live */
+    const Portero__Approver *approver; /* whose token a query has; NULL for the shared one */
 };
 
 /* Answers a query whose token was right, on `socket`. It locks its process down, so each query

@@ -127,6 +127,10 @@ void show_question(struct buf *out, const Portero__Question *question, size_t wi
                question->agent, question->run, left > 0 ? (long long)left : 0);
     text_escape(out, title.data, title.length);
     buf_add_byte(out, '\n');
+    if (*question->requester)
+        add_string(&page, "requester", question->requester);
+    if (*question->profile)
+        add_string(&page, "profile", question->profile);
     add_request(&page, question->request);
     text_hex(&hash, question->sha256.data, question->sha256.len);
     add_string(&page, "sha256", buf_text(&hash));

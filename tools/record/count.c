@@ -45,7 +45,7 @@ static int compare_count(const void *left, const void *right)
 static bool has_value(struct tally *tally, const Record *record)
 {
     struct buf *value = &tally->probe.value;
-    int64_t uid = tally->field < 0 ? owners_find(&tally->owners, tally->reader, record->run) : -1;
+    int64_t uid = tally->field < 0 ? owners_of(&tally->owners, tally->reader, record).uid : -1;
 
     buf_truncate(value, 0);
     if (tally->field >= 0)

@@ -153,18 +153,35 @@ static void add_outcome(struct buf *out, Outcome outcome)
     json_add_text(out, "status_code", outcome_name(outcome));
 }
 
+static void add_actor(struct buf *out, const Record *record, struct owner owner)
+{
+    AUTO_FREE char *uid = xformat("%" PRId64, record->prune ? record->prune->uid : owner.uid);
+    bool has_user = record->prune || owner.uid >= 0;
+
+    if (!has_user && !*record->run && !record->outcome)
+        return;
+    json_begin_object(out, "actor");
+    if (*record->run || !has_user) {
+        add_short(out, "app_name", record->agent);
+        json_begin_object(out, "session");
+        add_short(out, "uid", record->run);
+        json_end_object(out);
+    }
+    if (has_user) {
+        json_begin_object(out, "user");
+        if (*owner.name)
+            add_short(out, "name", owner.name);
+        json_add_text(out, "uid", uid);
+        json_end_object(out);
+    }
+    json_end_object(out);
+}
+
 static void add_api_activity(struct buf *out, const struct ocsf *ocsf, const Record *record)
 {
     add_outcome(out, record->outcome);
     if (record->count)
         json_add_uint(out, "count", record->count);
-
-    json_begin_object(out, "actor");
-    add_short(out, "app_name", record->agent);
-    json_begin_object(out, "session");
-    add_short(out, "uid", record->run);
-    json_end_object(out);
-    json_end_object(out);
 
     json_begin_object(out, "api");
     add_text(out, "operation", record->tool, SHORT_TEXT);
@@ -191,7 +208,7 @@ static void add_application(struct buf *out, const Record *record)
 }
 
 static void add_unmapped(struct buf *out, const struct ocsf *ocsf, const Record *record,
-                         struct hash hash)
+                         struct hash hash, const char *profile)
 {
     static const char *const fields[] = {
         "run",    "agent", "kind",      "tool",       "arg",         "rule",   "approver",
@@ -201,6 +218,10 @@ static void add_unmapped(struct buf *out, const struct ocsf *ocsf, const Record 
 
     json_begin_object(out, "unmapped");
     add_base64(out, "leaf_hash", hash.bytes, SHA256_SIZE);
+    if (*profile)
+        add_short(out, "profile", profile);
+    if (*record->reason)
+        add_short(out, "reason", record->reason);
     if (record->ref)
         json_add_uint(out, "ref", record->ref);
     for (size_t i = 0; i < COUNT(fields); i++) {
@@ -215,7 +236,7 @@ static void add_unmapped(struct buf *out, const struct ocsf *ocsf, const Record 
     json_end_object(out);
 }
 
-int ocsf_record(struct buf *out, const struct ocsf *ocsf, const Record *record, struct fault *fault)
+int ocsf_record(struct buf *out, struct ocsf *ocsf, const Record *record, struct fault *fault)
 {
     AUTO_BUF struct buf leaf = BUF(SIZE_MAX), message = BUF(SIZE_MAX);
     size_t from = out->length;
@@ -223,15 +244,17 @@ int ocsf_record(struct buf *out, const struct ocsf *ocsf, const Record *record, 
     if (reader_leaf(ocsf->reader, record->seq, &leaf, fault) < 0)
         return -1;
     struct event event = classify(record, tree_leaf(buf_text(&leaf), leaf.length));
+    struct owner owner = owners_of(&ocsf->owners, ocsf->reader, record);
 
     begin_event(out, ocsf, &event);
+    add_actor(out, record, owner);
     row_detail(&message, record);
     add_text(out, "message", bytes_of(&message), LONG_TEXT);
     if (event.class == API_ACTIVITY)
         add_api_activity(out, ocsf, record);
     if (event.class == APPLICATION_LIFECYCLE)
         add_application(out, record);
-    add_unmapped(out, ocsf, record, event.hash);
+    add_unmapped(out, ocsf, record, event.hash, owner.profile);
     if (out->length - from + leaf.length * 4 / 3 < MAX_EVENT)
         add_base64(out, "raw_data", leaf.data, leaf.length);
     end_event(out);

@@ -141,6 +141,11 @@ void row_detail(struct buf *out, const Record *record)
         if (equal(record->truncated[i]->field, record->arg.len ? "arg" : "target"))
             buf_format(out, "(the start of %" PRIu64 " bytes) ", record->truncated[i]->length);
     buf_add(out, subject.data, subject.len);
+    if (*record->requester && !record->start) {
+        buf_add_text(out, record->arg.len && record->target.len ? ": " : "");
+        buf_add(out, record->target.data, record->arg.len ? record->target.len : 0);
+        add_part(out, "by ", record->requester);
+    }
     if (record->start) {
         buf_format(out, "%s: ", record->agent);
         add_argv(out, record->start);

@@ -38,7 +38,12 @@ static const char *waiting_stage(const struct set_heads *heads, const char *run)
 static void add_row(struct buf *out, const struct run_summary *run, enum format format)
 {
     AUTO_BUF struct buf words = BUF(SIZE_MAX);
-    char status[16] = "";
+    char status[16] = "", uid[16] = "";
+
+    if (run->start && run->start->start)
+        snprintf(uid, sizeof(uid), "%" PRIu32, run->start->start->uid);
+    const char *requester = run->start && *run->start->requester ? run->start->requester : uid;
+    const char *profile = run->start ? run->start->profile : "";
 
     add_argv(&words, run->start ? run->start->start : NULL);
     if (run->end)
@@ -50,7 +55,9 @@ static void add_row(struct buf *out, const struct run_summary *run, enum format 
         buf_format(out, ",%s,%s,%" PRIu64 ",%" PRIu64 ",", run->state, status, run->attempts,
                    run->refused);
         csv_field(out, wire_bytes(run->agent), false);
-        csv_field(out, bytes_of(&words), true);
+        csv_field(out, bytes_of(&words), false);
+        csv_field(out, wire_bytes(requester), false);
+        csv_field(out, wire_bytes(profile), true);
         return;
     }
     cell(out, wire_bytes(run->id), RUN_ID_LENGTH);
@@ -60,6 +67,8 @@ static void add_row(struct buf *out, const struct run_summary *run, enum format 
         cell(out, wire_bytes("(pruned)"), 19);
     buf_format(out, "%-8s  %4s  %8" PRIu64 "  %7" PRIu64 "  ", run->stage ? "staged" : run->state,
                status, run->attempts, run->refused);
+    cell(out, wire_bytes(requester), 9);
+    cell(out, wire_bytes(*profile ? profile : "-"), 9);
     cell(out, wire_bytes(run->agent), 17);
     for (size_t i = 0; i < run->sub_agents.count; i++) {
         buf_add_text(out, i ? ", " : "[with ");
@@ -107,10 +116,12 @@ int command_runs(int argc, char **argv)
         return failed(&fault);
 
     if (listing.format == FORMAT_CSV)
-        fputs("run,started,state,status,attempts,refused,agent,command\r\n", stdout);
+        fputs("run,started,state,status,attempts,refused,agent,command,requester,profile\r\n",
+              stdout);
     if (listing.format == FORMAT_TABLE)
-        printf("%-16s  %-19s  %-8s  EXIT  ATTEMPTS  REFUSED  %-17s  COMMAND\n", "RUN", "STARTED",
-               "STATE", "AGENT");
+        printf(
+            "%-16s  %-19s  %-8s  EXIT  ATTEMPTS  REFUSED  REQUESTER  PROFILE    %-17s  COMMAND\n",
+            "RUN", "STARTED", "STATE", "AGENT");
     AUTO_CLOSE int changes = flag(&arguments, "store") ? -1 : sets_open();
     set_heads_read(changes, &listing.heads);
     int result = runs_list(reader, flag(&arguments, "agent"), tail, show, &listing, &fault);

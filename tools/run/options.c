@@ -19,6 +19,7 @@
 #include "proto/text.h"
 #include "tools/grant/load.h"
 #include "tools/run/agent.h"
+#include "tools/run/profile.h"
 
 enum {
     DEFAULT_APPROVAL_TIMEOUT = 300,
@@ -188,21 +189,6 @@ static void check_profile_names(const struct list *names)
     }
 }
 
-/* The system broker is never sent these flags, so this only says why they would do nothing. */
-static void name_system_profile(Portero__Launch *launch, const struct grant_flags *given)
-{
-    const struct list *names = grant_flag_values(given, FLAG_PROFILE);
-
-    if (grant_flags_first_addition(given))
-        die("a system profile can only be narrowed, with --grant; --%s would add to it",
-            grant_flags_first_addition(given));
-    if (names->count > 1)
-        die("a system profile can only be narrowed, with --grant; a second --profile would add to "
-            "it. An administrator can write one that extends both");
-    if (names->count)
-        launch->profile = names->items[0];
-}
-
 /* It keeps the capsule's home, if the profile has one. If it cannot be made, only that fails. */
 static void name_own_state(Portero__Launch *launch)
 {
@@ -297,7 +283,7 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
     describe_caller(launch, folder);
     check_profile_names(grant_flag_values(&options->flags, FLAG_PROFILE));
     if (options->system) {
-        name_system_profile(launch, &options->flags);
+        profile_name_system(launch, &options->flags);
         name_own_state(launch);
     }
     describe_environment(launch, grant_flag_values(&options->flags, FLAG_ENV), keeps_contents);
@@ -315,6 +301,7 @@ int run_options_load_grant(struct run_options *options, struct fault *fault)
         return -1;
     if (!(options->launch.grant = grant_encode(grant, fault)))
         return -1;
+    profile_name_own(&options->launch, &options->flags);
     agent_prepare(grant, options->launch.grant, options->quiet);
     return 0;
 }

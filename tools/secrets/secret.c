@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "broker/policy/request.h"
 #include "broker/query/spend.h"
 #include "broker/secrets/change.h"
 #include "broker/secrets/upkeep.h"
@@ -9,6 +10,7 @@
 #include "proto/json_values.h"
 #include "proto/text.h"
 #include "tools/commands.h"
+#include "tools/secrets/audit.h"
 #include "tools/secrets/set.h"
 #include "tools/secrets/state.h"
 
@@ -83,6 +85,19 @@ static void words_make(struct words *words, const Portero__Secret *settings)
     if (settings->requests)
         snprintf(words->requests, sizeof(words->requests), "%" PRIu64 "/%s",
                  settings->requests->most, period_name(settings->requests->period));
+}
+
+char *secret_terms(const Portero__Secret *settings)
+{
+    struct words words = {0};
+
+    words_make(&words, settings);
+    AUTO_FREE char *hosts = words_join(&words.hosts, " ");
+    list_free(&words.hosts);
+    list_free(&words.prices);
+    return xformat("%s%s%s%s%s%s", hosts, *settings->command ? ", from a command" : "",
+                   *words.budget ? ", budget " : "", words.budget,
+                   *words.requests ? ", requests " : "", words.requests);
 }
 
 static void show_json(struct buf *out, const char *name, const Portero__Secret *settings,
@@ -186,6 +201,7 @@ static int remove_secrets(char **names)
     for (; *names; names++) {
         if (secret_remove(state, *names, &fault) == 0) {
             printf("Removed %s.\n", *names);
+            status |= audit_done((struct audit){KIND(SECRET), "remove", *names, NULL, 0});
         } else {
             complain("%s", fault.text);
             status = 1;
@@ -195,7 +211,7 @@ static int remove_secrets(char **names)
 }
 
 /* A damaged secret cannot be rebuilt, so it is only reported. */
-static int repair_one(int state, const char *name, struct fault *fault)
+static int repair_one(int state, const char *name, int *status, struct fault *fault)
 {
     AUTO_SECRET struct secret secret = {0};
     enum ledger_repair done = ledger_repair(state, name, clock_wall_ns(), fault);
@@ -207,6 +223,8 @@ static int repair_one(int state, const char *name, struct fault *fault)
                "lost: compare `portero spend` with the provider's figures, and lower the caps by "
                "the difference.\n",
                name);
+    if (done == REPAIR_FROM_SUMMARY || done == REPAIR_FROM_REMAINS)
+        *status |= audit_done((struct audit){KIND(SECRET), "repair", name, NULL, 0});
     return done == REPAIR_FAILED ? -1 : secret_load(state, name, &secret, fault);
 }
 
@@ -224,7 +242,7 @@ static int repair_secrets(void)
         return 1;
     }
     for (size_t i = 0; i < names.count; i++) {
-        if (repair_one(state, names.items[i], &fault) < 0) {
+        if (repair_one(state, names.items[i], &status, &fault) < 0) {
             complain("%s", fault.text);
             status = 1;
         }

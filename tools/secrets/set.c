@@ -17,6 +17,7 @@
 #include "proto/places.h"
 #include "proto/surroundings.h"
 #include "proto/text.h"
+#include "tools/secrets/audit.h"
 #include "tools/system.h"
 
 #define LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
@@ -348,8 +349,15 @@ static int store(int state, struct fault *fault)
         return 1;
     if (draft.has_settings)
         choose_header(&settings, &value);
-    if (secret_save(state, draft.name, &settings, &value, fault) < 0)
+    AUTO_FREE char *terms = secret_terms(&settings);
+    struct audit audit = {KIND(SECRET), exists || was_damaged ? "replace" : "add", draft.name,
+                          terms, 0};
+    if (audit_begin(&audit, fault) < 0)
         return 1;
+    if (secret_save(state, draft.name, &settings, &value, fault) < 0) {
+        audit_failed(&audit, fault);
+        return 1;
+    }
     warn(&settings, before.settings, value.length);
     if (was_damaged && !settings.budget && !settings.requests)
         complain("%s was damaged; if it had a cap, it now has none", draft.name);

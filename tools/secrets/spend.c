@@ -9,6 +9,7 @@
 #include "broker/shared/money.h"
 #include "proto/format.h"
 #include "tools/commands.h"
+#include "tools/secrets/audit.h"
 #include "tools/secrets/state.h"
 #include "tools/system.h"
 
@@ -96,11 +97,15 @@ static int release(int state, const char *name, struct fault *fault)
     struct ledger *ledger = ledger_open(state, name, clock_wall_ns(), true, fault);
     int result = ledger ? ledger_release_unsettled(ledger, &amount, fault) : -1;
     ledger_close(ledger);
-    if (result == 0 && amount)
-        printf("Released $%s of %s.\n", money_text(amount).text, name);
-    else if (result == 0)
+    if (result < 0)
+        return -1;
+    if (!amount) {
         printf("Nothing of %s is unsettled.\n", name);
-    return result;
+        return 0;
+    }
+    AUTO_FREE char *dollars = xformat("$%s", money_text(amount).text);
+    printf("Released %s of %s.\n", dollars, name);
+    return audit_done((struct audit){KIND(SECRET), "release", name, dollars, 0});
 }
 
 int command_spend(int argc, char **argv)
@@ -148,7 +153,7 @@ int command_spend(int argc, char **argv)
         return 1;
     }
     if (releases && state >= 0)
-        return 0;
+        return result;
     if (!listing.shown && listing.only) {
         complain("there is no secret \"%s\"; `portero secret list` shows them", listing.only);
         return 1;

@@ -28,7 +28,7 @@ static bool may_answer(struct reader *reader, const Record *claim)
 }
 
 /* LMDB allows a process one handle on a store, so the reader makes way. */
-static int append(struct server *server, Record *record, struct fault *fault)
+int server_append(struct server *server, Record *record, struct fault *fault)
 {
     const Portero__Terms *terms = server->terms;
 
@@ -77,7 +77,7 @@ int serve_append(struct server *server, const Portero__QueryRequest *request, st
         result.error = claim->result->error;
         record.result = &result;
     }
-    if (append(server, &record, fault) < 0)
+    if (server_append(server, &record, fault) < 0)
         return -1;
     reply.size = record.seq;
     return server_reply(&reply);

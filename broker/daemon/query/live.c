@@ -56,6 +56,31 @@ static int answer(const struct server *server, const struct operator_client *cli
                            fault);
 }
 
+/* `portero allow` asks first whether it could, so a refusal reaches no run's record. */
+static void record_widening(struct server *server, const char *run,
+                            const Portero__OperatorRequest__Allow *allow, const char *why)
+{
+    AUTO_FREE char *uid = xformat("%u", server->terms->uid);
+    AUTO_FREE char *asked = xformat("allow %s %.64s %.4096s", run, allow->tool, allow->arg);
+    Record record = PORTERO__RECORD__INIT;
+    struct fault fault;
+
+    record.kind = KIND(ATTEMPT);
+    record.time_ns = clock_wall_ns();
+    record.tool = wire_bytes("profile.widen");
+    record.profile = (char *)owners_find(&server->owners, server->reader, run).profile;
+    record.arg = wire_bytes(record.profile);
+    record.target = wire_bytes(asked);
+    record.outcome = OUTCOME_OUT_OF_SCOPE;
+    record.rule = (char *)why;
+    record.via = VIA(BROKER);
+    record.strength = PORTERO__RECORD__STRENGTH__ENFORCED;
+    record.requester = *server->terms->name ? server->terms->name : uid;
+    record.uid = server->terms->uid;
+    if (server_append(server, &record, &fault) < 0)
+        complain("a refused `allow` of uid %s is not on record: %s", uid, fault.text);
+}
+
 static int control(struct server *server, const struct operator_client *client,
                    const Portero__QueryRequest *request, uid_t *caller, int *socket,
                    struct fault *fault)
@@ -74,7 +99,10 @@ static int control(struct server *server, const struct operator_client *client,
     if (order->body_case == PORTERO__OPERATOR_REQUEST__BODY_ALLOW) {
         Portero__OperatorRequest__Allow allow = *order->allow;
         allow.as_approver = *caller != server->terms->uid;
-        return operator_allow(client, request->run, &allow, fault);
+        int result = operator_allow(client, request->run, &allow, fault);
+        if (result < 0 && (fault->code == EACCES || fault->code == EPERM))
+            record_widening(server, request->run, &allow, fault->text);
+        return result;
     }
     if (order->body_case != PORTERO__OPERATOR_REQUEST__BODY_EXEC)
         return 0;

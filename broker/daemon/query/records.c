@@ -21,7 +21,7 @@ static int compare_hashes(const void *left, const void *right)
 bool server_shows_run(struct server *server, const char *run)
 {
     return server->terms->auditor ||
-           owners_find(&server->owners, server->reader, run) == server->terms->uid;
+           owners_find(&server->owners, server->reader, run).uid == server->terms->uid;
 }
 
 static void allow_blob(void *context, const uint8_t *sha256)
@@ -37,7 +37,8 @@ static void allow_blob(void *context, const uint8_t *sha256)
 /* Content goes with the record that names it; to know its hash is not enough. */
 static bool shows_record(struct server *server, const Record *record)
 {
-    if (!server_shows_run(server, record->run))
+    if (!server->terms->auditor &&
+        owners_of(&server->owners, server->reader, record).uid != server->terms->uid)
         return false;
     if (!server->terms->auditor)
         record_each_blob(record, allow_blob, server);

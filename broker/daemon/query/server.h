@@ -23,6 +23,9 @@ typedef int query_handler(struct server *server, const Portero__QueryRequest *re
 query_handler serve_status, serve_query, serve_leaf, serve_blob, serve_bundle, serve_verify;
 query_handler serve_append, serve_has_tree, serve_live_runs, serve_questions, serve_order;
 
+/* Within the client's share of the store. */
+int server_append(struct server *server, Record *record, struct fault *fault);
+
 int server_reply_with(const Portero__QueryReply *reply, int fd); /* -1 for none */
 int server_reply(const Portero__QueryReply *reply); /* 0; the process ends if the client has left */
 

@@ -148,6 +148,10 @@ export interface ApprovalEvent {
   id: string;
   run: string;
   agent: string;
+  /** Who started the run, and under which profiles. */
+  requester?: string;
+  uid?: number;
+  profile?: string;
   seq: number;
   time: string;
   expires: string;

@@ -171,8 +171,12 @@ def test_a_browser_opens_a_hostile_trace_and_approves_a_mail(box, agent):
         request = browser.text(".approval .request")
         assert all(part in request for part in ("audit@example.com", "order 4417", "<b>Nothing"))
         assert not sent(box)
+        assert "Requester" in request
+        browser.value("document.querySelector('input.reason').focus()")
+        browser.call("Input.insertText", text="expected")
         browser.click("button.approve:enabled", until="#toast div")
         assert agent.wait() == 0 and len(sent(box)) == 1
+        assert box.records("--outcome", "approved")[0]["reason"] == "expected"
         browser.text(".empty", "Nothing is waiting")
         browser.click("nav a", "Spend", until=".tiles")
         browser.text(".empty", "No secrets")

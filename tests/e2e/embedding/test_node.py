@@ -15,6 +15,8 @@ from servers import StreamServer, WebServer
 NODE = os.environ.get("NODE", "node")
 SCRIPTS = Path(__file__).parent / "node"
 INSIDE = [NODE, "-e", (SCRIPTS / "inside.js").read_text()]
+OUTLIVE = """child_process.spawnSync(process.execPath, process.argv.slice(1), {stdio: "inherit"});
+             process.stdin.once("data", () => process.exit())"""
 LINTERS = SOURCE / "build/obj/lint/node_modules"
 
 
@@ -77,7 +79,7 @@ def test_commands_rows_and_servers(box):
 def test_a_call_waits_for_a_person_and_can_be_withdrawn(box):
     grant = [{"name": "mail.send"}, {"name": "web.request", "allowlist": [DOCS]}]
     with WebServer(tls=True) as site:
-        agent = box.start("sh", "-c", '"$@"; read go', "sh", *INSIDE, "approvals",
+        agent = box.start(NODE, "-e", OUTLIVE, "--", *INSIDE[1:], "approvals",
                           flags=site.flags(DOCS), grant=grant)
 
         def withdraws(subject):

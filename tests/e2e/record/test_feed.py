@@ -28,7 +28,7 @@ CLASSES = {
            "!src_endpoint": "endpoint", "resources": ["resource"]},
 }
 PROFILES = {  # since 1.4.0, every class may have either
-    "host": {"device": "device"},
+    "host": {"device": "device", "actor": "actor"},
     "security_control": {"action": str, "action_id": {0, 1, 2, 3, 4, 99},
                          "disposition_id": {*range(28), 99}},
 }
@@ -37,7 +37,8 @@ OBJECTS = {
                  "sequence": int, "uid": str, "log_name": str},
     "product": {"name": str, "uid": str, "vendor_name": str, "version": str},
     "device": {"!type_id": {0}, "hostname": str},
-    "actor": {"app_name": str, "session": "session"},
+    "actor": {"app_name": str, "session": "session", "user": "user"},
+    "user": {"name": str, "uid": str},
     "session": {"uid": str},
     "api": {"!operation": str},
     "endpoint": {"hostname": str},

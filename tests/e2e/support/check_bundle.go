@@ -58,12 +58,13 @@ var part = schema{
 var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
 	4: one("run", "text"), 5: one("agent", "text"),
 	6: one("kind", "unknown attempt start end result repeat gap revoke prune "+
-		"allow exec changes apply undo discard turn cause"),
+		"allow exec changes apply undo discard turn cause secret token"),
 	7: one("ref", "number"), 8: one("tool", "text"), 9: one("arg", "text"), 10: one("target", "text"),
 	11: one("outcome", "- allowed out_of_scope not_granted forbidden pending "+
 		"approved rejected expired over_limit revoked invalid"),
 	12: one("rule", "text"), 13: one("approver", "text"), 14: one("via", "- broker proxy witness"),
-	90: one("reason", "text"),
+	90: one("reason", "text"), 91: one("requester", "text"), 92: one("profile", "text"),
+	93: one("uid", "number"),
 	15: one("exe", "text"), 16: one("strength", "- enforced watched"), 17: one("probe", "bool"),
 	18: {name: "trigger", message: trigger}, 19: one("", "unshown"),
 	20: one("request_sha256", "hex"), 21: one("jail", "text"), 22: one("count", "number"),

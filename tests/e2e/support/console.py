@@ -11,13 +11,13 @@ Answer = namedtuple("Answer", "status headers body")
 
 
 class Console:
-    def __init__(self, box, *flags, program=PORTERO):
+    def __init__(self, box, *flags, program=PORTERO, state=None):
         self.process = box.spawn(program, "serve", "--listen", "127.0.0.1:0", *flags)
         line = self.process.stdout.readline()
         assert line, self.process.stderr.read()
         self.url = line.split()[-1]
         self.port = int(re.search(r":(\d+)/$", self.url)[1])
-        self.token = (box.state / "token").read_text().strip()
+        self.token = ((state or box.state) / "token").read_text().strip()
 
     def call(self, path, body=None, method=None, **headers):
         """With the token, unless Authorization is given; a header that is None is left out."""

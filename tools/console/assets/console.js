@@ -35,9 +35,9 @@ async function api(path, body) {
     showGate('The connection was lost. Start “portero serve” again, then connect.', false);
     throw error;
   });
-  if (response.status === 401) showGate('That is not the token. It is in the file “token” in the state folder.', true);
+  if (response.status === 401) showGate('That is not the token. Use your own, or that in the file “token” in the state folder.', true);
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
+  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
   return answer;
 }
 
@@ -74,6 +74,7 @@ function drawMenu() {
 
 function describeSeal(seal) {
   if (!seal) return ['plain', 'Verifying the store…'];
+  if (seal.unread) return ['plain', 'An approver’s token', 'It does not read the store'];
   if (seal.absent) return ['plain', 'No store yet', 'The first run makes it'];
   if (!seal.verified) return ['bad', 'Store does not verify', seal.problem];
   return ['good', 'Store verifies', [count(seal.records, 'record'), ' at ', clock(seal.time)]];
@@ -88,7 +89,8 @@ function drawSeal() {
 async function verify() {
   shared.seal = null;
   drawSeal();
-  const found = await api('verify').catch((error) => ({ verified: false, problem: error.message }));
+  const found = await api('verify').catch((error) =>
+    ({ verified: false, problem: error.message, unread: error.status === 403 }));
   shared.seal = { ...found, time: new Date().toISOString() };
   drawSeal();
 }
@@ -137,7 +139,7 @@ function navigate() {
 function connect(token) {
   if (token) sessionStorage.setItem('token', token);
   if (!/^[\w.~+/=-]+$/.test(sessionStorage.getItem('token') ?? '')) {
-    showGate('Paste the content of the file “token” in the state folder, or open the link that “portero serve” printed.', true);
+    showGate('Paste your own token or the content of the file “token” in the state folder, or open the link that “portero serve” printed.', true);
     return;
   }
   byId('token').value = '';

@@ -5,6 +5,9 @@ import { command, triggerLabel } from './run.js';
 // A card that has just appeared or moved cannot be approved by a click meant for another.
 const ARMING_MS = 700;
 
+// What was typed for each request, which outlasts the drawing of its card.
+const reasons = new Map();
+
 const heading = (title, hint) => el('header', el('h1', title), el('p', hint));
 
 function requestValue(value) {
@@ -19,7 +22,8 @@ function approvalCard({ act }, question) {
   const answer = (verb, body, done) => async (event) => {
     const buttons = event.target.closest('fieldset');
     buttons.disabled = true;
-    buttons.disabled = await act(`approvals/${encodeURIComponent(id)}/${verb}`, body, `${done} ${question.tool}.`);
+    buttons.disabled = await act(`approvals/${encodeURIComponent(id)}/${verb}`,
+      { ...body, reason: reasons.get(id) }, `${done} ${question.tool}.`);
   };
   const trace = { href: `#/runs/${question.run}/${question.seq}` };
 
@@ -29,10 +33,15 @@ function approvalCard({ act }, question) {
     trigger && el(`div.warning.${trigger.basis}`,
       el('a', trace, triggerLabel(trigger)), el('blockquote', lines(trigger.excerpt))),
     question.widens && el('div.warning', 'Approving also allows this for the rest of the run.'),
-    el('div.request', requestValue(question.request)),
+    el('div.request', facts([['Requester', question.requester], ['Profile', question.profile]]),
+      requestValue(question.request)),
     el('footer',
       el('p', 'Expires at ', clock(question.expires), el('code', `sha256 ${sha256}`)),
       el('fieldset',
+        el('input.reason', {
+          'aria-label': 'Reason', placeholder: 'Reason, told if you reject', maxlength: 480, value: reasons.get(id),
+          'data-key': `reason ${id}`, input: ({ target }) => reasons.set(id, target.value),
+        }),
         el('button.reject', { click: answer('reject', {}, 'Rejected'), 'data-key': `reject ${id}` }, 'Reject'),
         el('button.primary.approve', { click: answer('approve', { sha256 }, 'Approved'), disabled: '' }, 'Approve'))));
 }
@@ -89,11 +98,13 @@ export function spendPage({ api }) {
 }
 
 function runsTable(runs) {
-  const names = ['Agent', 'Command', 'Started', 'State', 'Attempts', 'Refused'];
+  const names = ['Agent', 'Requester', 'Profile', 'Command', 'Started', 'State', 'Attempts', 'Refused'];
   return el('div.card.table', el('table',
     el('thead', el('tr', names.map((name) => el('th', { scope: 'col' }, name)))),
     el('tbody', runs.map((run) => el('tr',
       el('td', el('a', { href: `#/runs/${run.run}`, 'data-key': run.run }, run.agent)),
+      el('td', run.requester ?? run.uid),
+      el('td', run.profile),
       el('td.command', el('code', command(run.argv))),
       el('td', moment(run.started)),
       el('td', badge(run.state)),
@@ -113,7 +124,7 @@ function overview({ runs, runsError, waiting, seal }) {
       tile(waiting ? 'wait' : 'plain', 'Waiting for you', waiting,
         waiting ? el('a', { href: '#/approvals', 'data-key': 'review' }, 'Review now') : 'no approvals are open'),
       tile('plain', 'Refused', sum('refused').toLocaleString(), `of ${count(sum('attempts'), 'attempt')}`),
-      seal && !seal.absent && (seal.verified
+      seal && !seal.absent && !seal.unread && (seal.verified
         ? tile('good', 'Store', 'Verifies', 'against its own key only')
         : tile('bad', 'Store', 'Does not verify', seal.problem))),
     runsError ? empty('The runs cannot be listed', runsError)

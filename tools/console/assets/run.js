@@ -93,7 +93,9 @@ function eventView(record) {
     el('article.card', el('div.title', el('h3', describe(record))), facts([
       ['Command', record.argv && el('code', command(record.argv))],
       ['Folder', record.cwd && el('code', record.cwd)],
+      ['Requester', record.requester],
       ['User id', record.uid],
+      ['Profile', record.profile],
       ['Record', [`#${record.seq}, `, moment(record.time)]],
     ])),
     record.grant && el('article.card.source', el('div.title', el('h3', 'The grant in force')),
@@ -113,6 +115,7 @@ function traceView({ trace, candidate, waits }, choose) {
       facts([
         ['Rule', record.rule],
         ['Answered by', record.approver],
+        ['Reason', record.reason],
         ['Target', record.target !== record.arg && record.target && el('code', record.target)],
         ['Program', record.exe && el('code', record.exe)],
         ['Record', [`#${record.seq}, `, moment(record.time), record.via && `, by the ${record.via}`,

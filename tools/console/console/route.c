@@ -101,7 +101,8 @@ static enum status read_parameters(char *text, Portero__ConsoleQuery *query, str
     return STATUS_OK;
 }
 
-static enum status read_hash(const struct buf *body, Portero__ConsoleQuery *query, struct buf *json)
+static enum status read_answer(const struct buf *body, Portero__ConsoleQuery *query,
+                               struct buf *json)
 {
     if (!body->length)
         return STATUS_OK;
@@ -110,8 +111,15 @@ static enum status read_hash(const struct buf *body, Portero__ConsoleQuery *quer
     if (!object)
         return STATUS_BAD_REQUEST;
     const char *hash = json_string_value(json_object_get(object, "sha256"));
-    if (json_object_size(object) != (hash ? 1 : 0))
-        return answer_error(json, STATUS_BAD_REQUEST, "the body must be {\"sha256\": \"HASH\"}");
+    const json_t *given = json_object_get(object, "reason");
+    const char *reason = json_string_value(given);
+    if (json_object_size(object) != (size_t)(hash != NULL) + (reason != NULL))
+        return answer_error(
+            json, STATUS_BAD_REQUEST,
+            "the body must be {\"sha256\": \"HASH\"}, and may add \"reason\": \"TEXT\"");
+    if (reason && strlen(reason) != json_string_length(given))
+        return answer_error(json, STATUS_BAD_REQUEST, "a reason cannot hold a NUL");
+    query->reason = reason ? xstrndup(reason, 4 * KIB) : NULL;
     query->sha256 = hash ? xstrndup(hash, 128) : NULL;
     return STATUS_OK;
 }
@@ -154,8 +162,8 @@ static enum status route_api(const struct http_request *request, const char *pat
     enum status status = check_method(request, route->method, routed);
     if (status == STATUS_OK)
         status = read_parameters(parameters, query, &routed->body);
-    if (status == STATUS_OK && route->kind == ASKS(APPROVE))
-        status = read_hash(&request->body, query, &routed->body);
+    if (status == STATUS_OK && (route->kind == ASKS(APPROVE) || route->kind == ASKS(REJECT)))
+        status = read_answer(&request->body, query, &routed->body);
     if (status != STATUS_OK)
         return status;
 
@@ -193,7 +201,7 @@ static enum status route_path(const struct http_request *request, struct routed 
 void route_request(const struct http_request *request, char *const *hosts, struct routed *routed)
 {
     *routed = (struct routed){.body = BUF(MIB), .query = PORTERO__CONSOLE_QUERY__INIT};
-    routed->query.subject = routed->query.sha256 = NULL;
+    routed->query.subject = routed->query.sha256 = routed->query.reason = NULL;
 
     if (request->problem)
         routed->status = answer_error(&routed->body, request->problem, "%s", request->why);
@@ -213,5 +221,6 @@ void routed_free(struct routed *routed)
     free(query->parameters);
     free(query->subject);
     free(query->sha256);
+    free(query->reason);
     buf_free(&routed->body);
 }
