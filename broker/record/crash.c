@@ -30,5 +30,5 @@ void store_explain_crashes(int status)
 
     for (size_t i = 0; i < COUNT(crashes) && !exit_status; i++)
         sigaction(crashes[i], &action, &previous[crashes[i]]);
-    exit_status = status;
+    exit_status = exit_status ? exit_status : status; /* a program's own comes before a reader's */
 }

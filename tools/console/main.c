@@ -107,6 +107,7 @@ int main(int argc, char **argv)
     if (argc < 4 || sodium_init() < 0)
         die("`portero serve` starts this program");
     signal(SIGCHLD, SIG_DFL);
+    store_explain_crashes(EXIT_PORTERO);
     lockdown_capabilities(reading, capng_have_capability(CAPNG_PERMITTED, reading[0]) == 1);
     if (site_open(&site, argv[1], &fault) < 0 || token_ensure(site.state, &token, &fault) < 0 ||
         lock_port(&lock, site.state, &fault) < 0 ||

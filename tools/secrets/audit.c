@@ -48,6 +48,7 @@ static int append(struct audit *audit, const char *error, struct fault *fault)
     result.error = (char *)error;
     record.result = login || *error ? &result : NULL;
 
+    store_explain_crashes(1);
     struct store *store = state ? store_open(state, fault) : NULL;
     int appended = store ? store_append(store, (Record *[]){&record}, 1, NULL, 0, fault) : -1;
     store_close(store);
