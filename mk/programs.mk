@@ -87,7 +87,7 @@ settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $
 daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_socket document field) \
 	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn surroundings)
 
-query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) \
+query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LEAKS) \
 	$(call in,broker/query,bundle history live proof verify) broker/shared/terms.c $(CONFINED)
 
 serve_SOURCES := $(call in,tools/console,answer api api_store approvers child jobs main token) $(READER) \

@@ -12,7 +12,6 @@
 #include "broker/shared/worker.h"
 #include "proto/blob.h"
 #include "proto/buf.h"
-#include "proto/daemon.pb-c.h"
 #include "proto/init.pb-c.h"
 #include "proto/launcher.pb-c.h"
 #include "proto/record.pb-c.h"
@@ -288,7 +287,6 @@ struct services {
     bool (*count_repeat)(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq);
     void (*repeat_recorded)(const struct repeat_key *key, uint64_t seq);
     void (*note_refusal)(const struct attempt *attempt);
-    void (*note_refused_run)(const struct run *run, const Portero__Terms *terms, const char *why);
     void (*note_appeared)(const char *path);
     /* Whether a host that is being added needs a new listener; then that it has come. */
     bool (*plan_listener)(const struct capsule *agent, const struct request *request,

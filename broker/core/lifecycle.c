@@ -279,7 +279,7 @@ void run_start(int caller, int launcher, const Portero__Terms *terms)
         core.status = EXIT_PORTERO;
         core.error = fault.text;
         if (terms)
-            services.note_refused_run(&core.run, terms, fault.text);
+            system_record_refusal(terms, fault.text);
         leave(&(Portero__Ended)PORTERO__ENDED__INIT);
     }
     record_start();

@@ -3,6 +3,7 @@
 
 #include "broker/core/core.h"
 #include "proto/channel.h"
+#include "proto/daemon.pb-c.h"
 #include "proto/launcher.pb-c.h"
 #include "proto/operator.pb-c.h"
 
@@ -39,6 +40,7 @@ void confine_enter(int capsule_root); /* before any command runs */
 
 /* system.c: a run that the daemon started, whose caller is not trusted. */
 Portero__FromCaller *system_begin(const Portero__Terms *terms, int caller, size_t max_size);
+void system_record_refusal(const Portero__Terms *terms, const char *why); /* waits for the store */
 int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fault *fault);
 
 /* launcher_link.c. Answers come from the loop, in order; `answer` is NULL exactly if `fault` is

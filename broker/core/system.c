@@ -116,3 +116,15 @@ int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fa
     core.run.state_path = terms->state;
     return take_launch(launch, terms, fault) < 0 ? -1 : load_grant(launch, terms, fault);
 }
+
+void system_record_refusal(const Portero__Terms *terms, const char *why)
+{
+    const Portero__Launch *launch = core.run.launch;
+    Portero__RefusedRun refused = {
+        PROTOBUF_C_MESSAGE_INIT(&portero__refused_run__descriptor), (Portero__Terms *)terms,
+        launch->profile, launch->n_read ? *launch->read : launch->grant_path, (char *)why};
+    AUTO_CLOSE int query = role_start("query", &refused.base, -1, &(pid_t){0}, &(struct fault){0});
+
+    if (query >= 0)
+        poll(&(struct pollfd){.fd = query, .events = POLLIN}, 1, LAUNCH_PATIENCE_MS);
+}

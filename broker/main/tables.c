@@ -2,7 +2,6 @@
 #include "broker/mediate/net/net.h"
 #include "broker/mediate/secrets/secrets.h"
 #include "broker/observe/backup.h"
-#include "broker/observe/refused_run.h"
 #include "broker/observe/repeats.h"
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
@@ -32,7 +31,6 @@ const struct services services = {
     .count_repeat = repeats_count,
     .repeat_recorded = repeats_recorded,
     .note_refusal = summary_add_refusal,
-    .note_refused_run = refused_run_record,
     .note_appeared = summary_add_appeared,
     .plan_listener = listeners_plan,
     .add_listener = proxy_add_listener,

@@ -60,25 +60,10 @@ static int answer(const struct server *server, const struct operator_client *cli
 static void record_widening(struct server *server, const char *run,
                             const Portero__OperatorRequest__Allow *allow, const char *why)
 {
-    AUTO_FREE char *uid = xformat("%u", server->terms->uid);
-    AUTO_FREE char *asked = xformat("allow %s %.64s %.4096s", run, allow->tool, allow->arg);
-    Record record = PORTERO__RECORD__INIT;
-    struct fault fault;
+    AUTO_FREE char *asked = xformat("allow %s %s %s", run, allow->tool, allow->arg);
 
-    record.kind = KIND(ATTEMPT);
-    record.time_ns = clock_wall_ns();
-    record.tool = wire_bytes("profile.widen");
-    record.profile = (char *)owners_find(&server->owners, server->reader, run).profile;
-    record.arg = wire_bytes(record.profile);
-    record.target = wire_bytes(asked);
-    record.outcome = OUTCOME_OUT_OF_SCOPE;
-    record.rule = (char *)why;
-    record.via = VIA(BROKER);
-    record.strength = PORTERO__RECORD__STRENGTH__ENFORCED;
-    record.requester = *server->terms->name ? server->terms->name : uid;
-    record.uid = server->terms->uid;
-    if (server_append(server, &record, &fault) < 0)
-        complain("a refused `allow` of uid %s is not on record: %s", uid, fault.text);
+    refused_record(server, OUTCOME_OUT_OF_SCOPE,
+                   owners_find(&server->owners, server->reader, run).profile, asked, why);
 }
 
 static int control(struct server *server, const struct operator_client *client,

@@ -7,7 +7,8 @@
 #include "proto/lockdown.h"
 
 enum {
-    MAX_REQUEST = 512 * 1024
+    MAX_REQUEST = 512 * 1024,
+    MAX_REFUSED_RUN = 64 * 1024 * 1024, /* more than any launch */
 };
 
 static const int allowed_calls[] = {
@@ -94,7 +95,25 @@ static struct stat find_store(const struct server *server)
     return stat(path, &status) == 0 ? status : (struct stat){0};
 }
 
-int main(void)
+/* A broker starts this with no argument, and waits for it to exit. */
+static _Noreturn void record_refused_run(struct server *server)
+{
+    const Portero__RefusedRun *refused =
+        wire_receive(CLIENT_FD, &portero__refused_run__descriptor, MAX_REFUSED_RUN, NULL);
+
+    if (!refused || !(server->terms = refused->terms))
+        die("`portero daemon` starts this program");
+    lockdown_capabilities(NULL, 0);
+    struct fault fault;
+    if (open_store(server, &fault) < 0)
+        die("refused uid %u, which is not on record: %s", server->terms->uid, fault.text);
+    lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
+    refused_record(server, refused_outcome(refused->why), refused->profile, refused->target,
+                   refused->why);
+    _exit(0);
+}
+
+int main(int argc, char **argv UNUSED)
 {
     Portero__QueryReply greeting = PORTERO__QUERY_REPLY__INIT;
     static struct server server;
@@ -102,6 +121,8 @@ int main(void)
 
     lockdown_memory();
     umask(077);
+    if (argc == 1)
+        record_refused_run(&server);
     server.terms = terms_accept();
     lockdown_capabilities(NULL, 0);
     if (open_store(&server, &fault) < 0) {

@@ -26,6 +26,11 @@ query_handler serve_append, serve_has_tree, serve_live_runs, serve_questions, se
 /* Within the client's share of the store. */
 int server_append(struct server *server, Record *record, struct fault *fault);
 
+/* OUT_OF_SCOPE stands for an attempt to widen the profile. A failure goes to the daemon's log. */
+void refused_record(struct server *server, Outcome outcome, const char *profile, const char *target,
+                    const char *why);
+Outcome refused_outcome(const char *why); /* of a launch */
+
 int server_reply_with(const Portero__QueryReply *reply, int fd); /* -1 for none */
 int server_reply(const Portero__QueryReply *reply); /* 0; the process ends if the client has left */
 
