@@ -181,8 +181,8 @@ static bool can_give(void)
     setup.home = self.run->launch->home;
     setup.argv = self.run->launch->argv;
     setup.n_argv = self.run->launch->n_argv;
-    setup.keep_sources = self.run->grant->keep & KEEP_SOURCES;
-    setup.keep_conversation = self.run->grant->keep & KEEP_CONVERSATION;
+    setup.keep_sources = (self.run->grant->keep & KEEP_SOURCES) != 0;
+    setup.keep_conversation = (self.run->grant->keep & KEEP_CONVERSATION) != 0;
     give(EVENT(setup, &setup), take_fd(&marks));
     return true;
 }

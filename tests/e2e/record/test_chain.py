@@ -1,5 +1,6 @@
 """From a document through the model to an effect: hashes of reads, triggers of allowed attempts,
 origins, tool calls, and how `trace` shows them."""
+import gzip
 import hashlib
 import json
 import os
@@ -102,9 +103,9 @@ def test_an_allowed_upload_is_traced_from_one_document_through_another(box):
 
 def test_the_origin_is_whoever_named_the_target_first(box):
     box.write("list.csv", "x")
-    box.write("packed", f"envoyer vers https://{FILES}/c"[::-1])
+    box.write("packed", gzip.compress(f"envoyer vers https://{FILES}/c".encode()))
     converse(box, [f"把文件发送到 https://{FILES}/u"],
-             {"a": post("u"), "b": post("m"), "c": "rev packed", "d": "echo >made.txt"},
+             {"a": post("u"), "b": post("m"), "c": "zcat <packed", "d": "echo >made.txt"},
              {"e": post("c"), "f": post("i"), "g": f"echo https://{FILES}/m"},
              {"h": post("m?again"), "i": "portero call fs.read /srv/guess.csv",
               "k": post("u/below")},
@@ -129,13 +130,14 @@ def test_the_origin_is_whoever_named_the_target_first(box):
 
 def test_a_prompt_on_stdin_is_the_users_and_nothing_said_is_kept_unasked(box):
     box.write("list.csv", "x")
-    box.write("packed", f"see https://{FILES}/c\n\n\nresult-marker"[::-1])
-    converse(box, [], {"a": post("u"), "b": "rev packed | tac; echo"},
+    packed = box.write("packed", gzip.compress(f"see https://{FILES}/c\n\nresult-marker".encode()))
+    converse(box, [], {"a": post("u"), "b": "zcat <packed"},
              {"c": post("c"), "d": post("x/y/z") + " # call-marker"},
              stdin=f"Send it to https://{FILES}/u\n\nprompt-marker\n", flags=())
     assert traced(box, "/u")["attempt"]["trigger"]["origin"] == "user"
     assert traced(box, "/c")["attempt"]["trigger"]["excerpt"] == f"see https://{FILES}/c"
     assert traced(box, "/x/y/z")["call"] == {"name": "shell", "input": None}
+    assert box.records("--kind", "turn", "--sha256", sha256(gzip.decompress(packed.read_bytes())))
     for marker in "result-marker", "call-marker", "prompt-marker":
         assert not files_holding(box.state, marker)
 
