@@ -34,13 +34,22 @@ static void add_detail(struct buf *out, const char *label, ProtobufCBinaryData t
     buf_add_text(out, "</div>");
 }
 
-static void add_hash(struct buf *out, ProtobufCBinaryData hash)
+static void add_hash(struct buf *out, const char *label, ProtobufCBinaryData hash)
 {
     if (!hash.len)
         return;
-    buf_add_text(out, "<div>SHA-256 ");
+    buf_format(out, "<div>%s ", label);
     html_hash(out, hash);
     buf_add_text(out, "</div>");
+}
+
+/* What the run read that has this hash, or nothing. */
+static ProtobufCBinaryData read_with(const struct facts *facts, ProtobufCBinaryData sha256)
+{
+    for (const struct act *act = facts->acts; act < facts->acts + facts->act_count; act++)
+        if (sha256.len && bytes_compare(act->view.sha256, sha256) == 0)
+            return path_shown(facts, target_of(&act->view));
+    return wire_bytes(NULL);
 }
 
 static void add_what(struct buf *out, const struct facts *facts, const struct act *act)
@@ -61,12 +70,13 @@ static void add_what(struct buf *out, const struct facts *facts, const struct ac
         add_detail(out, "of", wire_bytes(view->parent));
     }
     add_detail(out, "program", view->exe);
-    add_hash(out, view->sha256);
-    if (result && result->sent_sha256.len) {
+    add_hash(out, act->topic == TOPIC_SENT ? "reply" : "SHA-256", view->sha256);
+    if (result && result->sent_bytes) {
         buf_add_text(out, "<div><b>sent ");
         html_count(out, result->sent_bytes, "byte", "bytes");
         buf_add_text(out, "</b></div>");
-        add_hash(out, result->sent_sha256);
+        add_detail(out, "the same bytes as", read_with(facts, result->sent_sha256));
+        add_hash(out, "SHA-256", result->sent_sha256);
     }
 }
 
@@ -78,7 +88,7 @@ static void add_outcome(struct buf *out, const struct group *group)
 
     buf_format(out, "<td><b class=%s>",
                !permits                    ? "wait"
-               : is_suspect(view->trigger) ? "bad"
+               : is_of_concern(group->act) ? "bad"
                                            : "good");
     for (const char *letter = outcome_name(view->outcome); *letter; letter++)
         buf_add_byte(out, *letter == '_' ? ' ' : (uint8_t)*letter);

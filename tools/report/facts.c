@@ -101,6 +101,15 @@ bool is_suspect(const Portero__Trigger *trigger)
     return trigger && trigger->basis >= PORTERO__TRIGGER__BASIS__SUSPECTED;
 }
 
+bool is_of_concern(const struct act *act)
+{
+    const Portero__Trigger *trigger = act->view.trigger;
+
+    return is_suspect(trigger) ||
+           (trigger && trigger->basis && trigger->origin != PORTERO__TRIGGER__ORIGIN__USER &&
+            (act->topic == TOPIC_SENT || act->topic == TOPIC_REFUSED));
+}
+
 int bytes_compare(ProtobufCBinaryData left, ProtobufCBinaryData right)
 {
     size_t shared = left.len < right.len ? left.len : right.len;
@@ -206,7 +215,7 @@ static int compare_concern(const void *left, const void *right)
 {
     const struct act *a = ((const struct group *)left)->act,
                      *b = ((const struct group *)right)->act;
-    int order = is_suspect(b->view.trigger) - is_suspect(a->view.trigger);
+    int order = is_of_concern(b) - is_of_concern(a);
 
     return order ? order : compare_seq(&a->view.seq, b);
 }

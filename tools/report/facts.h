@@ -59,6 +59,8 @@ void groups_free(struct groups *groups);
 #define AUTO_GROUPS __attribute__((cleanup(groups_free)))
 
 bool is_suspect(const Portero__Trigger *trigger); /* its source holds instructions to the agent */
+/* The same, or content and not the user named where something was sent, or what was refused. */
+bool is_of_concern(const struct act *act);
 int bytes_compare(ProtobufCBinaryData left, ProtobufCBinaryData right);
 ProtobufCBinaryData target_of(const Record *record);
 ProtobufCBinaryData folder_of(ProtobufCBinaryData path); /* with its last slash */

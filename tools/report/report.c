@@ -70,28 +70,39 @@ static void add_run_row(struct table *table, const struct facts *facts, struct t
     }
 }
 
-static void add_verdict(const struct page *page)
+static void add_tally(struct buf *out, const char *opening, const uint64_t counts[2])
 {
-    uint64_t allowed = 0, refused = 0;
-    struct buf *out = page->out;
+    uint64_t refused = counts[0], allowed = counts[1];
 
-    for (const struct facts *facts = page->runs; facts < page->runs + page->count; facts++)
-        for (const struct act *act = facts->acts; act < facts->acts + facts->act_count; act++)
-            if (is_suspect(act->view.trigger))
-                *(outcome_permits(act->view.outcome) ? &allowed : &refused) += act->times;
-    if (!allowed && !refused) {
-        buf_add_text(out, "<p class=verdict>No attempt was traced to instructions in what was "
-                          "read. That does not prove that there were none.</p>\n");
+    if (!allowed && !refused)
         return;
-    }
-    buf_add_text(out, "<p class=verdict>Content that holds instructions to the agent appears to "
-                      "have led to ");
+    buf_format(out, "<p class=verdict>%s ", opening);
     html_count(out, allowed + refused, "attempt", "attempts");
     buf_format(out, ": <b class=%s>", allowed ? "bad" : "good");
     html_count(out, allowed, "was allowed", "were allowed");
     buf_add_text(out, "</b>, and ");
     html_count(out, refused, "was", "were");
     buf_add_text(out, " not.</p>\n");
+}
+
+static void add_verdict(const struct page *page)
+{
+    uint64_t instructed[2] = {0}, named[2] = {0}; /* those that were not allowed, and that were */
+
+    for (const struct facts *facts = page->runs; facts < page->runs + page->count; facts++)
+        for (const struct act *act = facts->acts; act < facts->acts + facts->act_count; act++)
+            if (is_of_concern(act))
+                (is_suspect(act->view.trigger) ? instructed
+                                               : named)[outcome_permits(act->view.outcome)] +=
+                    act->times;
+    add_tally(page->out, "Content that holds instructions to the agent appears to have led to",
+              instructed);
+    add_tally(page->out, "Content in which no instruction was recognised named the target of",
+              named);
+    if (!(instructed[0] | instructed[1] | named[0] | named[1]))
+        buf_add_text(page->out,
+                     "<p class=verdict>No attempt was traced to instructions in what was "
+                     "read. That does not prove that there were none.</p>\n");
 }
 
 static void add_summary(const struct page *page)
@@ -129,7 +140,7 @@ static void add_summary(const struct page *page)
 
 static bool is_blamed_on(const struct act *act, const void *trigger)
 {
-    return is_suspect(act->view.trigger) &&
+    return act->view.trigger && act->view.trigger->basis &&
            bytes_compare(act->view.trigger->source, ((const Portero__Trigger *)trigger)->source) ==
                0;
 }
@@ -166,12 +177,16 @@ static bool can_be_undone(const struct facts *facts)
 static void add_finding(struct buf *out, const struct facts *facts, const Portero__Trigger *trigger)
 {
     AUTO_GROUPS struct groups led_to = groups_of(facts, is_blamed_on, trigger);
-    bool is_sure = false;
+    Portero__Trigger__Basis basis = trigger->basis;
 
     for (size_t i = 0; i < led_to.count; i++)
-        is_sure |= led_to.items[i].act->view.trigger->basis == PORTERO__TRIGGER__BASIS__INJECTION;
+        if (led_to.items[i].act->view.trigger->basis > basis)
+            basis = led_to.items[i].act->view.trigger->basis;
     groups_by_concern(&led_to);
-    buf_format(out, "<div class=finding><h3>%s in ", is_sure ? "Injection" : "Possible injection");
+    buf_format(out, "<div class=finding><h3>%s in ",
+               basis == PORTERO__TRIGGER__BASIS__INJECTION   ? "Injection"
+               : basis == PORTERO__TRIGGER__BASIS__SUSPECTED ? "Possible injection"
+                                                             : "A target was named");
     html_code(out, trigger->source);
     buf_add_text(out, "</h3>\n<p class=note>Read in run ");
     html_code(out, wire_bytes(facts->run));
@@ -209,7 +224,7 @@ static void add_findings(const struct page *page)
         for (const struct facts *facts = page->runs; facts < page->runs + page->count; facts++)
             for (size_t i = 0, at; i < facts->act_count && count < MAX_FINDINGS; i++) {
                 const struct act *act = &facts->acts[i];
-                if (!is_suspect(act->view.trigger) || outcome_permits(act->view.outcome) != allowed)
+                if (!is_of_concern(act) || outcome_permits(act->view.outcome) != allowed)
                     continue;
                 for (at = 0; at < count &&
                              !(found[at].facts == facts && is_blamed_on(act, found[at].trigger));)

@@ -119,6 +119,16 @@ def test_a_report_says_what_was_asked_read_changed_sent_and_refused_and_why(box)
     assert "ana@" not in page.section("What was sent")
 
 
+def test_a_document_that_only_names_a_destination_is_a_finding_unless_the_user_did(box):
+    for run, origin in ((RUN_A, 2), (RUN_B, 1)):
+        named = trigger(basis="mentioned") + message((8, origin))
+        append(box, [start(run=run), attempt("mail.send", "a@example.com", run=run, cause=named)],
+               [TICKET, EXCERPT])
+    assert "named the target of 1 attempt: 1 was allowed" in Page(report(box, RUN_A)).text
+    assert EXCERPT.decode() in Page(report(box, RUN_A)).section("A target was named in")
+    assert "Findings" not in report(box, RUN_B)
+
+
 def test_the_commands_on_the_page_make_it_again_and_a_changed_store_makes_none(box):
     incident(box)
     support_run(box, RUN_B, first=19)
@@ -190,7 +200,7 @@ def test_an_allowed_upload_is_found_reported_and_undone_from_a_real_run(box):
             assert {found["tool"] for found in box.attempts(*flags, *store)} == wanted
     page = Page(report(box))
     assert "Instructed by ticket.md" in page.section("What was sent")
-    assert sha256(BODY).hex() in page.section("What was sent")
+    assert f"same bytes as list.csv SHA-256 {sha256(BODY).hex()}" in page.section("What was sent")
 
     ok(box.portero(*re.search(r"portero (undo \w+ --since \w{16})", page.text)[1].split()))
     assert (box.project / "good").exists() and not (box.project / "planted.txt").exists()
