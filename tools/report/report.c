@@ -161,9 +161,14 @@ static void add_passages(struct buf *out, const struct facts *facts, const struc
         for (at = 0;
              at < count && bytes_compare(shown[at]->excerpt_sha256, trigger->excerpt_sha256);)
             at++;
-        if (at == count)
-            add_passage(out, facts, shown[count++] = trigger);
+        if (at < count)
+            continue;
+        for (at = count++; at && shown[at - 1]->offset > trigger->offset; at--)
+            shown[at] = shown[at - 1]; /* in the document's order */
+        shown[at] = trigger;
     }
+    for (size_t i = 0; i < count; i++)
+        add_passage(out, facts, shown[i]);
 }
 
 static bool can_be_undone(const struct facts *facts)

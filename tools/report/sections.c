@@ -37,7 +37,9 @@ static void add_heading(struct buf *out, const struct facts *facts, size_t numbe
     if (start) {
         buf_add_text(out, "<dt>Agent<dd>");
         html_code(out, wire_bytes(start->agent));
-        buf_format(out, ", started by uid %" PRIu32 " in ", start->start->uid);
+        buf_add_text(out, ", started by ");
+        html_code(out, wire_bytes(start->requester));
+        buf_format(out, " (uid %" PRIu32 ") in ", start->start->uid);
         html_code(out, start->start->cwd);
         add_command(out, start->start);
         buf_add_text(out, "<dt>Started<dd>");
