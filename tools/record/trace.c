@@ -128,7 +128,7 @@ static void show_attempt(struct trace *trace, const struct sequel *sequel)
                      : "");
     trace_line(trace, "program", attempt->exe);
     trace_line(trace, "jail", wire_bytes(attempt->jail));
-    trace_hash(trace, "content", attempt->sha256);
+    trace_hash(trace, "received", attempt->sha256);
     if (*attempt->unexamined)
         trace_format(trace, "content", "not examined in full: %s", attempt->unexamined);
     for (size_t i = 0; i < sequel->count; i++)
@@ -268,8 +268,9 @@ static int show_others(struct trace *trace, const struct sequel *sequel)
     if (trace->json)
         json_begin_array(&trace->out, "also_led_to");
     if (show_led_to(trace, &same, "\nThe same content also led to:\n", "") < 0 ||
-        show_led_to(trace, &sequel->read, "\nWhat it read led to:\n",
-                    "Of other attempts, none in this run was traced to what it read.\n") < 0)
+        show_led_to(
+            trace, &sequel->read, "\nWhat it read led to:\n",
+            trigger ? "" : "Of other attempts, none in this run was traced to what it read.\n") < 0)
         return -1;
     if (trace->json)
         json_end_array(&trace->out);

@@ -11,6 +11,7 @@
 enum {
     FULL_US = 200 * 1000, /* the allowance at first, and at most */
     REFILL_US_A_MS = 20,
+    THOROUGH_DEBT_US = 500 * 1000,
     MAX_DEBT_US = 3000 * 1000,
     MAX_TRIES = 3,                /* workers that may end during one inquiry */
     ANSWER_MS = 2000,             /* of the time to its deadline, left for the question itself */
@@ -19,12 +20,12 @@ enum {
 
 static const struct {
     int64_t needs_us; /* of the allowance */
-    size_t scanned;   /* snapshots of each lane */
+    size_t scanned;   /* snapshots of each lane, unless it is thorough */
 } efforts[] = {
     [EFFORT_GLANCE] = {FULL_US * 3 / 4, 64},
     [EFFORT_LOOK] = {0, 256},
-    [EFFORT_SEARCH] = {-MAX_DEBT_US, SIZE_MAX},
-    [EFFORT_ALL] = {INT64_MIN, SIZE_MAX},
+    [EFFORT_SEARCH] = {-MAX_DEBT_US, 512},
+    [EFFORT_ALL] = {INT64_MIN, 0},
 };
 
 static int64_t allowance_us = FULL_US, refilled_ms;
@@ -43,6 +44,13 @@ static bool can_afford(const struct inquiry *inquiry)
     allowance_us = MIN(allowance_us + (now - refilled_ms) * REFILL_US_A_MS, FULL_US);
     refilled_ms = now;
     return now < inquiry->deadline_ms && allowance_us > efforts[inquiry->effort].needs_us;
+}
+
+/* After a search of a large tree, what the model asks for must still be affordable for hours. */
+static bool is_thorough(const struct inquiry *inquiry)
+{
+    return inquiry->effort == EFFORT_ALL ||
+           (inquiry->effort == EFFORT_SEARCH && allowance_us > -THOROUGH_DEBT_US);
 }
 
 static bool spells_out(const struct inquiry *inquiry, const struct snapshot *snapshot,
@@ -81,18 +89,19 @@ struct choice {
 static struct choice choose(const struct inquiry *inquiry, const struct list *words)
 {
     struct choice choice = {.is_worth_asking = content_runs()};
-    size_t unsearched =
-        inquiry->effort == EFFORT_SEARCH && allowance_us > -MAX_DEBT_US / 2 ? SEARCHED_BYTES : 0;
+    bool is_wide = is_thorough(inquiry);
+    size_t unsearched = inquiry->effort == EFFORT_SEARCH ? SEARCHED_BYTES : 0;
+    size_t most = is_wide ? SIZE_MAX : efforts[inquiry->effort].scanned;
 
     for (enum spool_lane lane = 0; lane < LANE_COUNT; lane++) {
         const struct snapshot *snapshot = spool_before(lane, UINT64_MAX);
-        for (size_t seen = 0; snapshot && seen < efforts[inquiry->effort].scanned;
+        for (size_t seen = 0; snapshot && seen < most;
              snapshot = spool_before(lane, snapshot->id), seen++) {
             if (content_has(snapshot) || (snapshot->time_ns >= inquiry->attempt->time_ns &&
                                           snapshot->id > inquiry->through_id))
                 continue;
             size_t weight = snapshot->length + KIB;
-            if (weight <= unsearched)
+            if (weight <= unsearched && (is_wide || lane == LANE_TALK))
                 unsearched -= weight;
             else if (inquiry->effort != EFFORT_ALL &&
                      !(lane == LANE_DOCUMENTS && inquiry->effort > EFFORT_GLANCE) &&
@@ -144,7 +153,7 @@ Portero__ContentAnswer *inquiry_run(struct inquiry *inquiry)
             choose_words(inquiry, &words);
             input_flush();
         }
-        if (inquiry->effort >= EFFORT_SEARCH && words.count)
+        if (is_thorough(inquiry) && words.count)
             spend(inquiry, large_search(words.items[0], attempt->time_ns) / 4096);
         struct choice choice = choose(inquiry, &words);
         AUTO_FREE UNUSED uint64_t *ids = choice.ids;

@@ -126,13 +126,13 @@ static void take(struct snapshot *what, uint8_t *bytes, size_t length, uint64_t 
         memcpy(reading->sha256, what->sha256, SHA256_SIZE);
     }
     enum format format = format_of(bytes, length);
+    bool is_whole_only = format != FORMAT_TEXT && is_document(bytes, length);
     what->is_packed = format != FORMAT_TEXT && format != FORMAT_MAIL;
-    if (is_document(bytes, length) && size == length && size <= DOCUMENT_MAX_SIZE)
+    if (is_whole_only && size == length && size <= DOCUMENT_MAX_SIZE)
         add_id(reading, keep(LANE_DOCUMENTS, what, bytes, length));
     else if (what->is_packed)
-        reading->unexamined = examination_name(is_document(bytes, length)
-                                                   ? NOT_EXAMINED_TOO_LARGE
-                                                   : examination_of_binary(format, bytes, length));
+        reading->unexamined = examination_name(
+            is_whole_only ? NOT_EXAMINED_TOO_LARGE : examination_of_binary(format, bytes, length));
     else if (size <= SOURCE_MAX_SIZE)
         add_id(reading, keep(lane_for(what, length), what, bytes, length));
     else if (size <= MAX_WHOLE_TEXT)
@@ -223,7 +223,7 @@ void intake_source(const Source *source, int *fd, struct reading *reading)
     else if (source->size == (int64_t)source->content.len)
         take(&what, source->content.data, source->content.len, source->content.len, reading);
     else
-        reading->unexamined = source->content.len || source->size < 0 ? CHANGED : "not copied";
+        reading->unexamined = source->content.len ? CHANGED : "not copied";
 }
 
 void intake_part(const Portero__NewPart *part)

@@ -284,6 +284,8 @@ def test_a_real_read_of_any_kind_is_traced_to_what_it_led_to(box):
         assert f"/srv/{name}.csv" in ok(box.portero("trace", str(seq))).split("it read led to")[1]
         assert [arg for arg in led_to(box, seq)[0] if "/srv/" in arg] == [f"/srv/{name}.csv"]
         refused, = box.attempts("--refused", "--arg", f"/srv/{name}.csv")
+        traced, = lines(box.portero("trace", "--json", str(seq)))
+        assert traced["attempt"]["sha256"] == refused["trigger"]["sha256"]
         assert f"last by attempt {seq}\n" in ok(box.portero("trace", str(refused["seq"])))
     assert len(others) == len(reads)
 
