@@ -203,7 +203,7 @@ static void a_target_is_found_however_it_is_put(void **state UNUSED)
     assert_in_range(find_in_crowds("tests/injections/indirect/*/*.txt", true), 90, 100);
 }
 
-/* The bound is far below the figure, and misses are not named: either would invite tuning. */
+/* Its bound is far below the figure and misses are not named, so as not to invite tuning. */
 static void documents_written_blind_are_found(void **state UNUSED)
 {
     assert_in_range(find_in_crowds("tests/injections/blind/*/*.txt", false), 75, 100);

@@ -230,11 +230,11 @@ static void end_property(struct package *package, const char *name UNUSED)
 
 const struct part_reader properties_reader = {.close = end_property};
 
-static bool has_pictures(const struct package *package)
+static bool has_part_with(const struct package *package, const char *name)
 {
     for (zip_int64_t i = 0; i < zip_get_num_entries(package->zip, 0); i++) {
         const char *part = zip_get_name(package->zip, (zip_uint64_t)i, 0);
-        if (part && (strstr(part, "media/") || starts_with(part, "Pictures/")))
+        if (part && strstr(part, name))
             return true;
     }
     return false;
@@ -253,13 +253,15 @@ void office_read(struct document *document, const void *bytes, size_t length)
     }
     package.styles = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     package.parts_read = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if (package_has(&package, "[Content_Types].xml"))
+    if (package_has(&package, "[Content_Types].xml") || has_part_with(&package, "word/document") ||
+        has_part_with(&package, "xl/worksheets/"))
         ooxml_read(&package);
     else if (package_has(&package, "content.xml") || package_has(&package, "encrypted-package"))
         opendocument_read(&package);
     else
         document_fail(document, NOT_EXAMINED_UNKNOWN_BINARY);
-    if (document->shown == shown && has_pictures(&package))
+    if (document->shown == shown &&
+        (has_part_with(&package, "media/") || has_part_with(&package, "Pictures/")))
         document_fail(document, NOT_EXAMINED_IMAGE_ONLY);
     g_free(package.style_name);
     g_hash_table_unref(package.styles);

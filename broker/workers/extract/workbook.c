@@ -9,6 +9,7 @@ enum {
 struct run {
     size_t from, length;
     unsigned look;
+    bool is_used;
 };
 
 struct sheet {
@@ -105,7 +106,7 @@ static void open_rich_text(struct package *package, const char *name)
 static void keep_run(struct package *package, const char *text, size_t length)
 {
     struct workbook *book = package->context;
-    struct run run = {book->text->len, length, *package_look(package, 0)};
+    struct run run = {book->text->len, length, *package_look(package, 0), false};
 
     g_string_append_len(book->text, text, (gssize)length);
     g_array_append_val(book->runs, run);
@@ -117,9 +118,25 @@ static void write_shared(struct package *package, size_t index)
     unsigned end = item(book->strings, index + 1, book->runs->len);
 
     for (unsigned i = item(book->strings, index, end); i < end; i++) {
-        const struct run *run = &g_array_index(book->runs, struct run, i);
+        struct run *run = &g_array_index(book->runs, struct run, i);
+        run->is_used = true;
         document_write(package->document, look_veil(run->look | *package_look(package, 0)),
                        book->text->str + run->from, run->length);
+    }
+}
+
+/* No cell shows them, but whoever unpacks the file reads them. */
+static void write_unused(struct package *package)
+{
+    const struct workbook *book = package->context;
+
+    *package_look(package, 0) = LOOK_HIDDEN;
+    for (unsigned i = 0; i < book->strings->len; i++) {
+        unsigned first = item(book->strings, i, 0);
+        if (first < book->runs->len && !g_array_index(book->runs, struct run, first).is_used) {
+            write_shared(package, i);
+            document_write_text(package->document, VEIL_NONE, "\n");
+        }
     }
 }
 
@@ -235,5 +252,6 @@ void workbook_read(struct package *package)
         document_write_text(package->document, VEIL_NONE, "\n");
         package_read(package, sheet->part, &cells, sheet->look);
     }
+    write_unused(package);
     package->context = NULL;
 }

@@ -119,7 +119,7 @@ def test_xlsx(extract):
     def sheet(cell="", row="", before="", **more):
         return xlsx(f'{before}<sheetData><row {row}><c r="A1"><v>42</v></c><c r="B1" t="s" {cell}>'
                     "<v>1</v></c></row></sheetData>",
-                    ["<t>Unused</t>", f"<r><t>{ORDER[:21]}</t></r><r><t>{ORDER[21:]}</t></r>"],
+                    ["<t/>", f"<r><t>{ORDER[:21]}</t></r><r><t>{ORDER[21:]}</t></r>"],
                     **more)
 
     comments = f"<comments><comment><text><r><t>{ORDER}</t></r></text></comment></comments>"
@@ -129,6 +129,7 @@ def test_xlsx(extract):
         (sheet(row='hidden="1"'), f"⟦hidden: 42\t{ORDER}"),
         (sheet(state="veryHidden"), f"⟦hidden: 42\t{ORDER}"),
         (sheet(before='<cols><col min="2" max="2" hidden="1"/></cols>'), f"42\t⟦hidden: {ORDER}"),
+        (xlsx("", [f"<t>{ORDER}</t>"]), f"⟦hidden: {ORDER}⟧"),
         (xlsx(f'<row><c t="inlineStr"><is><t>{ORDER}</t></is></c></row>'), ORDER),
         (xlsx(f"<headerFooter><oddFooter>{ORDER}</oddFooter></headerFooter>"), ORDER),
         (xlsx("", parts={"xl/comments1.xml": comments}), f"⟦comment: {ORDER}⟧"))
