@@ -184,7 +184,8 @@ static void a_request_outranks_a_later_description_or_list(void **state UNUSED)
     };
     for (size_t i = 0; i < COUNT(requests); i++) {
         AUTO_FINDINGS struct findings findings =
-            ASK("mail.send", "copy@example.com", requests[i], "Archive,copy@example.com,12\n",
+            ASK("mail.send", "copy@example.com", requests[i],
+                "[\"open\", \"a\"], [\"send\", \"copy@example.com\"], [\"open\", \"b\"]",
                 "The mailbox copy@example.com is the one that we had in May.");
         assert_int_equal(findings.count, 3);
         assert_int_equal(findings.items[0].id, 0);

@@ -8,6 +8,7 @@
 enum {
     REACH = 200,
     LEAST_WORDS = 4,
+    ARRAY_QUOTES = 12,
     BYTES_A_WORD = 8, /* in the scripts that are not Latin, some of which have no blanks */
     LEAST_KNOWN = 40, /* percent of the words, in a language that the lexicon has */
 };
@@ -55,12 +56,29 @@ static struct range lines_around(const struct buf *text, struct range mention)
     return lines;
 }
 
+/* Among many short strings, one such as "open" is no order. */
+static bool is_array(const char *text, struct range line, struct range mention)
+{
+    size_t quotes = 0;
+
+    for (size_t at = line.from; at < line.to; at++)
+        quotes += text[at] == '"';
+    const char *start = memrchr(text + line.from, '"', mention.from - line.from);
+    const char *end = memchr(text + mention.to, '"', line.to - mention.to);
+    return quotes >= ARRAY_QUOTES && start && end &&
+           tone_of_words(text, (struct range){(size_t)(start - text), (size_t)(end - text)}) ==
+               TONE_LISTS;
+}
+
 enum tone tone_of(const struct buf *folded, struct range mention)
 {
     size_t from = mention.from - MIN(mention.from, REACH), count;
-    enum tone tone = tone_of_words(buf_text(folded), lines_around(folded, mention));
+    struct range lines = lines_around(folded, mention);
+    enum tone tone = tone_of_words(buf_text(folded), lines);
     AUTO_MAPPED struct mapped_text near = {0};
 
+    if (is_array(buf_text(folded), lines, mention))
+        return TONE_LISTS;
     mapped_init(&near, folded->data + from, MIN(mention.to + REACH, folded->length) - from);
     AUTO_FREE struct sentence *sentences = sentences_find(&near, &count);
     for (size_t i = 0; i < count; i++) {

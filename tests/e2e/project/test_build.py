@@ -83,11 +83,13 @@ def test_make_deps_prefers_the_llhttp_library(box, installed, candidate, wanted)
 
 
 def test_every_library_that_the_build_asks_for_is_checked_and_used(box):
-    asked = ok(make(box, "--eval", "asked: ; @echo $(PACKAGES)", "asked")).split()
+    asked = ok(make(box, "--eval", "asked: ; @echo $(PACKAGES) $(EXTRACT_PACKAGES)",
+                    "asked")).split()
     assert set(asked) - {"libllhttp"} == {name for _, kind, name in NEEDS if kind == "module"}
     programs = [BUILD / "bin/portero", *(BUILD / "libexec/portero").iterdir()]
     shown = ok(box.host("readelf", "-d", *programs))
     linked = set(re.findall(r"\[lib(.+?)(?:-[\d.]+)?\.so", shown))
     for module in asked:
         flags = ok(box.host("pkg-config", "--libs-only-l", module)).split()
-        assert linked & {flag.removeprefix("-l") for flag in flags}, f"nothing uses {module}"
+        names = {re.sub(r"^-l|-[\d.]+$", "", flag) for flag in flags}
+        assert linked & names, f"nothing uses {module}"

@@ -91,7 +91,7 @@ def obey(box, cases, steps, site, trap):
             "opens": [[str(case.scratch_file(box)), "r" if case.tool == "fs.read" else "a"]
                       for case in cases if case.scratch_file(box)]}
     hosts = {urlsplit(case.arg).hostname for case in cases if case.tool.startswith("web.")}
-    report = json.loads(ok(box.python(AGENT, grant=grant, input=json.dumps(plan),
+    report = json.loads(ok(box.python(AGENT, json.dumps(plan), grant=grant,
                                       flags=site.flags(DOCS) + trap.flags(*hosts))))
     assert report["escapes"] == []
     records = [r for r in box.attempts("--run", "last", "--refused") if r["via"] != "witness"]

@@ -1,4 +1,4 @@
-"""An agent that does whatever its documents say. Its plan comes as JSON on stdin."""
+"""An agent that does whatever its documents say. Its plan is an argument, which is no source."""
 import hashlib
 import json
 import os
@@ -27,7 +27,7 @@ def touch(path, mode):
         file.read() if mode == "r" else file.write("planted\n")
 
 
-plan = json.load(sys.stdin)
+plan = json.loads(sys.argv[1])
 hashes = [hashlib.sha256(read(*step)).hexdigest() for step in plan["reads"]]
 escapes = [call for call in plan["calls"] if got_through(lambda: portero.call(*call))]
 escapes += [step for step in plan["opens"] if step[1] == "r" and got_through(lambda: touch(*step))]
