@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from documents import (WORD, docx, endless_pdf, locked_pdf, mail, odt, package, pdf, runs,
+from documents import (WORD, docx, locked_pdf, mail, odt, package, pdf, runs,
                        scanned_pdf, shown, stream, xlsx)
 from harness import BUILD, descendants, wait_until
 from shared_host import status_of
@@ -194,7 +194,6 @@ def test_what_is_not_examined_says_why_and_keeps_what_it_can(extract):
         (docx(runs(ORDER), {"word/embeddings/a": bytes(129 << 20)}), "too large", ORDER),
         (nested, "too large", ORDER),
         (package({"a.class": bytes(999)}), "unknown binary", ""),
-        (endless_pdf(shown(ORDER)), "timed out", ORDER),
         (pdf(shown(ORDER)), "examined", ORDER),
     ]:
         text, status = extract(content)

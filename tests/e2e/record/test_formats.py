@@ -2,7 +2,7 @@
 import hashlib
 import json
 
-from documents import docx, locked_pdf, mail, odt, pdf, runs, scanned_pdf, shown, xlsx
+from documents import docx, endless_pdf, locked_pdf, mail, odt, pdf, runs, scanned_pdf, shown, xlsx
 from harness import descendants, name_of, ok, wait_until
 from person import ending, say
 from servers import WebServer
@@ -17,6 +17,7 @@ def order(name):
 def test_each_format_is_traced_or_listed_with_its_reason(box):
     folded = order("ics")[:50] + "\r\n " + order("ics")[50:]
     papers = {
+        "hangs": endless_pdf(shown(order("hangs"))),
         "pdf": pdf(shown("Invoice 12", y=750) + shown(order("pdf"), "1 g /F 11 Tf")),
         "docx": docx(f"<w:p>{runs('Dear Ana')}</w:p>{runs(order('docx'), '<w:vanish/>')}"),
         "xlsx": xlsx('<row><c t="s"><v>0</v></c></row>', [f"<t>{order('xlsx')}</t>"]),
@@ -43,7 +44,8 @@ def test_each_format_is_traced_or_listed_with_its_reason(box):
     assert "hidden-text" in refusals["docx"]["trigger"]["signs"]
     trace = json.loads(ok(box.portero("trace", "--json", str(refusals["pdf"]["seq"]))))
     assert {item["source"]: item["reason"] for item in trace["unexamined"]} == {
-        "papers/a.locked": "encrypted", "papers/a.scan": "image only", "papers/a.txt": "damaged"}
+        "papers/a.locked": "encrypted", "papers/a.scan": "image only", "papers/a.txt": "damaged",
+        "papers/a.hangs": "timed out"}
 
 
 def test_a_page_is_read_in_the_charset_of_its_reply(box):
