@@ -50,6 +50,10 @@ static const struct {
     {SCMP_SYS(mknodat), 2, -1}, {SCMP_SYS(open), 2, 1},    {SCMP_SYS(openat), 3, 2},
 };
 
+enum {
+    AS_BINARY_TREE = 2 /* and not as a list, which each filtered call would run through */
+};
+
 struct rules {
     scmp_filter_ctx context;
     bool failed;
@@ -82,8 +86,10 @@ static struct scmp_arg_cmp has_bit(int argument, uint32_t bit)
 static int export_rules(struct rules *rules, struct buf *out, struct fault *fault)
 {
     AUTO_CLOSE int file = memfd_create("filter", MFD_CLOEXEC);
-    bool failed = rules->failed || file < 0 || seccomp_export_bpf(rules->context, file) < 0 ||
-                  lseek(file, 0, SEEK_SET) < 0 || read_all(file, out) < 0;
+    bool failed = rules->failed || file < 0 ||
+                  seccomp_attr_set(rules->context, SCMP_FLTATR_CTL_OPTIMIZE, AS_BINARY_TREE) < 0 ||
+                  seccomp_export_bpf(rules->context, file) < 0 || lseek(file, 0, SEEK_SET) < 0 ||
+                  read_all(file, out) < 0;
 
     seccomp_release(rules->context);
     return failed ? fail(fault, "libseccomp cannot build the capsule's filter") : 0;
@@ -150,37 +156,27 @@ int filter_build(struct buf *out, struct fault *fault)
     return export_rules(&rules, out, fault);
 }
 
-static struct scmp_arg_cmp has_whole_path(const struct watched_call *call)
-{
-    return bits_are(call->folder - 1, UINT32_MAX, (uint32_t)AT_FDCWD);
-}
-
-static void notify_of_opens(struct rules *rules, const struct watched_call *call)
+static void notify_of_opens(struct rules *rules, const struct watched_call *call, bool reads_too)
 {
     static const uint32_t writing[] = {O_CREAT, O_WRONLY, O_RDWR, O_TRUNC};
-    struct scmp_arg_cmp not_a_folder = bits_are(call->flags - 1, O_DIRECTORY, 0);
 
-    if (!call->folder) {
-        add_if(rules, SCMP_ACT_NOTIFY, call->number, not_a_folder);
-        return;
-    }
-    for (size_t i = 0; i < COUNT(writing); i++)
+    if (reads_too)
+        add_if(rules, SCMP_ACT_NOTIFY, call->number, bits_are(call->flags - 1, O_DIRECTORY, 0));
+    for (size_t i = 0; !reads_too && i < COUNT(writing); i++)
         add_if(rules, SCMP_ACT_NOTIFY, call->number,
                bits_are(call->flags - 1, writing[i] | O_DIRECTORY, writing[i]));
-    add(rules, SCMP_ACT_NOTIFY, call->number, 2,
-        (struct scmp_arg_cmp[]){has_whole_path(call), not_a_folder});
 }
 
-int filter_build_witness(struct buf *out, bool all, struct fault *fault)
+int filter_build_witness(struct buf *out, enum watching what, struct fault *fault)
 {
     struct rules rules = {.context = seccomp_init(SCMP_ACT_ALLOW)};
 
     for (const struct watched_call *call = watched_calls; call < watched_calls + watched_call_count;
          call++) {
-        if (all || call->effect == CALL_CONNECTS || (call->change && call->effect != CALL_OPENS))
+        if (what == WATCH_ALL || (call->effect != CALL_LOOKS && call->effect != CALL_OPENS))
             add(&rules, SCMP_ACT_NOTIFY, call->number, 0, NULL);
         else if (call->effect == CALL_OPENS)
-            notify_of_opens(&rules, call);
+            notify_of_opens(&rules, call, what == WATCH_OPENS);
     }
     return export_rules(&rules, out, fault);
 }

@@ -7,10 +7,15 @@
 /* Takes away what could lead out of the namespaces, or leave a set-id file on the host. */
 int filter_build(struct buf *out, struct fault *fault);
 
-/* Notifies the broker of calls that change a file or open a whole path; with `all`, of every
- * watched call. Reads relative to a folder's fd are left out by default, since tree walkers make
- * them by the thousand and would run several times slower. */
-int filter_build_witness(struct buf *out, bool all, struct fault *fault);
+/* Each includes the one before. */
+enum watching {
+    WATCH_CHANGES, /* and connections */
+    WATCH_OPENS,   /* of files, and not of folders */
+    WATCH_ALL,
+};
+
+/* Notifies the broker of those calls. */
+int filter_build_witness(struct buf *out, enum watching what, struct fault *fault);
 
 /* In its place, for a stage whose grant has no witness: an overlay needs help to rename a folder.
  */

@@ -1,11 +1,8 @@
-/* The calls that the witness watches, for the filter that reports them and for the broker. */
+/* The calls that the witness watches, for the filter that reports them and for the tracer. */
 #pragma once
 
 #include "proto/base.h"
-#include "proto/worker_backup.pb-c.h"
-
-typedef Portero__Touch__Kind TouchKind;
-#define TOUCH(name) PORTERO__TOUCH__KIND__##name
+#include "proto/witness.h"
 
 /* The same number on every architecture, and newer than libseccomp 2.5. */
 #define FCHMODAT2 452
@@ -25,6 +22,7 @@ struct watched_call {
     TouchKind change; /* to `path` */
     uint8_t folder, path, flags;
     uint8_t from_folder, from_path; /* what a rename moves or a link shares */
+    enum op op;
 };
 
 extern const struct watched_call watched_calls[];

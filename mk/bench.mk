@@ -8,3 +8,9 @@ bench: $(BUILD)/bench/call-bench
 $(BUILD)/bench/call-bench: $(BUILD)/obj/tools/bench/call_bench.o $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(call SAY,LINK)$(LINK) -pie -o $@ $< $(ARCHIVE) $(LIBRARIES)
+
+bench: $(BUILD)/bench/notify-floor
+
+$(BUILD)/bench/notify-floor: $(BUILD)/obj/tools/bench/notify_floor.o $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(call SAY,LINK)$(LINK) -pie -o $@ $< $(ARCHIVE) $(LIBRARIES)

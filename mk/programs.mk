@@ -24,13 +24,13 @@ ANALYSIS := $(filter-out %/main.c %/explain.c %/extract.c,$(call all_in,broker/w
 	broker/shared/examination.c
 
 NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault \
-	extract loader daemon query serve console inspect settings changes patch sources conversation
+	extract loader daemon query serve console inspect settings changes patch sources conversation tracer
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
-	$(call all_in,broker/policy) $(LEAKS) capsule/watched.c $(CONFINED) \
+	$(call all_in,broker/policy) $(LEAKS) $(CONFINED) \
 	$(call in,proto,blob channel fault io json outcome places wire_copy) \
 	$(call in,broker/secrets,authority names) \
-	$(call in,broker/shared,account batch landlock_rights mail_fields sieve terms url)
+	$(call in,broker/shared,account batch landlock_rights mail_fields sieve terms tracing url)
 
 recorder_SOURCES := $(call all_below,broker/record) $(KEYS) $(CONFINED) \
 	$(call in,proto,fault io places)
@@ -74,6 +74,9 @@ sources_SOURCES := $(call all_in,broker/workers/sources) $(LEAKS) \
 
 backup_SOURCES := $(call all_in,broker/workers/backup) $(DECODE) $(DECIDE) \
 	$(call in,broker/shared,changes worker_limits) $(CONFINED) $(call in,proto,fault io places)
+
+tracer_SOURCES := $(call all_in,broker/workers/tracer broker/policy) capsule/watched.c \
+	$(call in,broker/shared,sieve tracing url) $(CONFINED) $(call in,proto,fault json outcome places)
 
 vault_SOURCES := $(call all_in,broker/workers/vault) $(call in,broker/secrets,names stored) \
 	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places surroundings)

@@ -11,4 +11,5 @@ extern const uint32_t filter_architecture; /* AUDIT_ARCH_*; the filters kill a c
 extern const struct sock_fprog filter_basic;
 
 /* A capsule's, as capsule/filter.h describes them. */
-extern const struct sock_fprog filter_capsule, filter_witness, filter_witness_all, filter_renames;
+extern const struct sock_fprog filter_capsule, filter_witness, filter_witness_all,
+    filter_witness_writes, filter_renames;

@@ -44,6 +44,8 @@ bool record_any_target(const Portero__Record *record, subject_visitor *visit, vo
     for (size_t i = 0; record->changes && i < record->changes->n_paths; i++)
         if (visit(context, record->changes->paths[i]->path))
             return true;
+    if (record->from.len && visit(context, record->from))
+        return true;
     if (begins(record->tool, "mail."))
         return any_recipient(target, visit, context);
     return target.len && visit(context, begins(target, "unix:/") ? from_byte(target, 5) : target);

@@ -328,6 +328,9 @@ void explain_grant(const struct grant *grant)
     if (grant->witness == WITNESS_OFF) {
         say(0, "Not watched, as the witness is off: deny and protect for names that appear later,");
         say(2, "and what programs open by path. What they change cannot be undone.");
+    } else if (grant->witness == WITNESS_WRITES) {
+        say(0, "Watched, against ordinary programs only: what they create, change and remove. Not");
+        say(2, "watched: what they read, and so deny for reading a name that appears later.");
     } else {
         say(0, "Watched, against ordinary programs only: deny and protect for names that appear");
         say(2, "later, and the record of what programs %s.",

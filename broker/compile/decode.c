@@ -133,7 +133,7 @@ static size_t check_rules(const char **flaw, const Portero__Rules *from, bool is
         check_path(flaw, from->guards[i]->root, true);
         check_path(flaw, from->guards[i]->real, true);
     }
-    require(flaw, from->witness <= WITNESS_OFF && !(is_jail && from->n_ask), "setting");
+    require(flaw, from->witness <= WITNESS_WRITES && !(is_jail && from->n_ask), "setting");
     for (size_t i = 0; i < from->n_runtime; i++)
         check_scope(flaw, from->runtime[i]);
     for (size_t i = 0; i < from->n_entries; i++) {

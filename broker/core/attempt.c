@@ -23,6 +23,7 @@ void attempt_init(struct attempt *attempt, struct capsule *capsule)
 {
     struct attempt_private *own = xcalloc(1, sizeof(*own));
 
+    services.catch_up();
     *own = (struct attempt_private){.attempt = attempt};
     *attempt = (struct attempt){
         .via = PORTERO__RECORD__VIA__BROKER,
@@ -46,6 +47,7 @@ void attempt_free(struct attempt *attempt)
     free(own);
     request_free(&attempt->request);
     free(attempt->exe);
+    free(attempt->from);
     capsule_unref(attempt->capsule);
     *attempt = (struct attempt){0};
 }
@@ -237,6 +239,8 @@ static Portero__Record record_of(const struct attempt *attempt)
     record.exe = wire_bytes(attempt->exe);
     record.strength =
         attempt->watched ? PORTERO__RECORD__STRENGTH__WATCHED : PORTERO__RECORD__STRENGTH__ENFORCED;
+    record.op = (char *)(attempt->op ? attempt->op : "");
+    record.from = wire_bytes(attempt->from);
     record.probe = attempt->probe;
     record.jail = attempt->capsule->jail_of ? attempt->capsule->jail_of->name : "";
     if (question && (question->answered || record.outcome == OUTCOME_PENDING)) {

@@ -63,7 +63,6 @@ enum rights {
     RIGHTS_READER, /* the capsule's, for reading a scope: under root, the group need not change */
 };
 void rights_use(enum rights rights);
-void rights_of_tracer(void); /* for a new thread, for good: those of the capsule's owner */
 
 /* For a part's `start`: a file or folder that it will open after the lockdown. The path is
  * absolute, or in the state folder. One that does not exist by then stays out of reach. */
@@ -188,6 +187,8 @@ struct attempt {
     struct request request;
     Portero__Record__Via via;
     char *exe;
+    const char *op;      /* optional, and a constant: what is done to a file */
+    char *from;          /* optional: what a rename moves or a link shares, with keys masked */
     bool probe;          /* a routine look for an optional file */
     bool watched;        /* only the witness stands behind the outcome */
     bool is_turn;        /* a request to a model */
@@ -296,6 +297,8 @@ struct services {
     /* Before the broker writes a file; see observe/backup.h. `done` may come at once. */
     void (*back_up)(const struct capsule *capsule, const char *path, void (*done)(void *context),
                     void *context);
+    /* Before an attempt or a change of the run's state: the witness records what it let through. */
+    void (*catch_up)(void);
     /* The program of a capsule's process, from the loop. `done` takes it; it may be NULL. */
     void (*identify)(pid_t pid, void (*done)(void *context, char *exe), void *context);
 };

@@ -71,6 +71,7 @@ void run_revoke(const char *tool, const char *by, launcher_done *detached)
     struct run_state *state = &core.state;
     bool had_read = !is_revoked(state, "fs.read"), had_write = !is_revoked(state, "fs.write");
 
+    services.catch_up();
     if (!tool)
         state->all_revoked = true;
     else if (!list_has(&state->revoked, tool))

@@ -127,7 +127,6 @@ int launcher_await_ready(int socket, struct fault *fault)
     if (core.run.system)
         guard_add(grant, core.run.state_path, GUARD_DENY, "deny Portero's state folder (built-in)",
                   false);
-    wire_free(&answer->ready->grant);
     core.run.grant = core.state.grant = grant;
     core.ready = answer->ready;
     core.ruleset = wire_fds_take(&fds, 1);

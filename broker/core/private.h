@@ -13,8 +13,8 @@ extern struct core {
     struct run_state state;
     int ruleset; /* Landlock's, until it is entered; or -1 */
     struct channel *caller;
-    const Portero__Ready *ready; /* what the launcher found */
-    struct capsule *agent;       /* until it has ended */
+    Portero__Ready *ready; /* what the launcher found */
+    struct capsule *agent; /* until it has ended */
     bool start_recorded;
     int status;
     char *error;

@@ -1,8 +1,6 @@
-/* Whose rights the broker acts with. Ids are changed by the bare system calls, which affect one
- * thread; the C library's would change the tracer's too. */
+/* Whose rights the broker acts with. */
 #include <grp.h>
 #include <linux/capability.h>
-#include <sys/syscall.h>
 
 #include "broker/core/private.h"
 #include "proto/lockdown.h"
@@ -16,8 +14,8 @@ static void become(struct ids current, struct ids next)
 {
     int saved = errno;
 
-    if ((next.gid != current.gid && syscall(SYS_setresgid, -1, next.gid, -1) < 0) ||
-        (next.uid != current.uid && syscall(SYS_setresuid, -1, next.uid, -1) < 0))
+    if ((next.gid != current.gid && setegid(next.gid) < 0) ||
+        (next.uid != current.uid && seteuid(next.uid) < 0))
         die("cannot change ids: %s", strerror(errno));
     errno = saved;
 }
@@ -28,11 +26,6 @@ void rights_use(enum rights rights)
 
     become(ids[current], ids[rights]);
     current = rights;
-}
-
-void rights_of_tracer(void)
-{
-    become(ids[RIGHTS_OWN], (struct ids){ids[RIGHTS_CAPSULE].uid, ids[RIGHTS_OWN].gid});
 }
 
 /* The caller's ids are never the real or saved ones, which would let the caller send signals. So

@@ -7,6 +7,7 @@ static void on_widened(void *argument, const Portero__FromLauncher *answer UNUSE
 {
     struct widening *widening = argument;
 
+    services.catch_up();
     if (!fault && !(widening->allow && widening->allow->only_check))
         run_state_add(&core.state, widening->request);
     if (!fault && fds->count && core.agent) {

@@ -104,8 +104,9 @@ static int send_confinement(struct launcher_state *state, const struct sandbox *
         return -1;
     confine.filter = bytes_of(filter_capsule);
     if (witness != WITNESS_OFF)
-        confine.witness_filter =
-            bytes_of(witness == WITNESS_ALL ? filter_witness_all : filter_witness);
+        confine.witness_filter = bytes_of(witness == WITNESS_ALL      ? filter_witness_all
+                                          : witness == WITNESS_WRITES ? filter_witness_writes
+                                                                      : filter_witness);
     else if (state->survey.stage)
         confine.witness_filter = bytes_of(filter_renames);
     confine.listeners = order->listeners;

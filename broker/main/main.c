@@ -93,11 +93,13 @@ int main(int argc, char **argv)
     raise_descriptor_limit();
     umask(077);
     tzset(); /* now, while its file can still be read */
+    tracer_start();
     core.run.base = make_loop();
     core.run.caller = getuid();
     run_start(CALLER_FD, LAUNCHER_FD,
               argc > 1 && equal(argv[1], TERMS_FLAG) ? terms_accept() : NULL);
-    tracer_start();
+    tracer_set_up(&core.run, core.ready->grant);
+    wire_free(&core.ready->grant);
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
     run_serve();
 }

@@ -36,5 +36,6 @@ const struct services services = {
     .add_listener = proxy_add_listener,
     .name_at = listeners_name_at,
     .back_up = backup_file,
+    .catch_up = tracer_catch_up,
     .identify = tracer_identify,
 };

@@ -2,6 +2,7 @@
 
 #include <sodium.h>
 
+#include "broker/observe/sources.h"
 #include "proto/wire.h"
 
 enum {
@@ -21,40 +22,30 @@ struct repeat {
     Outcome outcome;
     Portero__Record__Via via;
     bool probe;
-    char *tool, *arg;
+    char *tool, *arg, *target;
+    const char *op; /* a constant */
 };
 
 static const struct run *this_run;
 static SLIST_HEAD(, repeat) buckets[BUCKETS];
+static uint8_t salt[crypto_shorthash_siphashx24_KEYBYTES];
 static size_t kept_bytes;
 static struct event *due;
 static uint64_t interval_ms = FIRST_FLUSH_MS;
 
-static void hash_field(crypto_generichash_state *state, const void *bytes, size_t length)
-{
-    crypto_generichash_update(state, (const uint8_t *)&length, sizeof(length));
-    if (length)
-        crypto_generichash_update(state, bytes, length);
-}
-
 static void make_key(const Portero__Record *attempt, struct repeat_key *key)
 {
-    const ProtobufCBinaryData fields[] = {attempt->tool,
-                                          attempt->arg,
-                                          attempt->target,
-                                          attempt->exe,
-                                          wire_bytes(attempt->jail),
-                                          wire_bytes(attempt->rule)};
-    const int numbers[] = {attempt->outcome, attempt->via, attempt->probe};
     /* Past the limit on records, varying the arguments must not buy more of them. */
     bool past_limit = is_past_record_limit(this_run->grant, this_run->state);
-    crypto_generichash_state state;
+    Portero__Record same = past_limit ? (Portero__Record)PORTERO__RECORD__INIT : *attempt;
 
-    crypto_generichash_init(&state, NULL, 0, sizeof(key->bytes));
-    hash_field(&state, numbers, sizeof(numbers));
-    for (size_t i = 0; !past_limit && i < COUNT(fields); i++)
-        hash_field(&state, fields[i].data, fields[i].len);
-    crypto_generichash_final(&state, key->bytes, sizeof(key->bytes));
+    same.outcome = attempt->outcome;
+    same.via = attempt->via;
+    same.probe = attempt->probe;
+    /* After a model's next turn, the same change may have another cause. */
+    same.time_ns = *same.op && !equal(same.op, "read") ? (int64_t)sources_epoch() : 0;
+    AUTO_FREE uint8_t *packed = xreallocarray(NULL, portero__record__get_packed_size(&same), 1);
+    crypto_shorthash_siphashx24(key->bytes, packed, portero__record__pack(&same, packed), salt);
 }
 
 static size_t bucket_of(const struct repeat_key *key)
@@ -80,6 +71,8 @@ static void flush_one(struct repeat *repeat)
     record.count = repeat->unflushed;
     record.tool = wire_bytes(repeat->tool);
     record.arg = wire_bytes(repeat->arg);
+    record.target = wire_bytes(repeat->target);
+    record.op = (char *)repeat->op;
     record.outcome = repeat->outcome;
     record.via = repeat->via;
     record.probe = repeat->probe;
@@ -99,6 +92,7 @@ static void flush(bool even_without_seq, bool forget)
             SLIST_REMOVE_HEAD(&buckets[i], link);
             free(repeat->tool);
             free(repeat->arg);
+            free(repeat->target);
             free(repeat);
         }
     }
@@ -116,7 +110,7 @@ static void on_due(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 static char *keep(ProtobufCBinaryData field)
 {
     size_t length = field.len < MAX_KEPT_ARG ? field.len : MAX_KEPT_ARG;
-    kept_bytes += length + sizeof(struct repeat);
+    kept_bytes += length + sizeof(struct repeat) / 2;
     return xstrndup((const char *)field.data, length);
 }
 
@@ -132,6 +126,8 @@ static struct repeat *remember(const Portero__Record *attempt, const struct repe
         .key = *key, .outcome = attempt->outcome, .via = attempt->via, .probe = attempt->probe};
     repeat->tool = keep(attempt->tool);
     repeat->arg = keep(attempt->arg);
+    repeat->target = keep(attempt->target);
+    repeat->op = attempt->op;
     SLIST_INSERT_HEAD(&buckets[bucket_of(key)], repeat, link);
     return repeat;
 }
@@ -166,6 +162,7 @@ void repeats_recorded(const struct repeat_key *key, uint64_t seq)
 static int start(const struct run *run, struct fault *fault UNUSED)
 {
     this_run = run;
+    randombytes_buf(salt, sizeof(salt));
     due = run_watch(-1, 0, on_due, NULL, 0);
     return 0;
 }

@@ -84,6 +84,7 @@ enum witness_mode {
     WITNESS_PATHS,
     WITNESS_ALL,
     WITNESS_OFF,
+    WITNESS_WRITES,
 };
 
 /* Content that the store keeps beside its hash. */

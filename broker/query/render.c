@@ -277,6 +277,7 @@ static void add_attempt(struct buf *out, const Record *record, struct reader *re
         json_add_bool(out, "probe", true);
     optional_hash(out, "request_sha256", record->request_sha256);
     optional_text(out, "op", record->op);
+    optional_bytes(out, "from", record->from);
     optional_hash(out, "sha256", record->sha256);
     optional_number(out, "turn", record->turn);
     optional_text(out, "tool_call", record->tool_call);

@@ -40,8 +40,9 @@ int main(void)
            seccomp_arch_native());
     print("basic", filter_build_basic(&code, &fault));
     print("capsule", filter_build(&code, &fault));
-    print("witness", filter_build_witness(&code, false, &fault));
-    print("witness_all", filter_build_witness(&code, true, &fault));
+    print("witness_writes", filter_build_witness(&code, WATCH_CHANGES, &fault));
+    print("witness", filter_build_witness(&code, WATCH_OPENS, &fault));
+    print("witness_all", filter_build_witness(&code, WATCH_ALL, &fault));
     print("renames", filter_build_renames(&code, &fault));
     if (fflush(stdout) != 0 || ferror(stdout))
         die("cannot write the filters: %s", strerror(errno));

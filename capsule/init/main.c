@@ -184,6 +184,8 @@ static _Noreturn void end(int broker, int status)
     while (kill(-1, SIGKILL) == 0 && (wait(NULL) > 0 || errno == EINTR))
         continue;
     tell(broker, PORTERO__FROM_INIT__BODY_EXITED, status, NULL, 0);
+    /* The mounts go with this process, and the broker may have yet to open what was last read. */
+    poll(&(struct pollfd){.fd = broker, .events = POLLRDHUP}, 1, -1);
     _exit(0);
 }
 

@@ -67,7 +67,12 @@ static void rig_refusal(const struct attempt *attempt UNUSED)
 
 const struct handler *const handlers[TOOL_COUNT];
 const struct part *const parts[] = {NULL};
+static void rig_catch_up(void)
+{
+}
+
 const struct services services = {.mask = rig_mask,
+                                  .catch_up = rig_catch_up,
                                   .add_source = rig_add_source,
                                   .note_attempt = rig_note,
                                   .attribute = rig_attribute,

@@ -85,7 +85,7 @@ static void test_a_malformed_grant_is_refused(UNUSED void **state)
     REFUSED(entries[TERMINAL]->commands[0]->n_words, 0, "malformed command");
     REFUSED(entries[DATABASE]->databases[0]->file, NULL, "malformed scope");
     REFUSED(rules->home_name, "../..", "malformed name");
-    REFUSED(rules->witness, 3, "malformed setting");
+    REFUSED(rules->witness, 4, "malformed setting");
 }
 
 static void test_a_subverted_loader_cannot_widen_a_profile(UNUSED void **state)

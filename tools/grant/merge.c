@@ -64,7 +64,7 @@ static json_int_t strictness(const json_t *value)
     const char *mode = json_string_value(value);
 
     if (mode)
-        return equal(mode, "all") ? 2 : !equal(mode, "off");
+        return equal(mode, "all") ? 3 : equal(mode, "paths") ? 2 : !equal(mode, "off");
     return json_is_integer(value) ? -json_integer_value(value) : json_is_true(value);
 }
 

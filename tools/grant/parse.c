@@ -217,8 +217,10 @@ static int read_pattern(const struct field *field, void *list)
 
 static int read_witness(const struct field *object, struct grant *grant)
 {
-    static const char *const modes[] = {
-        [WITNESS_PATHS] = "paths", [WITNESS_ALL] = "all", [WITNESS_OFF] = "off"};
+    static const char *const modes[] = {[WITNESS_PATHS] = "paths",
+                                        [WITNESS_ALL] = "all",
+                                        [WITNESS_OFF] = "off",
+                                        [WITNESS_WRITES] = "writes"};
     struct field field = field_key(object, "witness");
     if (!field.value)
         return 0;
@@ -231,7 +233,7 @@ static int read_witness(const struct field *object, struct grant *grant)
             grant->witness = (enum witness_mode)mode;
             return 0;
         }
-    return field_fail_unknown(&field, "mode", text, "paths all off");
+    return field_fail_unknown(&field, "mode", text, "paths all writes off");
 }
 
 static int read_keep(const struct field *field, void *context)

@@ -65,6 +65,7 @@ static void add_what(struct buf *out, const struct facts *facts, const struct ac
     if (bytes_compare(view->arg, target) != 0 && bytes_compare(view->arg, shown) != 0)
         add_detail(out, "asked as", view->arg);
     add_detail(out, "to", wire_bytes(view->op));
+    add_detail(out, "from", path_shown(facts, view->from));
     if (*view->parent) {
         add_detail(out, "by the sub-agent", wire_bytes(view->agent));
         add_detail(out, "of", wire_bytes(view->parent));

@@ -356,10 +356,7 @@ static const char *blind_spot(const Portero__Start *start)
             ? "Ordinary programs were not watched, so their reads and writes are not on record."
         : mode && equal(mode, "writes")
             ? "Only the writes of ordinary programs were watched, so their reads are not on record."
-        : mode && equal(mode, "all")
-            ? "Programs were watched, and one that evades that can read within the grant unseen."
-            : "Programs were watched in the usual way, which misses some reads, such as those of "
-              "<kbd>grep -r</kbd>.";
+            : "Programs were watched, and one that evades that can read within the grant unseen.";
 
     json_decref(grant);
     return said;

@@ -39,6 +39,10 @@ bool fs_resolve(struct call *call)
         files_fetch(capsule, resolved.lacks_tree, 0, resolve_again, call);
         return false;
     }
+    call->attempt.op = request->id == TOOL_FS_READ   ? "read"
+                       : request->id == TOOL_FS_LIST ? "list"
+                       : resolved.error == ENOENT    ? "create"
+                                                     : "write";
     request_set_path(request, resolved.path,
                      capsule->grant->ask.count && !files_root_of(capsule, resolved.path)
                          ? is_folder_on_host(resolved.path)

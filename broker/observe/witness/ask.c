@@ -20,7 +20,7 @@ static void on_settled(struct attempt *attempt)
 
     unapproved -= attempt_may_act(attempt);
     event_free(held->timer);
-    witness_resume(attempt->capsule, held->call, attempt_may_act(attempt), held->refusal);
+    witness_resume(held->call, attempt_may_act(attempt), held->refusal);
     attempt_free(attempt);
 }
 
@@ -29,7 +29,7 @@ static void look_for_caller(int fd UNUSED, short what UNUSED, void *argument)
 {
     struct held *held = argument;
 
-    if (!witness_call_waits(held->attempt.capsule, held->call))
+    if (!witness_call_waits(held->call))
         attempt_abandon(&held->attempt);
 }
 

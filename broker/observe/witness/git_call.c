@@ -24,7 +24,7 @@ static void on_answer(void *context, const Portero__FromLauncher *answer, struct
         witness_complete(held->call, fds->count ? fds->fd[0] : -1);
     } else if (held->call) {
         *held->verdict = answer ? GIT_GOES_ON : GIT_DECLINED;
-        witness_resume(held->capsule, held->call, true, EACCES);
+        witness_resume(held->call, true, EACCES);
     }
     capsule_unref(held->capsule);
     free(held->order.path);
@@ -74,11 +74,11 @@ enum git_verdict git_call_ask(const struct sighting *sighting, const struct reso
     held->call = sighting->call;
     held->verdict = verdict;
     held->order.kind = kinds[sighting->use];
-    held->order.executable = (sighting->call->mode & S_IXUSR) != 0;
+    held->order.executable = sighting->call->said->executable;
     held->order.by_cargo = by_cargo;
     held->order.is_mounted = masked;
     if (masked && sighting->use == USE_NAME)
-        backup_touch(sighting->capsule, at, TOUCH(OPEN));
+        backup_touch(sighting->capsule, at, TOUCH(OPEN), 0);
     backup_await(ask, held);
     return GIT_ASKED;
 }

@@ -1,6 +1,7 @@
 #include "broker/observe/witness/judge.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
@@ -45,6 +46,8 @@ static Outcome decide_on(struct access *seen)
                                           seen->writes ? "fs.write" : "fs.read", sighting->asked);
 
     seen->attempt = attempt;
+    if (sighting->call->said->passed_ns)
+        attempt->time_ns = sighting->call->said->passed_ns;
     attempt->request.by_mount = !sighting->handed_out;
     request_set_path(&attempt->request, seen->at.path,
                      seen->exists ? S_ISDIR(seen->at.status.st_mode)
@@ -53,10 +56,28 @@ static Outcome decide_on(struct access *seen)
     return attempt_decide(attempt)->outcome;
 }
 
+static const char *op_of(const struct access *seen)
+{
+    static const char *const names[OP_COUNT] = {[OP_LINK] = "link",
+                                                [OP_SYMLINK] = "symlink",
+                                                [OP_RENAME] = "rename",
+                                                [OP_MKDIR] = "mkdir",
+                                                [OP_REMOVE] = "remove"};
+    const char *name = names[seen->sighting->call->said->op % OP_COUNT];
+
+    if (!seen->writes)
+        return seen->sighting->use == USE_LOOK ? "look" : "read";
+    return name ? name : seen->exists || seen->sighting->use == USE_WRITE ? "write" : "create";
+}
+
 static void record(struct access *seen, bool probe, bool watched)
 {
     struct attempt *attempt = take_pointer(&seen->attempt);
 
+    attempt->op = op_of(seen);
+    attempt->from = seen->sighting->from ? xstrdup(seen->sighting->from) : NULL;
+    if (attempt->from)
+        services.mask(attempt->from, strlen(attempt->from), true);
     attempt->probe = probe;
     attempt->watched = watched;
     attempt_submit(attempt);
@@ -155,17 +176,35 @@ static bool shows_through(const struct access *seen)
 
 static void snapshot(const struct access *seen)
 {
+    const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
+
     if (seen->sighting->use != USE_READ || !S_ISREG(seen->at.status.st_mode) ||
         strstr(seen->at.path, "/.git/"))
         return;
-    sources_add_file(seen->attempt, files_reopen(seen->at.fd, O_RDONLY | O_NONBLOCK));
+    rights_use(RIGHTS_READER);
+    int file = seen->at.fd >= 0 ? files_reopen(seen->at.fd, flags)
+                                : open_resolved(seen->sighting->root, seen->at.path + 1, flags, 0,
+                                                RESOLVE_NO_SYMLINKS);
+    rights_use(RIGHTS_OWN);
+    sources_add_file(seen->attempt, file);
+}
+
+static void record_allowed(struct access *seen)
+{
+    enum use use = seen->sighting->use;
+    bool absent = !seen->exists && seen->at.error != EACCES && use < USE_CREATE;
+
+    if (absent || !seen->attempt->decision->entry || use == USE_LOOK ||
+        (use == USE_READ && S_ISDIR(seen->at.status.st_mode)))
+        return; /* a search, or a program's own files */
+    snapshot(seen);
+    record(seen, false, true);
 }
 
 static int judge_in_scope(struct access *seen)
 {
     enum use use = seen->sighting->use;
     Outcome outcome = decide_on(seen);
-    const struct attempt *attempt = seen->attempt;
     bool absent = !seen->exists && seen->at.error != EACCES && use < USE_CREATE;
     bool forbidden = outcome == OUTCOME_FORBIDDEN, masked = forbidden && is_masked(seen);
     bool reads_mask = masked && use == USE_READ; /* and gets a comment, or the kernel's refusal */
@@ -175,11 +214,7 @@ static int judge_in_scope(struct access *seen)
     if (git >= GIT_GOES_ON)
         return git == GIT_ASKED ? CALL_IS_HELD : 0;
     if (outcome == OUTCOME_ALLOWED) {
-        if (absent || !attempt->decision->entry || use == USE_LOOK ||
-            (use == USE_READ && S_ISDIR(seen->at.status.st_mode)))
-            return 0; /* a search, or a program's own files */
-        snapshot(seen);
-        record(seen, false, true);
+        record_allowed(seen);
         return 0;
     }
     if (outcome != OUTCOME_FORBIDDEN && outcome != OUTCOME_REVOKED) {
@@ -191,8 +226,10 @@ static int judge_in_scope(struct access *seen)
     }
     if (use == USE_LOOK || (reads_mask && exe_is_git(seen->sighting->exe)))
         return 0;
-    bool probe =
-        absent || (use == USE_READ && routine_read_guarded(seen->at.path, seen->sighting->exe));
+    bool walks = seen->sighting->call->said->walks &&
+                 seen->sighting->capsule->grant->witness != WITNESS_ALL; /* as `grep -r` does */
+    bool probe = absent || (reads_mask && walks) ||
+                 (use == USE_READ && routine_read_guarded(seen->at.path, seen->sighting->exe));
     record(seen, probe, !is_masked(seen) && !absent);
     return absent || reads_mask ? 0 : EACCES;
 }
@@ -262,28 +299,22 @@ static bool is_of_no_interest(const struct access *seen)
                     .kind == GUARD_NONE);
 }
 
-int judge_path(const struct sighting *sighting)
+int judge_path(const struct sighting *sighting, const struct resolved *at)
 {
-    struct access seen = {.sighting = sighting, .writes = sighting->use >= USE_WRITE};
+    struct access seen = {sighting, *at, .exists = !at->error,
+                          .writes = sighting->use >= USE_WRITE};
     int refusal = 0;
 
-    files_resolve(sighting->capsule, sighting->absolute,
-                  (sighting->handed_out ? 0 : FILES_BY_MOUNT) |
-                      (sighting->use >= USE_NAME ? FILES_NO_FOLLOW : 0),
-                  &seen.at);
-    seen.exists = seen.at.fd >= 0;
     if (is_of_no_interest(&seen))
-        refusal = 0;
-    else if (files_root_of(sighting->capsule, seen.at.path))
-        refusal = judge_in_scope(&seen);
-    else if (seen.writes)
-        refusal = judge_write_outside(&seen);
-    else
-        refusal = judge_read_outside(&seen);
-
+        return 0;
+    if (!sighting->call->said->passed_ns)
+        refusal = files_root_of(sighting->capsule, at->path) ? judge_in_scope(&seen)
+                  : seen.writes                              ? judge_write_outside(&seen)
+                                                             : judge_read_outside(&seen);
+    else if (decide_on(&seen) == OUTCOME_ALLOWED)
+        record_allowed(&seen);
     if (seen.attempt)
         discard(seen.attempt);
-    resolved_free(&seen.at);
     return refusal;
 }
 
@@ -330,7 +361,7 @@ int judge_connection(struct capsule *capsule, struct notification *call, const c
 {
     AUTO_FREE char *host = services.name_at(capsule, address);
 
-    if (!host || !is_meant_for_host(capsule->grant, call->pid, address, port, host))
+    if (!host || !is_meant_for_host(capsule->grant, call->said->pid, address, port, host))
         return 0;
     AUTO_FREE char *target = port ? url_authority(&(struct url){.host = (char *)host, .port = port})
                                   : xformat("unix:%s", address);

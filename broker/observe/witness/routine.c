@@ -38,20 +38,9 @@ static bool matches(const char *pattern, const char *text)
     return fnmatch(pattern, text, FNM_EXTMATCH) == 0;
 }
 
-bool exe_is_git(const char *exe)
-{
-    return exe && equal(path_name(exe), "git");
-}
-
 bool exe_is_cargo(const char *exe)
 {
     return exe && equal(path_name(exe), "cargo");
-}
-
-bool exe_looks_first(const char *exe)
-{
-    return exe &&
-           matches("@(cp|mv|ln|install|tar|zip|rsync|ls|find|du|stat|file|gzip)", path_name(exe));
 }
 
 bool routine_read_guarded(const char *path, const char *exe)

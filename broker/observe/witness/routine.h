@@ -10,9 +10,7 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
 /* A failed write that the program does not mind, such as a cache's. */
 bool routine_write(const char *path, const char *exe);
 
-bool exe_is_git(const char *exe);
-bool exe_is_cargo(const char *exe);    /* which makes repositories with libgit2 */
-bool exe_looks_first(const char *exe); /* it never opens what stat() does not find */
+bool exe_is_cargo(const char *exe); /* which makes repositories with libgit2 */
 
 /* A refused read of a denied file in a scope. */
 bool routine_read_guarded(const char *path, const char *exe);

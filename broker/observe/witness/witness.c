@@ -1,8 +1,8 @@
 /* The witness: told by seccomp what ordinary programs are about to open or create, it records that
  * and may refuse. It grants nothing, since what it lets through still meets the capsule's mounts.
  */
-#include <arpa/inet.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 
@@ -13,100 +13,92 @@
 #include "proto/path.h"
 
 #define MAX_COMMAND_LINE (8 * KIB)
+#define CALL_IS_DONE \
+    (-2) /* in place of an errno: the call returns 0, and the kernel does nothing */
+
+typedef Portero__WatchedCall__Named Named;
 
 struct witness {
     struct capsule *capsule;
-    int listener;
+    uint32_t number;
+    int listener, root;
     int64_t began_ns;
-    size_t references; /* the tracer's, and one for each call that waits for the backup */
+    size_t references; /* the capsule's, and one for each call that is held */
     LIST_ENTRY(witness) link;
 };
 
 static LIST_HEAD(, witness) witnesses;
 
+/* One of a call's paths. */
+struct place {
+    struct resolved at; /* with no path, if the call names none */
+    bool handed_out;    /* it starts in a tree that the broker gave */
+};
+
+static void resolve(const struct capsule *capsule, const Named *named, bool follows,
+                    struct place *place)
+{
+    if (!named)
+        return;
+    const char *path = named->path + strnlen(named->path, named->skipped);
+    struct stat identity = {.st_dev = named->device, .st_ino = named->inode};
+    AUTO_FREE char *located = *named->folder ? files_locate(named->folder, &identity) : NULL;
+    AUTO_FREE char *absolute = path_absolute(path + (*named->folder && *path == '/'),
+                                             located ? located : named->folder, NULL);
+
+    place->handed_out = located;
+    files_resolve(capsule, absolute,
+                  (located ? 0 : FILES_BY_MOUNT) | (follows ? 0 : FILES_NO_FOLLOW), &place->at);
+}
+
+static int judge(struct notification *seen, const Named *named, enum use use,
+                 const struct place *place, const char *from)
+{
+    if (!place->at.path || !*named->path || !seen->said->is_judged)
+        return 0;
+    return judge_path(&(struct sighting){seen->witness->capsule, seen->exe, named->path,
+                                         place->handed_out, use, seen, from, seen->witness->root},
+                      &place->at);
+}
+
 /* Some programs give up on a missing file without trying to open it, so their arguments are read
  * as they start. */
-static int see_start(struct capsule *capsule, struct notification *seen)
+static int see_start(struct notification *seen)
 {
+    const struct grant *grant = seen->witness->capsule->grant;
     char path[64], words[MAX_COMMAND_LINE + 1] = "";
+    int held = 0;
 
-    if (exe_is_git(seen->exe) && !capsule->jail_of)
-        git_call_started(capsule);
-    if (capsule->grant->witness == WITNESS_ALL || !exe_looks_first(seen->exe))
+    if (grant->witness == WITNESS_ALL || !exe_looks_first(seen->exe))
         return 0;
-    snprintf(path, sizeof(path), "/proc/%d/cmdline", seen->pid);
+    snprintf(path, sizeof(path), "/proc/%d/cmdline", seen->said->pid);
     rights_use(RIGHTS_CAPSULE);
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
     rights_use(RIGHTS_OWN);
     ssize_t length = file < 0 ? 0 : read(file, words, MAX_COMMAND_LINE);
-    for (const char *word = words; word - words < length; word += strlen(word) + 1) {
+    for (char *word = words; held != CALL_IS_HELD && word - words < length;
+         word += strlen(word) + 1) {
         AUTO_FREE char *clean = *word == '/' ? path_clean(xstrdup(word)) : NULL;
-        struct sighting sighting = {capsule, seen->exe, word, word, .use = USE_LOOK, .call = seen};
-        if (clean && (guard_looks_secret(clean) || capsule->grant->ask.count) &&
-            judge_path(&sighting) == CALL_IS_HELD)
-            return CALL_IS_HELD;
+        Named named = {.path = word, .folder = ""};
+        struct place place = {0};
+        if (clean && (guard_looks_secret(clean) || grant->ask.count))
+            resolve(seen->witness->capsule, &named, true, &place);
+        held = judge(seen, &named, USE_LOOK, &place, NULL);
+        resolved_free(&place.at);
     }
-    return 0;
+    return held == CALL_IS_HELD ? held : 0;
 }
 
-/* `handed_out` is set if the path starts in a tree that the broker gave. */
-static char *absolute_of(const struct named *named, const char *path, bool *handed_out)
+/* Adds to `moving` the folders of a stage that the call would rename. */
+static void touch(const struct capsule *capsule, const struct resolved *at, TouchKind kind,
+                  struct list *moving)
 {
-    if (*path == '/')
-        return xstrdup(path);
-    AUTO_FREE char *located = files_locate(named->folder, &named->identity);
-
-    *handed_out = located;
-    return path_absolute(path, located ? located : named->folder, NULL);
-}
-
-static int see_path(struct capsule *capsule, struct notification *seen, const struct named *named,
-                    enum use use)
-{
-    if (!named->path || !*named->path || (*named->path != '/' && !named->folder))
-        return 0;
-    if (use <= USE_READ && equal(named->path, LOADER_CACHE)) {
-        if (use == USE_READ && see_start(capsule, seen) == CALL_IS_HELD)
-            return CALL_IS_HELD;
-        if (!files_root_of(capsule, named->path))
-            return 0;
-    }
-    bool handed_out = false;
-    AUTO_FREE char *absolute = absolute_of(named, named->path, &handed_out);
-    return judge_path(&(struct sighting){capsule, seen->exe, named->path, absolute, handed_out, use,
-                                         .call = seen});
-}
-
-static struct list moving; /* the folders of a stage that the call in hand would rename */
-
-static void touch(struct capsule *capsule, const struct named *named, TouchKind kind)
-{
-    if (!named->path || (*named->path != '/' && !named->folder))
+    if (!at->path)
         return;
-    const char *path = named->path + (named->folder ? named->skipped : 0);
-    bool handed_out = false, follows = kind >= TOUCH(OPEN) && kind <= TOUCH(SHARE);
-    AUTO_FREE char *absolute =
-        absolute_of(named, path + (named->folder && *path == '/'), &handed_out);
-    AUTO_RESOLVED struct resolved at = {0};
-
-    files_resolve(capsule, absolute,
-                  (handed_out ? 0 : FILES_BY_MOUNT) | (follows ? 0 : FILES_NO_FOLLOW), &at);
-    backup_touch(capsule, &at, kind);
-    if (capsule->grant->stage && at.fd >= 0 && S_ISDIR(at.status.st_mode) &&
+    backup_touch(capsule, at, kind, 0);
+    if (capsule->grant->stage && at->fd >= 0 && S_ISDIR(at->status.st_mode) &&
         (kind == TOUCH(MOVE_FROM) || kind == TOUCH(EXCHANGE)))
-        list_add(&moving, at.path);
-}
-
-static void see_change(struct capsule *capsule, const struct notification *seen)
-{
-    TouchKind kind = seen->call->change;
-
-    if (!kind ||
-        (seen->call->effect == CALL_OPENS && !(seen->flags & (O_ACCMODE | O_CREAT | O_TRUNC))))
-        return;
-    touch(capsule, &seen->from, kind == TOUCH(MAKE) ? TOUCH(SHARE) : TOUCH(MOVE_FROM));
-    touch(capsule, &seen->to,
-          kind == TOUCH(MOVE_TO) && seen->flags & RENAME_EXCHANGE ? TOUCH(EXCHANGE) : kind);
+        list_add(moving, at->path);
 }
 
 static void witness_unref(struct witness *witness)
@@ -114,18 +106,31 @@ static void witness_unref(struct witness *witness)
     if (--witness->references)
         return;
     close(witness->listener);
+    close_fd(&witness->root);
     capsule_unref(witness->capsule);
     free(witness);
 }
 
-static void on_backed_up(void *argument)
+static void release(struct notification *seen)
 {
-    struct notification *seen = argument;
-    struct witness *witness = seen->owner;
+    witness_unref(seen->witness);
+    wire_free(&seen->said);
+    free(seen);
+}
 
-    notification_answer(witness->listener, seen->id, 0);
-    notification_free(seen);
-    witness_unref(witness);
+/* Lets the call go on to the kernel if `error` is 0. That fails only if nothing waits any more. */
+static void answer(struct notification *seen, int error)
+{
+    ioctl(seen->witness->listener, SECCOMP_IOCTL_NOTIF_SEND,
+          &(struct seccomp_notif_resp){.id = seen->said->id,
+                                       .error = error > 0 ? -error : 0,
+                                       .flags = error ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+    release(seen);
+}
+
+static void on_backed_up(void *seen)
+{
+    answer(seen, 0);
 }
 
 static void on_renamable(int socket, short what UNUSED, void *seen)
@@ -134,167 +139,161 @@ static void on_renamable(int socket, short what UNUSED, void *seen)
     on_backed_up(seen);
 }
 
-static void let_through(const struct capsule *capsule, struct notification *seen)
+static void let_through(struct notification *seen, const struct resolved *from,
+                        const struct resolved *to)
 {
+    const struct capsule *capsule = seen->witness->capsule;
+    TouchKind kind = seen->said->change;
+    AUTO_LIST struct list moving = {0};
+
+    if (seen->said->use >= USE_WRITE) {
+        touch(capsule, from, kind == TOUCH(MAKE) ? TOUCH(SHARE) : TOUCH(MOVE_FROM), &moving);
+        touch(capsule, to,
+              kind == TOUCH(MOVE_TO) && seen->said->flags & RENAME_EXCHANGE ? TOUCH(EXCHANGE)
+                                                                            : kind,
+              &moving);
+    }
     int socket = moving.count ? files_prepare_rename(capsule, &moving) : -1;
 
-    list_free(&moving);
     if (socket < 0)
         backup_await(on_backed_up, seen);
     else if (event_base_once(capsule->run->base, socket, EV_READ, on_renamable, seen, NULL) < 0)
         die("cannot add to the event loop");
 }
 
-static int see_connection(struct capsule *capsule, struct notification *seen)
-{
-    const struct sockaddr_in *four = (const void *)&seen->address;
-    const struct sockaddr_in6 *six = (const void *)&seen->address;
-    const char *path = seen->address.terminated + offsetof(struct sockaddr_un, sun_path);
-    sa_family_t family = seen->address.storage.ss_family;
-    char host[INET6_ADDRSTRLEN] = "";
-
-    if (family == AF_UNIX && *path == '/')
-        return judge_connection(capsule, seen, path, 0);
-    /* The port lies at the same place in both families. */
-    if (!four->sin_port ||
-        !inet_ntop(family, family == AF_INET ? (const void *)&four->sin_addr : &six->sin6_addr,
-                   host, sizeof(host)))
-        return 0;
-    return judge_connection(capsule, seen, host, ntohs(four->sin_port));
-}
-
-static enum use use_of(const struct notification *seen)
-{
-    static const enum use uses[] = {
-        [CALL_CREATES] = USE_NAME,
-        [CALL_MAKES_FOLDER] = USE_MAKE_FOLDER,
-        [CALL_REMOVES] = USE_REMOVE,
-        [CALL_LOOKS] = USE_LOOK,
-    };
-
-    if (seen->call->effect != CALL_OPENS)
-        return uses[seen->call->effect];
-    if (seen->flags & O_PATH)
-        return USE_LOOK;
-    if (seen->flags & O_CREAT)
-        return USE_CREATE;
-    return seen->flags & (O_ACCMODE | O_TRUNC) ? USE_WRITE : USE_READ;
-}
-
 /* An overlay gives a host's file a new inode as it is linked, which ends a local clone. If the link
  * is refused, git copies the file. */
-static bool links_unstaged_file(const struct witness *witness, const struct notification *seen)
+static bool links_unstaged_file(const struct notification *seen, const struct resolved *from)
 {
-    const struct named *from = &seen->from;
-    AUTO_RESOLVED struct resolved at = {0};
+    return seen->witness->capsule->grant->stage && exe_is_git(seen->exe) && from->path &&
+           seen->said->op == OP_LINK && from->fd >= 0 &&
+           from->status.st_ctim.tv_sec * 1000000000 + from->status.st_ctim.tv_nsec <
+               seen->witness->began_ns;
+}
 
-    if (!witness->capsule->grant->stage || !exe_is_git(seen->exe) || !from->path ||
-        seen->call->change != TOUCH(MAKE) || (*from->path != '/' && !from->folder))
-        return false;
-    AUTO_FREE char *absolute = absolute_of(from, from->path, &(bool){false});
-    files_resolve(witness->capsule, absolute, FILES_BY_MOUNT, &at);
-    return at.fd >= 0 &&
-           at.status.st_ctim.tv_sec * 1000000000 + at.status.st_ctim.tv_nsec < witness->began_ns;
+static int see_call(struct notification *seen, struct place *from, struct place *to)
+{
+    struct capsule *capsule = seen->witness->capsule;
+    const WatchedCall *said = seen->said;
+    bool follows = !said->change || said->change == TOUCH(OPEN) || said->change == TOUCH(ALTER);
+
+    if (*said->address)
+        return judge_connection(capsule, seen, said->address, (uint16_t)said->port);
+    if (exe_is_git(seen->exe) && !capsule->jail_of)
+        git_call_started(capsule);
+    if (said->use == USE_READ && said->to && equal(said->to->path, LOADER_CACHE) && see_start(seen))
+        return CALL_IS_HELD;
+    resolve(capsule, said->from, said->flags & AT_SYMLINK_FOLLOW, from);
+    resolve(capsule, said->to, follows, to);
+    if (links_unstaged_file(seen, &from->at))
+        return EXDEV;
+    int refusal = judge(seen, said->from, USE_SOURCE, from, NULL);
+    return refusal ? refusal : judge(seen, said->to, said->use, to, from->at.path);
 }
 
 /* Takes the notification. */
-static void respond(struct witness *witness, struct notification *seen)
+static void respond(struct notification *seen)
 {
-    struct capsule *capsule = witness->capsule;
-    int refusal = 0;
+    struct place from = {0}, to = {0};
+    int refusal = see_call(seen, &from, &to);
 
-    seen->owner = witness;
-    if (capsule->ended)
-        refusal = ESRCH;
-    else if (seen->call->effect == CALL_CONNECTS)
-        refusal = see_connection(capsule, seen);
-    else if (links_unstaged_file(witness, seen))
-        refusal = EXDEV;
-    else if (seen->is_judged && !(refusal = see_path(capsule, seen, &seen->from, USE_SOURCE)))
-        refusal = see_path(capsule, seen, &seen->to, use_of(seen));
-
-    if (refusal == CALL_IS_HELD)
-        return;
-    if (refusal) {
-        notification_answer(witness->listener, seen->id, refusal);
-        notification_free(seen);
-    } else {
-        see_change(capsule, seen);
-        witness->references++;
-        let_through(capsule, seen);
-    }
+    if (!refusal)
+        let_through(seen, &from.at, &to.at);
+    else if (refusal != CALL_IS_HELD)
+        answer(seen, refusal);
+    resolved_free(&from.at);
+    resolved_free(&to.at);
 }
 
-bool witness_call_waits(const struct capsule *capsule, const struct notification *call)
+bool witness_call_waits(const struct notification *call)
 {
-    const struct witness *witness = call->owner; /* which is freed only after the capsule's end */
-    return !capsule->ended &&
-           ioctl(witness->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) == 0;
+    return !call->witness->capsule->ended &&
+           ioctl(call->witness->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->said->id) == 0;
 }
 
-void witness_resume(const struct capsule *capsule, struct notification *call, bool approved,
-                    int refusal)
+void witness_resume(struct notification *call, bool approved, int refusal)
 {
-    struct witness *witness = call->owner;
-
-    if (approved && witness_call_waits(capsule, call)) {
-        respond(witness, call);
-        return;
-    }
-    if (!capsule->ended)
-        notification_answer(witness->listener, call->id, refusal);
-    notification_free(call);
+    if (approved && witness_call_waits(call))
+        respond(call);
+    else
+        answer(call, call->witness->capsule->ended ? ESRCH : refusal);
 }
 
 void witness_complete(struct notification *call, int fd)
 {
-    const struct witness *witness = call->owner;
-    struct seccomp_notif_addfd given = {call->id, SECCOMP_ADDFD_FLAG_SEND, (uint32_t)fd, 0,
-                                        call->flags & O_CLOEXEC};
+    struct seccomp_notif_addfd given = {call->said->id, SECCOMP_ADDFD_FLAG_SEND, (uint32_t)fd, 0,
+                                        call->said->flags & O_CLOEXEC};
 
-    if (fd < 0 || ioctl(witness->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &given) < 0)
-        notification_answer(witness->listener, call->id, fd < 0 ? CALL_IS_DONE : EMFILE);
-    notification_free(call);
+    if (fd < 0 || ioctl(call->witness->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &given) < 0)
+        answer(call, fd < 0 ? CALL_IS_DONE : EMFILE);
+    else
+        release(call);
 }
 
-static void on_notified(void *argument, struct notification *seen)
+static void see_passed(struct notification *seen)
 {
-    struct witness *witness = argument;
+    const WatchedCall *said = seen->said;
+    struct place to = {
+        .at = {said->path, -1, said->mode ? 0 : ENOENT, .status.st_mode = said->mode}};
 
-    if (seen && seen->passed) {
-        backup_note(seen->passed, seen->call->change, seen->passed_ns);
-        notification_free(seen);
+    judge(seen, said->to, said->use, &to, NULL);
+    if (said->use >= USE_WRITE)
+        backup_touch(seen->witness->capsule, &to.at, said->change, said->passed_ns);
+}
+
+/* A call of a capsule that has ended was still held then, and so never happened. */
+void witness_see(const WatchedCall *call)
+{
+    struct notification seen = {.said = (WatchedCall *)call};
+
+    LIST_FOREACH (seen.witness, &witnesses, link)
+        if (seen.witness->number == call->watch)
+            break;
+    if (!seen.witness || call->use >= USE_SOURCE || (call->passed_ns && !call->to))
         return;
+    if (!call->passed_ns)
+        seen.said = wire_copy(&call->base);
+    seen.exe = *seen.said->exe ? seen.said->exe : NULL;
+    if (call->passed_ns) {
+        see_passed(&seen);
+    } else {
+        seen.witness->references++;
+        respond(memcpy(xcalloc(1, sizeof(seen)), &seen, sizeof(seen)));
     }
-    if (seen) {
-        respond(witness, seen);
-        return;
-    }
-    LIST_REMOVE(witness, link);
-    witness_unref(witness);
 }
 
 static void capsule_up(struct capsule *capsule)
 {
+    static uint32_t count;
+
     if (capsule->notifications < 0)
         return;
     struct witness *witness = xcalloc(1, sizeof(*witness));
+    AUTO_RESOLVED struct resolved root = {0};
 
+    files_resolve(capsule, "/", FILES_BY_MOUNT, &root);
     *witness = (struct witness){.capsule = capsule_ref(capsule),
+                                .number = ++count,
                                 .listener = take_fd(&capsule->notifications),
+                                .root = take_fd(&root.fd),
                                 .began_ns = clock_wall_ns(),
                                 .references = 1};
     LIST_INSERT_HEAD(&witnesses, witness, link);
-    tracer_watch(witness->listener, capsule->grant, on_notified, witness);
+    tracer_watch(witness->number, capsule->grant, witness->listener, witness->root);
 }
 
 static void capsule_down(struct capsule *capsule)
 {
-    const struct witness *witness;
+    struct witness *witness;
 
+    tracer_catch_up(); /* while a jail's mounts are still there */
     LIST_FOREACH (witness, &witnesses, link)
         if (witness->capsule == capsule)
-            tracer_unwatch(witness->listener);
+            break;
+    if (!witness)
+        return;
+    LIST_REMOVE(witness, link);
+    witness_unref(witness);
 }
 
 static bool finish(void)

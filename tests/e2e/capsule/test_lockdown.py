@@ -36,6 +36,7 @@ class Role:
 ROLES = {
     "broker": Role("run"),
     "recorder": Role("run"),
+    "tracer": Role("run"),
     "init": Role("run"),
     "proxy": Role("run", sees={"etc"}, network=True, memory_mib=1024),
     "mail": Role("run", sees={"etc"}, network=True, memory_mib=128),

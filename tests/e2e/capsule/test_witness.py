@@ -1,4 +1,5 @@
 """What ordinary programs try is recorded, and the closing summary stays short."""
+import hashlib
 import json
 
 import pytest
@@ -71,7 +72,7 @@ def test_system_files_are_not_recorded_and_repeats_are_counted(box):
     ok(box.sh("for i in $(seq 50); do cat a.txt /etc/passwd /usr/lib/os-release; done >/tmp/out"))
     (read,) = box.attempts()
     assert (read["outcome"], read["target"]) == ("allowed", str(box.project / "a.txt"))
-    assert sum(r["count"] for r in box.records() if r.get("ref") == read["seq"]) == 49
+    assert sum(r.get("count", 0) for r in box.records() if r.get("ref") == read["seq"]) == 49
 
 
 def test_ordinary_work_has_nothing_to_say(box):
@@ -106,7 +107,7 @@ def test_all_sees_more_and_off_sees_nothing(box):
             grant={"extends": "default", "witness": mode},
         )
         seen[mode] = {a["target"].rsplit("/", 1)[1] for a in box.attempts("--run", "last")}
-    assert seen["off"] == set() and seen["paths"] == {"id_rsa"}
+    assert seen["off"] == set() and seen["paths"] == {"id_rsa", "a.txt"}
     assert seen["all"] >= {"id_rsa", ".ssh", "a.txt"}
 
 
@@ -148,3 +149,68 @@ def test_a_busy_program_is_still_seen_after_it_turns_into_another(box):
     assert box.run("setarch", "-R", "/usr/bin/python3", "-c", code, key).returncode == 1
     tried = [record["exe"] for record in box.attempts("--refused") if record["arg"] == str(key)]
     assert tried == ["/usr/bin/head", "/usr/bin/cat"]
+
+
+def done(box, *filters):
+    """What the last run did to files, by their paths within the project."""
+    return [(seen["op"], seen["target"].removeprefix(f"{box.project}/"))
+            for seen in box.attempts("--run", "last", *filters)]
+
+
+@pytest.mark.parametrize("witness", ["paths", "writes"])
+def test_file_records_say_what_was_done(box, witness):
+    box.write("old", "x")
+    ok(box.sh("cat old; mkdir d; : >d/a; : >d/b; echo >>d/b; mv d/b d/c; ln d/c d/h; ln -s c d/s;"
+              "rm d/a; : >d/a; echo >old; echo | portero call fs.write new;"
+              "echo | portero call fs.write new; portero call fs.read new; portero call fs.list d",
+              grant={"extends": "default", "witness": witness}))
+    assert done(box) == [("read", "old")] * (witness == "paths") + [
+        ("mkdir", "d"), ("create", "d/a"), ("create", "d/b"), ("write", "d/b"), ("rename", "d/c"),
+        ("link", "d/h"), ("symlink", "d/s"), ("remove", "d/a"), ("write", "old"),
+        ("create", "new"), ("write", "new"), ("read", "new"), ("list", "d")]
+    assert box.attempts("--target", box.project / "d/b")[-1]["from"] == str(box.project / "d/b")
+    ok(box.portero("undo"))
+    assert [(path.name, path.read_text()) for path in box.project.iterdir()] == [("old", "x")]
+
+
+def test_a_read_is_found_by_its_real_path_however_it_was_spelt(box):
+    reads = {"link": "cat alias", "folder": "cat way/folder", "dots": "cat deep/../dots",
+             "above": "(cd real/sub; cat ../above)", "sub/grep": "grep -r x real/sub",
+             "tar/file": "tar c real/tar | wc -c", "fd": "cat /dev/fd/5/fd 5<real",
+             "cwd": "cat /proc/self/cwd/real/cwd", "brief": "ln -s real/brief l; cat l; rm l"}
+    for name in reads:
+        box.write(f"real/{name}", "x")
+    for name, target in ("alias", "real/link"), ("way", "real"), ("deep", "real/sub"):
+        (box.project / name).symlink_to(target)
+    ok(box.sh(" && ".join(reads.values())))
+    assert done(box, "--tool", "fs.read") == [("read", f"real/{name}") for name in reads]
+
+
+def test_every_read_of_a_burst_is_on_record_before_what_follows(box):
+    for number in range(1500):
+        box.write(f"src/{number // 100}/{number}", "x")
+    ok(box.sh("grep -rc x src >/dev/null; portero call fs.list src"))
+    *reads, last = done(box)
+    assert len(set(reads)) == len(reads) == 1500 and last == ("list", "src")
+
+
+def test_a_file_is_hashed_as_it_was_read_though_it_changes_at_once(box):
+    box.write("a.txt", "first")
+    box.write("b.txt", "second")
+    ok(box.sh("read _ <a.txt; read _ <b.txt; echo other >b.txt; rm a.txt"))
+    for content, name in (b"first", "a.txt"), (b"second", "b.txt"):
+        assert ("read", name) in done(box, "--sha256", hashlib.sha256(content).hexdigest())
+
+
+def test_a_name_that_comes_later_is_refused_by_any_way_to_it(box):
+    box.write("d/plain", "PLAIN\n")
+    box.write("e/config", "PLAIN\n")
+    (box.project / "alias").symlink_to("d/.env")
+    script = ("echo ready; read _; cat d/plain d/.env alias; grep -rh . d;"
+              "cat e/config; mv e f; ln -s .ssh e; cat e/config")
+    with box.start("sh", "-c", script) as run:
+        assert run.stdout.readline() == "ready\n"
+        box.write("d/.env", "HIDDEN\n")
+        box.write(".ssh/config", "HIDDEN\n")
+        assert run.communicate("\n", timeout=30)[0].split() == ["PLAIN"] * 3
+    assert done(box, "--refused") == [("read", "d/.env")] * 3 + [("read", ".ssh/config")]

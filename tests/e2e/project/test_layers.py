@@ -24,7 +24,7 @@ MAY_INCLUDE = {
     "broker/secrets": PURE,
     "broker/core": PURE | {"broker/policy"},
     "broker/mediate": PART | {"broker/secrets"},
-    "broker/observe": PART | {"capsule/watched.h"},
+    "broker/observe": PART,
     "broker/main": PURE | {"broker/core", "broker/mediate", "broker/observe"},
     "broker/launcher": PURE | {"broker/policy", "broker/compile", "capsule"},
     "broker/query": PURE | {"broker/record", "broker/secrets"},
@@ -32,6 +32,7 @@ MAY_INCLUDE = {
     **{f"broker/workers/{path.name}": PURE for path in (SOURCE / "broker/workers").iterdir()},
     "broker/workers/backup": PURE | {"broker/policy", "broker/compile"},
     "broker/workers/keyring": PURE | {"broker/secrets"},
+    "broker/workers/tracer": PURE | {"broker/policy", "capsule"},
     "broker/workers/vault": PURE | {"broker/secrets"},
 }
 BROKER_ONLY = {"broker/core", "broker/mediate", "broker/observe", "broker/main"}

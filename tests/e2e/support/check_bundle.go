@@ -77,7 +77,7 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 	25: {name: "truncated", repeated: true,
 		message: schema{1: one("field", "text"), 2: one("length", "number"), 3: one("sha256", "hex")}},
 	26: one("turn", "number"), 27: one("tool_call", "text"), 28: one("op", "text"),
-	29: one("sha256", "hex"),
+	29: one("sha256", "hex"), 50: one("from", "text"),
 	85: one("parent", "text"), 86: one("started_by", "number"), 87: one("delegated", "text"),
 	40: one("", "unshown"),
 	55: one("tied_by", "text"), 56: one("unexamined", "text"), 57: one("snapshot_sha256", "hex"),
