@@ -18,7 +18,7 @@ READER := $(call in,broker/query,cause held owners reader remote render) \
 	broker/shared/daemon_socket.c $(JSON) \
 	$(call in,proto,blob fault io outcome outcome_spellings places surroundings wire_copy)
 LOADER := $(call in,tools/grant,compose database entry finish flags merge misreading parse setup) \
-	$(call in,broker/launcher/grant,bounds build free guards protected) \
+	$(call in,broker/launcher/grant,bounds build free guards items protected) \
 	broker/compile/patterns.c $(call in,broker/shared,document field) $(DECIDE)
 ANALYSIS := $(filter-out %/main.c %/explain.c %/extract.c,$(call all_in,broker/workers/content)) \
 	broker/shared/examination.c
@@ -81,7 +81,7 @@ tracer_SOURCES := $(call all_in,broker/workers/tracer broker/policy) capsule/wat
 vault_SOURCES := $(call all_in,broker/workers/vault) $(call in,broker/secrets,names stored) \
 	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places surroundings)
 
-loader_SOURCES := $(call all_in,tools/grant/loader) tools/grant/system.c $(LOADER) \
+loader_SOURCES := $(call all_in,tools/grant/loader) $(call in,tools/grant,sub_agent system) $(LOADER) \
 	$(call in,broker/launcher/grant,describe encode) $(CONFINED) $(JSON) $(call in,proto,fault io places)
 
 settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $(CONFINED) \

@@ -199,6 +199,8 @@ static void explain_entry(int indent, const struct grant *grant, const struct gr
                               : "");
         say_entry(indent, entry, what, how);
     }
+    if (entry->tool == TOOL_AGENT_RUN)
+        say_entry(indent, entry, "sub-agents", ", under grants that are no wider than this one");
     if (entry->tool == TOOL_MAIL_SEND)
         explain_mail(indent, entry);
     if (entry->tool == TOOL_MCP) {

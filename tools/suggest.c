@@ -151,6 +151,8 @@ static const char *objection_to(const struct grant *grant, const Record *record,
         return record->rule;
     if (record->trigger && record->trigger->basis == PORTERO__TRIGGER__BASIS__INJECTION)
         return "injected text asked for it; see `portero trace`";
+    if (record->started_by)
+        return "a sub-agent tried it, under a grant that its parent wrote";
     if (*record->jail)
         return "a jail tried it; if it should, add it to that entry's own \"grant\"";
     if (request->id == TOOL_UNKNOWN || request->invalid)

@@ -10,6 +10,7 @@
 #include "broker/policy/request.h"
 #include "broker/policy/unpack.h"
 #include "proto/path.h"
+#include "proto/text.h"
 
 /* A flaw is noted and checking goes on, so that there is one way out. */
 static bool require(const char **flaw, bool holds, const char *what)
@@ -29,6 +30,15 @@ static void check_path(const char **flaw, const char *text, bool optional)
 static void check_name(const char **flaw, const char *text, bool optional)
 {
     require(flaw, name_is_valid(text) || (optional && !*text), "name");
+}
+
+/* It goes into records as it is. */
+static void check_agent(const char **flaw, const char *name)
+{
+    AUTO_BUF struct buf shown = BUF(AGENT_MAX_LENGTH);
+
+    text_escape(&shown, name, strlen(name));
+    require(flaw, *name && !shown.failed && equal(buf_text(&shown), name), "name");
 }
 
 static void check_scope(const char **flaw, const Portero__Scope *scope)
@@ -128,6 +138,7 @@ static size_t check_rules(const char **flaw, const Portero__Rules *from, bool is
 {
     size_t jails = 0;
 
+    check_agent(flaw, from->agent);
     check_name(flaw, from->home_name, true);
     for (size_t i = 0; i < from->n_guards; i++) {
         check_path(flaw, from->guards[i]->root, true);
@@ -140,7 +151,8 @@ static size_t check_rules(const char **flaw, const Portero__Rules *from, bool is
         enum tool_id tool = tool_from_name(from->entries[i]->name);
         bool has_jail = tool == TOOL_TERMINAL_RUN || tool == TOOL_MCP;
         check_entry(flaw, from->entries[i], tool);
-        require(flaw, !is_jail || (!has_jail && tool != TOOL_NET_LISTEN), "jail");
+        require(flaw, !is_jail || (!has_jail && tool != TOOL_NET_LISTEN && tool != TOOL_AGENT_RUN),
+                "jail");
         jails += has_jail;
     }
     return jails;

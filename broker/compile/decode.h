@@ -2,6 +2,10 @@
 #pragma once
 
 #include "broker/policy/grant.h"
+
+enum {
+    AGENT_MAX_LENGTH = 128 /* of its name, in bytes */
+};
 #include "proto/grant.pb-c.h"
 
 /* Makes a copy that needs nothing of the message, which may be NULL, and has only the guards that

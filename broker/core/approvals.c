@@ -75,7 +75,7 @@ static void fill_in(struct waiting *waiting, uint32_t seconds)
     portero__question__init(shown);
     shown->id = waiting->id;
     shown->run = core.run.id;
-    shown->agent = core.run.grant->agent;
+    shown->agent = attempt->capsule->grant->agent;
     shown->caller = core.run.caller;
     shown->requester = core.run.requester;
     shown->profile = core.run.launch->profile;

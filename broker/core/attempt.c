@@ -1,7 +1,5 @@
 /* The path of a request: decide, find what led to it, ask a person if need be, record, and only
  * then let its owner act. Only this file and question.c ever change a decision. */
-#include <stdio.h>
-
 #include "broker/core/private.h"
 #include "proto/text.h"
 
@@ -95,22 +93,13 @@ static bool is_after_the_fact(const struct attempt *attempt)
            attempt->decision->outcome != OUTCOME_PENDING;
 }
 
-static void put_text(char *field, size_t size, const char *text)
-{
-    AUTO_BUF struct buf shown = BUF(size - 1); /* which stops between two characters */
-
-    text_escape(&shown, text, strlen(text));
-    snprintf(field, size, "%s", buf_text(&shown));
-}
-
 void attempt_refuse(struct attempt *attempt, Outcome outcome, const char *rule, const char *advice)
 {
     struct decision refusal = {.outcome = outcome};
 
     if (!outcome_refuses(outcome))
         die("an attempt was refused with an outcome that permits");
-    put_text(refusal.rule, sizeof(refusal.rule), rule);
-    put_text(refusal.advice, sizeof(refusal.advice), advice);
+    decision_set_words(&refusal, rule, advice);
     attempt->private->decision = refusal;
     attempt->private->overruled = true;
 }
@@ -146,10 +135,12 @@ char *attempt_explain(const struct attempt *attempt)
                    decision.advice);
 }
 
-void journal_result(uint64_t ref, const Portero__Result *result)
+void journal_result(const struct capsule *capsule, uint64_t ref, const Portero__Result *result)
 {
     Portero__Record record = PORTERO__RECORD__INIT;
 
+    if (capsule)
+        capsule_name_in(&record, capsule);
     record.kind = PORTERO__RECORD__KIND__RESULT;
     record.ref = ref;
     record.result = (Portero__Result *)result;
@@ -159,7 +150,7 @@ void journal_result(uint64_t ref, const Portero__Result *result)
 
 void attempt_result(const struct attempt *attempt, const Portero__Result *result)
 {
-    journal_result(attempt->private->seq, result);
+    journal_result(attempt->capsule, attempt->private->seq, result);
 }
 
 static void make_cuttable(struct attempt_private *own)
@@ -242,6 +233,8 @@ static Portero__Record record_of(const struct attempt *attempt)
     record.op = (char *)(attempt->op ? attempt->op : "");
     record.from = wire_bytes(attempt->from);
     record.probe = attempt->probe;
+    record.delegated = attempt->delegated;
+    capsule_name_in(&record, attempt->capsule);
     record.jail = attempt->capsule->jail_of ? attempt->capsule->jail_of->name : "";
     if (question && (question->answered || record.outcome == OUTCOME_PENDING)) {
         record.approver = question->approver ? question->approver : "";

@@ -24,9 +24,18 @@ bool capsules_remain(void)
     return !LIST_EMPTY(&capsules);
 }
 
-uint32_t capsule_jail_number(const struct capsule *capsule)
+/* A jail without a name of its own acts as the agent that has it. */
+void capsule_name_in(Portero__Record *record, const struct capsule *capsule)
 {
-    return capsule->jail_of ? (uint32_t)capsule->jail_of->index + 1 : 0;
+    const struct grant *grant = capsule->grant, *above = grant->parent;
+
+    if (grant->is_jail && !above)
+        above = core.run.grant;
+    if (grant->is_jail && equal(grant->agent, above->agent))
+        above = above->parent;
+    record->agent = grant->agent;
+    record->parent = above ? above->agent : "";
+    record->started_by = (grant->is_jail && grant->parent ? grant->parent : grant)->started_by;
 }
 
 struct capsule *capsule_ref(struct capsule *capsule)
@@ -57,7 +66,7 @@ void capsule_signal(struct capsule *capsule, int number)
     /* Nothing is there yet to catch it, and it would have ended the command. */
     if (!capsule->private->commanded && (number == SIGTERM || number == SIGINT || number == SIGHUP))
         run_end(128 + number, NULL);
-    else
+    else if (channel_backlog(capsule->private->init) < MIB)
         tell_init(capsule, &order);
 }
 
@@ -134,6 +143,8 @@ static void capsule_end(struct capsule *capsule, int status, const char *error)
         if (own->up && (*part)->capsule_down)
             (*part)->capsule_down(capsule);
     LIST_REMOVE(own, link);
+    if (capsule->grant->parent)
+        files_forget(capsule->number);
     capsule->owner.on_exit(capsule, status, error);
     if (own->exit) {
         event_free(own->exit);
@@ -182,16 +193,14 @@ void capsules_kill(bool revoked_only)
 void capsule_release(struct capsule *capsule)
 {
     struct capsule_private *own = capsule->private;
-    Portero__Streams pipes = PORTERO__STREAMS__INIT;
     Portero__Command command = PORTERO__COMMAND__INIT;
     Portero__ToInit order = PORTERO__TO_INIT__INIT;
 
     if (!own->up || !core.start_recorded || own->exit)
         return;
-    pipes.two_way = capsule->owner.two_way;
     command.argv = own->argv.items;
     command.n_argv = own->argv.count;
-    command.streams = capsule->jail_of ? &pipes : core.run.launch->streams;
+    command.streams = capsule->number ? capsule->owner.streams : core.run.launch->streams;
     command.umask = core.run.launch->umask;
     order.body_case = PORTERO__TO_INIT__BODY_COMMAND;
     order.command = &command;
@@ -228,7 +237,7 @@ static void tell_caller(Portero__ToCaller__BodyCase what, const struct wire_fds 
 static void on_started(struct capsule *capsule, struct wire_fds *fds)
 {
     capsule->private->started = true;
-    if (!capsule->jail_of)
+    if (!capsule->number)
         tell_caller(PORTERO__TO_CALLER__BODY_STARTED, fds);
     else
         capsule->owner.on_start(
@@ -252,8 +261,10 @@ static void on_message(void *argument, const void *message, struct wire_fds *fds
         capsule_end(capsule, EXIT_PORTERO, said->failed);
     else if (what == PORTERO__FROM_INIT__BODY_STARTED && own->commanded && !own->started)
         on_started(capsule, fds);
-    else if (what == PORTERO__FROM_INIT__BODY_STOPPED && !capsule->jail_of)
+    else if (what == PORTERO__FROM_INIT__BODY_STOPPED && !capsule->number)
         tell_caller(PORTERO__TO_CALLER__BODY_STOPPED, &(struct wire_fds){0});
+    else if (what == PORTERO__FROM_INIT__BODY_STOPPED && capsule->owner.on_stop)
+        capsule->owner.on_stop(capsule);
     else if (what == PORTERO__FROM_INIT__BODY_DIALLED && !STAILQ_EMPTY(&own->dials))
         end_dial(capsule, wire_fds_take(fds, 0));
     else if (what == PORTERO__FROM_INIT__BODY_EXITED)
@@ -274,7 +285,7 @@ static int order_start(struct capsule *capsule, const char *cwd, struct fault *f
 {
     Portero__StartCapsule order = PORTERO__START_CAPSULE__INIT;
 
-    order.jail = capsule_jail_number(capsule);
+    order.jail = capsule->number;
     order.authority = capsule->authority;
     order.placeholders = capsule->placeholders.items;
     order.n_placeholders = capsule->placeholders.count;
@@ -282,8 +293,9 @@ static int order_start(struct capsule *capsule, const char *cwd, struct fault *f
     return launcher_connect(ORDER(start_capsule, START_CAPSULE, &order), fault);
 }
 
-static struct capsule *start(const struct grant_entry *jail_of, char *const *argv, size_t count,
-                             const char *cwd, struct capsule_owner owner, struct fault *fault)
+static struct capsule *start(const struct grant *grant, const struct grant_entry *jail_of,
+                             const struct list *argv, const char *cwd, struct capsule_owner owner,
+                             struct fault *fault)
 {
     static const struct channel_type type = {.incoming = &portero__from_init__descriptor,
                                              .max_size = 16 * KIB,
@@ -292,11 +304,12 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
                                              .on_close = on_close};
     struct capsule *capsule = xcalloc(1, sizeof(*capsule));
     struct capsule_private *own = xcalloc(1, sizeof(*own));
-    int result = 0;
+    int result = core.run.ending ? fail(fault, "the run is ending") : 0;
 
     *capsule = (struct capsule){.run = &core.run,
                                 .id = ++last_id,
-                                .grant = jail_of ? jail_of->jail : core.run.grant,
+                                .grant = grant,
+                                .number = grant->number + (jail_of ? jail_of->index + 1 : 0),
                                 .jail_of = jail_of,
                                 .socket_table = -1,
                                 .calls = -1,
@@ -306,8 +319,8 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
     *own =
         (struct capsule_private){.capsule = capsule, .references = 1, .root = -1, .init_pidfd = -1};
     STAILQ_INIT(&own->dials);
-    for (size_t i = 0; i < count; i++)
-        list_add(&own->argv, argv[i]);
+    for (size_t i = 0; i < argv->count; i++)
+        list_add(&own->argv, argv->items[i]);
     EACH_PART (part)
         if (result == 0 && (*part)->prepare)
             result = (*part)->prepare(capsule, fault);
@@ -322,26 +335,17 @@ static struct capsule *start(const struct grant_entry *jail_of, char *const *arg
     return capsule;
 }
 
-struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fault)
-{
-    const Portero__Launch *launch = core.run.launch;
-    return start(NULL, launch->argv, launch->n_argv, launch->cwd, owner, fault);
-}
-
 struct capsule *capsule_start_jail(const struct grant_entry *entry, const struct list *argv,
                                    const char *cwd, struct capsule_owner owner, struct fault *fault)
 {
-    const struct run *run = &core.run;
-    const char *problem =
-        run->ending ? "the run is ending"
-        : entry->index >= run->grant->entry_count || entry != &run->grant->entries[entry->index]
-            ? "a jail cannot start another"
-        : is_revoked(run->state, entry->name) ? "the tool was revoked"
-                                              : NULL;
+    if (!is_revoked(&core.state, entry->name))
+        return start(entry->jail, entry, argv, cwd, owner, fault);
+    fault_set(fault, 0, "the tool was revoked");
+    return NULL;
+}
 
-    if (problem) {
-        fault_set(fault, 0, "%s", problem);
-        return NULL;
-    }
-    return start(entry, argv->items, argv->count, cwd, owner, fault);
+struct capsule *capsule_start_agent(const struct grant *grant, const struct list *argv,
+                                    struct capsule_owner owner, struct fault *fault)
+{
+    return start(grant, NULL, argv, grant->site.cwd, owner, fault);
 }

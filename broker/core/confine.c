@@ -15,14 +15,14 @@ void confine_allow(const char *path, bool writable)
 
     if (writable)
         access |= LANDLOCK_WRITE | LANDLOCK_REFER | LANDLOCK_ACCESS_FS_REMOVE_FILE;
-    if (landlock_allow(core.ruleset, at, access & core.ready->landlock_handled) < 0)
+    if (landlock_allow(core.ruleset, at, access & core.run.ready->landlock_handled) < 0)
         die("cannot add a Landlock rule for %s: %s", path, strerror(errno));
 }
 
 /* What the agent's capsule sees is no secret from its broker, and holds what a person adds. */
 void confine_enter(int capsule_root)
 {
-    uint64_t handled = core.ready->landlock_handled;
+    uint64_t handled = core.run.ready->landlock_handled;
 
     if (handled && core.ruleset >= 0 &&
         (landlock_allow(core.ruleset, capsule_root, (LANDLOCK_READ | LANDLOCK_WRITE) & handled) <

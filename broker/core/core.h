@@ -28,6 +28,7 @@ struct run {
     char id[RUN_ID_LENGTH + 1];
     struct event_base *base;
     const Portero__Launch *launch;
+    const Portero__Ready *ready; /* what the launcher found */
     const struct grant *grant;
     const struct run_state *state;
     uid_t caller;
@@ -68,7 +69,7 @@ void rights_use(enum rights rights);
  * absolute, or in the state folder. One that does not exist by then stays out of reach. */
 void confine_allow(const char *path, bool writable);
 
-/* Capsules: the agent's own, and jails. */
+/* Capsules: the agent's own, sub-agents and jails. */
 
 /* A socket inside a capsule, on which the proxy accepts directly. */
 struct listener {
@@ -83,8 +84,9 @@ struct capsule {
     const struct run *run;
     uint32_t id; /* never reused in a run */
     const struct grant *grant;
-    const struct grant_entry *jail_of; /* NULL for the agent's */
-    bool ended;                        /* only a reference keeps it, and all below is gone */
+    const struct grant_entry *jail_of; /* NULL for an agent's */
+    uint32_t number; /* as launcher.proto counts them; 0 for the run's own agent */
+    bool ended;      /* only a reference keeps it, and all below is gone */
 
     /* A part's `prepare` may add to these. */
     struct list placeholders; /* of secrets: a variable's name, then its value */
@@ -103,16 +105,21 @@ struct capsule {
         /* Exactly once. `error` is NULL unless the command never ran. */
         void (*on_exit)(struct capsule *capsule, int status, const char *error);
         void *context;
-        bool two_way; /* its stdin is a socket */
+        void (*on_stop)(struct capsule *capsule); /* optional: the command was suspended */
+        Portero__Streams *streams;                /* NULL for three pipes */
     } owner;
 
     struct capsule_private *private;
 };
 
-/* A fresh jail under `entry->jail`, where `entry` is one of the agent's. */
+/* A fresh jail under `entry->jail`, where `entry` is an agent's. */
 struct capsule *capsule_start_jail(const struct grant_entry *entry, const struct list *argv,
                                    const char *cwd, struct capsule_owner owner,
                                    struct fault *fault);
+struct capsule *capsule_start_agent(const struct grant *grant, const struct list *argv,
+                                    struct capsule_owner owner, struct fault *fault);
+void capsule_signal(struct capsule *capsule, int number);
+void capsule_name_in(Portero__Record *record, const struct capsule *capsule);
 void capsule_kill(struct capsule *capsule); /* `on_exit` follows from the loop, with status 137 */
 struct capsule *capsule_ref(struct capsule *capsule);
 void capsule_unref(struct capsule *capsule);
@@ -140,6 +147,7 @@ enum {
     FILES_NO_FOLLOW = 2, /* a link at the end stays */
     FILES_WRITABLE = 4,
     FILES_EXACTLY = 8, /* a tree rooted at the path, and not at its scope */
+    FILES_TO_HAND_OUT = 16,
 };
 
 struct resolved {
@@ -166,7 +174,7 @@ bool files_has_tree(const struct capsule *capsule, const char *path, unsigned ho
 /* Opens a resolved file or folder in its tree. With O_CREAT, missing folders are made. */
 int files_open(const struct capsule *capsule, const char *path, unsigned how, int flags,
                struct fault *fault);
-int files_reopen(int fd, int flags); /* an O_PATH descriptor's file */
+int files_read(const struct capsule *capsule, const struct resolved *at); /* a mounted file */
 
 /* The kernel names a file in a handed-out tree from that tree's root. This finds the host path of
  * such a name, given the file's identity; NULL if it is in none of them. */
@@ -178,6 +186,7 @@ typedef void launcher_done(void *context, const Portero__FromLauncher *answer, s
                            const struct fault *fault);
 void files_ask_for_git(const struct capsule *capsule, Portero__GitCall *order, launcher_done *done,
                        void *context);
+void grant_load_delegated(Portero__Delegate *order, launcher_done *done, void *context);
 
 /* Attempts: the one path of every request. Decide, find what led to it, ask a person if need be,
  * record, and only then act. */
@@ -193,6 +202,7 @@ struct attempt {
     bool watched;        /* only the witness stands behind the outcome */
     bool is_turn;        /* a request to a model */
     size_t target_limit; /* how much of the target a record keeps; 0 for the usual amount */
+    ProtobufCBinaryData delegated; /* for the record of an agent.run; borrowed */
     /* Optional: adds the JSON members that a person must see beside tool, arg and target. */
     void (*describe)(struct attempt *attempt, struct buf *json);
     /* Optional: it is on record as pending, and now waits. */

@@ -33,17 +33,22 @@ const char *files_root_of(const struct capsule *capsule, const char *path)
 {
     const char *root = grant_root_of(capsule->grant, path);
 
-    for (size_t i = 0; !capsule->jail_of && i < core.state.addition_count; i++)
+    for (size_t i = 0; !capsule->number && i < core.state.addition_count; i++)
         root = scopes_root_of(core.state.additions[i]->scopes, core.state.additions[i]->scope_count,
                               path, root);
     return root;
 }
 
+/* Landlock's rules are on the run's own scopes, and match no tree that is rooted below one. So a
+ * sub-agent's files are opened in the agent's trees, and only its folders come from its own. */
 static struct tree tree_wanted(const struct capsule *capsule, const char *path, unsigned how)
 {
-    const char *root = how & FILES_EXACTLY ? NULL : files_root_of(capsule, path);
+    bool borrows = capsule->grant->parent && !(how & FILES_TO_HAND_OUT);
+    const char *root = how & FILES_EXACTLY ? NULL
+                       : borrows           ? grant_root_of(core.run.grant, path)
+                                           : files_root_of(capsule, path);
 
-    return (struct tree){capsule_jail_number(capsule), (char *)(root ? root : path),
+    return (struct tree){borrows ? 0 : capsule->number, (char *)(root ? root : path),
                          how & FILES_WRITABLE, NULL, -1};
 }
 
@@ -54,6 +59,18 @@ static struct tree *find_tree(struct tree wanted)
             equal(tree->asked, wanted.asked))
             return tree;
     return NULL;
+}
+
+void files_forget(uint32_t capsule_number)
+{
+    for (size_t i = tree_count; i-- > 0;) {
+        if (trees[i].jail != capsule_number)
+            continue;
+        free(trees[i].asked);
+        free(trees[i].path);
+        close_fd(&trees[i].fd);
+        trees[i] = trees[--tree_count];
+    }
 }
 
 bool files_has_tree(const struct capsule *capsule, const char *path, unsigned how)
@@ -95,7 +112,7 @@ void files_fetch(const struct capsule *capsule, const char *path, unsigned how,
     launcher_ask(ORDER(open_tree, OPEN_TREE, &order), on_tree, fetch);
 }
 
-int files_reopen(int fd, int flags)
+static int reopen(int fd, int flags)
 {
     char path[32];
 
@@ -109,11 +126,19 @@ int files_reopen(int fd, int flags)
 static int open_as(enum rights rights, int root, const char *relative, int flags)
 {
     if (!*relative)
-        return files_reopen(root, flags);
+        return reopen(root, flags);
     rights_use(rights);
     int fd = open_resolved(root, relative, flags, 0666, WITHIN);
     rights_use(RIGHTS_OWN);
     return fd;
+}
+
+/* For the same reason, a sub-agent's file is read where the agent has it mounted. */
+int files_read(const struct capsule *capsule, const struct resolved *at)
+{
+    return capsule->grant->parent && core.agent ? open_as(RIGHTS_CAPSULE, core.agent->private->root,
+                                                          at->path + 1, O_RDONLY | O_NONBLOCK)
+                                                : reopen(at->fd, O_RDONLY | O_NONBLOCK);
 }
 
 static int open_in(const struct tree *tree, const char *path, int flags)
@@ -135,9 +160,9 @@ static int look_up(const struct capsule *capsule, const char *path, unsigned how
 
     if (!root)
         return open_as(RIGHTS_CAPSULE, capsule->private->root, path[1] ? path + 1 : ".", flags);
-    const struct tree *tree = find_tree(tree_wanted(capsule, root, FILES_EXACTLY));
-    if (!tree && !resolved->lacks_tree)
-        resolved->lacks_tree = root;
+    struct tree wanted = tree_wanted(capsule, path, 0), *tree = find_tree(wanted);
+    if (!tree && !resolved->lacks_tree && wanted.asked != path)
+        resolved->lacks_tree = wanted.asked;
     return open_in(tree, path, flags);
 }
 
@@ -256,7 +281,7 @@ int files_prepare_rename(const struct capsule *capsule, const struct list *folde
 {
     Portero__PrepareRename order = PORTERO__PREPARE_RENAME__INIT;
 
-    order.jail = capsule_jail_number(capsule);
+    order.jail = capsule->number;
     order.paths = folders->items;
     order.n_paths = folders->count;
     return launcher_connect(ORDER(prepare_rename, PREPARE_RENAME, &order), &(struct fault){0});
@@ -265,6 +290,6 @@ int files_prepare_rename(const struct capsule *capsule, const struct list *folde
 void files_ask_for_git(const struct capsule *capsule, Portero__GitCall *order, launcher_done *done,
                        void *context)
 {
-    order->jail = capsule_jail_number(capsule);
+    order->jail = capsule->number;
     launcher_ask(ORDER(git_call, GIT_CALL, order), done, context);
 }

@@ -97,7 +97,7 @@ static ProtobufCBinaryData pack(Portero__Record record, size_t target_limit)
         record.result = &result;
     }
     record.run = core.run.id;
-    record.agent = core.run.grant->agent;
+    record.agent = *record.agent ? record.agent : core.run.grant->agent;
     record.time_ns = record.time_ns ? record.time_ns : clock_wall_ns();
 
     uint8_t *packed = xcalloc(portero__record__get_packed_size(&record), 1);

@@ -5,6 +5,7 @@
 
 #include "broker/core/private.h"
 #include "broker/policy/unpack.h"
+#include "broker/shared/terms.h"
 
 enum {
     MAX_ANSWER = 64 * 1024 * 1024,
@@ -78,6 +79,11 @@ int launcher_connect(Portero__ToLauncher *order, struct fault *fault)
                     : fail(fault, "the launcher is gone");
 }
 
+void grant_load_delegated(Portero__Delegate *order, launcher_done *done, void *context)
+{
+    launcher_ask(ORDER(delegate, DELEGATE, order), done, context);
+}
+
 static void on_worker_errors(int pipe, short what UNUSED, void *argument UNUSED)
 {
     static size_t shown;
@@ -93,20 +99,15 @@ static void on_worker_errors(int pipe, short what UNUSED, void *argument UNUSED)
 }
 
 /* The loaded grant goes to the launcher unread, and comes back checked, resolved and compiled. */
-void launcher_set_up(int socket)
+void launcher_set_up(int socket, const Portero__Terms *terms)
 {
-    const Portero__Launch *launch = core.run.launch;
+    AUTO_CLOSE int loader = terms ? LOADER_FD : -1;
     Portero__Setup setup = PORTERO__SETUP__INIT;
 
-    setup.grant = launch->grant;
-    setup.program = launch->argv[0];
-    setup.environment = launch->environment;
-    setup.n_environment = launch->n_environment;
+    setup.terms = (Portero__Terms *)terms;
+    setup.launch = (Portero__Launch *)core.run.launch;
     setup.run = core.run.id;
-    setup.cacert = launch->cacert;
-    setup.stage_name = launch->stage_name;
-    setup.system = core.run.system;
-    if (wire_send(socket, &ORDER(setup, SETUP, &setup)->base, NULL, 0) < 0)
+    if (wire_send(socket, &ORDER(setup, SETUP, &setup)->base, &loader, loader >= 0) < 0)
         shutdown(socket, SHUT_WR); /* or both would wait for ever */
 }
 
@@ -128,7 +129,7 @@ int launcher_await_ready(int socket, struct fault *fault)
         guard_add(grant, core.run.state_path, GUARD_DENY, "deny Portero's state folder (built-in)",
                   false);
     core.run.grant = core.state.grant = grant;
-    core.ready = answer->ready;
+    core.run.ready = answer->ready;
     core.ruleset = wire_fds_take(&fds, 1);
     core.run.home = answer->ready->home;
     run_watch(wire_fds_take(&fds, 0), EV_READ | EV_PERSIST, on_worker_errors, NULL, 0);

@@ -235,7 +235,7 @@ static int start(int launcher, const Portero__Terms *terms, struct fault *fault)
     if ((core.run.state_folder = place_open_state(core.run.state_path, fault)) < 0 ||
         name_run(fault) < 0)
         return -1;
-    launcher_set_up(launcher); /* it works on the scopes while the recorder opens the store */
+    launcher_set_up(launcher, terms); /* it works on the scopes while the store is opened */
     int recorder = recorder_start(terms, fault);
     if (recorder < 0)
         return -1;
@@ -245,7 +245,9 @@ static int start(int launcher, const Portero__Terms *terms, struct fault *fault)
     EACH_PART (part)
         if ((*part)->start && (*part)->start(&core.run, fault) < 0)
             return -1;
-    core.agent = capsule_start_agent((struct capsule_owner){.on_exit = on_agent_exit}, fault);
+    core.agent = capsule_start_agent(core.run.grant,
+                                     &(struct list){core.run.launch->argv, core.run.launch->n_argv},
+                                     (struct capsule_owner){.on_exit = on_agent_exit}, fault);
     if (!core.agent)
         take_findings(fault);
     return core.agent ? 0 : -1;

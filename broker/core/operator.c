@@ -173,24 +173,15 @@ static void answer(struct client *client, const Portero__OperatorRequest *reques
         await(client, AWAITS_RECORD, journal_progress.given);
 }
 
-/* Whether revoking it takes anything away, from the agent or from a jail. */
-static bool has_tool(const struct grant *grant, const char *name)
+/* Whether revoking it takes anything away. */
+static bool has_tool(const char *name)
 {
     struct request get = {.id = tool_from_name(name), .tool = (char *)name, .method = "GET"};
-    struct request head = {.id = get.id, .tool = get.tool, .method = "HEAD"};
 
-    for (size_t i = 0; i < grant->entry_count; i++) {
-        const struct grant_entry *entry = &grant->entries[i];
-        if (entry_serves(entry, &get) || entry_serves(entry, &head) ||
-            (entry->jail && has_tool(entry->jail, name)))
-            return true;
-    }
     for (size_t i = 0; i < core.state.addition_count; i++)
         if (entry_serves(core.state.additions[i], &get))
             return true;
-    return list_has(&grant->ask, name) ||
-           (get.id == TOOL_FS_LIST && list_has(&grant->ask, "fs.read")) ||
-           (get.id == TOOL_WEB_GET && grant_asks_for_web(grant));
+    return list_has(&(struct list){core.run.ready->revocable, core.run.ready->n_revocable}, name);
 }
 
 static void on_detached(void *context UNUSED, const Portero__FromLauncher *answer UNUSED,
@@ -206,7 +197,7 @@ static void revoke_tool(struct client *client, const Portero__OperatorRequest *r
     AUTO_FREE char *by = name_person(request);
     bool is_fs = !*tool || tool_is_fs(tool_from_name(tool));
 
-    if (*tool && !has_tool(core.run.grant, tool)) {
+    if (*tool && !has_tool(tool)) {
         AUTO_FREE char *error = xformat("this run has no tool \"%s\", so nothing was revoked; name "
                                         "one as its grant does, or none to revoke them all",
                                         tool);
@@ -237,7 +228,7 @@ static void on_widened(void *argument, const struct fault *fault)
 
     result.error = fault ? (char *)fault->text : "";
     if (fault)
-        journal_result(client->mark, &result);
+        journal_result(NULL, client->mark, &result);
     reply(client, fault ? EPERM : 0, result.error);
 }
 

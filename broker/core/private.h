@@ -13,7 +13,6 @@ extern struct core {
     struct run_state state;
     int ruleset; /* Landlock's, until it is entered; or -1 */
     struct channel *caller;
-    Portero__Ready *ready; /* what the launcher found */
     struct capsule *agent; /* until it has ended */
     bool start_recorded;
     int status;
@@ -45,7 +44,7 @@ int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fa
 
 /* launcher_link.c. Answers come from the loop, in order; `answer` is NULL exactly if `fault` is
  * not. */
-void launcher_set_up(int socket);
+void launcher_set_up(int socket, const Portero__Terms *terms);
 int launcher_await_ready(int socket, struct fault *fault); /* waits, and sets the run's grant */
 void launcher_ask(Portero__ToLauncher *order, launcher_done *done, void *context);
 int launcher_connect(Portero__ToLauncher *order, struct fault *fault); /* with a new socket */
@@ -76,7 +75,8 @@ void journal_open(int recorder); /* takes the socket */
 void journal_add(const Portero__Record *record, enum urgency urgency, size_t target_limit,
                  journal_done *done, void *context);
 void journal_drop(void); /* counts a record that is not even tried */
-void journal_result(uint64_t ref, const Portero__Result *result); /* none if `ref` is 0 */
+/* None if `ref` is 0. `capsule` may be NULL. */
+void journal_result(const struct capsule *capsule, uint64_t ref, const Portero__Result *result);
 void journal_flush(void);
 void journal_end(const Portero__Record *last, journal_done *done);
 void journal_close(void);
@@ -98,14 +98,13 @@ struct capsule_private {
     bool up, commanded, started;
 };
 
-struct capsule *capsule_start_agent(struct capsule_owner owner, struct fault *fault);
 void capsule_release(struct capsule *capsule); /* lets its command run, once that is on record */
-void capsule_signal(struct capsule *capsule, int number);
 int capsule_exec(struct capsule *capsule, const struct list *argv, struct fault *fault);
 void capsule_add_listener(struct capsule *capsule, const Portero__Listener *made, int socket);
 void capsules_kill(bool revoked_only);
 bool capsules_remain(void);
-uint32_t capsule_jail_number(const struct capsule *capsule); /* as launcher.proto counts them */
+
+void files_forget(uint32_t capsule_number); /* files.c: closes its trees */
 
 /* attempt.c */
 struct attempt_private {

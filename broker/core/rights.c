@@ -54,7 +54,7 @@ static int join_group(gid_t group)
 void rights_settle(void)
 {
     struct ids own = {geteuid(), getegid()};
-    struct ids capsule = {core.ready->capsule_uid, core.ready->capsule_gid};
+    struct ids capsule = {core.run.ready->capsule_uid, core.run.ready->capsule_gid};
 
     if (core.run.system)
         return;

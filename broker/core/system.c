@@ -3,11 +3,8 @@
 #include <poll.h>
 
 #include "broker/core/private.h"
-#include "broker/shared/terms.h"
 #include "proto/io.h"
-#include "proto/loader.pb-c.h"
 #include "proto/path.h"
-#include "proto/places.h"
 
 enum {
     LAUNCH_PATIENCE_MS = 10 * 1000,
@@ -42,9 +39,12 @@ static bool is_path(char *path)
     return *path == '/' && strlen(path) < PATH_MAX && path_clean(path);
 }
 
-/* The home picks what "~/" means in a profile, so it comes from the daemon. */
-static int take_launch(Portero__Launch *launch, const Portero__Terms *terms, struct fault *fault)
+/* The home picks what "~/" means in a profile, so it comes from the daemon. For the grant, the
+ * state folder is the caller's own: it is hidden as in any run, and keeps their homes. The broker
+ * never opens it. The service's is closed to the caller's uid by its mode. */
+int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fault *fault)
 {
+    core.run.state_path = terms->state;
     if (launch->n_read || launch->n_write || launch->n_web)
         return fail(fault, "a system profile can only be narrowed, with --grant; --read, --write "
                            "and --web would add to it");
@@ -58,63 +58,6 @@ static int take_launch(Portero__Launch *launch, const Portero__Terms *terms, str
     launch->cacert = terms->cacert;
     launch->home = path_clean(xstrdup(terms->home));
     return 0;
-}
-
-static Portero__Grant *ask_loader(const ProtobufCMessage *question, struct fault *fault)
-{
-    Portero__Loaded *answer =
-        wire_send(LOADER_FD, question, NULL, 0) < 0
-            ? NULL
-            : wire_receive(LOADER_FD, &portero__loaded__descriptor, GRANT_MAX_MESSAGE + KIB, NULL);
-
-    if (answer && answer->grant && answer->grant->policy && answer->grant->policy->agent)
-        return answer->grant;
-    fault_set(fault, 0, "%s",
-              answer && *answer->error
-                  ? answer->error
-                  : "portero-loader ended without an answer; a smaller grant may load");
-    return NULL;
-}
-
-/* The loader hands over the profile before it sees a byte of the caller's grant, which could
- * exploit a flaw in it. So only the rules and their text are taken from its second answer, and the
- * launcher holds those rules to the first. */
-static int load_grant(Portero__Launch *launch, const Portero__Terms *terms, struct fault *fault)
-{
-    Portero__LoadProfile load = PORTERO__LOAD_PROFILE__INIT;
-    Portero__NarrowProfile narrow = PORTERO__NARROW_PROFILE__INIT;
-
-    load.terms = (Portero__Terms *)terms;
-    load.name = launch->profile;
-    load.cwd = launch->cwd;
-    load.home = launch->home;
-    load.state = launch->own_state;
-    load.stage = launch->stage;
-    load.narrowed = *launch->grant_path || launch->grant_text.len;
-    Portero__Grant *grant = launch->grant = ask_loader(&load.base, fault);
-    if (!grant || !load.narrowed)
-        return grant ? 0 : -1;
-
-    narrow.path = launch->grant_path;
-    narrow.text = launch->grant_text;
-    const Portero__Grant *own = ask_loader(&narrow.base, fault);
-    if (!own)
-        return -1;
-    grant->within = grant->policy;
-    grant->policy = own->policy;
-    grant->policy->agent->builds_on_default &= grant->within->agent->builds_on_default;
-    grant->text = own->text;
-    return 0;
-}
-
-/* For the grant, the state folder is the caller's own: it is hidden as in any run, and keeps their
- * homes. The broker never opens it. The service's is closed to the caller's uid by its mode. */
-int system_admit(const Portero__Terms *terms, Portero__Launch *launch, struct fault *fault)
-{
-    AUTO_CLOSE UNUSED int loader = LOADER_FD;
-
-    core.run.state_path = terms->state;
-    return take_launch(launch, terms, fault) < 0 ? -1 : load_grant(launch, terms, fault);
 }
 
 void system_record_refusal(const Portero__Terms *terms, const char *why)

@@ -7,7 +7,7 @@
 #include "proto/wire.h"
 
 enum {
-    MAX_ORDER = 32 * 1024 * 1024
+    MAX_ORDER = 48 * 1024 * 1024 /* the largest launch, with its grant */
 };
 
 struct broker_link {

@@ -49,7 +49,8 @@ const struct mounted_tree *clones_hand_out(struct launcher_state *state,
     if (!layout)
         return NULL;
     const struct point *point = plan_point_of(&layout->plan, order->path);
-    const char *path = point && !order->exactly ? point->path : order->path;
+    /* A sub-agent's point may be wider than its scope; see delegate/layout.c. */
+    const char *path = point && !order->exactly && !layout->plan.parent ? point->path : order->path;
     for (size_t i = 0; i < state->clone_count; i++) {
         const struct clone *clone = &state->clones[i];
         handed_out += !clone->capsule;
@@ -104,7 +105,22 @@ void clones_forget(struct launcher_state *state, pid_t capsule)
     state->clone_count = kept;
 }
 
-static void restore_layout(struct launcher_state *state, struct layout *layout)
+/* Their masks are locked, and so stay on a folder that someone still holds. */
+void clones_forget_handed_out(struct launcher_state *state, const struct layout *layout)
+{
+    for (size_t i = state->clone_count; i-- > 0;) {
+        struct clone *clone = &state->clones[i];
+        if (clone->layout != layout)
+            continue;
+        close(clone->mounted.root);
+        if (clone->mounted.namespace != state->mounts.templates)
+            close(clone->mounted.namespace);
+        free((char *)clone->mounted.path);
+        *clone = state->clones[--state->clone_count];
+    }
+}
+
+void clones_restore_layout(struct launcher_state *state, struct layout *layout)
 {
     const struct plan *plan = &layout->plan;
     struct fault fault;
@@ -134,7 +150,7 @@ size_t clones_restore(struct launcher_state *state)
     for (size_t i = 0; i <= state->survey.grant->entry_count; i++) {
         if (state->layouts[i]) {
             overmounts += stage_watch(&state->mounts, &state->layouts[i]->plan);
-            restore_layout(state, state->layouts[i]);
+            clones_restore_layout(state, state->layouts[i]);
             overmounts += state->layouts[i]->plan.overmount_count;
         }
     }

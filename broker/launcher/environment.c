@@ -4,6 +4,7 @@
 
 #include <fnmatch.h>
 
+#include "broker/launcher/delegate/delegate.h"
 #include "proto/places.h"
 
 static void set_each(struct list *environment, const struct list *variables)
@@ -15,11 +16,11 @@ static void set_each(struct list *environment, const struct list *variables)
     }
 }
 
-static void set_granted(struct list *environment, const Portero__Setup *setup,
+static void set_granted(struct list *environment, const struct list *given,
                         const struct grant *grant)
 {
-    for (size_t i = 0; grant->env.count && i < setup->n_environment; i++) {
-        const char *variable = setup->environment[i], *value = strchr(variable, '=');
+    for (size_t i = 0; grant->env.count && i < given->count; i++) {
+        const char *variable = given->items[i], *value = strchr(variable, '=');
         AUTO_FREE char *name = xstrndup(variable, strcspn(variable, "="));
         /* The caller's proxy settings may hold a password, and are of no use inside. */
         if (value && variable_matches(&grant->env, name) && !equal(name, "PATH") &&
@@ -53,10 +54,14 @@ void environment_build(struct list *environment, const struct launcher_state *st
     const Portero__Setup *setup = state->setup;
     const struct programs *programs = &sandbox->layout->programs;
 
-    set_each(environment, sandbox->is_agents ? &programs->variables : &programs->jail_variables);
-    for (size_t i = 0; sandbox->is_agents && i + 1 < setup->grant->n_variables; i += 2)
+    set_each(environment,
+             sandbox->grant->is_jail ? &programs->jail_variables : &programs->variables);
+    for (size_t i = 0; !sandbox->grant->is_jail && i + 1 < setup->grant->n_variables; i += 2)
         variable_set(environment, setup->grant->variables[i], setup->grant->variables[i + 1]);
-    set_granted(environment, setup, sandbox->grant);
+    set_granted(environment,
+                sandbox->delegate ? &sandbox->delegate->environment
+                                  : &(struct list){setup->environment, setup->n_environment},
+                sandbox->grant);
     const char *shell = variable_find(setup->environment, setup->n_environment, "SHELL");
     AUTO_FREE char *python_path = path_with(environment, "PYTHONPATH", CAPSULE_PYTHON);
     AUTO_FREE char *node_path = path_with(environment, "NODE_PATH", CAPSULE_NODE);

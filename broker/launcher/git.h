@@ -2,6 +2,8 @@
  * may have written any of git's files, so all but one-line pointers are parsed by a worker. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "proto/buf.h"
 
 struct plan;
@@ -60,5 +62,5 @@ struct git_hidden {
 };
 
 /* Notes a masked path. Returns the size of a readable mask, or 0 if it must be unreadable. */
-size_t git_hide(struct plan *plan, const char *path);
+size_t git_hide(struct plan *plan, const char *path, const struct stat *real);
 void git_hidden_free(struct git_hidden *hidden);

@@ -71,13 +71,12 @@ static void add_filter(struct git_hidden *hidden, const char *relative)
     buf_add_text(&hidden->attributes, " filter=portero-hidden -text\n");
 }
 
-size_t git_hide(struct plan *plan, const char *path)
+size_t git_hide(struct plan *plan, const char *path, const struct stat *real)
 {
     struct git_hidden *hidden = &plan->git_hidden;
     const char *work_tree = git_work_tree_of(plan, path);
     /* One may yet be made in the run's folder. */
     const char *relative = path_below(path, work_tree ? work_tree : plan->grant->site.cwd);
-    struct stat real;
 
     hidden->ignored.limit = hidden->attributes.limit = 64 * MIB;
     if (relative && *relative) {
@@ -85,14 +84,13 @@ size_t git_hide(struct plan *plan, const char *path)
         git_add_literal(&hidden->ignored, relative);
         buf_add_byte(&hidden->ignored, '\n');
     }
-    if (lstat(path, &real) < 0 || !S_ISREG(real.st_mode) ||
-        (work_tree && has_other_filter(work_tree, path)))
+    if (!S_ISREG(real->st_mode) || (work_tree && has_other_filter(work_tree, path)))
         return 0;
     /* For whichever folder above it is, or becomes, the top of a repository. */
     for (const char *slash = path; slash; slash = strchr(slash + 1, '/'))
         add_filter(hidden, slash + 1);
 
-    size_t size = work_tree ? tracked_size(hidden, work_tree, relative, &real) : 0;
+    size_t size = work_tree ? tracked_size(hidden, work_tree, relative, real) : 0;
     return size ? size : strlen(MASK_TEXT);
 }
 

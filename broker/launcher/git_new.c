@@ -5,19 +5,14 @@
 
 #include "broker/launcher/git_calls.h"
 #include "broker/launcher/git_settings.h"
+#include "broker/launcher/templates.h"
 #include "broker/shared/layers.h"
 #include "proto/path.h"
-
-static int locate(const struct plan *plan, const char *path)
-{
-    const struct point *point = plan_point_of(plan, path);
-    return point ? mount_locate(point->guarded, path_below(path, point->path)) : -1;
-}
 
 /* Its mode if this run made it, else 0. */
 static mode_t is_new(const struct plan *plan, const char *path)
 {
-    AUTO_CLOSE int at = locate(plan, path);
+    AUTO_CLOSE int at = template_locate(plan, path);
     struct statx status;
     bool made = at >= 0 && statx(at, "", AT_EMPTY_PATH, STATX_BTIME | STATX_TYPE, &status) == 0 &&
                 !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) && status.stx_mask & STATX_BTIME &&
@@ -30,7 +25,7 @@ static mode_t is_new(const struct plan *plan, const char *path)
 /* As a submodule's folder is before its first checkout. */
 static bool is_empty(const struct plan *plan, const char *path)
 {
-    AUTO_CLOSE int at = locate(plan, path);
+    AUTO_CLOSE int at = template_locate(plan, path);
     AUTO_LIST struct list names = {0};
 
     return at >= 0 && !mount_is_root(at) && folder_list(at, &names) == 0 && !names.count;

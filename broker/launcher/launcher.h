@@ -14,6 +14,7 @@ struct layout {
     struct plan plan;
     struct programs programs;
     int etc, pins; /* folders in the template namespace; `etc` is -1 until a capsule starts */
+    int tmpfs;     /* for a sub-agent and its jails: where those and its templates are */
 };
 
 /* A clone of a template, whose overmounts must be restored when the host replaces a file. */
@@ -32,6 +33,7 @@ struct sandbox {
     int namespace, root;
     struct layout *layout;
     const struct grant *grant; /* its own: a default jail shares the agent's layout */
+    struct delegate *delegate; /* if it is a sub-agent's, or its jail */
     bool is_agents, keeps_home;
 };
 
@@ -65,7 +67,9 @@ struct launcher_state {
     int worker_errors;
 
     struct sandbox agent;
-    struct sandbox *jails;
+    struct delegate **delegates; /* every sub-agent that was loaded, in that order */
+    size_t delegate_count;
+    struct sandbox *jails; /* and sub-agents */
     size_t jail_count;
     struct sandbox spare; /* waits, empty, for the next jail; `bwrap` is 0 if there is none */
     struct clone *clones;
@@ -79,6 +83,12 @@ int identity_enter(struct mounts *mounts, struct fault *fault);
 bool identity_become_capsule(const struct mounts *mounts); /* in a child, before bwrap */
 /* Between `true` and `false`, new files belong to the capsule, as its own tmpfs requires. */
 void identity_create_as_capsule(const struct mounts *mounts, bool on);
+
+/* setup.c */
+int setup_complete(Portero__Setup *setup, int loader, struct fault *fault);
+
+/* ready.c */
+void ready_report(const struct launcher_state *state, Portero__Ready *ready);
 
 /* layouts.c */
 int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fault *fault);
@@ -139,6 +149,8 @@ const struct mounted_tree *clones_hand_out(struct launcher_state *state,
 /* After locked_replace_root(): finds the capsule's clones again, below its new root. */
 int clones_relocate(struct launcher_state *state, const struct sandbox *sandbox);
 void clones_forget(struct launcher_state *state, pid_t capsule);
+void clones_forget_handed_out(struct launcher_state *state, const struct layout *layout);
+void clones_restore_layout(struct launcher_state *state, struct layout *layout);
 size_t clones_restore(struct launcher_state *state); /* returns how many overmounts it checked */
 int clones_revoke(struct launcher_state *state, bool reading_too, struct fault *fault);
 

@@ -7,6 +7,7 @@
 #include "broker/compile/decode.h"
 #include "broker/launcher/backup.h"
 #include "broker/launcher/bridges.h"
+#include "broker/launcher/delegate/delegate.h"
 #include "broker/launcher/grant/bounds.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/launcher/stage/stage.h"
@@ -120,6 +121,8 @@ struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fa
     const struct grant_entry *entry =
         jail && jail <= grant->entry_count ? &grant->entries[jail - 1] : NULL;
 
+    if (jail >= DELEGATE_UNIT)
+        return delegate_layout(state, jail, fault);
     if (jail && (!entry || !entry->jail))
         die("the broker asked for a jail that the grant does not have");
     if (!entry || entry->jail_is_default)
@@ -129,13 +132,6 @@ struct layout *layout_get(struct launcher_state *state, uint32_t jail, struct fa
             state, entry->jail, entry->command.count ? entry->command.items[0] : "portero", fault);
     backup_share_scopes(state);
     return state->layouts[jail];
-}
-
-static void report_layout(const struct launcher_state *state, Portero__Ready *ready)
-{
-    ready->capsule_uid = state->mounts.capsule_uid;
-    ready->capsule_gid = state->mounts.capsule_gid;
-    ready->home = (char *)state->user.home;
 }
 
 static int take_grant(struct launcher_state *state, struct fault *fault)
@@ -216,7 +212,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     state->layouts = xcalloc(grant->entry_count + 1, sizeof(*state->layouts));
     if (!(state->layouts[0] = layout_make(state, grant, setup->program, fault)))
         return -1;
-    report_layout(state, ready);
+    ready_report(state, ready);
     if (!(ready->grant = grant_encode_compiled(grant, fault)))
         return -1;
     bridges_set_commands(ready->grant->policy->agent, grant);

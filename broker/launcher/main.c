@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "broker/launcher/delegate/delegate.h"
 #include "broker/launcher/git_calls.h"
 #include "broker/launcher/git_settings.h"
 #include "broker/launcher/stage/stage.h"
@@ -127,6 +128,9 @@ static void serve(struct launcher_state *state)
     case PORTERO__TO_LAUNCHER__BODY_OPEN_TREE:
         hand_out(state, order->open_tree);
         break;
+    case PORTERO__TO_LAUNCHER__BODY_DELEGATE:
+        delegate_load(state, order->delegate);
+        break;
     case PORTERO__TO_LAUNCHER__BODY_WIDEN:
         answer_widen(state, order->widen);
         break;
@@ -149,6 +153,7 @@ static void set_up(struct launcher_state *state)
     struct fault fault;
     int errors[2] = {-1, -1};
     AUTO_CLOSE int ruleset = -1;
+    struct wire_fds given = {0};
 
     state->prefix = place_installed("");
     int result = programs_load_system_rules(&state->rules, state->prefix, &fault);
@@ -157,10 +162,13 @@ static void set_up(struct launcher_state *state)
     if (result == 0)
         result = git_settings_start(&state->mounts, &fault);
     Portero__ToLauncher *first =
-        wire_receive(BROKER_FD, &portero__to_launcher__descriptor, MAX_ORDER, NULL);
+        wire_receive(BROKER_FD, &portero__to_launcher__descriptor, MAX_ORDER, &given);
     if (!first || first->body_case != PORTERO__TO_LAUNCHER__BODY_SETUP)
         leave(state);
     state->setup = first->setup;
+    if (result == 0)
+        result = setup_complete(first->setup, given.count ? given.fd[0] : -1, &fault);
+    wire_fds_close(&given);
     if (result == 0 && pipe2(errors, O_CLOEXEC | O_NONBLOCK) < 0)
         result = fail_errno(&fault, "cannot make a pipe");
     if (result == 0)
@@ -212,6 +220,7 @@ int main(void)
             continue;
         if (watched[2].revents || clock_steady_ms() >= due) {
             size_t overmounts = clones_restore(&state);
+            overmounts += delegates_restore(&state);
             due = clock_steady_ms() + CHECK_EVERY_MS + (int64_t)(overmounts / OVERMOUNTS_PER_MS);
         }
         if (watched[1].revents && read(watched[1].fd, &signalled, sizeof(signalled)) > 0)

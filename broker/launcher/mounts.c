@@ -87,8 +87,8 @@ static int make_masks(struct mounts *mounts)
         mkdirat(mounts->tmpfs, "masks/folder", 0) < 0 ||
         mknodat(mounts->tmpfs, "masks/file", S_IFREG, 0) < 0)
         return -1;
-    AUTO_CLOSE int masks = mount_locate(mounts->tmpfs, "masks");
-    mounts->masks = masks < 0 ? -1 : mount_clone(masks, true);
+    mounts->mask_files = mount_locate(mounts->tmpfs, "masks");
+    mounts->masks = mounts->mask_files < 0 ? -1 : mount_clone(mounts->mask_files, true);
     return mounts->masks < 0 ? -1 : mounts_keep(mounts, mounts->masks);
 }
 
@@ -212,13 +212,20 @@ static int write_mask_text(int file, size_t size)
 static char *make_readable_mask(struct mounts *mounts, const struct stat *real, size_t size)
 {
     mode_t mode = S_ISVTX | (real->st_mode & S_IXUSR ? 0555 : 0444);
-    AUTO_FREE char *path = xformat("masks/%o-%zu", mode, size);
+    AUTO_FREE char *path = xformat("%o-%zu", mode, size);
     AUTO_CLOSE int file =
-        openat(mounts->tmpfs, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        openat(mounts->mask_files, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (file < 0 ? errno != EEXIST : write_mask_text(file, size) < 0 || fchmod(file, mode) < 0)
         return NULL;
-    return xstrdup(path + strlen("masks/"));
+    return take_pointer(&path);
+}
+
+bool mounts_is_mask(const struct mounts *mounts, int at)
+{
+    struct stat found, masks;
+    return fstat(at, &found) == 0 && fstat(mounts->masks, &masks) == 0 &&
+           found.st_dev == masks.st_dev;
 }
 
 int mounts_mask(struct mounts *mounts, int at, size_t text_size)

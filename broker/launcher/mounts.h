@@ -16,7 +16,8 @@ struct mounts {
     int current;         /* the one that this process is in */
     int tmpfs;           /* a tmpfs in the template namespace, for templates and masks */
     unsigned next_name;
-    int masks; /* a read-only mount of the masks, of which every mask is a clone */
+    int mask_files; /* the folder in which masks are made */
+    int masks;      /* a read-only mount of the masks, of which every mask is a clone */
 
     /* Started by root, the capsule has a uid of its own, and scopes are idmapped to it. */
     bool idmapped;
@@ -58,6 +59,8 @@ int mounts_clone_host(struct mounts *mounts, const char *path, bool read_only, b
 /* Attaches a detached tree in the template namespace, where it can be cloned again. `tree` stays
  * its root. */
 int mounts_keep(struct mounts *mounts, int tree);
+
+bool mounts_is_mask(const struct mounts *mounts, int at);
 
 #define MASK_TEXT "# This file is hidden by Portero.\n"
 

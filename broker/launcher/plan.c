@@ -133,7 +133,7 @@ static bool can_write(const struct grant *grant, const char *path)
     return false;
 }
 
-static struct point *add_point(struct plan *plan, const char *path, bool is_folder, bool is_runtime)
+struct point *plan_add_point(struct plan *plan, const char *path, bool is_folder, bool is_runtime)
 {
     for (struct point *point = plan->points; point < plan->points + plan->point_count; point++)
         if (equal(point->path, path))
@@ -157,7 +157,7 @@ static void add_points(struct plan *plan, const struct scope *scopes, size_t cou
     for (size_t i = 0; i < count; i++) {
         if (!scopes[i].real)
             continue;
-        add_point(plan, scopes[i].real, scopes[i].is_folder, is_runtime);
+        plan_add_point(plan, scopes[i].real, scopes[i].is_folder, is_runtime);
         if (!equal(scopes[i].path, scopes[i].real))
             survey_protect_links(plan->survey, scopes[i].path,
                                  "protect a link to a scope (built-in)");
@@ -177,16 +177,40 @@ void plan_complete(struct plan *plan)
          overmount < plan->overmounts + plan->overmount_count; overmount++) {
         const struct point *point = plan_point_of(plan, overmount->path);
         bool unshown = point && point->shown == MOUNTED_NOT && equal(point->path, overmount->path);
-        size_t size =
-            overmount->kind == OVERMOUNT_MASK || unshown ? git_hide(plan, overmount->path) : 0;
+        struct stat real = {0};
+        if (overmount->kind != OVERMOUNT_MASK && !unshown)
+            continue;
+        lstat(overmount->path, &real); /* what is gone is no regular file */
+        size_t size = git_hide(plan, overmount->path, &real);
         overmount->text_size = unshown ? 0 : size;
     }
 }
 
-void plan_survey(struct plan *plan)
+void plan_sort_points(struct plan *plan)
 {
     if (plan->point_count)
         qsort(plan->points, plan->point_count, sizeof(*plan->points), by_path);
+}
+
+void plan_free(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->point_count; i++) {
+        free(plan->points[i].path);
+        close_fd(&plan->points[i].guarded);
+        close_fd(&plan->points[i].bare);
+    }
+    for (size_t i = 0; i < plan->overmount_count; i++)
+        free(plan->overmounts[i].path);
+    free(plan->points);
+    free(plan->overmounts);
+    list_free(&plan->work_trees);
+    list_free(&plan->walked);
+    git_hidden_free(&plan->git_hidden);
+}
+
+void plan_survey(struct plan *plan)
+{
+    plan_sort_points(plan);
     walk_points(plan);
     plan_complete(plan);
 }
@@ -201,7 +225,8 @@ void plan_begin(struct plan *plan, struct survey *survey, const struct grant *gr
     for (size_t i = 0; i < grant->entry_count; i++)
         add_points(plan, grant->entries[i].scopes, grant->entries[i].scope_count, false);
     if (extra_runtime && stat(extra_runtime, &status) == 0)
-        add_point(plan, extra_runtime, S_ISDIR(status.st_mode), true)->shown = MOUNTED_READ_ONLY;
+        plan_add_point(plan, extra_runtime, S_ISDIR(status.st_mode), true)->shown =
+            MOUNTED_READ_ONLY;
 }
 
 int plan_check_widen(const struct plan *plan, const char *path, bool writable, struct fault *fault)
@@ -236,7 +261,7 @@ int plan_widen(struct plan *plan, const char *path, bool readable, bool writable
     const struct point *above = plan_point_of(plan, path);
     readable |= above && above->shown != MOUNTED_NOT;
     writable |= above && above->shown == MOUNTED_WRITABLE;
-    struct point *point = add_point(plan, path, S_ISDIR(status.st_mode), false);
+    struct point *point = plan_add_point(plan, path, S_ISDIR(status.st_mode), false);
     point->can_write |= writable;
     point->is_added = true;
     point->shown = !readable ? MOUNTED_NOT : writable ? MOUNTED_WRITABLE : MOUNTED_READ_ONLY;

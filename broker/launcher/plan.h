@@ -49,7 +49,9 @@ struct survey {
 struct plan {
     struct survey *survey;
     const struct grant *grant;
-    struct point *points; /* sorted, so that parents come first */
+    const struct plan *parent; /* for a sub-agent: its templates stand in for the host */
+    size_t inherited;          /* how many overmounts that had, when they were last taken over */
+    struct point *points;      /* sorted, so that parents come first */
     size_t point_count;
     struct overmount *overmounts; /* the same */
     size_t overmount_count;
@@ -69,6 +71,11 @@ void survey_protect_links(struct survey *survey, const char *path, const char *r
 /* Collects the points. `extra_runtime` may be NULL. */
 void plan_begin(struct plan *plan, struct survey *survey, const struct grant *grant,
                 const char *extra_runtime);
+
+/* For a plan that does not begin so. The first returns the point at that path if there is one. */
+struct point *plan_add_point(struct plan *plan, const char *path, bool is_folder, bool is_runtime);
+void plan_sort_points(struct plan *plan);
+void plan_free(struct plan *plan);
 
 /* Walks the points that have no template yet, and turns all that it finds into overmounts. */
 void plan_survey(struct plan *plan);

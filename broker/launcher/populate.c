@@ -6,6 +6,7 @@
 #include <linux/openat2.h>
 #include <sys/stat.h>
 
+#include "broker/launcher/delegate/delegate.h"
 #include "broker/launcher/homes.h"
 #include "capsule/bwrap.h"
 #include "proto/path.h"
@@ -213,11 +214,12 @@ static int attach_own(struct launcher_state *state, const struct sandbox *sandbo
 
     if (trust_write(state, sandbox, order->authority, fault) < 0)
         return -1;
-    /* A jail with the agent's layout shares its /etc. */
-    bool shares = order->jail && sandbox->layout == state->layouts[0];
+    /* A jail with its agent's layout shares its /etc. */
+    bool shares = sandbox->grant != sandbox->layout->plan.grant;
     if (!shares && etc_write_hosts(sandbox->layout->etc, order->hosts) < 0)
         return fail_errno(fault, "cannot write the capsule's own files");
-    if (!order->jail && write_agent_settings(sandbox->layout->etc, state->setup->grant, fault) < 0)
+    if (!sandbox->grant->is_jail &&
+        write_agent_settings(sandbox->layout->etc, state->setup->grant, fault) < 0)
         return -1;
 
     mounts_enter(&state->mounts, state->mounts.templates);
@@ -269,11 +271,23 @@ static int attach_scopes(struct launcher_state *state, const struct sandbox *san
     return 0;
 }
 
+/* A scope may lie in a system folder, which a sub-agent is shown without that scope's masks. */
+static int hide_as_ancestors_do(struct launcher_state *state, const struct sandbox *sandbox,
+                                struct fault *fault)
+{
+    for (const struct plan *plan = sandbox->layout->plan.parent; plan; plan = plan->parent)
+        for (size_t i = 0; i < plan->overmount_count; i++)
+            if (overmount_effective(plan, &plan->overmounts[i]) == OVERMOUNT_MASK &&
+                hide_if_shown(state, sandbox, plan->overmounts[i].path, fault) < 0)
+                return -1;
+    return 0;
+}
+
 static int hide_named(struct launcher_state *state, const struct sandbox *sandbox,
-                      struct fault *fault)
+                      struct grant *naming, struct fault *fault)
 {
     size_t count = 0;
-    AUTO_FREE struct scope **named = grant_scopes(state->survey.grant, &count);
+    AUTO_FREE struct scope **named = grant_scopes(naming, &count);
 
     for (size_t i = 0; i < count + state->survey.guard_count; i++) {
         const char *path = i < count ? named[i]->real : state->survey.guards[i - count].path;
@@ -282,6 +296,17 @@ static int hide_named(struct launcher_state *state, const struct sandbox *sandbo
             return -1;
     }
     return 0;
+}
+
+static int hide_unwalked(struct launcher_state *state, const struct sandbox *sandbox,
+                         struct fault *fault)
+{
+    for (const struct delegate *each = sandbox->delegate; each; each = each->parent)
+        if (hide_named(state, sandbox, each->grant, fault) < 0)
+            return -1;
+    return hide_named(state, sandbox, state->survey.grant, fault) < 0
+               ? -1
+               : hide_as_ancestors_do(state, sandbox, fault);
 }
 
 /* Adds a symbolic link from a path as the user wrote it to its real path. It is a convenience, so
@@ -370,7 +395,7 @@ int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
         attach_own(state, sandbox, order, fault) < 0 ||
         populate_programs(state, sandbox, fault) < 0 || attach_scopes(state, sandbox, fault) < 0 ||
         populate_replacements(state, sandbox, fault) < 0 ||
-        populate_pins(state, sandbox, fault) < 0 || hide_named(state, sandbox, fault) < 0 ||
+        populate_pins(state, sandbox, fault) < 0 || hide_unwalked(state, sandbox, fault) < 0 ||
         attach_listeners(state, sandbox, order, fault) < 0)
         return -1;
     AUTO_CLOSE UNUSED int cwd =

@@ -6,10 +6,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "broker/launcher/backup.h"
+#include "broker/launcher/delegate/delegate.h"
 #include "broker/launcher/locked.h"
 #include "capsule/bwrap.h"
 #include "capsule/landlock.h"
@@ -19,13 +22,33 @@
 #include "proto/wire.h"
 
 enum {
-    START_TIMEOUT_SECONDS = 60
+    START_TIMEOUT_SECONDS = 60,
+    HELPER_PROCESSES = 12, /* about as many as the launcher and the usual workers take */
 };
+
+/* Without a cgroup each capsule has a count of its own, which sub-agents would multiply. But the
+ * limit under which bwrap makes a user namespace holds for the sum of all in the one above. */
+static bool share_process_limit(const struct launcher_state *state)
+{
+    const struct grant *grant = state->survey.grant;
+    struct rlimit most;
+    bool delegates = false;
+
+    for (size_t i = 0; i < grant->entry_count; i++)
+        delegates |= grant->entries[i].tool == TOOL_AGENT_RUN;
+    if (!delegates || !state->max_processes)
+        return true;
+    if (getrlimit(RLIMIT_NPROC, &most) < 0)
+        return false;
+    most.rlim_cur = MIN(most.rlim_cur, state->max_processes + HELPER_PROCESSES);
+    return setrlimit(RLIMIT_NPROC, &most) == 0;
+}
 
 static bool become_capsule(void *argument)
 {
     const struct launcher_state *state = argument;
-    return cgroups_join(&state->cgroups) && identity_become_capsule(&state->mounts);
+    return cgroups_join(&state->cgroups) && share_process_limit(state) &&
+           identity_become_capsule(&state->mounts);
 }
 
 int sandbox_spawn(struct launcher_state *state, struct sandbox *sandbox, struct fault *fault)
@@ -179,7 +202,7 @@ static int lock_jail(struct launcher_state *state, struct sandbox *sandbox, stru
 static char *working_folder(const struct sandbox *sandbox, const char *asked, const char *cwd)
 {
     AUTO_FREE char *folder = path_clean(path_absolute(asked, cwd, NULL));
-    return xstrdup(sandbox->is_agents                                    ? asked
+    return xstrdup(!sandbox->grant->is_jail                              ? asked
                    : decide_mount(sandbox->grant, folder) == MOUNTED_NOT ? cwd
                                                                          : folder);
 }
@@ -195,7 +218,8 @@ static int release_init(const struct launcher_state *state, const struct sandbox
     context.environment = environment.items;
     context.n_environment = environment.count;
     context.cwd = order->cwd;
-    context.max_processes = state->max_processes;
+    context.max_processes =
+        sandbox->delegate ? sandbox->grant->limits.processes : state->max_processes;
     go.context = &context;
     return wire_send(sandbox->init, &go.base, &sandbox->root, 1) < 0 ? explain(sandbox, fault) : 0;
 }
@@ -216,12 +240,14 @@ static int start(struct launcher_state *state, struct sandbox *sandbox,
     const struct grant *grant = state->survey.grant;
 
     if ((asked->jail && !sandbox->bwrap && sandbox_spawn(state, sandbox, fault) < 0) ||
+        (asked->jail >= DELEGATE_UNIT && delegate_hold(state, sandbox, asked->jail, fault) < 0) ||
         !(sandbox->layout = layout_get(state, asked->jail, fault)))
         return -1;
     __attribute__((cleanup(listeners_free))) Portero__StartCapsule order = *asked;
     sandbox->is_agents = !order.jail;
-    sandbox->grant = order.jail ? grant->entries[order.jail - 1].jail : grant;
-    AUTO_FREE char *cwd = working_folder(sandbox, asked->cwd, grant->site.cwd);
+    if (!sandbox->delegate)
+        sandbox->grant = order.jail ? grant->entries[order.jail - 1].jail : grant;
+    AUTO_FREE char *cwd = working_folder(sandbox, asked->cwd, sandbox->grant->site.cwd);
     order.cwd = cwd;
     listeners_plan(&order, sandbox->grant);
     if (send_confinement(state, sandbox, &order, broker, fault) < 0 ||
@@ -263,7 +289,8 @@ void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *or
     backup_note_unwatched(state);
     /* An empty sandbox is the same for every jail, so the next one is made while this one runs;
      * unless it would count against the grant's limits. */
-    if (order->jail && !state->cgroups.count && sandbox_spawn(state, &state->spare, &fault) < 0)
+    if (order->jail && !state->cgroups.count && !state->max_processes &&
+        sandbox_spawn(state, &state->spare, &fault) < 0)
         drop_spare(state);
 }
 
@@ -281,6 +308,7 @@ void sandbox_ended(struct launcher_state *state, pid_t bwrap)
         mounts_leave(&state->mounts); /* its descriptor's number may soon be another's */
         close_fd(&sandbox->root);
         close_fd(&sandbox->namespace);
+        delegate_release(state, sandbox->delegate);
         *sandbox = state->jails[--state->jail_count];
         return;
     }

@@ -5,16 +5,24 @@
 #include "broker/launcher/stage/stage.h"
 #include "proto/path.h"
 
-int template_clone(struct mounts *mounts, const struct plan *plan, const char *path, bool writable)
+int template_locate(const struct plan *plan, const char *path)
 {
     const struct point *point = plan_point_of(plan, path);
 
     errno = EACCES;
-    if (!point || point->guarded < 0)
+    return point && point->guarded >= 0
+               ? mount_locate(point->guarded, path_below(path, point->path))
+               : -1;
+}
+
+int template_clone(struct mounts *mounts, const struct plan *plan, const char *path, bool writable)
+{
+    AUTO_CLOSE int at = template_locate(plan, path);
+
+    if (at < 0)
         return -1;
-    AUTO_CLOSE int at = mount_locate(point->guarded, path_below(path, point->path));
     mounts_enter(mounts, mounts->templates);
-    return at < 0 ? -1 : mount_clone(at, !writable);
+    return mount_clone(at, !writable);
 }
 
 int template_clone_shown(struct mounts *mounts, const struct plan *plan, const struct point *point)
@@ -41,7 +49,7 @@ static int apply_overmount(struct mounts *mounts, const struct plan *plan,
         return stage_root_of(plan->survey->stage, overmount->path) ? 0 : -1;
     if (at < 0)
         return errno == ENOENT ? 0 : -1;
-    if (!masks(overmount) && mount_is_read_only(at))
+    if (masks(overmount) ? plan->parent && mounts_is_mask(mounts, at) : mount_is_read_only(at))
         return 0;
     /* Cloned from the bare tree: the kernel looks at every mount below the source, so cloning from
      * the guarded one would take quadratic time. Overmounts below this one come later. */
@@ -51,9 +59,7 @@ static int apply_overmount(struct mounts *mounts, const struct plan *plan,
     return tree < 0 ? -1 : mount_attach(tree, at);
 }
 
-/* An overmount on a nested scope's root also has that scope's restrictions. */
-static enum overmount_kind effective_kind(const struct plan *plan,
-                                          const struct overmount *overmount)
+enum overmount_kind overmount_effective(const struct plan *plan, const struct overmount *overmount)
 {
     const struct point *point = plan_point_of(plan, overmount->path);
 
@@ -96,7 +102,7 @@ int overmounts_restore(struct mounts *mounts, const struct plan *plan,
 
     for (size_t i = 0; i < plan->overmount_count; i++) {
         struct overmount overmount = {plan->overmounts[i].path,
-                                      effective_kind(plan, &plan->overmounts[i]),
+                                      overmount_effective(plan, &plan->overmounts[i]),
                                       plan->overmounts[i].text_size};
         int restored = restore(mounts, &overmount, mounted);
         failed |= restored < 0;
@@ -173,8 +179,22 @@ static int nest(struct mounts *mounts, const struct plan *plan, const struct poi
     return tree < 0 ? -1 : mount_attach(tree, at);
 }
 
-/* Returns the point's tree as the host or the stage has it, or a mask if the point itself is
- * denied. */
+/* The parent may have put a link there since its path was resolved. */
+static int clone_from_parent(struct mounts *mounts, const struct plan *plan, const char *path,
+                             bool read_only, struct fault *fault)
+{
+    AUTO_CLOSE int tree = template_clone(mounts, plan->parent, path, !read_only);
+    struct stat status;
+
+    if (tree < 0 || fstat(tree, &status) < 0)
+        return fail_errno(fault, "cannot mount %s", path);
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return fail(fault, "cannot mount %s: it is neither a file nor a folder", path);
+    return take_fd(&tree);
+}
+
+/* Returns the point's tree as the host, the stage or a parent has it, or a mask if the point itself
+ * is denied. */
 static int clone_base(struct mounts *mounts, const struct plan *plan, const struct point *point,
                       struct fault *fault)
 {
@@ -183,8 +203,10 @@ static int clone_base(struct mounts *mounts, const struct plan *plan, const stru
     bool read_only = !point->can_write || (overmount && overmount->kind != OVERMOUNT_PIN) ||
                      guard > (plan->grant->stages_protected ? GUARD_PROTECT : GUARD_NONE);
     const struct stage *stage = plan->survey->stage;
-    AUTO_CLOSE int tree = stage ? stage_clone(mounts, stage, point->path, read_only, fault)
-                                : mounts_clone_host(mounts, point->path, read_only, true, fault);
+    AUTO_CLOSE int tree = plan->parent
+                              ? clone_from_parent(mounts, plan, point->path, read_only, fault)
+                          : stage ? stage_clone(mounts, stage, point->path, read_only, fault)
+                                  : mounts_clone_host(mounts, point->path, read_only, true, fault);
 
     if (tree < 0 || (guard != GUARD_DENY && !(overmount && overmount->kind == OVERMOUNT_MASK)))
         return take_fd(&tree);
@@ -198,7 +220,8 @@ static int build_template(struct mounts *mounts, struct plan *plan, struct point
     if ((point->bare = clone_base(mounts, plan, point, fault)) < 0)
         return -1;
     if (mounts_keep(mounts, point->bare) < 0 ||
-        stage_graft(mounts, plan->survey->stage, point->path, point->bare) < 0 ||
+        /* A parent's tree has the stage in it already, and masks on that. */
+        (!plan->parent && stage_graft(mounts, plan->survey->stage, point->path, point->bare) < 0) ||
         (point->guarded = mount_clone(point->bare, false)) < 0 ||
         mounts_keep(mounts, point->guarded) < 0)
         return fail_errno(fault, "cannot prepare the mounts of %s", point->path);

@@ -8,6 +8,12 @@
 /* Builds the template of every point that has none yet. */
 int templates_build(struct mounts *mounts, struct plan *plan, struct fault *fault);
 
+/* Opens a path in the template that holds it, with O_PATH and through no link. */
+int template_locate(const struct plan *plan, const char *path);
+
+/* An overmount on a nested scope's root also has that scope's restrictions. */
+enum overmount_kind overmount_effective(const struct plan *plan, const struct overmount *overmount);
+
 /* A detached clone of a path within a point, or -1 with errno set. */
 int template_clone(struct mounts *mounts, const struct plan *plan, const char *path, bool writable);
 

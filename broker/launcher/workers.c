@@ -22,6 +22,7 @@ static const struct {
     [WORKER_BACKUP] = {"backup", false},
     [WORKER_PG] = {"pg", true},
     [WORKER_CONVERSATION] = {"conversation", false},
+    [WORKER_LOADER] = {"loader", false},
 };
 
 static const char *const for_network[] = {

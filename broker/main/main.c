@@ -98,8 +98,8 @@ int main(int argc, char **argv)
     core.run.caller = getuid();
     run_start(CALLER_FD, LAUNCHER_FD,
               argc > 1 && equal(argv[1], TERMS_FLAG) ? terms_accept() : NULL);
-    tracer_set_up(&core.run, core.ready->grant);
-    wire_free(&core.ready->grant);
+    tracer_set_up(&core.run, core.run.ready->grant);
+    wire_free((void *)&core.run.ready->grant);
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
     run_serve();
 }

@@ -9,6 +9,7 @@ struct call {
     struct buf body;
     char *cwd;
     bool append, progress;
+    const Portero__Call *asked; /* during `prepare` alone */
 
     void *state;    /* the handler's own */
     bool body_left; /* set by the handler: the result is to tell of `body` */
@@ -16,6 +17,7 @@ struct call {
     void (*on_cancel)(struct call *call, enum cut why);
     /* Optional: the caller has taken what call_is_congested() was waiting for. */
     void (*on_drain)(struct call *call);
+    void (*on_signal)(struct call *call, int number); /* optional */
 
     struct call_private *private;
 };
@@ -47,6 +49,8 @@ void call_prepared(struct call *call);
 void call_reply(struct call *call, Portero__Reply *reply, const int *fds, size_t fd_count);
 void call_finish(struct call *call, Portero__Reply *reply, const int *fds, size_t fd_count);
 void call_fail(struct call *call, int error, const char *format, ...) PRINTF(3, 4);
+/* The same for a command that has ended. `error` may be NULL. */
+void call_exit(struct call *call, int status, uint64_t bytes, const char *error);
 
 void call_result(const struct call *call, const Portero__Result *result); /* records it */
 

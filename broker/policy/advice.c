@@ -5,8 +5,6 @@
 #include "proto/json.h"
 #include "proto/path.h"
 
-#define ASK_AN_ADMINISTRATOR "only an administrator can add it to the profile"
-
 char *advice_path(const struct grant_site *site, const char *path)
 {
     const char *rest = equal(site->cwd, "/") ? NULL : path_below(path, site->cwd);
@@ -149,19 +147,4 @@ char *advice_text(const struct grant *grant, const struct request *request, bool
                    : tool == TOOL_WEB_GET ? "web"
                                           : "connect",
                    quoted, json);
-}
-
-char *advice_for_name(const struct grant *grant, const char *host, bool administered)
-{
-    if (administered)
-        return xstrdup(ASK_AN_ADMINISTRATOR);
-    if (tool_listed(&grant->never, "web.get"))
-        return xstrdup("to allow it, look at the grant's \"never\" first");
-    if (grant->is_jail)
-        return xstrdup("to grant it, add the host to a web.get or net.connect entry in the jail's "
-                       "own \"grant\"");
-    return xformat(
-        "to grant it, run with --web %s, or if it is no web server add it with its port to "
-        "a net.connect entry",
-        host);
 }

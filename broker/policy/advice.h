@@ -3,6 +3,8 @@
 
 #include "broker/policy/request.h"
 
+#define ASK_AN_ADMINISTRATOR "only an administrator can add it to the profile"
+
 /* An entry for `tools` as JSON, or NULL if none could be written from the request alone. The caller
  * frees it. */
 char *advice_entry(const struct grant_site *site, const struct request *request);
@@ -10,9 +12,6 @@ char *advice_entry(const struct grant_site *site, const struct request *request)
 /* The same in words, with the flag that does it if there is one. The caller frees it. If the grant
  * is `administered`, its user has no such flag. */
 char *advice_text(const struct grant *grant, const struct request *request, bool administered);
-
-/* The same for a host that was only looked up, so that its port and protocol are not known. */
-char *advice_for_name(const struct grant *grant, const char *host, bool administered);
 
 /* A path as a grant would name it: relative to the project or the home folder where it can be. */
 char *advice_path(const struct grant_site *site, const char *path);

@@ -38,6 +38,12 @@ static void put_text(char *field, size_t size, const char *text)
              length < shown.length ? "..." : "");
 }
 
+void decision_set_words(struct decision *decision, const char *rule, const char *advice)
+{
+    put_text(decision->rule, sizeof(decision->rule), rule);
+    put_text(decision->advice, sizeof(decision->advice), advice);
+}
+
 /* Returns true, for "decided". */
 static bool conclude(struct evaluation *eval, Outcome outcome, const char *advice,
                      const char *format, ...) PRINTF(4, 5);
@@ -52,8 +58,7 @@ static bool conclude(struct evaluation *eval, Outcome outcome, const char *advic
     vsnprintf(rule, sizeof(rule), format, arguments);
     va_end(arguments);
     decision->outcome = outcome;
-    put_text(decision->rule, sizeof(decision->rule), rule);
-    put_text(decision->advice, sizeof(decision->advice), advice);
+    decision_set_words(decision, rule, advice);
     return true;
 }
 
@@ -180,7 +185,7 @@ static void weigh_entries(struct evaluation *eval)
     for (size_t i = 0; i < eval->grant->entry_count; i++)
         weigh_entry(eval, &eval->grant->entries[i]);
     /* What a person added is the agent's, and is not mounted. */
-    if (eval->entry || eval->grant->is_jail || eval->request->by_mount)
+    if (eval->entry || eval->grant->is_jail || eval->grant->parent || eval->request->by_mount)
         return;
     for (size_t i = 0; i < eval->state->addition_count; i++)
         weigh_entry(eval, eval->state->additions[i]);
@@ -286,9 +291,8 @@ enum mounted decide_mount(const struct grant *grant, const char *path)
             readable |= usable;
         }
     }
-    return !readable                  ? MOUNTED_NOT
-           : writable && !writes_wait ? MOUNTED_WRITABLE
-                                      : MOUNTED_READ_ONLY;
+    enum mounted most = grant->parent ? decide_mount(grant->parent, path) : MOUNTED_WRITABLE;
+    return !readable || !most ? MOUNTED_NOT : writable && !writes_wait ? most : MOUNTED_READ_ONLY;
 }
 
 /* Programs may read `runtime` folders whatever the tools say. */
@@ -414,6 +418,37 @@ static void decide_approval(struct evaluation *eval)
     }
 }
 
+/* The stricter of the two holds. What acts is the entry of the run's own grant, so that no agent's
+ * words choose a key, server, socket or database; only a command's jail is the sub-agent's own.
+ * What a person added, or would add, is not handed on. */
+static void meet_parent(const struct grant *parent, const struct run_state *state,
+                        const struct request *request, struct decision *decision)
+{
+    struct run_state unwidened = *state;
+    struct decision own = *decision, outer;
+
+    unwidened.addition_count = 0;
+    decide(parent, &unwidened, request, &outer);
+    if (outcome_refuses(own.outcome) && outer.outcome != OUTCOME_FORBIDDEN)
+        return;
+    *decision = outer;
+    if (outer.widens || own.widens) {
+        *decision = (struct decision){OUTCOME_OUT_OF_SCOPE, .rule = "`ask` is not for sub-agents"};
+    } else if (!outcome_refuses(outer.outcome)) {
+        if (outer.outcome == OUTCOME_ALLOWED) {
+            decision->outcome = own.outcome;
+            memcpy(decision->rule, own.rule, sizeof(own.rule));
+        }
+        if (request->id == TOOL_TERMINAL_RUN)
+            decision->entry = own.entry;
+        decision->marks_private |= own.marks_private;
+        decision->ends_at_mark |= own.ends_at_mark;
+        decision->drop_box |= own.drop_box;
+        decision->keyless |= tool_is_web(request->id) && outer.entry->secret &&
+                             !(own.entry->secret && equal(own.entry->secret, outer.entry->secret));
+    }
+}
+
 static void evaluate(const struct grant *grant, const struct run_state *state,
                      const struct request *request, struct decision *decision)
 {
@@ -426,6 +461,8 @@ static void evaluate(const struct grant *grant, const struct run_state *state,
         !decide_guards(&eval) && !decide_unmounted(&eval) && !decide_limits(&eval))
         decide_approval(&eval);
     free(eval.excepted);
+    if (grant->parent)
+        meet_parent(grant->parent, state, request, decision);
 }
 
 /* A program has made its call already, through its mounts or a folder that was handed out. */

@@ -31,10 +31,14 @@ struct decision {
     bool marks_private; /* acting on it sets the private mark */
     bool ends_at_mark;  /* decided before the private mark, for a way out that is not trusted */
     bool drop_box;      /* fs.write where nothing may be read */
+    bool keyless; /* a sub-agent's web request, whose grant does not name the entry's secret */
 };
 
+/* By the grant and by each of its ancestors, whatever they say of each other. */
 void decide(const struct grant *grant, const struct run_state *state, const struct request *request,
             struct decision *decision);
+
+void decision_set_words(struct decision *decision, const char *rule, const char *advice);
 
 enum cut {
     CUT_NOT, /* it may go on */

@@ -14,6 +14,15 @@ bool scope_covers(const struct scope *scope, const char *path)
     return root && path_below(path, root);
 }
 
+void grant_set_parent(struct grant *grant, const struct grant *parent, uint32_t number)
+{
+    grant->parent = parent;
+    grant->number = number;
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].jail)
+            grant_set_parent(grant->entries[i].jail, grant, number);
+}
+
 bool grant_lets_write(const struct grant *grant, const char *path)
 {
     for (size_t i = 0; i < grant->entry_count; i++) {

@@ -112,6 +112,10 @@ struct grant {
     struct list deny, protect; /* as written, inherited ones first */
     struct list users, groups; /* who may use a system profile; only in the loader */
     struct grant *within;      /* NULL, or a grant that this one is no wider than */
+    /* For a sub-agent and its jails. An agent wrote these, so `parent` decides as well. */
+    const struct grant *parent;
+    uint32_t number;     /* as launcher.proto counts capsules, without a jail's part */
+    uint64_t started_by; /* the seq of its agent.run */
     struct scope *runtime;
     size_t runtime_count;
     char *home_name;
@@ -129,6 +133,9 @@ struct grant {
     char *json;        /* all of it as one grant, which grant_parse() reads back the same */
     char *description; /* the JSON object of `portero tools`; only in the broker */
 };
+
+/* Makes the grant a sub-agent's, and its jails that sub-agent's. */
+void grant_set_parent(struct grant *grant, const struct grant *parent, uint32_t number);
 
 /* Whether the agent could change the file at this real path, by any tool. */
 bool grant_lets_write(const struct grant *grant, const char *path);

@@ -152,7 +152,8 @@ static struct guard rules_on(const struct grant *grant, const char *path, const 
 struct guard guard_entry(const struct grant *grant, const char *path, const char *name,
                          bool is_folder)
 {
-    return rules_on(grant, path, name, is_folder, path);
+    struct guard own = rules_on(grant, path, name, is_folder, path);
+    return grant->parent ? stricter(guard_entry(grant->parent, path, name, is_folder), own) : own;
 }
 
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder)
@@ -160,6 +161,13 @@ struct guard guard_path(const struct grant *grant, const char *path, bool is_fol
     AUTO_FREE char *way = xstrdup(path);
     struct guard found = rules_on(grant, "/", "", true, path);
 
+    /* Matching takes time with the square of the depth, and here an agent chose both sides. */
+    for (size_t i = 0, depth = 0; grant->parent && path[i]; i++)
+        if ((depth += path[i] == '/') > 64)
+            return (struct guard){GUARD_DENY, "a sub-agent's paths are at most 64 names deep", true,
+                                  false};
+    if (grant->parent)
+        found = stricter(guard_path(grant->parent, path, is_folder), found);
     for (char *slash; (slash = strrchr(way, '/')) && slash[1]; *slash = '\0', is_folder = true)
         found = stricter(found, rules_on(grant, way, slash + 1, is_folder, path));
     return found;

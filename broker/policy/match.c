@@ -177,7 +177,7 @@ static bool match_listed(const struct grant_entry *entry, const struct request *
                 return true;
         return false;
     default:
-        return list_has(&entry->offered, request->args.items[0]);
+        return entry->tool == TOOL_AGENT_RUN || list_has(&entry->offered, request->args.items[0]);
     }
 }
 

@@ -130,6 +130,7 @@ static int parse_arguments(struct request *request, char *const *args, size_t co
     case TARGET_RECIPIENTS:
         return parse_mail(request, args[0], args[1], fault);
     case TARGET_COMMAND:
+    case TARGET_AGENT:
         return *args[0] ? 0 : fail(fault, "the program's name is empty");
     default:
         request->target = xstrdup(args[0]);

@@ -14,6 +14,7 @@ enum target {
     TARGET_RECIPIENTS,
     TARGET_COMMAND,
     TARGET_DATABASE,
+    TARGET_AGENT, /* any command; what bounds it is the grant that it runs under */
     TARGET_SERVER_TOOL,
 };
 
@@ -44,6 +45,8 @@ enum tool_trait {
         "the databases", 0)                                                                        \
     ROW(DB_WRITE, db_write_handler, "db.write", TARGET_DATABASE, 2, 3, "NAME SQL [PARAMS]",        \
         "the databases", 0)                                                                        \
+    ROW(AGENT_RUN, agent_handler, "agent.run", TARGET_AGENT, 1, 4096,                              \
+        "a command of at most 4096 arguments", "the grant", 0)                                     \
     ROW(MCP, mcp_handler, "mcp.NAME", TARGET_SERVER_TOOL, 1, 1,                                    \
         "the name of one of the server's tools", "the allowlist", TRAIT_OUTBOUND)
 

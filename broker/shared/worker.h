@@ -22,5 +22,6 @@ enum worker_role {
     WORKER_CONTENT,
     WORKER_BACKUP,
     WORKER_CONVERSATION,
+    WORKER_LOADER,  /* the launcher's own */
     WORKER_SOURCES, /* it alone has no sandbox; see launcher/workers.c */
 };

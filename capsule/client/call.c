@@ -94,6 +94,11 @@ void portero_call_set_append(portero_call *call, int append)
     call->append = append != 0;
 }
 
+void portero_call_set_grant(portero_call *call, const char *json)
+{
+    call->grant = json;
+}
+
 static bool is_header(const char *line)
 {
     static const char *const ours[] = {
@@ -148,10 +153,11 @@ bool client_input_comes_later(const char *tool)
 
 static int ask(portero_call *call)
 {
-    ProtobufCBinaryData body = {0};
+    bool has_grant = call->grant && equal(call->tool, "agent.run");
+    ProtobufCBinaryData body = wire_bytes(has_grant ? call->grant : NULL);
 
     begin(call);
-    if (!client_input_comes_later(call->tool)) {
+    if (!has_grant && !client_input_comes_later(call->tool)) {
         if (client_gather_input(call, CLIENT_MAX_REQUEST) < 0)
             return PORTERO_FAILED;
         body = (ProtobufCBinaryData){call->input_length, (uint8_t *)call->input};
@@ -176,6 +182,8 @@ static int use_descriptors(portero_call *call)
         return client_relay_stream(call);
     case PORTERO__REPLY__HANDLE__OUTPUT:
         return client_relay_output(call);
+    case PORTERO__REPLY__HANDLE__STREAMS:
+        return client_relay_streams(call);
     default:
         return client_fail(call, EPROTO, "the broker sent a descriptor of an unknown kind");
     }
@@ -195,8 +203,8 @@ int portero_call_open(portero_call *call)
 {
     /* Asking first would send the mail, or run the command, only to report a failure. */
     if (equal(call->tool, "fs.list") || equal(call->tool, "mail.send") ||
-        equal(call->tool, "terminal.run") || starts_with(call->tool, "db.") ||
-        starts_with(call->tool, "mcp."))
+        equal(call->tool, "terminal.run") || equal(call->tool, "agent.run") ||
+        starts_with(call->tool, "db.") || starts_with(call->tool, "mcp."))
         return end(call, client_fail(call, EINVAL, "%s yields no descriptor", call->tool));
 
     int result = ask(call);

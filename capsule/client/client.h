@@ -36,6 +36,12 @@ struct portero_call {
     void *context;
     void (*on_progress)(ProtobufCBinaryData json); /* or NULL; for mcp.NAME */
 
+    /* For agent.run. Without a `grant`, the input is that. */
+    const char *grant;
+    char *const *environment;    /* NULL for this process's */
+    ProtobufCBinaryData streams; /* a packed Streams, from `portero run` alone */
+    void (*on_stopped)(void);    /* or NULL */
+
     struct sink output, errors;
     Outcome outcome;
     char rule[512];
@@ -46,7 +52,9 @@ struct portero_call {
     int broker; /* while replies are to come */
     Portero__Reply__Handle handle;
     struct wire_fds fds;
-    char url[CLIENT_MAX_URL]; /* with a PROXY: the URL as the broker spells it, or empty */
+    /* With a PROXY: the URL as the broker spells it, or empty. With STREAMS: the sub-agent's name.
+     */
+    char said[CLIENT_MAX_URL];
 };
 
 static inline void client_free(portero_call **call)
@@ -78,6 +86,7 @@ int client_read_file(portero_call *call);
 int client_write_file(portero_call *call);
 int client_relay_stream(portero_call *call);
 int client_relay_output(portero_call *call);
+int client_relay_streams(portero_call *call);
 int client_fetch(portero_call *call);
 
 /* A drop box answers with one byte once it has kept everything, or has given up. */

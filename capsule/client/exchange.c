@@ -77,11 +77,22 @@ static int take_reply(portero_call *call, const Portero__Reply *reply)
 
     if (reply->progress.len && call->on_progress)
         call->on_progress(reply->progress);
+    if (reply->stopped && call->on_stopped)
+        call->on_stopped();
     call->outcome = reply->outcome;
     call->status = reply->status;
     snprintf(call->rule, sizeof(call->rule), "%s", reply->rule);
     fault_set(&call->fault, 0, "%s", reply->message);
     return reply->handle ? 0 : client_emit(call, &call->output, reply->data.data, reply->data.len);
+}
+
+static bool has_descriptors(const portero_call *call)
+{
+    size_t count = call->fds.count;
+
+    if (call->handle == PORTERO__REPLY__HANDLE__STREAMS) /* a terminal stands for several */
+        return count == 3 || (count && call->streams.len);
+    return count == (call->handle == PORTERO__REPLY__HANDLE__OUTPUT ? 2U : call->handle ? 1U : 0U);
 }
 
 int client_await(portero_call *call)
@@ -103,15 +114,24 @@ int client_await(portero_call *call)
         if (result < 0)
             return result;
         call->handle = reply->handle;
-        if (call->fds.count != (reply->handle == PORTERO__REPLY__HANDLE__OUTPUT ? 2U
-                                : reply->handle                                 ? 1U
-                                                                                : 0U))
+        if (!has_descriptors(call))
             return client_fail(call, EPROTO, "the broker sent the wrong number of descriptors");
-        if (reply->handle == PORTERO__REPLY__HANDLE__PROXY)
-            snprintf(call->url, sizeof(call->url), "%.*s", (int)reply->data.len,
+        if (reply->handle)
+            snprintf(call->said, sizeof(call->said), "%.*s", (int)reply->data.len,
                      reply->data.len ? (const char *)reply->data.data : "");
     }
     return 0;
+}
+
+/* The grant's `env` picks from these, and nothing else of them reaches the sub-agent. */
+static bool add_environment(Portero__Call *asked, char *const *environment)
+{
+    while (environment && environment[asked->n_environment])
+        asked->n_environment++;
+    asked->environment = calloc(asked->n_environment + 1, sizeof(*asked->environment));
+    for (size_t i = 0; asked->environment && i < asked->n_environment; i++)
+        asked->environment[i] = wire_bytes(environment[i]);
+    return asked->environment;
 }
 
 int client_ask(portero_call *call, const char *tool, ProtobufCBinaryData *args, size_t count,
@@ -122,6 +142,11 @@ int client_ask(portero_call *call, const char *tool, ProtobufCBinaryData *args, 
     Portero__ListTools list = PORTERO__LIST_TOOLS__INIT;
     char cwd[PATH_MAX];
 
+    if (tool && equal(tool, "agent.run") &&
+        !add_environment(&asked, call->environment ? call->environment : environ))
+        return client_fail(call, ENOMEM, "cannot pass the environment on");
+    AUTO_FREE UNUSED ProtobufCBinaryData *variables = asked.environment;
+
     request.version = PROTOCOL_VERSION;
     request.id = 1;
     if (tool) {
@@ -130,6 +155,7 @@ int client_ask(portero_call *call, const char *tool, ProtobufCBinaryData *args, 
         asked.n_args = count;
         asked.body = body;
         asked.append = call->append;
+        asked.streams = call->streams;
         asked.progress = call->on_progress != NULL;
         asked.cwd = wire_bytes(getcwd(cwd, sizeof(cwd)));
         request.body_case = PORTERO__REQUEST__BODY_CALL;

@@ -265,7 +265,7 @@ int client_fetch(portero_call *call)
     buf_add_text(&url, (const char *)call->args[call->arg_count - 1].data);
     for (int redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
         AUTO_BUF struct buf next = BUF(CLIENT_MAX_URL);
-        const char *now = *call->url ? call->url : buf_text(&url);
+        const char *now = *call->said ? call->said : buf_text(&url);
         size_t origin = origin_length(now);
 
         /* The caller's headers may hold credentials, so they go to the first origin alone. */

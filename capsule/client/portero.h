@@ -31,6 +31,7 @@ void portero_call_set_input_fd(portero_call *call, int fd);
 void portero_call_set_output_fds(portero_call *call, int output, int errors);
 void portero_call_set_output_limit(portero_call *call, size_t bytes);
 void portero_call_set_append(portero_call *call, int append);
+void portero_call_set_grant(portero_call *call, const char *json); /* for agent.run */
 int portero_call_add_header(portero_call *call, const char *line);
 void portero_call_on_pending(portero_call *call, void (*notify)(portero_call *call, void *context),
                              void *context);

@@ -1,5 +1,7 @@
 /* Moving bytes between a call's input and output and the descriptors that the broker sent. */
+#include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/socket.h>
 
 #include "capsule/client/client.h"
@@ -118,8 +120,8 @@ int client_write_file(portero_call *call)
     return close(wire_fds_take(&call->fds, 0)) < 0 ? client_fail(call, errno, "cannot write") : 0;
 }
 
-/* The half of a relay that goes to the socket. It never blocks, or both ends could wait on a full
- * buffer. */
+/* The half of a relay that goes to the socket or pipe. It never blocks, or both ends could wait on
+ * a full buffer. */
 struct upload {
     int from; /* -1 once it has ended */
     const uint8_t *next;
@@ -128,10 +130,8 @@ struct upload {
     uint8_t chunk[CLIENT_CHUNK];
 };
 
-static void upload_send(struct upload *upload, int socket)
+static void upload_advance(struct upload *upload, ssize_t sent)
 {
-    ssize_t sent = send(socket, upload->next, upload->left, MSG_DONTWAIT | MSG_NOSIGNAL);
-
     if (sent >= 0) {
         upload->next += sent;
         upload->left -= (size_t)sent;
@@ -186,7 +186,8 @@ int client_relay_stream(portero_call *call)
         if (poll(watched, COUNT(watched), -1) < 0 && errno != EINTR)
             return client_fail(call, errno, "cannot wait for the connection");
         if (watched[0].revents & POLLOUT)
-            upload_send(&upload, socket);
+            upload_advance(&upload,
+                           send(socket, upload.next, upload.left, MSG_DONTWAIT | MSG_NOSIGNAL));
         if (watched[1].revents && upload_fill(call, &upload) < 0)
             return PORTERO_FAILED;
         if (watched[0].revents & ~POLLOUT)
@@ -216,4 +217,46 @@ int client_relay_output(portero_call *call)
         }
     }
     return 0;
+}
+
+/* The input goes on until the sub-agent's last reply, as it may close its output and still read. */
+int client_relay_streams(portero_call *call)
+{
+    struct upload upload = {.from = call->grant ? call->input_fd : -1,
+                            .next = call->input,
+                            .left = call->grant ? call->input_length : 0};
+    int *input = &call->fds.fd[0], outputs[] = {call->fds.fd[1], call->fds.fd[2]};
+    char path[32];
+
+    /* A pipe that has a reader raises no SIGPIPE. */
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", *input);
+    AUTO_CLOSE int reader = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (reader < 0 || set_nonblocking(*input) < 0)
+        return client_fail(call, errno, "cannot write to the sub-agent");
+    for (;;) {
+        bool is_silent = outputs[0] < 0 && outputs[1] < 0;
+        if (!upload.left && upload.from < 0)
+            close_fd(input);
+        struct pollfd watched[] = {
+            {outputs[0], POLLIN, 0},
+            {outputs[1], POLLIN, 0},
+            {upload.left ? *input : upload.from, upload.left ? POLLOUT : POLLIN, 0},
+            {is_silent ? call->broker : -1, POLLIN, 0}};
+        if (poll(watched, COUNT(watched), -1) < 0 && errno != EINTR)
+            return client_fail(call, errno, "cannot wait for the sub-agent");
+        if (watched[3].revents)
+            return 0;
+        if (watched[2].revents && upload.left)
+            upload_advance(&upload, write(*input, upload.next, upload.left));
+        else if (watched[2].revents && upload_fill(call, &upload) < 0)
+            return PORTERO_FAILED;
+        for (size_t i = 0; i < COUNT(outputs); i++) {
+            int result = watched[i].revents
+                             ? pass_chunk(call, outputs[i], i ? &call->errors : &call->output)
+                             : 1;
+            if (result < 0)
+                return result;
+            outputs[i] = result ? outputs[i] : -1;
+        }
+    }
 }

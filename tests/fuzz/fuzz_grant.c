@@ -1,5 +1,6 @@
 /* A grant, then after a NUL byte a request as "TOOL ARG". What loads must read back the same, and
  * what is decided on must be canonical. */
+#include "broker/launcher/grant/delegated.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/policy/decide.h"
 #include "tests/fuzz/fuzz.h"
@@ -40,6 +41,20 @@ static void try_request(const struct grant *grant, char *line)
     request_free(&request);
 }
 
+/* A sub-agent's grant is checked in the launcher, here against one with the same text. */
+static void try_delegating(const struct grant *parent, const uint8_t *text, size_t length)
+{
+    struct fault fault;
+    AUTO_GRANT struct grant *child = grant_parse_delegated(text, length, &parent->site, &fault);
+
+    if (!child)
+        return;
+    grant_set_parent(child, parent, 0);
+    if (!delegated_check_size(child, &fault) && !delegated_admit(child, 1, &fault) &&
+        equal(child->agent, parent->agent))
+        abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct grant_site site = {"/p", "/h", "/state"};
@@ -54,6 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!again || again->entry_count != grant->entry_count || !equal(again->json, grant->json))
         abort();
     free(grant_describe_tools(grant));
+    try_delegating(grant, data, length);
     if (length < size) {
         AUTO_FREE char *line = xstrndup((const char *)data + length + 1, size - length - 1);
         try_request(grant, line);

@@ -24,6 +24,7 @@ static const struct {
      true},
     {"db.query", "'databases': {'crm': 'crm.db'}", {"crm", "SELECT 1"}, false},
     {"db.write", "'databases': {'crm': 'crm.db'}", {"crm", "DELETE FROM t"}, false},
+    {"agent.run", "", {"ls"}, false},
     {"mcp.s", "'command': ['s'], 'allowlist': ['t']", {"t"}, false},
 };
 
@@ -103,9 +104,9 @@ static void happen(enum happening event, const char *tool)
 static void try(size_t row, enum moment moment, enum happening event)
 {
     const char *tool = tools[row].tool;
-    AUTO_FREE char *grant = xformat("{'tools': [{'name': '%s', %s, 'requiresHumanApproval': true},"
+    AUTO_FREE char *grant = xformat("{'tools': [{'name': '%s', %s%s'requiresHumanApproval': true},"
                                     " {'name': 'web.get', 'allowlist': ['jail.example']}]}",
-                                    tool, tools[row].entry);
+                                    tool, tools[row].entry, *tools[row].entry ? ", " : "");
     /* Who answers after the mark has seen what would leave. */
     bool ends = event == MARK ? tools[row].streams && moment != WAITING : event != REVOKE_ANOTHER;
     struct probe probe;

@@ -8,6 +8,7 @@
 #undef fail
 
 #include "broker/policy/unpack.h"
+#include "proto/path.h"
 #include "tests/unit/grants.h"
 
 #define PICK(array) ((array)[below(COUNT(array))])
@@ -278,11 +279,115 @@ static void test_a_grant_decides_the_same_after_its_way_to_the_broker(UNUSED voi
     assert_true(permitted > 0);
 }
 
+/* Some of `above`, so that much is permitted, and whatever else an agent might write. */
+static struct grant *random_link(struct list *entries, bool is_root)
+{
+    AUTO_LIST struct list above = *entries;
+    AUTO_FREE char *more =
+        below(3) ? xstrdup(PICK(rare_keys))
+                 : xformat(", 'deny': ['%s'], 'never': ['%s']", PICK(patterns)[0], PICK(tools));
+
+    *entries = (struct list){0};
+    for (size_t i = 0; i < above.count; i++)
+        if (below(5))
+            list_add(entries, above.items[i]);
+    add_entries(entries, is_root ? MOST_ENTRIES : below(4));
+    for (size_t i = 0; i < COUNT(rare_entries); i++)
+        if (below(is_root ? 3 : 8) == 0 && !list_has(entries, rare_entries[i]))
+            list_add(entries, rare_entries[i]);
+    return grant_of(entries, more);
+}
+
+static bool has_entry(const struct grant *grant, const struct grant_entry *entry)
+{
+    return entry >= grant->entries && entry < grant->entries + grant->entry_count;
+}
+
+/* Returns whether the last of the chain is permitted it. */
+static bool hold_to_each(struct grant *const *chain, size_t length, const struct run_state *run,
+                         const char *line)
+{
+    const struct grant *last = chain[length - 1];
+    struct decision got = grants_decide(last, run, line);
+    struct run_state plain = *run;
+    bool sends_key = freedom(got) && starts_with(line, "web.") && got.entry->secret && !got.keyless;
+    int least = 2;
+
+    plain.addition_count = 0;
+    for (size_t i = 0; i < length; i++) {
+        struct grant alone = *chain[i];
+        alone.parent = NULL;
+        struct decision own = grants_decide(&alone, &plain, line);
+        int own_freedom = own.widens ? 0 : freedom(own);
+        least = own_freedom < least ? own_freedom : least;
+        hold(freedom(got) <= own_freedom, line, last, chain[i]);
+        hold(!freedom(got) ||
+                 (got.marks_private >= own.marks_private && got.drop_box >= own.drop_box &&
+                  got.ends_at_mark >= own.ends_at_mark && (!sends_key || own.entry->secret)),
+             line, last, chain[i]);
+    }
+    /* Apart from mounts, where one's drop box is another's folder, nothing else is lost. */
+    hold(*line == '!' || freedom(got) == least, line, last, chain[0]);
+    hold(!got.widens && (!freedom(got) || !got.entry ||
+                         has_entry(starts_with(line, "terminal.") ? last : chain[0], got.entry)),
+         line, last, chain[0]);
+    return freedom(got);
+}
+
+/* No grant here is compared with another, as if every check at a sub-agent's start had failed. */
+static void test_no_chain_of_grants_allows_more_than_its_root(UNUSED void **state)
+{
+    AUTO_LIST struct list lines = {0};
+    size_t permitted = 0, held_back = 0;
+
+    add_requests(&lines);
+    for (size_t i = 0; i < COUNT(rare_requests); i++)
+        list_add(&lines, rare_requests[i]);
+    for (size_t round = rounds() / 2; round--;) {
+        struct run_state run = {.private_read = below(2), .records = below(7)};
+        struct grant *chain[4];
+        size_t length = 2 + below(COUNT(chain) - 1);
+        AUTO_LIST struct list entries = {0};
+        struct request added;
+
+        for (size_t i = 0; i < length; i++) {
+            chain[i] = random_link(&entries, i == 0);
+            if (i)
+                grant_set_parent(chain[i], chain[i - 1], 0);
+        }
+        if (below(4) == 0)
+            list_add(&run.revoked, PICK(tools));
+        grants_request(&added, "fs.read /p/");
+        run_state_add(&run, &added);
+        request_free(&added);
+
+        struct grant alone = *chain[length - 1];
+        alone.parent = NULL;
+        for (size_t i = 0; i < lines.count; i++) {
+            bool is_permitted = hold_to_each(chain, length, &run, lines.items[i]);
+            permitted += is_permitted;
+            held_back += !is_permitted && freedom(grants_decide(&alone, NULL, lines.items[i]));
+        }
+        for (size_t i = 0; i < COUNT(paths); i++) {
+            AUTO_FREE char *path = path_clean(path_absolute(paths[i], "/p", NULL));
+            hold(decide_mount(chain[length - 1], path) <= decide_mount(chain[0], path) &&
+                     guard_path(chain[length - 1], path, false).kind >=
+                         guard_path(chain[0], path, false).kind,
+                 path, chain[length - 1], chain[0]);
+        }
+        run_state_free(&run);
+        while (length--)
+            grant_free(chain[length]);
+    }
+    assert_true(permitted > 100 && held_back > 100);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_never_and_deny_hold_in_any_order),
         cmocka_unit_test(test_a_grant_within_another_never_allows_more),
+        cmocka_unit_test(test_no_chain_of_grants_allows_more_than_its_root),
         cmocka_unit_test(test_a_grant_decides_the_same_after_its_way_to_the_broker),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

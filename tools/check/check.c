@@ -25,7 +25,7 @@ static const char usage[] =
     "at\n" GRANT_OPTIONS_HELP
     "  --after-private            decide as if private data had been read\n"
     "  --json                     print the whole grant, or the decision, as JSON\n"
-    "Options may also come last, except after terminal.run, whose command takes every word.\n"
+    "Options may also come last, except after terminal.run or agent.run, which take every word.\n"
     "\n"
     "Exit status: 0 valid, and the request allowed or up to a person; 77 refused; 125 a bad "
     "grant.\n"
@@ -71,7 +71,7 @@ static bool is_own_option(const char *word)
  * A command has options of its own, and takes them all unless it came as one quoted line. */
 static bool belongs_to_request(const struct list *request, const char *word)
 {
-    if (!equal(request->items[0], "terminal.run") ||
+    if (!(equal(request->items[0], "terminal.run") || equal(request->items[0], "agent.run")) ||
         (request->count == 2 && program_is_shell_line(request->items[1])))
         return !is_own_option(word) && !equal(word, "--");
     if (equal(word, "--json") || equal(word, "--after-private"))

@@ -350,7 +350,8 @@ static int read_jail(const struct field *object, struct reading *reading)
     if (field.value && grant_read(jail, &field, LAYER_JAIL) < 0)
         return -1;
     for (size_t i = 0; i < jail->entry_count; i++)
-        if (jail->entries[i].jail || jail->entries[i].tool == TOOL_NET_LISTEN)
+        if (jail->entries[i].jail || jail->entries[i].tool == TOOL_NET_LISTEN ||
+            jail->entries[i].tool == TOOL_AGENT_RUN)
             return field_fail(&field, "a jail cannot have %s; remove it", jail->entries[i].name);
     return 0;
 }
@@ -460,6 +461,7 @@ static const struct {
                        "{\"crm\": \"crm.sqlite\"}", read_databases},
     [TOOL_DB_WRITE] = {KEYS("databases private secret trusted"), "databases",
                        "{\"crm\": \"crm.sqlite\"}", read_databases},
+    [TOOL_AGENT_RUN] = {"name requiresHumanApproval", "name", "", NULL},
     [TOOL_MCP] = {KEYS("command allowlist grant trusted"), "allowlist", "[\"read_file\"]",
                   read_server},
 };
@@ -505,5 +507,5 @@ int read_entry(const struct field *object, void *result)
     if (!json_object_get(object->value, forms[tool].required))
         return field_fail(object, "%s needs \"%s\", such as \"%s\": %s", name, forms[tool].required,
                           forms[tool].required, forms[tool].example);
-    return forms[tool].read(object, &reading);
+    return forms[tool].read ? forms[tool].read(object, &reading) : 0;
 }

@@ -35,8 +35,10 @@ static void lower(uint64_t *limit, uint64_t outer)
 
 static int inherit(struct grant *inner, const struct grant *outer, struct fault *fault)
 {
-    free(inner->agent);
-    inner->agent = xstrdup(outer->agent);
+    if (!inner->is_jail)
+        free(take_pointer(&inner->agent));
+    if (!inner->agent)
+        inner->agent = xstrdup(outer->agent);
     add_missing(&inner->never, &outer->never);
     lower(&inner->limits.memory_mib, outer->limits.memory_mib);
     lower(&inner->limits.processes, outer->limits.processes);

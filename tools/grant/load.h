@@ -36,6 +36,10 @@ struct grant *grant_parse_profile(const void *text, size_t length, const char *o
 struct grant *grant_narrow(const struct grant *profile, const char *name, const void *text,
                            size_t length, const char *origin, struct fault *fault);
 
+/* The grant that an agent wrote for a sub-agent. Pure. */
+struct grant *grant_parse_delegated(const void *text, size_t length, const struct grant_site *site,
+                                    struct fault *fault);
+
 /* Makes a loaded grant what it would be with "stage": true. */
 int grant_add_stage(struct grant *grant, struct fault *fault);
 

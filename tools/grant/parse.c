@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <sodium.h>
 
+#include "broker/compile/decode.h"
 #include "proto/path.h"
 #include "proto/text.h"
 #include "tools/grant/reader.h"
@@ -12,7 +13,6 @@
 #define BOUND_KEYS JAIL_KEYS " ask keep setup stage undoMiB users groups extends version $schema"
 
 enum {
-    MAX_AGENT_LENGTH = 128,
     PROJECT_HASH_BYTES = 10,
     PROJECT_LABEL_LENGTH = 16, /* of the folder's name, in that of its home */
 };
@@ -122,11 +122,11 @@ static int read_agent(const struct field *object, struct grant *grant)
     const char *text = field_string(&field);
     if (!text)
         return -1;
-    AUTO_BUF struct buf shown = BUF(MAX_AGENT_LENGTH);
+    AUTO_BUF struct buf shown = BUF(AGENT_MAX_LENGTH);
     text_escape(&shown, text, strlen(text));
     if (shown.failed || !equal(buf_text(&shown), text))
         return field_fail(&field, "an agent's name is at most %d bytes of visible text",
-                          MAX_AGENT_LENGTH);
+                          AGENT_MAX_LENGTH);
     free(grant->agent);
     grant->agent = xstrdup(text);
     return 0;
@@ -159,8 +159,9 @@ static int read_account(const struct field *field, void *list)
 /* A misspelt name in `never` would forbid nothing, so only known ones pass. */
 static int read_never(const struct field *field, void *list)
 {
-    static const char *const families[] = {"fs.*", "web.*", "net.*",     "mail.*",   "terminal.*",
-                                           "db.*", "mcp.*", "secrets.*", "grants.*", "tools.*"};
+    static const char *const families[] = {"fs.*",       "web.*",    "net.*",   "mail.*",
+                                           "terminal.*", "db.*",     "agent.*", "mcp.*",
+                                           "secrets.*",  "grants.*", "tools.*"};
     const char *name = field_string(field);
 
     if (!name)

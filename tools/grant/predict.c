@@ -16,7 +16,7 @@ void request_parse_line(struct request *request, const char *tool, const char *l
     enum target target = tool_table[id].target;
     const char *rest = line;
 
-    if (target == TARGET_COMMAND) {
+    if (target == TARGET_COMMAND || target == TARGET_AGENT) {
         for (; *(rest += strspn(rest, " ")); rest += strcspn(rest, " "))
             list_take(&args, xstrndup(rest, strcspn(rest, " ")));
     } else if (id == TOOL_WEB_REQUEST && line[strcspn(line, " :")] == ':') {

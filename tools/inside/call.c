@@ -19,12 +19,14 @@ static const char usage[] =
     "  net.connect HOST:PORT|unix:PATH    relays standard input and output\n"
     "  mail.send TO SUBJECT               sends standard input as the message\n"
     "  terminal.run [--stdin] ARGV...     runs a command; --stdin passes it standard input\n"
+    "  agent.run ARGV...                  runs a sub-agent; standard input is its grant\n"
     "  db.query NAME SQL [PARAMS]         prints rows as JSON Lines; PARAMS is JSON\n"
     "  db.write NAME SQL [PARAMS]         the same, for a statement that writes\n"
     "  mcp.NAME TOOL [JSON]               prints the server's result; JSON may come on stdin\n"
     "\n"
     "Exit status: 0 done; 77 refused; 1 failed, an HTTP status of 400 or more and an MCP tool's\n"
-    "error included; 125 outside a capsule. terminal.run exits as its command does.\n";
+    "error included; 125 outside a capsule. terminal.run and agent.run exit as their\n"
+    "command does.\n";
 
 struct invocation {
     const char *tool;
@@ -83,7 +85,7 @@ static bool takes_stdin(const struct invocation *given)
     if (starts_with(tool, "mcp."))
         return !isatty(STDIN_FILENO) && given->args.count == 1;
     return given->with_stdin || equal(tool, "fs.write") || equal(tool, "mail.send") ||
-           equal(tool, "net.connect");
+           equal(tool, "net.connect") || equal(tool, "agent.run");
 }
 
 static void print_names(const portero_call *call)
@@ -119,7 +121,7 @@ static int conclude(const struct invocation *given, const portero_call *call)
         return print_mcp_result(call);
     if (equal(given->tool, "fs.list") && !given->raw_names)
         print_names(call);
-    if (equal(given->tool, "terminal.run")) {
+    if (equal(given->tool, "terminal.run") || equal(given->tool, "agent.run")) {
         if (status && *portero_call_message(call))
             complain("%s", portero_call_message(call));
         return status;

@@ -27,7 +27,7 @@ static void report_handle(const portero_call *call, int fd)
     json_begin_object(&line, NULL);
     json_add_int(&line, "handle", call->handle);
     json_add_int(&line, "fd", fd);
-    json_add_text(&line, "url", call->url);
+    json_add_text(&line, "url", call->said);
     report(&line);
 }
 

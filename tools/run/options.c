@@ -29,8 +29,8 @@ enum {
 static const char usage[] =
     "Usage: portero run [OPTION...] -- COMMAND [ARGUMENT...]\n"
     "Runs COMMAND in a capsule. With no grant it gets the working directory, less its secrets,\n"
-    "and no network.\n\n"
-    "  --grant FILE               the grant to run under\n" GRANT_OPTIONS_HELP
+    "and no network. Inside a capsule that has agent.run, it starts COMMAND as a sub-agent.\n\n"
+    "  --grant FILE               the grant to run under; - for standard input\n" GRANT_OPTIONS_HELP
     "  --system                   run through the system broker, under one of its profiles;\n"
     "                             --grant can then only narrow that\n"
     "  -C DIR                     the working directory, where relative scopes start\n"
@@ -77,15 +77,23 @@ static char *working_directory(void)
     return cwd;
 }
 
-static void take_grant(Portero__Launch *launch, const char *path)
+static void take_grant(struct run_options *options, const char *path)
 {
+    Portero__Launch *launch = &options->launch;
     AUTO_FREE char *cwd = working_directory();
     struct buf text = BUF(GRANT_MAX_SIZE);
 
-    if (*launch->grant_path)
+    if (options->has_grant)
         die("--grant is given twice; one grant can build on a profile with \"extends\"");
-    read_given("grant", path, &text);
-    launch->grant_path = path_absolute(path, cwd, NULL);
+    options->has_grant = true;
+    if (!equal(path, "-")) {
+        read_given("grant", path, &text);
+        launch->grant_path = path_absolute(path, cwd, NULL);
+    } else if (read_all(STDIN_FILENO, &text) < 0) {
+        die("cannot read the grant from standard input: %s", strerror(errno));
+    } else if (!text.length) { /* which would pass for no grant, and so for the default */
+        die("--grant -: standard input is empty; pipe the grant in");
+    }
     launch->grant_text = (ProtobufCBinaryData){text.length, text.data};
 }
 
@@ -223,7 +231,7 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
             continue;
         switch (flag) {
         case 'g':
-            take_grant(launch, optarg);
+            take_grant(options, optarg);
             break;
         case 'C':
             folder = optarg;
@@ -273,11 +281,14 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
         die("no command was given. Try: portero run -- bash");
     if (ends_with(argv[optind], ".json") && access(argv[optind], X_OK) < 0)
         die("%s is no program; if it is the grant, put --grant before it", argv[optind]);
-    if (place_is_capsule())
-        die("this is a capsule already, and capsules do not nest");
+    if (place_is_capsule() &&
+        (options->system || launch->n_connect_to || certificates.length || !keeps_contents ||
+         *launch->stage_name || launch->approval_timeout != DEFAULT_APPROVAL_TIMEOUT))
+        die("a sub-agent is part of this run, so --system, --connect-to, --cacert, --no-undo, "
+            "--stage=NAME and --approval-timeout are the run's; leave them out");
     launch->argv = argv + optind;
     launch->n_argv = (size_t)(argc - optind);
-    if (!options->system)
+    if (!options->system && !place_is_capsule())
         add_callers_certificates(&certificates);
     launch->cacert = (ProtobufCBinaryData){certificates.length, certificates.data};
     describe_caller(launch, folder);

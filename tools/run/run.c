@@ -11,8 +11,10 @@
 #include "proto/io.h"
 #include "proto/places.h"
 #include "proto/spawn.h"
+#include "proto/surroundings.h"
 #include "proto/text.h"
 #include "tools/commands.h"
+#include "tools/inside/sub_agent.h"
 #include "tools/run/changes.h"
 #include "tools/run/events.h"
 #include "tools/run/options.h"
@@ -235,6 +237,8 @@ int command_run(int argc, char **argv)
     int status;
 
     run_options_parse(&front.options, argc, argv);
+    if (place_is_capsule())
+        sub_agent_run(&front.options);
     front.events.fd = front.options.status_fd;
     run_changes_begin(&front.changes, front.options.launch.cwd);
     relay_plan(&front.relay);

@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 
 #include "broker/shared/examination.h"
+#include "proto/agent.pb-c.h"
 
 enum {
     GRACE_MS = 1000 /* for the run to end in order after a fatal signal */
@@ -62,10 +63,16 @@ static _Noreturn void leave(const struct signals *signals, int number)
 static bool pass_on(const struct signals *signals, int number)
 {
     Portero__FromCaller message = PORTERO__FROM_CALLER__INIT;
+    Portero__Request request = PORTERO__REQUEST__INIT;
 
+    request.version = 1;
+    request.id = 1; /* as libportero numbers its one call */
+    request.body_case = PORTERO__REQUEST__BODY_SIGNAL;
+    request.signal = number;
     message.body_case = PORTERO__FROM_CALLER__BODY_SIGNAL;
     message.signal = number;
-    if (wire_send(signals->broker, &message.base, NULL, 0) == 0)
+    if (wire_send(signals->broker, signals->to_sub_agent ? &request.base : &message.base, NULL,
+                  0) == 0)
         return true;
     if (errno != EPIPE && errno != ECONNRESET)
         complain("cannot pass a signal to the command: %s", strerror(errno));
@@ -154,6 +161,7 @@ void signals_watch(struct signals *signals, struct relay *relay, int broker, int
 
     *signals = (struct signals){.relay = relay,
                                 .broker = broker,
+                                .to_sub_agent = signals->to_sub_agent,
                                 .status_fd = status_fd,
                                 .lock = PTHREAD_MUTEX_INITIALIZER};
     block(signals);

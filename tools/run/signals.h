@@ -9,6 +9,7 @@
 struct signals {
     struct relay *relay;
     int broker;          /* borrowed for the life of the process */
+    bool to_sub_agent;   /* `broker` is a capsule's socket; set this before signals_watch() */
     int status_fd;       /* or -1 */
     atomic_int vault;    /* the pid of one that may be asking for a passphrase, or 0 */
     atomic_bool started; /* the command is running, or has run */

@@ -2,7 +2,7 @@
  * launcher asks again on resolved paths, and its answer is the one that counts. */
 #pragma once
 
-#include "broker/policy/grant.h"
+#include "broker/launcher/grant/items.h"
 
 /* Whether `inner` surely allows nothing that `outer` does not. */
 bool grant_is_within(const struct grant *inner, const struct grant *outer);
@@ -19,5 +19,3 @@ int grant_check_default(const struct grant *grant, const char *home, struct faul
 
 /* Sets `jail_bit` and `looser_jails` in each entry. */
 void grant_rank_jails(struct grant *grant);
-
-bool lists_equal(const struct list *a, const struct list *b);

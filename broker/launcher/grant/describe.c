@@ -51,6 +51,8 @@ static void describe_entry(struct buf *out, const struct grant_entry *entry)
     describe_items(out, entry);
     add_list(out, "methods", &entry->methods);
     add_list(out, "to", &entry->to);
+    if (entry->secret && tool_is_web(entry->tool)) /* a sub-agent gets it only by this name */
+        json_add_text(out, "secret", entry->secret);
     add_flag(out, "private", entry->is_private);
     add_flag(out, "trusted", entry->trusted);
     json_add_bool(out, "requiresHumanApproval", entry->needs_approval);

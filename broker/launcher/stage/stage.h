@@ -47,6 +47,8 @@ int stage_graft(struct mounts *mounts, const struct stage *stage, const char *pa
 
 /* survey.c. Adds overmounts for the guarded names in the layers of the roots that are mounted. */
 void stage_survey(struct plan *plan);
+/* The same for one folder, which stands for `path`. It follows no link, and opens no host path. */
+void survey_folder(struct plan *plan, const char *path, int parent, const char *name, int depth);
 
 /* watch.c. Adds masks for the hidden files that the host has made since `walked_at`, which it moves
  * on. Returns how many folders it checked. */

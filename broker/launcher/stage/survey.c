@@ -17,8 +17,7 @@ static void add(struct plan *plan, const char *path, enum overmount_kind kind)
 }
 
 /* As in the walk, what cannot be read is masked. */
-static void survey_folder(struct plan *plan, const char *path, int parent, const char *name,
-                          int depth)
+void survey_folder(struct plan *plan, const char *path, int parent, const char *name, int depth)
 {
     AUTO_CLOSE int folder = mount_locate(parent, name);
     AUTO_LIST struct list names = {0};

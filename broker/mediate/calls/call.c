@@ -106,6 +106,19 @@ void call_fail(struct call *call, int error, const char *format, ...)
     call_finish(call, &reply, NULL, 0);
 }
 
+void call_exit(struct call *call, int status, uint64_t bytes, const char *error)
+{
+    Portero__Result result = PORTERO__RESULT__INIT;
+    Portero__Reply reply = PORTERO__REPLY__INIT;
+
+    result.status = reply.status = status;
+    result.bytes = bytes;
+    if (error)
+        result.error = reply.message = (char *)error;
+    attempt_result(&call->attempt, &result);
+    call_finish(call, &reply, NULL, 0);
+}
+
 void call_overturn(struct call *call, Outcome outcome, const char *rule, const char *advice)
 {
     call->private->stage = CALL_SUBMITTED;
@@ -207,7 +220,7 @@ static char *text_of(ProtobufCBinaryData bytes, bool *has_nul)
 /* Returns why the call is invalid whatever the tool, or NULL. */
 static const char *parse(struct call *call, const Portero__Call *asked)
 {
-    const struct grant_site *site = &call->attempt.run->grant->site;
+    const struct grant_site *site = &call->attempt.capsule->grant->site;
     AUTO_LIST struct list args = {0};
     bool has_nul = false;
     AUTO_FREE char *tool = text_of(asked->tool, &has_nul);
@@ -216,6 +229,7 @@ static const char *parse(struct call *call, const Portero__Call *asked)
         list_take(&args, text_of(asked->args[i], &has_nul));
     bool has_cwd = asked->cwd.len && asked->cwd.len < PATH_MAX && asked->cwd.data[0] == '/';
     call->cwd = has_cwd ? text_of(asked->cwd, &has_nul) : xstrdup(site->cwd);
+    call->asked = asked;
     call->append = asked->append;
     call->progress = asked->progress;
     request_parse(&call->attempt.request, tool, args.items, args.count, call->cwd, site->home);
@@ -262,6 +276,15 @@ void call_take(struct connection *connection, const Portero__Request *request)
                        "it is in force from the start of the run");
     if (!call->private->handler->prepare || call->private->handler->prepare(call))
         call_prepared(call);
+}
+
+void call_signal(struct connection *connection, const Portero__Request *request)
+{
+    const struct call_private *own;
+
+    LIST_FOREACH (own, &connection->open, link)
+        if (own->id == request->id && own->call->on_signal)
+            own->call->on_signal(own->call, request->signal);
 }
 
 void call_refuse_message(struct connection *connection, const char *problem)

@@ -12,7 +12,8 @@ enum {
     MAX_REQUEST = 2 * 1024 * 1024,
     MAX_CONNECTIONS = 256, /* of one capsule; more wait to be accepted */
     MAX_OPEN_CALLS = 16,   /* of one connection; more wait to be read */
-    /* Each of: open calls, unfinished requests, and unread replies. A jail gets a quarter. */
+    /* Each of: open calls, unfinished requests, and unread replies. Others than the agent get a
+     * quarter. */
     MAX_HELD_BYTES = 64 * 1024 * 1024,
     CONGESTED_AT = 128 * 1024,
     MAX_TOOL_LIST = 64 * 1024 * 1024,
@@ -171,6 +172,8 @@ static void on_message(void *connection, const void *message, struct wire_fds *f
         call_take(connection, request);
     else if (request->body_case == PORTERO__REQUEST__BODY_LIST_TOOLS)
         list_tools(connection, request);
+    else if (request->body_case == PORTERO__REQUEST__BODY_SIGNAL)
+        call_signal(connection, request);
     else
         on_close(connection, "the message is no known request");
 }
@@ -235,7 +238,7 @@ static void capsule_up(struct capsule *capsule)
     if (set_nonblocking(listener) < 0)
         die("cannot watch a socket: %s", strerror(errno));
     calls->capsule = capsule_ref(capsule);
-    calls->most_bytes = capsule->jail_of ? MAX_HELD_BYTES / 4 : MAX_HELD_BYTES;
+    calls->most_bytes = capsule->number ? MAX_HELD_BYTES / 4 : MAX_HELD_BYTES;
     calls->accepting = run_watch(listener, EV_READ | EV_PERSIST, on_connect, calls, 0);
     calls->shedding = run_watch(-1, 0, shed, calls, 0);
     event_priority_set(calls->shedding, 0); /* before any other caller is read */

@@ -28,5 +28,6 @@ enum call_news {
     CALLER_LEFT,
 };
 void call_take(struct connection *connection, const Portero__Request *request);
+void call_signal(struct connection *connection, const Portero__Request *request);
 void call_refuse_message(struct connection *connection, const char *problem);
 void calls_tell(struct connection *connection, enum call_news news);

@@ -61,7 +61,7 @@ static unsigned tree_of(const struct attempt *attempt)
     bool approved = attempt->decision->outcome == OUTCOME_APPROVED;
 
     return (attempt->request.id == TOOL_FS_WRITE ? FILES_WRITABLE : 0) |
-           (approved && hands_over_folder(attempt) ? FILES_EXACTLY : 0);
+           (hands_over_folder(attempt) ? FILES_TO_HAND_OUT | (approved ? FILES_EXACTLY : 0) : 0);
 }
 
 /* A name that has turned into a folder since it was resolved is not handed over as a file. */

@@ -117,6 +117,7 @@ const struct handler mcp_handler = {.prepare = prepare, .describe = describe, .a
 /* One ListTools. It has a share for each entry of the grant, at that entry's index. */
 struct listing {
     const struct run *run;
+    const struct grant *asker;
     size_t unanswered;
     void (*done)(void *context, const char *json);
     void *context;
@@ -176,7 +177,8 @@ static void listing_release(struct listing *listing)
 static bool add_tool(struct share *share, const char *name, ProtobufCBinaryData definition)
 {
     if ((share->items.failed |= listed_bytes > MAX_ALL_LISTED) ||
-        outcome_refuses(server_decide(share->listing->run, share->entry, name)))
+        outcome_refuses(
+            server_decide(share->listing->run, share->listing->asker, share->entry, name)))
         return false;
     size_t before = share->items.length;
     json_begin_object(&share->items, NULL);
@@ -256,7 +258,8 @@ static void list_server(struct share *share, struct capsule *asker)
         return;
     }
     for (size_t i = 0; i < offered->count; i++) {
-        if (server_decide(asker->run, share->entry, offered->items[i]) == OUTCOME_ALLOWED) {
+        if (server_decide(asker->run, asker->grant, share->entry, offered->items[i]) ==
+            OUTCOME_ALLOWED) {
             start_for_list(share, asker, offered->items[i]);
             return;
         }
@@ -273,12 +276,13 @@ void mcp_list_servers(struct capsule *asker, void (*done)(void *context, const c
     size_t count = run->grant->entry_count;
     struct listing *listing = xcalloc(1, sizeof(*listing) + count * sizeof(struct share));
 
-    *listing = (struct listing){.run = run, .unanswered = 1, .done = done, .context = context};
+    *listing = (struct listing){
+        .run = run, .asker = asker->grant, .unanswered = 1, .done = done, .context = context};
     for (size_t i = 0; i < count && !asker->jail_of; i++) { /* a jail has no servers */
         const struct grant_entry *entry = &run->grant->entries[i];
         struct share *share = &listing->shares[i];
 
-        if (entry->tool != TOOL_MCP || !server_offers_any(run, entry))
+        if (entry->tool != TOOL_MCP || !server_offers_any(run, asker->grant, entry))
             continue;
         *share = (struct share){.exchange = {.request = PORTERO__BRIDGE_REQUEST__INIT,
                                              .seconds = LIST_SECONDS,

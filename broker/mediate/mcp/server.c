@@ -169,7 +169,9 @@ static struct server *server_get(const struct run *run, const struct grant_entry
     server = xcalloc(1, sizeof(*server));
     *server = (struct server){.run = run, .entry = entry};
     TAILQ_INIT(&server->exchanges);
-    struct capsule_owner owner = {on_jail_start, on_jail_exit, server, .two_way = true};
+    static Portero__Streams streams = {PROTOBUF_C_MESSAGE_INIT(&portero__streams__descriptor),
+                                       .two_way = true};
+    struct capsule_owner owner = {on_jail_start, on_jail_exit, server, .streams = &streams};
     if (!(server->jail =
               capsule_start_jail(entry, &entry->command, run->grant->site.cwd, owner, fault))) {
         free(server);
@@ -200,22 +202,24 @@ void exchange_start(const struct run *run, const struct grant_entry *entry,
     }
 }
 
-Outcome server_decide(const struct run *run, const struct grant_entry *entry, const char *tool)
+Outcome server_decide(const struct run *run, const struct grant *asker,
+                      const struct grant_entry *entry, const char *tool)
 {
     struct request request = {0};
     struct decision decision = {0};
 
     request_parse(&request, entry->name, (char *[]){(char *)tool}, 1, run->grant->site.cwd,
                   run->grant->site.home);
-    decide(run->grant, run->state, &request, &decision);
+    decide(asker, run->state, &request, &decision);
     request_free(&request);
     return decision.entry == entry ? decision.outcome : OUTCOME_OUT_OF_SCOPE;
 }
 
-bool server_offers_any(const struct run *run, const struct grant_entry *entry)
+bool server_offers_any(const struct run *run, const struct grant *asker,
+                       const struct grant_entry *entry)
 {
     for (size_t i = 0; i < entry->offered.count; i++)
-        if (!outcome_refuses(server_decide(run, entry, entry->offered.items[i])))
+        if (!outcome_refuses(server_decide(run, asker, entry, entry->offered.items[i])))
             return true;
     return false;
 }

@@ -29,5 +29,7 @@ void exchange_cancel(struct exchange *exchange, int error, const char *why);
 bool server_is_running(const struct grant_entry *entry);
 
 /* How a call of the server's `tool` would be decided; a refusal if it would go to another entry. */
-Outcome server_decide(const struct run *run, const struct grant_entry *entry, const char *tool);
-bool server_offers_any(const struct run *run, const struct grant_entry *entry);
+Outcome server_decide(const struct run *run, const struct grant *asker,
+                      const struct grant_entry *entry, const char *tool);
+bool server_offers_any(const struct run *run, const struct grant *asker,
+                       const struct grant_entry *entry);

@@ -262,6 +262,22 @@ static void take_request(struct flow *flow, const Portero__Ask *ask)
     }
 }
 
+/* The host was only looked up, so its port and protocol are not known. */
+static char *advice_for_name(const struct grant *grant, const char *host, bool administered)
+{
+    if (administered)
+        return xstrdup(ASK_AN_ADMINISTRATOR);
+    if (tool_listed(&grant->never, "web.get"))
+        return xstrdup("to allow it, look at the grant's \"never\" first");
+    if (grant->is_jail)
+        return xstrdup("to grant it, add the host to a web.get or net.connect entry in the jail's "
+                       "own \"grant\"");
+    return xformat(
+        "to grant it, run with --web %s, or if it is no web server add it with its port to "
+        "a net.connect entry",
+        host);
+}
+
 /* `host` is the name as parsed, or NULL. */
 static void refuse_name(struct attempt *attempt, const char *host)
 {

@@ -36,7 +36,7 @@ static const char *find(const struct capsule *capsule, const char *host, bool is
         return "127.0.0.1";
     if (grant_names_host(capsule->grant, host, false))
         return WEB_ADDRESS;
-    if (!capsule->jail_of && (is_new || list_has(&late_names, host)))
+    if (!capsule->number && (is_new || list_has(&late_names, host)))
         return late_address(host);
     return grant_asks_for_web(capsule->grant) ? WEB_ADDRESS : NULL;
 }

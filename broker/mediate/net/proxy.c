@@ -232,7 +232,7 @@ static void capsule_up(struct capsule *capsule)
     client->capsule = capsule_ref(capsule);
     TAILQ_INSERT_TAIL(&clients, client, link);
     watch_listeners(client);
-    if (!capsule->jail_of)
+    if (!capsule->number)
         listen_serve(capsule);
 }
 
@@ -249,7 +249,7 @@ static void capsule_down(struct capsule *capsule)
     struct client *client = find_client(capsule->id);
     Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
 
-    if (!capsule->jail_of)
+    if (!capsule->number)
         listen_serve(NULL);
     if (client->watch_count && has_waiting_connection(capsule))
         hand_over_listeners(-1, 0, client);

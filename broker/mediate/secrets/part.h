@@ -6,8 +6,9 @@
 #include "proto/keyring.pb-c.h"
 
 /* secrets.c */
-const struct leak_rules *secrets_rules(void);                       /* up to date */
-uint32_t secrets_capsule_number(const struct grant_entry *jail_of); /* 0 for NULL */
+const struct leak_rules *secrets_rules(void);                    /* up to date */
+uint32_t secrets_capsule_number(const struct capsule *capsule);  /* as the keyring knows it */
+bool secrets_named(const struct grant *grant, const char *name); /* any, for NULL */
 
 /* keyring.c. `done` is called exactly once, perhaps at once, and the answer does not outlive it. If
  * the keyring is gone or has stalled, the answer has only an `error`. */

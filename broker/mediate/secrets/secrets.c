@@ -30,43 +30,23 @@ void secrets_mask(void *bytes, size_t length, bool formats)
         leak_mask(secrets_rules(), bytes, length, formats);
 }
 
-uint32_t secrets_capsule_number(const struct grant_entry *jail_of)
+/* Sub-agents and their jails act through the entries of the run's own agent. */
+uint32_t secrets_capsule_number(const struct capsule *capsule)
 {
-    return jail_of ? (uint32_t)jail_of->index + 1 : 0;
+    return capsule->grant->parent ? 0 : capsule->number;
 }
 
-static void list_entries(Portero__KeyringSetup *setup, const struct grant *grant, uint32_t capsule)
+bool secrets_named(const struct grant *grant, const char *name)
 {
-    for (size_t i = 0; i < grant->entry_count; i++) {
-        const struct grant_entry *entry = &grant->entries[i];
-        const struct endpoint *first = entry->endpoint_count ? entry->endpoints : NULL;
-
-        if (entry->jail)
-            list_entries(setup, entry->jail, secrets_capsule_number(entry));
-        if (!entry->secret)
-            continue;
-        Portero__KeyringSetup__Entry *listed = xcalloc(1, sizeof(*listed));
-        portero__keyring_setup__entry__init(listed);
-        listed->capsule = capsule;
-        listed->tool = entry->name;
-        listed->secret = entry->secret;
-        listed->host = first && !first->wildcard ? first->host : NULL;
-        listed->port = first ? first->port : 0;
-        if (entry->databases) {
-            listed->host = entry->databases->server.host;
-            listed->port = entry->databases->server.port;
-        }
-        *APPEND(setup->entries, setup->n_entries) = listed;
-    }
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (grant->entries[i].secret && (!name || equal(grant->entries[i].secret, name)))
+            return true;
+    return false;
 }
 
 static int start(const struct run *run, struct fault *fault)
 {
-    static Portero__KeyringSetup setup = PORTERO__KEYRING_SETUP__INIT;
-
-    setup.system = run->system;
-    list_entries(&setup, run->grant, 0);
-    if ((setup.n_entries && keyring_start(run, &setup, fault) < 0) ||
+    if ((run->ready->keyring && keyring_start(run, run->ready->keyring, fault) < 0) ||
         secret_check_marks(run->state_folder, fault) < 0)
         return -1;
     if ((marks = marks_open(run->state_folder, true)) < 0)
@@ -96,7 +76,8 @@ static int prepare(struct capsule *capsule, struct fault *fault)
 
     for (size_t i = 0; latest && i < latest->n_placeholders; i++) {
         const Portero__FromKeyring__Placeholders *entry = latest->placeholders[i];
-        if (entry->capsule != secrets_capsule_number(capsule->jail_of))
+        if (entry->capsule != secrets_capsule_number(capsule) ||
+            !secrets_named(capsule->grant, entry->secret))
             continue;
         if (*entry->problem)
             return fail(fault, "%s", entry->problem);
@@ -105,7 +86,7 @@ static int prepare(struct capsule *capsule, struct fault *fault)
             list_take(&capsule->placeholders, xformat("portero-placeholder-for-%s", entry->secret));
         }
     }
-    for (size_t i = 0; i < capsule->grant->env.count; i++)
+    for (size_t i = 0; i < capsule->grant->env.count && !capsule->grant->parent; i++)
         warn_of_values(capsule->run->launch, capsule->grant->env.items[i], &capsule->placeholders);
     return 0;
 }

@@ -71,14 +71,6 @@ static void on_chosen(void *context, const Portero__FromKeyring *answer)
         ask(use, &request, PORTERO__TO_KEYRING__STEP__RESERVE, on_checked);
 }
 
-static bool names_secret(const struct grant *grant)
-{
-    for (size_t i = 0; i < grant->entry_count; i++)
-        if (grant->entries[i].secret)
-            return true;
-    return false;
-}
-
 static struct secret_use *submit(struct attempt *attempt, const Portero__Findings *findings,
                                  const struct url *url, bool for_login, secrets_admitted *admitted)
 {
@@ -94,12 +86,15 @@ static struct secret_use *submit(struct attempt *attempt, const Portero__Finding
                                .admitted = admitted,
                                .entry = attempt->decision->entry,
                                .findings = findings ? wire_copy(&findings->base) : NULL};
-    request.secret = use->entry && use->entry->secret ? use->entry->secret : "";
+    request.capsule = secrets_capsule_number(attempt->capsule);
+    request.secret =
+        use->entry && use->entry->secret && !attempt->decision->keyless ? use->entry->secret : "";
     if (!url || attempt_is_refused(attempt) ||
-        (for_login ? !*request.secret : !names_secret(attempt->capsule->grant))) {
+        (for_login ? !*request.secret
+                   : !secrets_named(request.capsule ? attempt->capsule->grant : attempt->run->grant,
+                                    NULL))) {
         proceed(use);
     } else {
-        request.capsule = secrets_capsule_number(attempt->capsule->jail_of);
         request.host = url->host;
         request.port = url->port;
         request.tls = url->tls;

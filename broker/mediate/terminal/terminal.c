@@ -74,20 +74,6 @@ static void stop_pumps(struct job *job)
         pump_free(take_pointer(&job->pumps[i]));
 }
 
-static void reply_with_end(struct job *job)
-{
-    const struct attempt *attempt = &job->call->attempt;
-    Portero__Result result = PORTERO__RESULT__INIT;
-    Portero__Reply reply = PORTERO__REPLY__INIT;
-
-    result.status = reply.status = job->status;
-    result.bytes = job->bytes;
-    if (job->error)
-        result.error = reply.message = job->error;
-    attempt_result(attempt, &result);
-    call_finish(job->call, &reply, NULL, 0);
-}
-
 static void job_end(struct job *job)
 {
     remember(job);
@@ -98,7 +84,7 @@ static void job_end(struct job *job)
     started_count -= job->started;
     event_free(job->limit);
     event_free(job->snapshot_timer);
-    reply_with_end(job);
+    call_exit(job->call, job->status, job->bytes, job->error);
     buf_free(&job->snapshot);
     free(job->error);
     free(job);
@@ -191,10 +177,9 @@ static void resolve_argv(const struct call *call, struct list *argv)
 {
     const struct list *args = &call->attempt.request.args;
 
-    list_take(argv,
-              strchr(args->items[0], '/')
-                  ? path_absolute(args->items[0], call->attempt.capsule->grant->site.cwd, NULL)
-                  : xstrdup(args->items[0]));
+    list_take(argv, strchr(args->items[0], '/')
+                        ? path_absolute(args->items[0], call->attempt.run->grant->site.cwd, NULL)
+                        : xstrdup(args->items[0]));
     for (size_t i = 1; i < args->count; i++)
         list_add(argv, args->items[i]);
 }

@@ -182,7 +182,7 @@ static void snapshot(const struct access *seen)
         strstr(seen->at.path, "/.git/"))
         return;
     rights_use(RIGHTS_READER);
-    int file = seen->at.fd >= 0 ? files_reopen(seen->at.fd, flags)
+    int file = seen->at.fd >= 0 ? files_read(seen->sighting->capsule, &seen->at)
                                 : open_resolved(seen->sighting->root, seen->at.path + 1, flags, 0,
                                                 RESOLVE_NO_SYMLINKS);
     rights_use(RIGHTS_OWN);

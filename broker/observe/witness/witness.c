@@ -179,7 +179,7 @@ static int see_call(struct notification *seen, struct place *from, struct place 
 
     if (*said->address)
         return judge_connection(capsule, seen, said->address, (uint16_t)said->port);
-    if (exe_is_git(seen->exe) && !capsule->jail_of)
+    if (exe_is_git(seen->exe) && !capsule->number)
         git_call_started(capsule);
     if (said->use == USE_READ && said->to && equal(said->to->path, LOADER_CACHE) && see_start(seen))
         return CALL_IS_HELD;

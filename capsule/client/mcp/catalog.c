@@ -58,6 +58,17 @@ static const struct mcp_tool tools[] = {
      0,
      {{"argv", "The program and its arguments", USE_ARGV},
       {"stdin", "The command's standard input", USE_INPUT}}},
+    {"agent.run",
+     "Start a sub-agent",
+     "Runs a command in a sandbox of its own, under a grant that is no wider than yours, and "
+     "returns its output. There is no shell.",
+     LEAVES_HOST,
+     {{"argv", "The program and its arguments", USE_ARGV},
+      {"grant",
+       "All that it may do, such as {\"agent\": \"reader\", \"tools\": [{\"name\": \"fs.read\", "
+       "\"scope\": [\"docs/\"]}]}",
+       USE_GRANT},
+      {"stdin", "The command's standard input", USE_INPUT}}},
     {"db.query",
      "Query a database",
      "Runs a read-only statement. Rows come as JSON Lines.",
@@ -127,6 +138,7 @@ static json_t *describe_parameter(const struct mcp_parameter *parameter)
     static const char *const schemas[] = {
         [USE_ARGUMENT] = "{\"type\": \"string\"}",
         [USE_ARGV] = "{\"type\": \"array\", \"items\": {\"type\": \"string\"}, \"minItems\": 1}",
+        [USE_GRANT] = "{\"type\": \"object\"}",
         [USE_BODY] = "{\"type\": \"string\"}",
         [USE_INPUT] = "{\"type\": \"string\"}",
         [USE_SQL_PARAMS] =
@@ -246,8 +258,8 @@ static char *resolve_server(const char *name, const char **inner)
 
 char *mcp_resolve(const char *name, const char **inner)
 {
-    static const char *const families[] = {"fs_", "web_",    "net_",     "mail_", "terminal_",
-                                           "db_", "grants_", "secrets_", "tools_"};
+    static const char *const families[] = {"fs_", "web_",   "net_",    "mail_",    "terminal_",
+                                           "db_", "agent_", "grants_", "secrets_", "tools_"};
     *inner = NULL;
     if (starts_with(name, "mcp_"))
         return resolve_server(name, inner);

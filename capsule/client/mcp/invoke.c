@@ -13,6 +13,7 @@ enum {
 struct call_input {
     struct list args, headers;
     const json_t *input;
+    char *grant;
     bool append;
     off_t offset;
 };
@@ -21,6 +22,7 @@ static void call_input_free(struct call_input *given)
 {
     list_free(&given->args);
     list_free(&given->headers);
+    free(given->grant);
 }
 
 static bool take_word(struct list *list, const json_t *value)
@@ -44,6 +46,9 @@ static bool take_value(struct call_input *given, enum mcp_use use, json_t *value
             if (!take_word(&given->args, item))
                 return false;
         return json_array_size(value) > 0;
+    case USE_GRANT:
+        given->grant = json_is_object(value) ? rpc_dump(value, JSON_COMPACT) : NULL;
+        return given->grant;
     case USE_BODY:
     case USE_INPUT:
         given->input = value;
@@ -188,7 +193,8 @@ static void list_by_lines(struct buf *names)
 static json_t *success(portero_call *call, bool is_cut)
 {
     struct buf *output = &call->output.kept;
-    bool is_command = equal(call->tool, "terminal.run"), is_web = starts_with(call->tool, "web.");
+    bool is_command = equal(call->tool, "terminal.run") || equal(call->tool, "agent.run");
+    bool is_web = starts_with(call->tool, "web.");
     json_t *content = json_array();
 
     if (is_cut)
@@ -250,6 +256,7 @@ static json_t *call_own(const struct mcp_tool *tool, json_t *arguments,
         if (portero_call_add_header(call, given.headers.items[i]) < 0)
             return failure(call, PORTERO_FAILED, "");
     portero_call_set_input(call, json_string_value(given.input), json_string_length(given.input));
+    portero_call_set_grant(call, given.grant);
     portero_call_set_append(call, given.append);
     portero_call_set_output_limit(call, MAX_OUTPUT);
     call->offset = given.offset;

@@ -32,6 +32,7 @@ struct mcp_tool {
         enum mcp_use {
             USE_ARGUMENT,   /* a string, required */
             USE_ARGV,       /* an array of strings, required */
+            USE_GRANT,      /* an object, required */
             USE_BODY,       /* a string, required */
             USE_INPUT,      /* a string */
             USE_SQL_PARAMS, /* an array or an object */

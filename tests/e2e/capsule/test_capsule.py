@@ -341,7 +341,7 @@ os.read(0, 1)"""
     ("run --profile my.json -- true", "--grant my.json"),
     ("run my.json -- true", "put --grant before it"),
     ("run --gant my.json -- true", "--help"),
-    ("run -- portero run -- true", "do not nest"),
+    ("run -- portero run -- true", "the grant has no agent.run"),
 ])
 def test_a_slip_in_the_command_line_is_explained(box, typed, advice):
     result = box.portero(*typed.split())

@@ -1,5 +1,6 @@
 /* Uses libportero in a capsule as an agent would. Needs in/a.txt readable and out/ writable.
- * `client-probe GRANT SCRIPT` is the host's side: it approves one request and rejects the next. */
+ * `client-probe GRANT SCRIPT` is the host's side: it approves one request and rejects the next.
+ * `client-probe delegate` starts sub-agents. */
 #include <errno.h>
 #include <fcntl.h>
 #include <portero.h>
@@ -115,8 +116,33 @@ static int be_the_host(const char *grant, const char *script)
     return 0;
 }
 
+/* More input than a pipe holds, for a command that takes it and for one that does not. */
+static int delegate(void)
+{
+    static const char input[300000];
+    const char *const commands[][4] = {{"sh", "-c", "cat in/a.txt -; exit 4"}, {"true"}};
+    int before = count_descriptors();
+    size_t length;
+
+    for (int i = 0; i < 2; i++) {
+        portero_call *call = portero_call_new("agent.run", commands[i]);
+        portero_call_set_grant(call, "{\"tools\": [{\"name\": \"fs.read\", \"scope\": [\"in\"]}]}");
+        portero_call_set_input(call, input, sizeof(input));
+        CHECK(portero_call_perform(call) == 0 && portero_call_status(call) == (i ? 0 : 4));
+        CHECK(strcmp(portero_call_output(call, &length), i ? "" : "hello") == 0);
+        CHECK(length == (i ? 0 : 5 + sizeof(input)));
+        portero_call_set_grant(call, "{\"home\": \"other\"}");
+        CHECK(portero_call_perform(call) == PORTERO_REFUSED);
+        portero_call_free(call);
+    }
+    CHECK(count_descriptors() == before);
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
+    if (argc == 2)
+        return delegate();
     if (argc == 3)
         return be_the_host(argv[1], argv[2]);
 

@@ -1,7 +1,8 @@
-/* portero-loader: loads the grant of one run of the system daemon, for the broker on descriptor 3.
- * It trusts the profiles, which are root's, and hands the profile over first. Then it gives up the
- * service account and every call that opens or signals anything, and only then reads the caller's
- * grant. broker/core/system.c says how little of that second answer is believed. */
+/* portero-loader: loads the grant of one run of the system daemon, for the launcher on
+ * descriptor 3. It trusts the profiles, which are root's, and hands the profile over first. Then it
+ * gives up the service account and every call that opens or signals anything, and only then reads
+ * the caller's grant. broker/launcher/setup.c says how little of that second answer is believed.
+ * A launcher starts it too, in a worker's sandbox, for the grant that an agent wrote. */
 #include <sys/resource.h>
 
 #include "broker/launcher/grant/encode.h"
@@ -14,6 +15,7 @@ enum {
     BROKER_FD = 3,
     MAX_QUESTION = 32 * 1024 * 1024,
     CPU_SECONDS = 60,
+    SUB_AGENT_CPU_SECONDS = 2, /* the launcher waits for it */
 };
 
 static void *hear(const ProtobufCMessageDescriptor *type)
@@ -65,17 +67,29 @@ static void lower_limit(int resource, rlim_t most)
         die("cannot set a limit: %s", strerror(errno));
 }
 
-static void confine(uid_t spare)
+/* `terms` is NULL in a worker's sandbox. */
+static void confine(const Portero__Terms *terms)
 {
-    lower_limit(RLIMIT_CPU, CPU_SECONDS);
+    lower_limit(RLIMIT_CPU, terms ? CPU_SECONDS : SUB_AGENT_CPU_SECONDS);
 #ifndef __SANITIZE_ADDRESS__
     lower_limit(RLIMIT_AS, 1024 * MIB);
 #endif
-    if (setresgid(spare, spare, spare) < 0 || setresuid(spare, spare, spare) < 0)
+    if (terms && (setresgid(terms->spare_uid, terms->spare_uid, terms->spare_uid) < 0 ||
+                  setresuid(terms->spare_uid, terms->spare_uid, terms->spare_uid) < 0))
         die("cannot take the session's spare uid: %s", strerror(errno));
     lockdown_memory(); /* a change of ids resets it */
     lockdown_capabilities(NULL, 0);
     lockdown_syscalls(NULL, 0);
+}
+
+static _Noreturn void load_for_sub_agent(const struct grant_site *site)
+{
+    struct fault fault;
+
+    confine(NULL);
+    const Portero__NarrowProfile *own = hear(&portero__narrow_profile__descriptor);
+    answer(grant_parse_delegated(own->text.data, own->text.len, site, &fault), &fault);
+    _exit(0);
 }
 
 int main(void)
@@ -86,10 +100,12 @@ int main(void)
     lockdown_memory();
     json_object_seed(0);
     const Portero__LoadProfile *load = hear(&portero__load_profile__descriptor);
+    struct grant_site site = {load->cwd, load->home, load->state};
+    if (load->for_sub_agent)
+        load_for_sub_agent(&site);
     if (!load->terms || getrlimit(RLIMIT_NPROC, &processes) < 0)
         die("`portero daemon` starts this program");
 
-    struct grant_site site = {load->cwd, load->home, load->state};
     struct grant *profile = grant_load_profile(load->name, load->terms->profiles, &site, &fault);
     /* The caller comes first, because the faults of their grant would tell what the profile holds.
      */
@@ -97,7 +113,7 @@ int main(void)
         profile && check_caller(profile, load, &fault) == 0 &&
         (load->narrowed || grant_check_for_system(profile, processes.rlim_max, &fault) == 0) &&
         (!load->stage || grant_add_stage(profile, &fault) == 0);
-    confine(load->terms->spare_uid);
+    confine(load->terms);
     answer(usable ? profile : NULL, &fault);
     if (!load->narrowed)
         _exit(0);

@@ -12,6 +12,7 @@ import subprocess
 from typing import IO, Any, BinaryIO, Literal, Mapping, Sequence, TextIO, overload
 
 from . import _web, _wire
+from ._delegate import delegate
 from ._exchange import Exchange, Word, ask, to_bytes
 
 CHUNK = 64 * 1024
@@ -80,7 +81,7 @@ def listdir(path: Word = ".") -> list[str]:
 
 def acquire(tool: str, *args: Word) -> int:
     """The descriptor that a call yields: a file, a folder or a socket. The caller closes it."""
-    if tool in ("fs.list", "mail.send", "terminal.run") or tool.startswith(("db.", "mcp.")):
+    if tool in ("fs.list", "mail.send") or tool.startswith(("terminal.", "agent.", "db.", "mcp.")):
         raise ValueError(f"{tool} yields no descriptor")
     with ask(tool, args) as exchange:
         return exchange.take_fd()
@@ -179,8 +180,8 @@ def _relay(stream: socket.socket, data: bytes) -> bytes:
 def call(tool: str, *args: Word, input: str | bytes = b"") -> bytes:
     """Any tool by its name, as `portero call` does it. Returns the output. An HTTP status of 400 or
     more raises OSError, and a command that fails raises CalledProcessError."""
-    if tool == "terminal.run":
-        finished = terminal(args, input=input)
+    if tool in ("terminal.run", "agent.run"):  # the input of the second is its grant
+        finished = terminal(args, input=input) if tool == "terminal.run" else delegate(args, input)
         finished.check_returncode()
         return finished.stdout
     if (tool, len(args)) in (("web.get", 1), ("web.request", 2)):

@@ -89,7 +89,8 @@ def to_bytes(content: str | bytes) -> bytes:
     return content.encode(errors="surrogateescape") if isinstance(content, str) else content
 
 
-def ask(tool: str, args: Sequence[Word], body: str | bytes = b"", append: bool = False) -> Exchange:
+def ask(tool: str, args: Sequence[Word], body: str | bytes = b"", append: bool = False,
+        environment: Sequence[str] = ()) -> Exchange:
     words = [os.fsencode(arg) for arg in args]
     try:
         cwd = os.getcwdb()
@@ -98,4 +99,5 @@ def ask(tool: str, args: Sequence[Word], body: str | bytes = b"", append: bool =
         if tool.startswith("fs.") and words and not words[0].startswith((b"/", b"~")):
             raise
         cwd = b""
-    return Exchange(_wire.pack_call(os.fsencode(tool), words, to_bytes(body), cwd, append))
+    return Exchange(_wire.pack_call(os.fsencode(tool), words, to_bytes(body), cwd, append,
+                                    [os.fsencode(variable) for variable in environment]))

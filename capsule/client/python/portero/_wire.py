@@ -11,7 +11,7 @@ VERSION = 1
 MAX_REQUEST = 2 * 1024 * 1024
 OUTCOMES = ("unknown", "allowed", "out_of_scope", "not_granted", "forbidden", "pending", "approved",
             "rejected", "expired", "over_limit", "revoked", "invalid")
-NONE, FILE, DIRECTORY, PROXY, STREAM, OUTPUT, DROP = range(7)
+NONE, FILE, DIRECTORY, PROXY, STREAM, OUTPUT, DROP, STREAMS = range(8)
 
 
 class Reply(NamedTuple):
@@ -47,9 +47,11 @@ def _frame(number: int, body: bytes) -> bytes:
     return len(message).to_bytes(4, "big") + message
 
 
-def pack_call(tool: bytes, args: Sequence[bytes], body: bytes, cwd: bytes, append: bool) -> bytes:
+def pack_call(tool: bytes, args: Sequence[bytes], body: bytes, cwd: bytes, append: bool,
+              environment: Sequence[bytes] = ()) -> bytes:
     return _frame(3, b"".join([_field(1, tool), *(_field(2, arg) for arg in args), _field(3, body),
-                               _field(4, cwd), _field(5, append)]))
+                               _field(4, cwd), _field(5, append),
+                               *(_field(20, variable) for variable in environment)]))
 
 
 def pack_list_tools(with_servers: bool) -> bytes:
