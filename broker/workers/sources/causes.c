@@ -328,6 +328,11 @@ static struct job *ready_in(const struct jobs *jobs)
     return first && first->event <= self.synced ? first : NULL;
 }
 
+bool causes_have_question(void)
+{
+    return !STAILQ_EMPTY(&self.questions);
+}
+
 bool causes_are_urgent(void)
 {
     return ready_in(&self.questions);

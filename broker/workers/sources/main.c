@@ -21,12 +21,16 @@ enum {
     EVENTS_PER_POLL = 16,
     REPORT_NOTES = 256,
     START_MS = 5000,
+    FLOOD_FDS = 32, /* this many files that wait make a flood */
+    LULL_MS = 30,
+    MAX_DELAY_MS = 2000,
 };
 
 struct queued {
     STAILQ_ENTRY(queued) link;
     Portero__SourcesEvent *event;
     uint64_t number;
+    int64_t came_ms;
     size_t size;
     int fd;
 };
@@ -42,6 +46,7 @@ static struct {
     STAILQ_HEAD(, queued) queue;
     size_t queued_bytes, queued_fds, most_fds;
     uint64_t received, finishing;
+    size_t awaited; /* queued events that somebody waits for */
     struct leak_rules *rules;
     bool rules_are_fresh;
     bool awaits_worker;
@@ -91,6 +96,7 @@ static void receive(void)
     AUTO_FDS struct wire_fds fds = {0};
     AUTO_MESSAGE Portero__SourcesOrder *order =
         wire_receive(WORKER_SOCKET_FD, &portero__sources_order__descriptor, MAX_ORDER, &fds);
+    int64_t now = clock_steady_ms();
     size_t next_fd = 0;
 
     if (!order)
@@ -104,6 +110,8 @@ static void receive(void)
             die("the broker sent an event that cannot be read");
         struct queued *queued = xcalloc(1, sizeof(*queued));
         *queued = (struct queued){.event = event, .number = ++self.received, .size = packed.len};
+        queued->came_ms = now;
+        self.awaited += event->question || event->finish;
         queued->fd = event->has_fd ? wire_fds_take(&fds, next_fd++) : -1;
         if (event->content_worker) {
             close_fd(&self.worker);
@@ -151,6 +159,7 @@ static void obey_some(void)
         STAILQ_REMOVE_HEAD(&self.queue, link);
         self.queued_bytes -= queued->size;
         self.queued_fds -= queued->fd >= 0;
+        self.awaited -= queued->event->question || queued->event->finish;
         obey(queued->event, &queued->fd, queued->number);
         close_fd(&queued->fd);
         wire_free(&queued->event);
@@ -158,18 +167,40 @@ static void obey_some(void)
     }
 }
 
+static bool has_room(void)
+{
+    return self.queued_bytes < MAX_QUEUED_BYTES && self.queued_fds < self.most_fds;
+}
+
+/* A program that searches a tree has the broker and every processor busy, and a low priority does
+ * not keep this one out of their way. So its files wait for a lull, unless somebody waits for them.
+ */
+static void sit_out_flood(void)
+{
+    struct pollfd broker = {WORKER_SOCKET_FD, POLLIN, 0};
+
+    while (self.queued_fds >= FLOOD_FDS && !self.awaited && has_room() &&
+           clock_steady_ms() - STAILQ_FIRST(&self.queue)->came_ms < MAX_DELAY_MS &&
+           poll(&broker, 1, LULL_MS) > 0)
+        receive();
+}
+
 /* Takes what the broker has sent, and does some of it. Waits only if there is nothing to do.
  * Returns whether `fd`, which may be -1, is readable. */
 static bool turn(int fd, int wait_ms)
 {
     struct pollfd watched[] = {{WORKER_SOCKET_FD, POLLIN, 0}, {fd, POLLIN, 0}};
+    size_t before = self.queued_fds;
 
     if (wait_ms && STAILQ_EMPTY(&self.queue) && self.report.n_notes)
         send_report();
-    while (self.queued_bytes < MAX_QUEUED_BYTES && self.queued_fds < self.most_fds &&
+    while (has_room() &&
            poll(watched, COUNT(watched), STAILQ_EMPTY(&self.queue) ? wait_ms : 0) > 0 &&
            watched[0].revents)
         receive();
+    if (fd < 0 && self.queued_fds > before && !self.awaits_worker && !self.finishing &&
+        !causes_have_question())
+        sit_out_flood();
     obey_some();
     return watched[1].revents;
 }

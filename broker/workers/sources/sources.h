@@ -128,6 +128,7 @@ void causes_add_recorded(Attempt *attempt, uint64_t event);
 void causes_sync(uint64_t event); /* those up to this event may go ahead */
 void causes_note_unexamined(uint64_t id, const char *why);
 void causes_count_lost(void); /* a source made room before it was searched */
+bool causes_have_question(void);
 bool causes_are_urgent(void); /* a question is ready */
 bool causes_step(void);       /* false if there was nothing to do */
 bool causes_finish(void);     /* the run is ending; true once nothing is left */
