@@ -5,7 +5,7 @@ const { pipeline } = require('node:stream/promises');
 const { chunksOf, decode, deliver, failure, gather, isData, parseExactly, parseLines, requireList,
   stringifyExactly } = require('./data');
 const { writeFile } = require('./files');
-const { command } = require('./host');
+const host = require('./host');
 const { MAX_REQUEST, PROGRAM, Pipe, notInCapsule } = require('./pipe');
 const web = require('./web');
 
@@ -63,18 +63,27 @@ async function sendMail(to, subject, body, { signal } = {}) {
 }
 
 /**
+ * @param {string} tool
  * @param {readonly Path[]} argv
  * @param {TerminalOptions} options
  */
-async function terminal(argv, options = {}) {
+async function command(tool, argv, options) {
   requireList(argv, 'argv');
-  const pipe = await ask('terminal.run', argv, options);
+  const pipe = await ask(tool, argv, options);
   const [stdout, stderr, { status }] = await Promise.all([
     deliver(pipe.readable(), options.stdout),
     deliver(pipe.readable({}, pipe.child.stderr), options.stderr),
     pipe.ended,
   ]);
   return { status, stdout: decode(stdout, options.encoding), stderr: decode(stderr, options.encoding) };
+}
+
+/**
+ * @param {readonly Path[]} argv
+ * @param {TerminalOptions} options
+ */
+async function terminal(argv, options = {}) {
+  return command('terminal.run', argv, options);
 }
 
 /** @param {string} tool */
@@ -99,7 +108,7 @@ async function mcp(server, tool, args = {}, { signal } = {}) {
 
 async function tools({ servers = false } = {}) {
   const words = servers ? ['--servers'] : [];
-  const described = await command({ program: PROGRAM }, 'tools', words).catch((error) => {
+  const described = await host.command({ program: PROGRAM }, 'tools', words).catch((error) => {
     throw error.code === 'ENOENT' ? notInCapsule() : error;
   });
   return JSON.parse(String(described));
@@ -116,8 +125,8 @@ async function call(tool, ...rest) {
   const args = /** @type {Path[]} */ (rest.flat());
   const { input = '', output, signal } = options;
 
-  if (tool === 'terminal.run') {
-    const ended = await terminal(args, { input, stdout: output, signal });
+  if (tool === 'terminal.run' || tool === 'agent.run') { // the input of the second is its grant
+    const ended = await command(tool, args, { input, stdout: output, signal });
     if (ended.status)
       throw Object.assign(failure('EIO', `the command exited with status ${ended.status}`), ended);
     return ended.stdout;

@@ -113,6 +113,21 @@ export function terminal(
   argv: readonly Path[], options: TerminalOptions & { encoding: BufferEncoding }): Promise<Finished<string>>;
 export function terminal(argv: readonly Path[], options?: TerminalOptions): Promise<Finished>;
 
+export interface DelegateOptions extends Abortable {
+  input?: Input;
+  encoding?: Encoding;
+  /** Where the names under the grant's "env" take their values; by default this process's. */
+  env?: NodeJS.ProcessEnv;
+}
+/**
+ * Runs a sub-agent to its end, under a grant, or its JSON text, that is no wider than this capsule's.
+ * For its streams, use `start`.
+ */
+export function delegate(argv: readonly string[], grant: Grant | string,
+  options: DelegateOptions & { encoding: BufferEncoding }): Promise<Finished<string>>;
+export function delegate(
+  argv: readonly string[], grant: Grant | string, options?: DelegateOptions): Promise<Finished>;
+
 /** Bytes are sent as a blob, and come back as `{base64}`. A bigint keeps every digit both ways. */
 export type Params = readonly unknown[] | Record<string, unknown>;
 export function query<Row = Record<string, any>>(
@@ -189,6 +204,10 @@ export interface ExitEvent {
   /** Portero failed or stopped the run, or a stream lost something. */
   error?: string;
   refusals?: number;
+  /** Of a sub-agent that was refused. */
+  outcome?: Outcome;
+  rule?: string;
+  seq?: number;
 }
 export type RunEvent = StartEvent | ApprovalEvent | AnswerEvent | RefusalEvent | ExitEvent;
 

@@ -7,13 +7,13 @@ const { appendFile, createReadStream, createWriteStream, open, readFile, readdir
   require('./files');
 const { changes, records } = require('./host');
 const { Refused } = require('./pipe');
-const { run, start } = require('./run');
+const { delegate, run, start } = require('./run');
 const { get, request } = require('./web');
 
 // `import` finds the names only in a plain list like this one.
 /** @type {typeof import('./index')} */
 module.exports = {
-  Refused, acquire, appendFile, call, changes, connect, createReadStream, createWriteStream, execute,
-  get, mcp, open, query, readFile, readdir, records, request, run, sendMail, start, terminal, tools,
-  writeFile,
+  Refused, acquire, appendFile, call, changes, connect, createReadStream, createWriteStream, delegate,
+  execute, get, mcp, open, query, readFile, readdir, records, request, run, sendMail, start, terminal,
+  tools, writeFile,
 };

@@ -10,9 +10,10 @@ const { PassThrough, Readable } = require('node:stream');
 const { pipeline } = require('node:stream/promises');
 const { chunksOf, decode, failure, gather, requireList } = require('./data');
 const { command, explainStart, programOf, recorded } = require('./host');
+const { PROGRAM, Refused, notInCapsule } = require('./pipe');
 
 /** @import { AnswerOptions, ApprovalEvent, ExitEvent, Run, RunEvent } from './index' */
-/** @import { RunOptions, StartOptions, Store } from './index' */
+/** @import { DelegateOptions, Grant, RunOptions, StartOptions, Store } from './index' */
 
 const MAX_UNREAD = 10_000; // events; past that, refusals are only in the record
 
@@ -169,7 +170,9 @@ async function start(argv, options = {}) {
   const id = await Promise.race([started, ended]);
   if (typeof id !== 'string') {
     signal?.throwIfAborted();
-    const said = id[0].exit?.error ?? String(await gather(stderr ?? '')).trim();
+    const { error, outcome, rule = '', seq } = id[0].exit ?? {};
+    const said = error ?? String(await gather(stderr ?? '')).trim();
+    if (outcome) throw new Refused(outcome, rule, said, seq);
     throw failure('EIO', `the run did not start: ${said || 'see its standard error'}`);
   }
   return {
@@ -210,7 +213,7 @@ async function run(argv, { input = '', encoding, ...options } = {}) {
     } catch (error) {
       if (live.stdin?.destroyed) return;
       unread.push(error);
-      await live.stop().catch(() => {});
+      await live.stop().catch(() => live.kill('SIGKILL') && live.wait()).catch(() => {});
     }
   }
   if (live.stdin) pipeline(whole(), live.stdin).catch(() => {});
@@ -223,4 +226,19 @@ async function run(argv, { input = '', encoding, ...options } = {}) {
   };
 }
 
-module.exports = { run, start };
+/**
+ * In a capsule, `portero run` starts a sub-agent. On the host it would start a run that nothing
+ * bounds, so only the capsule's own program will do.
+ * @param {readonly string[]} argv
+ * @param {Grant | string} given
+ * @param {DelegateOptions} options
+ */
+async function delegate(argv, given, { input, encoding, env, signal } = {}) {
+  const grant = typeof given === 'string' ? JSON.parse(given) : given;
+  if (!grant || typeof grant !== 'object') throw new TypeError('a sub-agent needs a grant');
+  if (!fs.existsSync(PROGRAM)) throw notInCapsule();
+  const { status, stdout, stderr } = await run(argv, { grant, input, encoding, env, signal, program: PROGRAM });
+  return { status, stdout, stderr };
+}
+
+module.exports = { delegate, run, start };

@@ -76,6 +76,12 @@ def test_commands_rows_and_servers(box):
          "command": ["/usr/bin/python3", str(box.write("server.py", server))]}])
 
 
+def test_sub_agents(box):
+    inside(box, "delegation", grant={"agent": "lead", "env": ["WORD"],
+                                     "tools": files(box) + [{"name": "agent.run"}]})
+    assert box.attempts("--agent", "reader", "--arg", "in/a.txt")
+
+
 def test_a_call_waits_for_a_person_and_can_be_withdrawn(box):
     grant = [{"name": "mail.send"}, {"name": "web.request", "allowlist": [DOCS]}]
     with WebServer(tls=True) as site:

@@ -10,6 +10,7 @@ const send = (subject) => `portero call mail.send ana@example.com ${subject} </d
 const sh = (script) => ['sh', '-c', script];
 
 await assert.rejects(portero.readFile('x'), { code: 'ENOTCONN' });
+await assert.rejects(portero.delegate(['true'], {}), { code: 'ENOTCONN' });
 await assert.rejects(portero.tools(), { code: 'ENOTCONN' });
 await assert.rejects(portero.run(['true'], { grant: { tols: [] } }), /did not start.*tols/s);
 await assert.rejects(portero.run(['true'], { options: ['--nonsense'] }), /nonsense/);

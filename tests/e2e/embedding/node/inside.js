@@ -129,6 +129,24 @@ const checks = {
     assert.equal((await portero.tools({ servers: true })).servers.own[0].name, 'echo');
   },
 
+  async delegation() {
+    const reader = { agent: 'reader', tools: [{ name: 'fs.read', scope: ['in/'] }], env: ['WORD'] };
+    const script = ['sh', '-c', 'cat in/a.txt - && echo $WORD >&2; test -e out || exit 3'];
+    assert.deepEqual(await portero.delegate(script, reader, { input: '!', encoding: 'utf8', env: { WORD: 'w' } }),
+      { status: 3, stdout: 'hello!', stderr: 'w\n' });
+    await assert.rejects(portero.call('agent.run', ...script, { input: JSON.stringify(reader) }), { status: 3 });
+    await assert.rejects(portero.delegate(['true'], { tools: [{ name: 'mail.send' }] }),
+      (error) => error instanceof portero.Refused && error.seq > 0 && error.rule !== '');
+    await assert.rejects(portero.delegate(['true']), TypeError);
+    await assert.rejects(portero.delegate(['cat'], reader, { input: failing() }), /the source broke/);
+
+    const live = await portero.start(['cat'], { grant: reader });
+    live.stdin.write('x');
+    assert.equal(String(await once(live.stdout, 'data')), 'x');
+    live.kill();
+    assert.equal((await live.wait()).status, 143);
+  },
+
   async approvals() {
     await assert.rejects(portero.sendMail('ana@example.com', 'Half', failing()), /the source broke/);
     const controller = new AbortController();
