@@ -11,7 +11,6 @@ const { delegate, run, start } = require('./run');
 const { get, request } = require('./web');
 
 // `import` finds the names only in a plain list like this one.
-/** @type {typeof import('./index')} */
 module.exports = {
   Refused, acquire, appendFile, call, changes, connect, createReadStream, createWriteStream, delegate,
   execute, get, mcp, open, query, readFile, readdir, records, request, run, sendMail, start, terminal,

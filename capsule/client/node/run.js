@@ -213,7 +213,8 @@ async function run(argv, { input = '', encoding, ...options } = {}) {
     } catch (error) {
       if (live.stdin?.destroyed) return;
       unread.push(error);
-      await live.stop().catch(() => live.kill('SIGKILL') && live.wait()).catch(() => {});
+      await live.stop().catch(() => live.kill('SIGKILL')); // `stop` is not for a sub-agent
+      await live.wait().catch(() => {});
     }
   }
   if (live.stdin) pipeline(whole(), live.stdin).catch(() => {});

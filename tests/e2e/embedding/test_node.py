@@ -1,6 +1,7 @@
 """The Node package: in a capsule, on the host, and installed by npm. NODE names another Node."""
 import json
 import os
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -17,6 +18,7 @@ SCRIPTS = Path(__file__).parent / "node"
 INSIDE = [NODE, "-e", (SCRIPTS / "inside.js").read_text()]
 OUTLIVE = """child_process.spawnSync(process.execPath, process.argv.slice(1), {stdio: "inherit"});
              process.stdin.once("data", () => process.exit())"""
+TYPES = "capsule/client/node/index.d.ts"
 LINTERS = SOURCE / "build/obj/lint/node_modules"
 
 
@@ -138,6 +140,10 @@ def test_it_installs_offline_and_the_example_compiles_and_runs(box):
     ok(box.host(NODE, LINTERS / "typescript/bin/tsc", "--strict", "--module", "node16", "--lib",
                 "es2022", "--skipLibCheck", "--typeRoots", LINTERS / "@types", "--types", "node",
                 "embed.mts", "types.cts"))
+    declared = re.findall(r"^export (?:function|class) (\w+)",
+                          (box.project / "node_modules/portero" / TYPES).read_text(), re.MULTILINE)
+    box.write("names.mjs", f"import {{ {', '.join(set(declared))} }} from 'portero';")
+    assert declared and ok(box.host(NODE, "names.mjs")) == ""
     env = {"PATH": f"{BUILD}/bin:{box.env['PATH']}"}
     box.write("tickets/1.txt", "ana@example.com\nIt does not work.\n")
     assert ok(box.host(NODE, "embed.mjs", env=env)) == "sent\n[ 'pending', 'approved' ]\n"
