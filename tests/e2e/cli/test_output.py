@@ -46,6 +46,7 @@ ON_HOST = {
     "doctor": [""],
     "secret": ["list --json"],
     "spend": ["--json"],
+    "token": ["add ana", "list", "rm ana"],
     "scan": ["leak.txt"],
     "approvals": ["", "--json"],
     "reject": ["{question}"],
