@@ -112,7 +112,7 @@ async function follow(status, store, { onApproval, onEvent }, queue, onStart) {
     } catch {
       continue; // the last, if `portero run` was killed while it wrote
     }
-    if (event.event === 'start') onStart(event.run);
+    if (event.event === 'start') onStart(event.run ?? ''); // a sub-agent's `env` may lack it
     if (event.event === 'exit') exit = event;
     if (event.event === 'answer') {
       asked.get(event.id)?.abort();
