@@ -23,7 +23,7 @@ LOADER := $(call in,tools/grant,compose database entry finish flags merge misrea
 ANALYSIS := $(filter-out %/main.c %/explain.c %/extract.c,$(call all_in,broker/workers/content)) \
 	broker/shared/examination.c
 
-NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault \
+NAMES := portero broker recorder keyring launcher init proxy mail db pg content backup vault sender \
 	extract loader daemon query serve console inspect settings changes patch sources conversation tracer
 
 broker_SOURCES := $(call all_below,broker/main broker/core broker/mediate broker/observe) \
@@ -56,6 +56,9 @@ conversation_SOURCES := $(call all_in,broker/workers/conversation) $(LEAKS) \
 
 mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_fields worker_limits) \
 	$(CONFINED) proto/io.c
+
+sender_SOURCES := $(call all_in,broker/workers/sender) \
+	$(call in,broker/shared,landlock_rights url worker_limits) $(CONFINED) proto/fault.c
 
 db_SOURCES := $(call all_in,broker/workers/db) broker/shared/worker_limits.c $(CONFINED) \
 	$(JSON) proto/fault.c
@@ -128,7 +131,8 @@ portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant imp
 	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
-	money_parse) $(LEAKS) broker/shared/api_json.c $(call in,broker/workers/proxy,api_terms estimate) \
+	money_parse sender) $(LEAKS) broker/shared/api_json.c \
+	$(call in,broker/workers/proxy,api_terms estimate header) \
 	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
 	$(call all_in,capsule/client/mcp) $(BASE) $(JSON) \
 	$(call in,proto,blob fault io outcome outcome_spellings places spawn surroundings wire_copy)

@@ -9,15 +9,21 @@
 
 static const char help[] =
     "Usage: portero export [RUN...] [FILTER...] [--content none|evidence|all] [OPTION...]\n"
-    "       portero export --format ocsf [--follow] [--cursor FILE] [OPTION...]\n"
+    "       portero export --format ocsf|otlp [--follow] [--cursor FILE] [--to URL] [OPTION...]\n"
     "Writes runs, by default the last, as a bundle that `portero verify` checks offline; or\n"
-    "records and checkpoints as OCSF events, one a line.\n\n" RUN_FILTER_HELP
+    "records and checkpoints as OCSF events, one a line, or as OTLP logs in "
+    "JSON.\n\n" RUN_FILTER_HELP
     "  --content WHICH     evidence (the default): the sources of triggers, what people were\n"
     "                      asked, and what was said to and by a model, but no tool's result;\n"
     "                      all: all that the store has kept; none: records alone\n"
     "  --checkpoint FILE   prove the records against this checkpoint, not the latest\n"
     "  --follow            go on as records come\n"
     "  --cursor FILE       resume after the record named there, and keep it up to date\n"
+    "  --to URL            POST the events there in batches; the cursor moves after each 2xx\n"
+    "  --secret NAME       log in there with this stored secret\n"
+    "  --cacert FILE       also trust these certificates\n"
+    "  --heartbeat SECONDS repeat the checkpoint when nothing else was sent for so long;\n"
+    "                      with --to, 300 by default\n"
     "  --output FILE       write there; events are appended\n" STORE_HELP;
 
 static enum bundle_content flag_content(const struct arguments *arguments)
@@ -60,32 +66,47 @@ static int name_what_is_not_kept(struct reader *reader, const struct list *runs,
     return 0;
 }
 
-static bool wants_feed(const struct arguments *arguments)
+/* NULL for a bundle. */
+static const struct event_format *flag_feed_format(const struct arguments *arguments)
 {
-    const char *format = flag(arguments, "format");
-    bool feed = format && equal(format, "ocsf");
-    AUTO_QUERY struct query query = {0};
+    const char *name = flag(arguments, "format");
 
-    if (format && !feed && !equal(format, "bundle"))
-        misused(arguments, "--format takes bundle or ocsf; `portero log` writes JSON and CSV");
-    if (!feed && (flag(arguments, "follow") || flag(arguments, "cursor")))
-        misused(arguments, "--follow and --cursor need --format ocsf");
+    if (!name || equal(name, "bundle"))
+        return NULL;
+    if (!equal(name, "ocsf") && !equal(name, "otlp"))
+        misused(arguments,
+                "--format takes bundle, ocsf or otlp; `portero log` writes JSON and CSV");
+    return equal(name, "ocsf") ? &ocsf_format : &otlp_format;
+}
+
+static void check_flags(const struct arguments *arguments, bool feed)
+{
+    AUTO_QUERY struct query query = {0};
+    bool posts = flag(arguments, "to");
+
+    if (!feed && (flag(arguments, "follow") || flag(arguments, "cursor") || posts))
+        misused(arguments, "--follow, --cursor and --to need --format ocsf or otlp");
     if (feed && (flag(arguments, "content") || flag(arguments, "checkpoint")))
         misused(arguments, "--content and --checkpoint are for bundles");
+    if (posts && flag(arguments, "output"))
+        misused(arguments, "give --to or --output, not both");
+    if (!posts && (flag(arguments, "secret") || flag(arguments, "cacert")))
+        misused(arguments, "--secret and --cacert need --to");
+    if (flag(arguments, "heartbeat") && !flag(arguments, "follow"))
+        misused(arguments, "--heartbeat needs --follow");
     if ((filters_parse(arguments, &query) || arguments->operand_count + !!query.run > 1) && feed)
         misused(arguments, "a feed is of the whole store or of one run, and takes no filter");
-    return feed;
 }
 
 /* Takes the reader. */
-static int export_feed(const struct arguments *arguments, struct reader *reader,
-                       struct fault *fault)
+static int export_feed(const struct arguments *arguments, const struct event_format *format,
+                       struct reader *reader, struct fault *fault)
 {
     const char *name = arguments->operand ? arguments->operand : flag(arguments, "run");
     AUTO_FREE char *run = name ? runs_resolve(reader, name, fault) : NULL;
 
     if (!name || run)
-        return feed_export(arguments, reader, run, fault);
+        return feed_export(arguments, format, reader, run, fault);
     reader_close(&reader);
     return -1;
 }
@@ -115,16 +136,19 @@ int command_export(int argc, char **argv)
     struct fault fault;
 
     arguments_parse(&arguments, argc, argv,
-                    FILTER_FLAGS " format= content= checkpoint= follow cursor= output= store= **",
+                    FILTER_FLAGS " format= content= checkpoint= follow cursor= output= store= "
+                                 "to= secret= cacert= heartbeat= **",
                     help);
-    bool feed = wants_feed(&arguments);
+    const struct event_format *feed = flag_feed_format(&arguments);
+    check_flags(&arguments, feed);
     enum bundle_content content = flag_content(&arguments);
 
     AUTO_READER struct reader *reader = open_reader(&arguments, &fault);
     if (!reader)
         return failed(&fault);
     if (feed)
-        return export_feed(&arguments, take_pointer(&reader), &fault) < 0 ? failed(&fault) : 0;
+        return export_feed(&arguments, feed, take_pointer(&reader), &fault) < 0 ? failed(&fault)
+                                                                                : 0;
     if (export_bundle(&arguments, reader, content, &fault) < 0)
         return ferror(stdout) ? 1 : failed(&fault); /* that is reported at exit */
     return 0;

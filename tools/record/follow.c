@@ -80,7 +80,7 @@ int follow(struct follower *follower, int output, follow_step *step, void *conte
         int result = look(follower, step, context, fault);
 
         reader_close(&follower->reader);
-        if (result <= 0 || !follows)
+        if (result <= 0 || (!follows && result != FOLLOW_UNFINISHED))
             return result < 0 ? -1 : 0;
         if (poll(&(struct pollfd){.fd = output}, 1, PAUSE_MS) > 0)
             return 1;

@@ -14,8 +14,13 @@ struct follower {
     struct checkpoint tree;
 };
 
+enum {
+    FOLLOW_UNFINISHED = 2 /* asks for another step, even without --follow */
+};
+
 /* Does something with the records up to follower->status.size, which is 0 while there is no store
- * or no daemon to ask. Returns 1 to go on, 0 to end, or -1 with the fault set. */
+ * or no daemon to ask. Returns 1 to go on, FOLLOW_UNFINISHED, 0 to end, or -1 with the fault set.
+ */
 typedef int follow_step(struct follower *follower, void *context, struct fault *fault);
 
 /* Takes one step, or with --follow one every 100 ms. Returns 0 at the end and 1 once nobody reads

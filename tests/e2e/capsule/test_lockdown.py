@@ -51,6 +51,7 @@ ROLES = {
         "run", unfiltered="every capsule descends from it, and would inherit its filter",
         privileged="it mounts and changes ids, in namespaces of its own"),
     "settings": Role("settings"),
+    "sender": Role("sender", memory_mib=128),
     "vault": Role(
         "vault", unfiltered="it runs the user's password manager, which may need any call",
         privileged="that program runs with the user's own rights, and may be setuid"),
@@ -169,6 +170,14 @@ def test_the_programs_of_model(box):
 def test_the_programs_of_settings(box):
     path = BUILD / "libexec" / "portero" / "portero-settings"
     check_scene("settings", box.spawn(path, "servers", stdin=subprocess.PIPE).pid)
+
+
+def test_the_programs_of_sender(box):
+    ok(box.run("true"))
+    with StreamServer(lambda connection: connection.makefile("rb").read()) as silent:
+        feed = box.spawn(BUILD / "bin" / "portero", "export", "--format", "ocsf",
+                         "--to", f"http://127.0.0.1:{silent.port}")
+        check_scene("sender", feed.pid)
 
 
 def test_the_programs_of_git(box):

@@ -30,7 +30,7 @@ def test_each_parser_is_linked_only_where_it_is_confined(box):
         for library in re.findall(rf"\[lib({parsers})[.-]", shown):
             users.setdefault(library, set()).add(program.name.removeprefix("portero-"))
     assert users == {
-        "curl": {"mail"},
+        "curl": {"mail", "sender"},
         "ssl": {"proxy"},
         "sqlite3": {"db"},
         "pq": {"pg"},

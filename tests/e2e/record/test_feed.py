@@ -1,5 +1,4 @@
 """`portero export --format ocsf`: the events' schema, the cursor, rotation and restores."""
-import json
 import os
 import shutil
 import signal
@@ -7,6 +6,7 @@ import signal
 import pytest
 
 import shared_host
+from feeds import numbers, parse, wait_for_cursor
 from harness import PORTERO, TIMEOUT, ok, wait_until
 from store_kit import (KINDS, OUTCOMES, append, attempt, end, fill, record, start, support_run,
                        trigger)
@@ -66,22 +66,8 @@ def check_object(value, attributes):
         assert inner != 99 or name not in NAMES_OF_OTHER or value.get(NAMES_OF_OTHER[name]), name
 
 
-def parse(text):
-    return [json.loads(line) for line in text.split("\n")[:-1]]
-
-
-def numbers(events):
-    return [e["metadata"]["sequence"] for e in events
-            if e["metadata"]["event_code"] != "checkpoint"]
-
-
 def numbers_in(path):
     return numbers(parse(path.read_text())) if path.exists() else []
-
-
-def wait_for_cursor(box, seq):
-    cursor = box.project / "cursor"
-    wait_until(lambda: cursor.exists() and int(cursor.read_text().split()[1]) >= seq, "the cursor")
 
 
 def test_every_event_is_valid_in_the_version_that_it_declares(box):
@@ -247,10 +233,11 @@ def test_a_pruned_store_goes_on_and_says_what_was_never_sent(box):
     assert (ok(again), again.stderr) == ("", "")
 
 
-def test_a_long_feed_is_whole_across_its_batches(box):
-    fill(box, 10_300)
+@pytest.mark.parametrize("count", [10_000, 10_300])
+def test_a_long_feed_is_whole_across_its_batches(box, count):
+    fill(box, count)
     events = parse(ok(box.portero(*FEED)))
-    assert numbers(events) == list(range(1, 10_301)) and len(events) == 10_301
+    assert numbers(events) == list(range(1, count + 1)) and len(events) == count + 1
 
 
 def test_a_feed_whose_reader_leaves_does_not_end_as_a_success(box):
