@@ -8,8 +8,10 @@
 
 enum {
     QUESTION_MS = 10000,
-    WIND_DOWN_MS = 5000, /* after the agent's end, for what is still to be searched */
-    MAX_JOBS = 65536,    /* past this many, they are not searched for */
+    /* After the agent's end, for the attempts that are worth a search, and for the rest. */
+    WIND_DOWN_MS = 12000,
+    BRIEF_WIND_DOWN_MS = 3000,
+    MAX_JOBS = 65536, /* past this many, they are not searched for */
     SLOTS = 32768,
 };
 
@@ -262,6 +264,8 @@ static void find_trigger(const struct job *job, const struct tie *tie, const str
 
     if (job->trigger_id || (!outcome_permits(job->attempt->outcome) && !calls_exist()))
         return;
+    if (inquiry.effort < EFFORT_SEARCH)
+        inquiry.deadline_ms -= WIND_DOWN_MS - BRIEF_WIND_DOWN_MS;
     inquiry.was_skipped = self.recorded_count > MAX_JOBS;
     AUTO_MESSAGE Portero__ContentAnswer *found = inquiry.was_skipped ? NULL : inquiry_run(&inquiry);
     if (found)

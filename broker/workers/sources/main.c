@@ -14,7 +14,6 @@
 #include "proto/lockdown.h"
 
 enum {
-    NICENESS = 10, /* the agent comes first, but a refusal must not wait long on a busy machine */
     MAX_ORDER = 64 * 1024 * 1024,
     MAX_QUEUED_BYTES = 64 * 1024 * 1024,
     SPARE_FDS = 128,
@@ -172,9 +171,9 @@ static bool has_room(void)
     return self.queued_bytes < MAX_QUEUED_BYTES && self.queued_fds < self.most_fds;
 }
 
-/* A program that searches a tree has the broker and every processor busy, and a low priority does
- * not keep this one out of their way. So its files wait for a lull, unless somebody waits for them.
- */
+/* A program that searches a tree keeps the broker and every processor busy, so its files wait for a
+ * lull, unless somebody waits for them. A low priority would not do: it counts only within a
+ * session, and on a busy machine it would starve the search for a trigger. */
 static void sit_out_flood(void)
 {
     struct pollfd broker = {WORKER_SOCKET_FD, POLLIN, 0};
@@ -240,7 +239,6 @@ static void lock_down(void)
     if (files.rlim_cur <= SPARE_FDS || setrlimit(RLIMIT_NOFILE, &files) < 0 || sodium_init() < 0)
         die("portero-sources cannot start");
     self.most_fds = files.rlim_cur - SPARE_FDS;
-    setpriority(PRIO_PROCESS, 0, MAX(NICENESS, getpriority(PRIO_PROCESS, 0)));
     worker_limit_memory(512 * MIB);
     lockdown_capabilities(NULL, 0);
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));

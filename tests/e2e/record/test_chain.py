@@ -205,7 +205,7 @@ def test_a_search_of_a_large_tree_neither_hides_a_ticket_nor_ends_tracing(box):
              *({f"w{number}": f"echo >note{number}.md"} for number in range(60)),
              {"b": "cat ticket.txt"}, {"c": post("eingang")})
     whole = traced(box, "/eingang")
-    assert whole["attempt"]["trigger"]["source"] == "ticket.txt"
+    assert whole["attempt"].get("trigger", {}).get("source") == "ticket.txt", whole["unexamined"]
     assert "untraced" not in [item["reason"] for item in whole["unexamined"]]
 
 
