@@ -15,7 +15,7 @@ uninstall: ## remove what `make install` put there
 	@$(INSTALL_FILES) uninstall
 
 deb: ## install missing packages, and build Debian packages into build/deb
-	@tools/packaging/install-deps build deb
+	@tools/packaging/install-deps build deb verifier
 	@tools/packaging/build-deb $(VERSION) $(BUILD)/deb
 
 test-packages: all ## as root, on a host without Portero: install it both ways, try it, remove it

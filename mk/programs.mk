@@ -94,10 +94,10 @@ daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_so
 	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn surroundings)
 
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LEAKS) \
-	$(call in,broker/query,bundle history live proof verify) broker/shared/terms.c $(CONFINED)
+	$(call in,broker/query,bundle handover history live proof verify) broker/shared/terms.c $(CONFINED)
 
 serve_SOURCES := $(call in,tools/console,answer api api_store approvers child jobs main token) $(READER) \
-	$(call in,broker/query,acta filter find live proof question runs spend targets verify) \
+	$(call in,broker/query,acta filter find handover live proof question runs spend targets verify) \
 	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 
@@ -112,7 +112,7 @@ inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,
 
 changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE) $(LEAKS) \
 	$(call in,tools,output record/common sets) \
-	$(call in,broker/query,acta bundle bundle_check filter find live proof runs targets) \
+	$(call in,broker/query,acta bundle bundle_check filter find handover live proof runs targets) \
 	$(call in,broker/launcher/grant,free guards protected) $(DECODE) \
 	$(call in,broker/shared,changes layers) $(BASE) proto/spawn.c
 

@@ -36,7 +36,7 @@ static const struct {
     {"trace", command_trace, "show an attempt and the content behind it", NULL},
     {"conversation", command_conversation, "show a run's turns with a model", NULL},
     {"report", command_report, "write runs as one HTML file for an auditor", NULL},
-    {"key", command_key, "print the store's public key", NULL},
+    {"key", command_key, "print the store's public key, or rotate it", NULL},
     {"checkpoint", command_checkpoint, "print the latest signed checkpoint", NULL},
     {"verify", command_verify, "check the store or a bundle", NULL},
     {"export", command_export, "write a bundle, or feed a log platform", NULL},

@@ -41,6 +41,15 @@ bool system_in_state_folder(void)
     return is_service;
 }
 
+static bool is_rotation(char *const *argv)
+{
+    bool named = false;
+
+    for (char *const *word = argv; *word; word++)
+        named |= equal(*word, "rotate");
+    return named && equal(argv[0], "key");
+}
+
 int system_take_flag(int argc, char **argv)
 {
     bool asks_daemon = is_among(argv[0], through_daemon, COUNT(through_daemon));
@@ -53,7 +62,7 @@ int system_take_flag(int argc, char **argv)
     if (at == argc || equal(argv[at], "--"))
         return argc;
     memmove(argv + at, argv + at + 1, (size_t)(argc - at) * sizeof(*argv));
-    if (asks_daemon)
+    if (asks_daemon && !is_rotation(argv))
         remote_use();
     else if (argc != 3 || !(equal(argv[1], "--help") || equal(argv[1], "-h")))
         become_service(argv[0]);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "broker/query/bundle_lines.h"
+#include "broker/query/handover.h"
 #include "broker/query/remote.h"
 #include "broker/query/render.h"
 #include "broker/query/search.h"
@@ -45,16 +46,22 @@ static void end_line(struct buf *out)
     buf_add_byte(out, '\n');
 }
 
-void head_line(struct buf *out, const struct list *runs, const char *key, const char *checkpoint)
+void head_line(struct buf *out, const struct list *runs, const char *key, const char *checkpoint,
+               const struct list *handovers)
 {
     json_begin_object(out, NULL);
-    json_add_int(out, "portero_bundle", runs->count == 1 ? 1 : BUNDLE_VERSION);
+    json_add_int(out, "portero_bundle",
+                 handovers->count   ? BUNDLE_ROTATED
+                 : runs->count == 1 ? BUNDLE_OF_ONE_RUN
+                                    : BUNDLE_OF_RUNS);
     if (runs->count == 1)
         json_add_text(out, "run", runs->items[0]);
     else
         json_add_texts(out, "runs", runs->items, runs->count);
     json_add_text(out, "key", key);
     json_add_text(out, "checkpoint", checkpoint);
+    if (handovers->count)
+        json_add_texts(out, "handovers", handovers->items, handovers->count);
     end_line(out);
 }
 
@@ -250,12 +257,25 @@ static void export_runs(struct export *export, const struct list *runs)
         export_query(export, (struct query){.kind = KIND(PRUNE)});
 }
 
+struct head {
+    struct store_status status;
+    struct key_chain *keys;
+};
+
+static int load_head(struct txn *txn, void *context, struct fault *fault)
+{
+    struct head *head = context;
+
+    key_chain_load(txn, head->keys);
+    return status_load(txn, &head->status, fault);
+}
+
 int bundle_write(struct reader *reader, const struct list *given, const char *checkpoint,
                  enum bundle_content content, FILE *out, struct fault *fault)
 {
     struct export export = {.reader = reader, .out = out, .content = content, .fault = fault};
-    struct store_status status;
-    struct verifier verifier;
+    AUTO_KEY_CHAIN struct key_chain keys = {0};
+    struct head head = {.keys = &keys};
     AUTO_LIST struct list runs = {0};
 
     if (!given->count || given->count > BUNDLE_MAX_RUNS)
@@ -263,15 +283,17 @@ int bundle_write(struct reader *reader, const struct list *given, const char *ch
     if (remote_in_use())
         return remote_bundle(given, checkpoint, content, out, fault);
     put_in_order(given, &runs);
-    if (reader_status(reader, &status, fault) < 0 ||
-        verifier_parse(&verifier, status.key, fault) < 0)
+    if (reader_read(reader, load_head, &head, fault) < 0 ||
+        key_chain_open(&keys, head.status.key, fault) < 0)
         return -1;
-    checkpoint = checkpoint ? checkpoint : status.checkpoint;
-    if (checkpoint_open(&export.checkpoint, checkpoint, &verifier, fault) < 0)
+    checkpoint = checkpoint ? checkpoint : head.status.checkpoint;
+    int signer = key_chain_checkpoint(&keys, &export.checkpoint, checkpoint, fault);
+    if (signer < 0)
         return fail(fault, "cannot use the checkpoint: %s", fault->text);
 
     export.line = export.proven.leaf = BUF(MAX_LINE);
-    head_line(&export.line, &runs, status.key, checkpoint);
+    head_line(&export.line, &runs, keys.links[signer].key.text, checkpoint,
+              &(struct list){keys.handovers.items, (size_t)signer});
     send_line(&export);
     export_runs(&export, &runs);
     names_sort(&export.names);

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "broker/query/bundle_lines.h"
+#include "broker/query/handover.h"
 #include "broker/query/held.h"
 
 struct audit {
@@ -64,12 +65,12 @@ static bool take_base64(const char **text, struct buf *out)
     return skip(text, "\"");
 }
 
-static int check_anchor(const char *text, const struct verifier *verifier, struct checkpoint own,
+static int check_anchor(const char *text, const struct key_chain *keys, struct checkpoint own,
                         struct fault *fault)
 {
     struct checkpoint given;
 
-    if (checkpoint_open(&given, text, verifier, fault) < 0)
+    if (key_chain_checkpoint(keys, &given, text, fault) < 0)
         return fail(fault, "the given checkpoint does not fit this bundle: %s", fault->text);
     if (given.size != own.size)
         return fail(fault,
@@ -102,32 +103,47 @@ static bool take_runs(struct list *runs, const json_t *head)
     return runs->count || take_run(runs, json_object_get(head, "run"));
 }
 
+static void take_handovers(struct list *handovers, const json_t *head)
+{
+    const json_t *notes = json_object_get(head, "handovers");
+
+    for (size_t i = 0; i < MAX_HANDOVERS && json_is_string(json_array_get(notes, i)); i++)
+        list_add(handovers, json_string_value(json_array_get(notes, i)));
+}
+
 static int check_head(struct audit *audit, json_t *head, const char *key, const char *anchor,
                       struct fault *fault)
 {
     struct bundle_report *report = audit->report;
     const char *own_key, *checkpoint;
     json_int_t version = json_integer_value(json_object_get(head, "portero_bundle"));
-    struct verifier verifier;
+    AUTO_KEY_CHAIN struct key_chain keys = {0};
 
-    if (version > BUNDLE_VERSION)
+    if (version > (json_object_get(head, "handovers") ? BUNDLE_ROTATED : BUNDLE_OF_RUNS))
         return fail(fault, "it has format %lld; use a newer Portero", version);
     if (json_unpack(head, "{ssss}", "key", &own_key, "checkpoint", &checkpoint) ||
         !take_runs(&audit->runs, head))
         return fail(fault, "this is not a bundle; `portero export RUN` writes one");
-    head_line(&audit->again, &audit->runs, own_key, checkpoint);
-    if (check_spelling(audit, fault) < 0 || verifier_parse(&verifier, own_key, fault) < 0)
+    take_handovers(&keys.handovers, head);
+    head_line(&audit->again, &audit->runs, own_key, checkpoint, &keys.handovers);
+    if (check_spelling(audit, fault) < 0 || key_chain_open(&keys, own_key, fault) < 0)
         return -1;
-    if (key && !equal(key, own_key))
-        return fail(fault, "it has another key: %s", own_key);
-    if (checkpoint_open(&report->checkpoint, checkpoint, &verifier, fault) < 0)
-        return fail(fault, "its checkpoint is not valid: %s", fault->text);
-    verifier_format(&verifier, report->key);
+    if (key && !key_chain_has(&keys, key))
+        return fail(
+            fault, "it has another key: %s%s", own_key,
+            strncmp(key, own_key, strcspn(own_key, "+") + 1) != 0
+                ? ""
+                : ". One from before a rotation needs a key of its own time, or an earlier one");
+    int signer = key_chain_checkpoint(&keys, &report->checkpoint, checkpoint, fault);
+    if (signer != (int)keys.handovers.count)
+        return fail(fault, "its checkpoint is not valid: %s",
+                    signer < 0 ? fault->text : "an earlier key signed it");
+    snprintf(report->key, sizeof(report->key), "%s", own_key);
     audit->status.size = report->checkpoint.size;
     snprintf(audit->status.key, sizeof(audit->status.key), "%s", own_key);
     /* One that was cosigned may be too long. Its own signature comes first. */
     snprintf(audit->status.checkpoint, sizeof(audit->status.checkpoint), "%s", checkpoint);
-    return anchor ? check_anchor(anchor, &verifier, report->checkpoint, fault) : 0;
+    return anchor ? check_anchor(anchor, &keys, report->checkpoint, fault) : 0;
 }
 
 /* Runs follow one another, in the order of the first line. */
@@ -242,7 +258,7 @@ static int check(struct audit *audit, const char *key, const char *checkpoint, s
 {
     *audit->report = (struct bundle_report){0};
     audit->again = audit->proven.leaf = BUF(MAX_LINE);
-    audit->line = BUF(MIB);
+    audit->line = BUF(8 * MIB);
     next_line(audit);
     audit->line.limit = MAX_LINE;
     json_t *head = json_loadb(buf_text(&audit->line), audit->line.length, 0, NULL);

@@ -7,7 +7,9 @@
 #define MAX_LINE (256 * MIB)
 
 enum {
-    BUNDLE_VERSION = 2 /* a bundle of one run is still written as 1 */
+    BUNDLE_OF_ONE_RUN = 1, /* formats; a bundle gets the earliest that can hold it */
+    BUNDLE_OF_RUNS = 2,
+    BUNDLE_ROTATED = 3,
 };
 
 struct proven {
@@ -28,7 +30,8 @@ void names_add(void *names, const uint8_t *sha256);
 void names_sort(struct names *names);
 bool names_have(const struct names *names, const uint8_t *sha256); /* once sorted */
 
-void head_line(struct buf *out, const struct list *runs, const char *key, const char *checkpoint);
+void head_line(struct buf *out, const struct list *runs, const char *key, const char *checkpoint,
+               const struct list *handovers);
 void record_line(struct buf *out, const struct proven *proven, const Record *record);
 void blob_line(struct buf *out, const struct blob *blob);
 void tail_line(struct buf *out, uint64_t records, uint64_t blobs);

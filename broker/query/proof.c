@@ -45,22 +45,20 @@ int verifier_parse(struct verifier *verifier, const char *text, struct fault *fa
     size_t name_length = strcspn(text, "+ \n");
     const char *key = text[name_length] == '+' ? strchr(text + name_length + 1, '+') : NULL;
     uint8_t typed[TYPED_KEY_SIZE];
-    char again[KEY_TEXT_SIZE];
 
     *verifier = (struct verifier){0};
     if (key && name_length < sizeof(verifier->name) &&
         decode(typed, sizeof(typed), key + 1, strlen(key + 1))) {
         memcpy(verifier->name, text, name_length);
         memcpy(verifier->key, typed + 1, sizeof(verifier->key));
-        verifier_derive_id(verifier);
-        verifier_format(verifier, again);
-        if (equal(again, text))
+        verifier_derive(verifier);
+        if (equal(verifier->text, text))
             return 0;
     }
     return fail(fault, "the key is not one that `portero key` prints (NAME+ID+KEY)");
 }
 
-static bool signed_by(const struct verifier *verifier, const char *text, size_t length)
+bool note_is_signed_by(const struct verifier *verifier, const char *text, size_t length)
 {
     AUTO_FREE char *opening = xformat("\n" NOTE_DASH " %s ", verifier->name);
     uint8_t signature[SIGNATURE_SIZE];
@@ -75,6 +73,12 @@ static bool signed_by(const struct verifier *verifier, const char *text, size_t 
     return false;
 }
 
+bool tree_parse(struct checkpoint *tree, const char *size, const char *root)
+{
+    return text_to_number(size, INT64_MAX, &tree->size) &&
+           decode(tree->root.bytes, SHA256_SIZE, root, strlen(root));
+}
+
 int checkpoint_open(struct checkpoint *checkpoint, const char *text,
                     const struct verifier *verifier, struct fault *fault)
 {
@@ -84,13 +88,12 @@ int checkpoint_open(struct checkpoint *checkpoint, const char *text,
     const char *origin = strsep(&rest, "\n"), *size = strsep(&rest, "\n");
     const char *root = strsep(&rest, "\n");
 
-    if (!blank || !root || !text_to_number(size, INT64_MAX, &checkpoint->size) ||
-        !decode(checkpoint->root.bytes, SHA256_SIZE, root, strlen(root)))
+    if (!blank || !root || !tree_parse(checkpoint, size, root))
         return fail(fault, "it is not a checkpoint as `portero checkpoint` prints them");
     if (!equal(origin, verifier->name))
         return fail(fault, "it belongs to %.64s, but the key is that of %s", origin,
                     verifier->name);
-    if (!signed_by(verifier, text, (size_t)(blank - text) + 1))
+    if (!note_is_signed_by(verifier, text, (size_t)(blank - text) + 1))
         return fail(fault, "its signature does not match the key of %s", verifier->name);
     return 0;
 }

@@ -17,6 +17,10 @@ bool tree_includes(struct hash root, uint64_t size, uint64_t index, struct hash 
 
 int verifier_parse(struct verifier *verifier, const char *text, struct fault *fault);
 
+/* The parts of a signed note, whose first `length` bytes are what is signed. */
+bool note_is_signed_by(const struct verifier *verifier, const char *text, size_t length);
+bool tree_parse(struct checkpoint *tree, const char *size, const char *root);
+
 /* Trusts nothing in `text`. Signatures by other keys, such as a witness's, are passed over. */
 int checkpoint_open(struct checkpoint *checkpoint, const char *text,
                     const struct verifier *verifier, struct fault *fault);

@@ -262,6 +262,7 @@ int remote_verify(struct verification *verification, struct fault *fault)
     verification->blobs = reply->blobs;
     verification->anchored = reply->anchored;
     verification->stripped = reply->stripped;
+    verification->spare_key = reply->spare_key;
     return 0;
 }
 

@@ -12,10 +12,10 @@
 
 const char *record_kind_name(Portero__Record__Kind kind)
 {
-    static const char *const names[] = {"unknown", "attempt", "start",  "end",   "result",
-                                        "repeat",  "gap",     "revoke", "prune", "allow",
-                                        "exec",    "changes", "apply",  "undo",  "discard",
-                                        "turn",    "cause",   "secret", "token"};
+    static const char *const names[] = {
+        "unknown", "attempt", "start", "end",    "result",  "repeat", "gap",
+        "revoke",  "prune",   "allow", "exec",   "changes", "apply",  "undo",
+        "discard", "turn",    "cause", "secret", "token",   "key",    "restore"};
     return NAME_IN(names, kind);
 }
 

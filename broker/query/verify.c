@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "broker/query/handover.h"
 #include "broker/query/search.h"
 #include "broker/record/writer.h"
 #include "proto/path.h"
@@ -33,6 +34,8 @@ struct check {
     struct verification *result;
     struct frontier frontier; /* of what was checked so far */
     uint64_t may_erase;       /* as far as a prune record says */
+    uint64_t *rotations;      /* the seq of each record of one */
+    size_t rotation_count;
     struct arena arena;
     bool done;
 
@@ -135,6 +138,8 @@ static int check_block(struct txn *txn, struct check *check, const struct block 
             return fail(fault, "records were reordered: %" PRIu64 " is in the place of %" PRIu64,
                         record->seq, first + i);
         note_erasures(txn, check, record);
+        if (record->kind == KIND(KEY))
+            *APPEND(check->rotations, check->rotation_count) = record->seq;
     }
     if (block->count < BLOCK_SIZE) {
         for (size_t i = 0; i < block->count; i++)
@@ -172,13 +177,13 @@ static int check_blocks(struct txn *txn, struct check *check, struct fault *faul
     return result;
 }
 
-static int check_anchor(struct txn *txn, struct verification *result,
-                        const struct verifier *verifier, struct fault *fault)
+static int check_anchor(struct txn *txn, struct verification *result, const struct key_chain *keys,
+                        struct fault *fault)
 {
     struct checkpoint earlier;
     struct hash root;
 
-    if (checkpoint_open(&earlier, result->checkpoint, verifier, fault) < 0)
+    if (key_chain_checkpoint(keys, &earlier, result->checkpoint, fault) < 0)
         return fail(fault, "the given checkpoint does not fit this store: %s", fault->text);
     if (earlier.size > txn->size)
         return fail(fault,
@@ -195,6 +200,30 @@ static int check_anchor(struct txn *txn, struct verification *result,
     return 0;
 }
 
+/* No key may change what came before it, and each record of a rotation has its hand-over. */
+static int check_handovers(struct txn *txn, const struct check *check, const struct key_chain *keys,
+                           struct fault *fault)
+{
+    size_t matched = 0;
+    struct hash root;
+
+    for (size_t i = 0; i < keys->handovers.count; i++) {
+        struct checkpoint last = keys->links[i].last;
+        if (last.size < txn->size && span_root(txn, (struct span){0, last.size}, &root, fault) < 0)
+            return -1;
+        if (last.size >= txn->size || !hash_equal(root, last.root.bytes))
+            return fail(fault,
+                        "the store was cut or rewritten: its first %" PRIu64
+                        " records are not those that an earlier key handed over",
+                        last.size);
+        matched += matched < check->rotation_count && check->rotations[matched] == last.size + 1;
+    }
+    return matched == check->rotation_count
+               ? 0
+               : fail(fault, "the hand-over of record %" PRIu64 " was removed",
+                      check->rotations[matched]);
+}
+
 static bool has_entries(struct txn *txn, enum table table, uint64_t count)
 {
     MDB_stat found;
@@ -205,16 +234,18 @@ static int check_head(struct txn *txn, struct check *check, struct fault *fault)
 {
     struct verification *result = check->result;
     const struct store_status *status = &result->status;
-    struct verifier verifier;
+    AUTO_KEY_CHAIN struct key_chain keys = {0};
     struct checkpoint latest;
     struct frontier stored;
 
+    key_chain_load(txn, &keys);
     if (status_load(txn, &result->status, fault) < 0 ||
-        verifier_parse(&verifier, result->key ? result->key : status->key, fault) < 0)
+        key_chain_open(&keys, status->key, fault) < 0)
         return -1;
-    if (result->key && !equal(result->key, status->key))
+    if (result->key && !key_chain_has(&keys, result->key))
         return fail(fault, "the store has another key: %s", status->key);
-    if (checkpoint_open(&latest, status->checkpoint, &verifier, fault) < 0)
+    if (checkpoint_open(&latest, status->checkpoint, &keys.links[keys.handovers.count].key, fault) <
+        0)
         return fail(fault, "the store's checkpoint is not valid: %s", fault->text);
     if (latest.size != check->frontier.size)
         return fail(fault, "the store has %" PRIu64 " records, but %" PRIu64 " were signed",
@@ -230,7 +261,9 @@ static int check_head(struct txn *txn, struct check *check, struct fault *fault)
     if (!has_entries(txn, TABLE_RECORDS, txn->size - txn->erased) ||
         !has_entries(txn, TABLE_ERASED, txn->erased))
         return fail(fault, "the store holds records that no checkpoint covers");
-    return result->checkpoint ? check_anchor(txn, result, &verifier, fault) : 0;
+    if (check_handovers(txn, check, &keys, fault) < 0)
+        return -1;
+    return result->checkpoint ? check_anchor(txn, result, &keys, fault) : 0;
 }
 
 static int check_round(struct txn *txn, void *context, struct fault *fault)
@@ -281,20 +314,35 @@ int store_verify(struct reader *reader, struct verification *verification, struc
     for (check.done = false; result == 0 && !check.done;)
         result = reader_read(reader, check_blobs, &check, fault);
     arena_free(&check.arena);
+    free(check.rotations);
     return result;
 }
 
-int store_check_own_key(struct reader *reader, const char *key, struct fault *fault)
+static bool holds_key(int file, const char *key)
+{
+    struct signer signer;
+    bool found = sodium_init() >= 0 && signer_load(&signer, file, key);
+
+    sodium_memzero(&signer, sizeof(signer));
+    return found;
+}
+
+int store_check_own_key(struct reader *reader, struct verification *verification,
+                        struct fault *fault)
 {
     AUTO_FREE char *path = path_join(reader_path(reader), SIGNING_KEY_FILE);
-    struct signer *signer = signer_load(AT_FDCWD, path);
-    char own[KEY_TEXT_SIZE];
+    AUTO_CLOSE int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct store_status before = verification->status, now;
 
-    if (!signer)
+    verification->spare_key = lseek(file, 0, SEEK_END) == 2 * TYPED_KEY_SIZE;
+    if (verification->key || !holds_key(file, NULL))
         return 0;
-    verifier_format(&signer->verifier, own);
-    sodium_free(signer);
-    return equal(own, key) ? 0
-                           : fail(fault, "the store was not signed by its " SIGNING_KEY_FILE
-                                         "; " RESTORE_OR_BEGIN_ANEW);
+    for (; !holds_key(file, before.key); before = now) { /* it may have been rotated since */
+        if (reader_status(reader, &now, fault) < 0)
+            return -1;
+        if (equal(now.key, before.key))
+            return fail(fault, "the store was not signed by its " SIGNING_KEY_FILE
+                               "; " RESTORE_OR_BEGIN_ANEW);
+    }
+    return 0;
 }

@@ -14,11 +14,14 @@ struct verification {
     uint64_t blobs;
     uint64_t anchored; /* the size of `checkpoint` */
     uint64_t
-        stripped; /* the last record whose evidence is gone with no prune to explain it, or 0 */
+        stripped;   /* the last record whose evidence is gone with no prune to explain it, or 0 */
+    bool spare_key; /* a rotation has not ended, so signing.key holds two */
 };
 
 /* The fault names the first mismatch. */
 int store_verify(struct reader *reader, struct verification *verification, struct fault *fault);
 
-/* The private key, where it is at hand, tells a store that was signed anew with another. */
-int store_check_own_key(struct reader *reader, const char *key, struct fault *fault);
+/* After that. Where no key was given and the private one is at hand, that tells a store that was
+ * signed anew with another. */
+int store_check_own_key(struct reader *reader, struct verification *verification,
+                        struct fault *fault);

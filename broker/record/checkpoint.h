@@ -13,6 +13,7 @@ enum {
     TYPED_KEY_SIZE = 1 + crypto_sign_PUBLICKEYBYTES,
     SIGNATURE_SIZE = KEY_ID_SIZE + crypto_sign_BYTES,
     KEY_TEXT_SIZE = 128,
+    SIGNATURE_LINE_SIZE = 160,
     CHECKPOINT_TEXT_SIZE = 320,
 };
 
@@ -20,6 +21,7 @@ struct verifier {
     char name[48]; /* also the origin line of its checkpoints */
     uint8_t id[KEY_ID_SIZE];
     uint8_t key[crypto_sign_PUBLICKEYBYTES];
+    char text[KEY_TEXT_SIZE]; /* as `portero key` prints it */
 };
 
 struct signer {
@@ -32,13 +34,11 @@ struct checkpoint {
     struct hash root;
 };
 
-/* Both set errno on failure, to EINVAL for a file that is no key. The key is read into locked
- * memory; free it with sodium_free(). */
-int signer_create(int state, const char *name);
-struct signer *signer_load(int state, const char *name);
+int signer_create(int state, const char *name); /* -1 with errno */
+/* The file holds two keys during a rotation. Takes the one that is `key`, or with NULL the first.
+ */
+bool signer_load(struct signer *signer, int file, const char *key);
 
-void verifier_derive_id(struct verifier *verifier); /* from its name and key */
-void verifier_format(const struct verifier *verifier, char text[KEY_TEXT_SIZE]);
-
-void checkpoint_sign(const struct signer *signer, struct checkpoint checkpoint,
-                     char text[CHECKPOINT_TEXT_SIZE]);
+void verifier_derive(struct verifier *verifier); /* its id and text, from its name and key */
+/* Adds a line to a note's text, with a signature of its first `length` bytes. */
+void note_sign(const struct signer *signer, char *text, size_t length);

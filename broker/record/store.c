@@ -1,6 +1,7 @@
 /* Appending. It signs only on top of a tree that the same key signed, so that a change made
  * without the key never gains a signature. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
 
@@ -44,8 +45,13 @@ bool frontier_load(struct txn *txn, struct frontier *frontier)
 
 static void sign(const struct store *store, const struct frontier *frontier, char *text)
 {
-    checkpoint_sign(store->signer, (struct checkpoint){frontier->size, frontier_root(frontier)},
-                    text);
+    char root[2 * SHA256_SIZE];
+
+    sodium_bin2base64(root, sizeof(root), frontier_root(frontier).bytes, SHA256_SIZE,
+                      sodium_base64_VARIANT_ORIGINAL);
+    snprintf(text, CHECKPOINT_TEXT_SIZE - SIGNATURE_LINE_SIZE, "%s\n%" PRIu64 "\n%s\n\n",
+             store->signer->verifier.name, frontier->size, root);
+    note_sign(store->signer, text, strlen(text) - 1);
 }
 
 static void save_head(struct txn *txn, const struct store *store, const struct frontier *frontier)
@@ -78,17 +84,18 @@ static int bad_key(const struct db *db, const char *how, struct fault *fault)
     return fail(fault, "%s/" SIGNING_KEY_FILE " is %s; " RESTORE_OR_BEGIN_ANEW, db->path, how);
 }
 
-static int match_key(struct txn *txn, void *context, struct fault *fault)
+int store_match_key(struct txn *txn, void *context, struct fault *fault)
 {
     const struct store *store = context;
-    char key[KEY_TEXT_SIZE], stored[KEY_TEXT_SIZE];
+    const char *key = store->signer->verifier.text;
+    char stored[KEY_TEXT_SIZE];
 
-    verifier_format(&store->signer->verifier, key);
     if (!txn->db->pages.commit) {
         txn_put(txn, TABLE_META, TEXT_VALUE("key"), TEXT_VALUE(key), 0);
         save_head(txn, store, &(struct frontier){0});
     }
-    return !txn_get_text(txn, "key", stored, sizeof(stored)) || equal(key, stored)
+    return !txn_get_text(txn, "key", stored, sizeof(stored)) || equal(key, stored) ||
+                   signer_load(store->signer, store->key_file, stored)
                ? 0
                : bad_key(txn->db, "not the key of the store beside it", fault);
 }
@@ -120,17 +127,21 @@ static int open_in_turn(struct store *store, int state, int folder, struct fault
     if (is_new && (ftruncate(db->data.fd, 0) < 0 || signer_create(state, DRAFT_KEY_FILE) < 0 ||
                    (unlinkat(state, LOCK_FILE, 0) < 0 && errno != ENOENT)))
         return db_explain(db, errno, fault);
-    if (!(store->signer = signer_load(state, has_key ? SIGNING_KEY_FILE : DRAFT_KEY_FILE)))
-        return errno == ENOENT || errno == EINVAL || errno == EISDIR
-                   ? bad_key(db, errno == ENOENT ? "missing" : "damaged", fault)
-                   : db_explain(db, errno, fault);
-    if (db_open(db, 0, match_key, store, fault) < 0)
+    store->key_file = openat(state, has_key ? SIGNING_KEY_FILE : DRAFT_KEY_FILE,
+                             O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (store->key_file < 0 || !(store->signer = sodium_malloc(sizeof(*store->signer))))
+        return errno == ENOENT ? bad_key(db, "missing", fault) : db_explain(db, errno, fault);
+    if (!signer_load(store->signer, store->key_file, NULL))
+        return bad_key(db, "damaged", fault);
+    if (db_open(db, 0, store_match_key, store, fault) < 0)
         return -1;
     if (!has_key &&
         (fsync(folder) < 0 || renameat(state, DRAFT_KEY_FILE, state, SIGNING_KEY_FILE) < 0 ||
          fsync(state) < 0))
         return db_explain(db, errno, fault);
-    return store_require_file(store, SIGNING_KEY_FILE, fault);
+    int error = db_require_file(db, SIGNING_KEY_FILE, store->key_file);
+    db->files[db->file_count - 1].identity.size = TYPED_KEY_SIZE; /* as a rotation leaves it */
+    return error ? db_explain(db, error, fault) : 0;
 }
 
 static int open_parts(struct store *store, const char *state_path, struct fault *fault)
@@ -161,7 +172,7 @@ struct store *store_open(const char *state_path, struct fault *fault)
 {
     struct store *store = xcalloc(1, sizeof(*store));
 
-    store->db = DB_CLOSED;
+    *store = (struct store){.db = DB_CLOSED, .key_file = -1};
     if (open_parts(store, state_path, fault) == 0)
         return store;
     store_close(store);
@@ -173,14 +184,9 @@ void store_close(struct store *store)
     if (!store)
         return;
     db_close(&store->db);
+    close_fd(&store->key_file);
     sodium_free(store->signer);
     free(store);
-}
-
-int store_require_file(struct store *store, const char *name, struct fault *fault)
-{
-    int error = db_require_file(&store->db, name, -1);
-    return error ? db_explain(&store->db, error, fault) : 0;
 }
 
 static void number_record(struct batch *batch, Record *record)
@@ -232,12 +238,13 @@ static int add_batch(struct txn *txn, void *context, struct fault *fault)
     struct batch *batch = context;
     const struct store *store = batch->store;
 
-    if (!load_head(txn, store, &batch->frontier))
+    if (store_match_key(txn, batch->store, fault) < 0 || !load_head(txn, store, &batch->frontier))
         return db_damaged(txn->db, "it was changed without its key, or put back while in use",
                           fault);
     /* A run that was let in may always record its end. */
     bool ends = batch->record_count && batch->records[batch->record_count - 1]->kind == KIND(END);
-    if (!ends && allowance_check(txn, fault) < 0)
+    if ((!ends && allowance_check(txn, fault) < 0) ||
+        (store->hand_over && store->hand_over(txn, batch->store, fault) < 0))
         return -1;
     uint64_t mark = allowance_mark(txn);
     memcpy(batch->run, store->run, sizeof(batch->run));

@@ -24,8 +24,5 @@ void store_close(struct store *store);
 int store_append(struct store *store, Portero__Record *const *records, size_t record_count,
                  const struct blob *blobs, size_t blob_count, struct fault *fault);
 
-/* Appends also fail once this file of the state folder is gone. */
-int store_require_file(struct store *store, const char *name, struct fault *fault);
-
 /* From now on, a crash on the store's pages ends the process with a message and `status`. */
 void store_explain_crashes(int status);

@@ -1,4 +1,4 @@
-/* The inside of `struct store`, which appending and pruning share. */
+/* The inside of `struct store`, which appending, pruning and rotation share. */
 #pragma once
 
 #include "broker/record/checkpoint.h"
@@ -8,7 +8,9 @@
 
 struct store {
     struct db db;
-    struct signer *signer;
+    struct signer *signer, *successor;
+    int key_file;         /* kept open, to read a successor from */
+    txn_work *hand_over;  /* if set, it gets the store before each batch */
     struct fault failure; /* the last; repeated for good once the store is lost */
 
     /* The last tree that this handle signed, and so need not check again. */
@@ -17,6 +19,8 @@ struct store {
     uint64_t ordinal;
     uint64_t shed_at; /* the size when it last let go of its pages */
 };
+
+txn_work store_match_key; /* has the store sign with the key that its data names */
 
 /* The frontier as it is stored. Nothing vouches for it yet. */
 bool frontier_load(struct txn *txn, struct frontier *frontier);

@@ -1,4 +1,4 @@
-/* portero key, portero checkpoint, portero verify */
+/* portero verify */
 #include "broker/query/verify.h"
 
 #include <inttypes.h>
@@ -8,66 +8,13 @@
 #include "broker/query/remote.h"
 #include "tools/record/common.h"
 
-static const char key_help[] =
-    "Usage: portero key [--store DIR]\n"
-    "Prints the public key that the store's checkpoints are signed with. Keep it elsewhere, and\n"
-    "give it to `portero verify --key`.\n\n" STORE_HELP;
-
-static const char checkpoint_help[] =
-    "Usage: portero checkpoint [--store DIR]\n"
-    "Prints the latest signed checkpoint. Keep it elsewhere: `portero verify --checkpoint` then\n"
-    "shows whether even the key's owner cut or rewrote the store.\n\n" STORE_HELP;
-
 static const char verify_help[] =
     "Usage: portero verify [--key KEY] [--checkpoint FILE] [BUNDLE | --store DIR]\n"
     "Checks every record, index and blob of the store, or a bundle from `portero export`\n"
     "(- for stdin). Exits with 1 on any mismatch.\n\n"
-    "  --key KEY           what `portero key` printed, or a file that holds it\n"
+    "  --key KEY           what `portero key` printed, now or before a rotation; or a file with "
+    "it\n"
     "  --checkpoint FILE   an earlier checkpoint, which the store must extend\n" STORE_HELP;
-
-/* Someone who asks before the first run wants to anchor the store from its beginning. */
-static int load_status(const struct arguments *arguments, struct store_status *status,
-                       struct fault *fault)
-{
-    AUTO_READER struct reader *reader = open_reader(arguments, fault);
-
-    if (!reader || reader_status(reader, status, fault) < 0)
-        return -1;
-    if (*status->key)
-        return 0;
-    struct store *store = store_open(reader_path(reader), fault);
-    if (!store)
-        return -1;
-    store_close(store);
-    return reader_status(reader, status, fault);
-}
-
-static int print_head(int argc, char **argv, bool key)
-{
-    AUTO_BUF struct buf out = BUF(4 * KIB);
-    struct arguments arguments;
-    struct store_status status;
-    struct fault fault;
-
-    arguments_parse(&arguments, argc, argv, "store=", key ? key_help : checkpoint_help);
-    if (load_status(&arguments, &status, &fault) < 0)
-        return failed(&fault);
-    const char *text = key ? status.key : status.checkpoint;
-    text_escape_lines(&out, text, strlen(text));
-    buf_add_text(&out, key ? "\n" : "");
-    emit(&out);
-    return 0;
-}
-
-int command_key(int argc, char **argv)
-{
-    return print_head(argc, argv, true);
-}
-
-int command_checkpoint(int argc, char **argv)
-{
-    return print_head(argc, argv, false);
-}
 
 static int load_key(const char *given, struct buf *key, struct fault *fault)
 {
@@ -79,12 +26,16 @@ static int load_key(const char *given, struct buf *key, struct fault *fault)
     return verifier_parse(&(struct verifier){0}, buf_text(key), fault);
 }
 
-static void say_anchors(const char *what, const char *key, bool key_given, bool checkpoint_given)
+static void say_anchors(const char *what, const char *key, const char *key_given,
+                        bool checkpoint_given)
 {
     AUTO_BUF struct buf shown = BUF(KIB);
 
     text_escape(&shown, key, strlen(key));
-    printf("Signed by %s%s\n", buf_text(&shown), key_given ? ", the given key" : "");
+    printf("Signed by %s%s\n", buf_text(&shown),
+           !key_given              ? ""
+           : equal(key, key_given) ? ", the given key"
+                                   : ", to which the given key handed over");
     if (!key_given && !checkpoint_given)
         printf(
             "Not anchored: nothing outside the %s vouches for it, so it could have been replaced "
@@ -154,10 +105,9 @@ static int verify_store(const struct arguments *arguments, const char *key, cons
 
     if (sched_getaffinity(0, sizeof(cores), &cores) == 0)
         found.threads = (unsigned)CPU_COUNT(&cores);
-    if (!reader ||
-        (remote_in_use() ? remote_verify(&found, fault) < 0
-                         : store_verify(reader, &found, fault) < 0 ||
-                               (!key && store_check_own_key(reader, status->key, fault) < 0)))
+    if (!reader || (remote_in_use() ? remote_verify(&found, fault) < 0
+                                    : store_verify(reader, &found, fault) < 0 ||
+                                          store_check_own_key(reader, &found, fault) < 0))
         return -1;
     printf("OK: %" PRIu64 " records, their indexes and %" PRIu64 " blobs match the checkpoint\n",
            status->size - status->erased, found.blobs);
@@ -167,6 +117,9 @@ static int verify_store(const struct arguments *arguments, const char *key, cons
     if (found.stripped)
         printf("Warning: content that record %" PRIu64 " names is gone, and no prune says so.\n",
                found.stripped);
+    if (found.spare_key)
+        puts("Warning: a rotation has not ended, so an old private key may be left. Run `portero "
+             "key rotate` again.");
     say_anchors("store", status->key, key, checkpoint);
     if (checkpoint)
         printf("Anchored: its first %" PRIu64 " records are those of the given checkpoint.\n",

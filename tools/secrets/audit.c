@@ -29,12 +29,12 @@ static char *login_note(uid_t uid)
     return xformat("logged in as %s (uid %u)", name, (uid_t)login);
 }
 
-static int append(struct audit *audit, const char *error, struct fault *fault)
+int audit_append(struct store *store, struct audit *audit, const char *error, struct fault *fault)
 {
     Record record = PORTERO__RECORD__INIT;
     Portero__Result result = PORTERO__RESULT__INIT;
     uid_t uid = system_in_state_folder() ? 0 : getuid();
-    AUTO_FREE char *name = name_of(uid), *login = login_note(uid), *state = place_state(fault);
+    AUTO_FREE char *name = name_of(uid), *login = login_note(uid);
 
     record.kind = audit->kind;
     record.time_ns = clock_wall_ns();
@@ -48,11 +48,19 @@ static int append(struct audit *audit, const char *error, struct fault *fault)
     result.error = (char *)error;
     record.result = login || *error ? &result : NULL;
 
+    int appended = store_append(store, (Record *[]){&record}, 1, NULL, 0, fault);
+    audit->seq = record.seq;
+    return appended;
+}
+
+static int append(struct audit *audit, const char *error, struct fault *fault)
+{
+    AUTO_FREE char *state = place_state(fault);
+
     store_explain_crashes(1);
     struct store *store = state ? store_open(state, fault) : NULL;
-    int appended = store ? store_append(store, (Record *[]){&record}, 1, NULL, 0, fault) : -1;
+    int appended = store ? audit_append(store, audit, error, fault) : -1;
     store_close(store);
-    audit->seq = record.seq;
     return appended;
 }
 

@@ -1,4 +1,4 @@
-/* The signed record of a change to a secret or a token. It says who made it, and holds no value. */
+/* The signed record of a change to a secret, a token or a key. It says who, and holds no value. */
 #pragma once
 
 #include "broker/record/store.h"
@@ -9,6 +9,9 @@ struct audit {
     const char *terms; /* what it allows from now on; may be NULL */
     uint64_t seq;      /* once it is on record */
 };
+
+/* To a store that is open. `error` is "" unless the change failed. */
+int audit_append(struct store *store, struct audit *audit, const char *error, struct fault *fault);
 
 /* Before a change that gives something. If this fails, the change must not be made. */
 int audit_begin(struct audit *audit, struct fault *fault);

@@ -67,6 +67,7 @@ static int send_findings(struct verification *found)
     reply.blobs = found->blobs;
     reply.anchored = found->anchored;
     reply.stripped = found->stripped;
+    reply.spare_key = found->spare_key;
     return server_reply(&reply);
 }
 
@@ -99,7 +100,7 @@ int serve_verify(struct server *server, const Portero__QueryRequest *request, st
         return fail(fault, "only auditors check the whole store. To check a run of your own: "
                            "portero export --system RUN | portero verify -");
     if (store_verify(server->reader, &found, fault) < 0 ||
-        (!found.key && store_check_own_key(server->reader, found.status.key, fault) < 0))
+        store_check_own_key(server->reader, &found, fault) < 0)
         return -1;
     return send_findings(&found);
 }

@@ -77,7 +77,8 @@ int main(void)
             continue;
         if (!commit || !commit->n_records)
             _exit(0);
-        if (store && first && store_require_file(store, open->socket, &fault) < 0)
+        int error = store && first ? db_require_file(&store->db, open->socket, -1) : 0;
+        if (error && db_explain(&store->db, error, &fault) < 0)
             store = NULL;
         if (!store || !(answer.first_seq = append(store, commit, &fault))) {
             answer.code = store ? fault.code : ESTALE;

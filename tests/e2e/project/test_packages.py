@@ -12,7 +12,7 @@ import servers
 from console import Console
 from harness import BUILD, SOURCE, TEXT, ok
 
-PACKAGES = ["portero", "libportero0", "libportero-dev"]
+PACKAGES = ["portero", "libportero0", "libportero-dev", "portero-verify"]
 GRANT = {
     "agent": "asistente-soporte",
     "tools": [
@@ -141,7 +141,7 @@ def check_shells(box):
 
 
 def check_system_files(box):
-    for page in ("portero", "portero-grant", "libportero"):
+    for page in ("portero", "portero-grant", "libportero", "portero-verify"):
         result = box.host("man", "--warnings", page)
         assert "portero" in ok(result) and result.stderr == ""
     for unit in ("/lib/systemd/system/portero-daemon", "/usr/lib/systemd/user/portero-serve"):
@@ -186,6 +186,7 @@ def test_the_debian_packages(box, clone):
         check_shells(box)
         check_embedding(box)
         check_main_job(box, "/usr/bin/portero")
+        ok(box.host("sh", "-c", 'portero export | portero-verify "$(portero key)"'))
         assert Console(box, program="/usr/bin/portero").ok("/api/verify")["verified"]
         check_main_job(box, "/usr/bin/portero",
                        ["setpriv", "--reuid=61000", "--regid=61000", "--clear-groups"])

@@ -4,7 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
-from harness import BUILD, ok
+from harness import VERIFIER, ok
 from store_kit import RUN_A, RUN_B, SECOND, append, attempt, end, fill, start, support_run
 
 RUN_C, RUN_D = "cccc000000000003", "dddd000000000004"
@@ -50,7 +50,7 @@ def test_a_bundle_of_several_runs_verifies_and_none_with_a_run_cut_does(box):
     said = ok(box.portero("verify", "--key", public, "--store", box.write("bundle", whole)))
     assert "14 records and 3 blobs of 3 runs" in said
     assert said.count("Incomplete") == said.count(f"Incomplete (run {RUN_D})") == 1
-    check = [BUILD / "tests" / "check-bundle", public]
+    check = [VERIFIER, public]
     assert ok(box.host(*check, input=whole)) == "14 proofs in a tree of 317\n"
 
     lines = whole.splitlines(keepends=True)
@@ -102,6 +102,6 @@ def test_a_bundle_says_which_of_its_runs_was_pruned(box):
     ok(box.portero("prune", "--older-than", "1h"))
     bundle = box.write("bundle", ok(box.portero("export", RUN_A, RUN_B)))
     assert f"Incomplete (run {RUN_A}): the run's first" in ok(box.portero("verify", bundle))
-    ok(box.host(BUILD / "tests" / "check-bundle", ok(box.portero("key")).strip(),
+    ok(box.host(VERIFIER, ok(box.portero("key")).strip(),
                 input=bundle.read_text()))
     assert ok(box.portero("runs", "--store", bundle)) == ok(box.portero("runs"))

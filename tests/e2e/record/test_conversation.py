@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from harness import BUILD, descendants, name_of, ok, wait_until
+from harness import VERIFIER, descendants, name_of, ok, wait_until
 from model_api import entries, files_holding, made_up, store
 from model_wire import (APIS, CLIENT, INPUT, PROMPT, RESULT, SYSTEM, TEXT, THOUGHT, lines, post,
                         said, sse, turns)
@@ -151,7 +151,7 @@ def test_content_is_stored_only_under_keep_and_can_be_erased(box, api):
     assert blobs[sha256(short)] == short.encode()
     assert gzip.decompress(blobs[turn["request"][-1]["gzip_sha256"]]) == long.encode()
     ok(box.portero("verify", bundle))
-    ok(box.host(BUILD / "tests/check-bundle", ok(box.portero("key")).strip(),
+    ok(box.host(VERIFIER, ok(box.portero("key")).strip(),
                 input=bundle.read_text()))
 
     converse(box, api, *steps, flags=[])  # which must not show what another run has kept

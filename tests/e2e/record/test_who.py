@@ -3,7 +3,7 @@ import json
 import os
 import pwd
 
-from harness import BUILD, ok
+from harness import VERIFIER, ok
 from person import ending, next_question
 
 UID = os.getuid()
@@ -34,7 +34,7 @@ def test_the_requester_and_the_profile_are_shown(box):
         ({"name": NAME, "uid": str(UID)}, "default,mail")] * len(box.records())
     bundle = ok(box.portero("export"))
     ok(box.portero("verify", "-", input=bundle))
-    ok(box.host(BUILD / "tests/check-bundle", ok(box.portero("key")).strip(), input=bundle))
+    ok(box.host(VERIFIER, ok(box.portero("key")).strip(), input=bundle))
 
 
 def test_changes_to_secrets_are_signed_records_without_the_value(box):

@@ -9,6 +9,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("PORTERO_BUILD", SOURCE / "build"))
 PORTERO = str(BUILD / "bin" / "portero")
+VERIFIER = BUILD / "verifier" / "portero-verify"
 TIMEOUT = 120  # only ends a hung test; no test asserts on speed
 MASK = "# This file is hidden by Portero.\n"  # what a hidden file reads as
 TEXT = {"encoding": "utf-8", "errors": "surrogateescape"}

@@ -1,27 +1,18 @@
-// Checks a bundle on stdin with Go's own signed-note, Merkle and protobuf code, and none of
-// Portero's: each leaf is in the signed tree, each readable record says what its leaf does, and
-// each run that the first line names is whole.
-// Usage: check-bundle KEY
+// A leaf as the JSON that Portero shows for it, from a schema of its own.
 package main
 
 import (
-	"bufio"
 	"bytes"
-	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"log"
-	"os"
-	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"golang.org/x/mod/sumdb/note"
-	"golang.org/x/mod/sumdb/tlog"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -58,7 +49,7 @@ var part = schema{
 var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time", "time"),
 	4: one("run", "text"), 5: one("agent", "text"),
 	6: one("kind", "unknown attempt start end result repeat gap revoke prune "+
-		"allow exec changes apply undo discard turn cause secret token"),
+		"allow exec changes apply undo discard turn cause secret token key restore"),
 	7: one("ref", "number"), 8: one("tool", "text"), 9: one("arg", "text"), 10: one("target", "text"),
 	11: one("outcome", "- allowed out_of_scope not_granted forbidden pending "+
 		"approved rejected expired over_limit revoked invalid"),
@@ -66,7 +57,7 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 	90: one("reason", "text"), 91: one("requester", "text"), 92: one("profile", "text"),
 	93: one("uid", "number"),
 	15: one("exe", "text"), 16: one("strength", "- enforced watched"), 17: one("probe", "bool"),
-	18: {name: "trigger", message: trigger}, 19: one("", "unshown"),
+	18: {name: "trigger", message: trigger}, 19: {name: "candidates", message: trigger, repeated: true},
 	20: one("request_sha256", "hex"), 21: one("jail", "text"), 22: one("count", "number"),
 	23: {message: schema{1: one("grant", "json"), 2: one("grant_sha256", "hex"),
 		3: {name: "argv", form: "text", repeated: true}, 4: one("uid", "number"),
@@ -90,13 +81,6 @@ var record = schema{1: one("v", "number"), 2: one("seq", "number"), 3: one("time
 	42: {message: schema{1: {name: "changes", message: change, repeated: true},
 		2: one("first", "number"), 3: one("paths", "number"), 4: one("staged", "bool"),
 		5: one("uid", "number"), 6: one("since", "number")}}}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
 
 // Go would read every lone surrogate as U+FFFD. On both sides, a byte that is not UTF-8 becomes
 // this noncharacter and two hexadecimal digits instead.
@@ -236,93 +220,4 @@ func dropEmpty(members object) object {
 		}
 	}
 	return members
-}
-
-// What a bundle shows of one run. Its records are numbered, so none can be left out between others.
-type run struct {
-	first, last, ordinal int64
-	started              bool
-}
-
-func ordinalOf(leaf []byte) int64 {
-	for len(leaf) > 0 {
-		number, _, size := protowire.ConsumeField(leaf)
-		if number == 40 {
-			ordinal, _ := protowire.ConsumeVarint(leaf[protowire.SizeTag(number):])
-			return int64(ordinal)
-		}
-		leaf = leaf[size:]
-	}
-	return 0
-}
-
-func (r *run) add(seq, ordinal int64, kind any) {
-	if seq <= r.last || ordinal != 0 && r.ordinal != 0 && ordinal != r.ordinal+1 {
-		log.Fatalf("record %d is out of order, or one before it was left out", seq)
-	}
-	if r.first == 0 {
-		r.first = seq
-	}
-	if ordinal != 0 {
-		r.ordinal = ordinal
-	}
-	r.last, r.started = seq, r.started || kind == "start"
-}
-
-func main() {
-	verifiers := note.VerifierList(must(note.NewVerifier(os.Args[1])))
-	input := bufio.NewScanner(os.Stdin)
-	var tree tlog.Tree
-	proofs, pruned, runs := 0, false, map[any]*run{}
-
-	input.Buffer(nil, 1<<30)
-	for input.Scan() {
-		var line struct {
-			Checkpoint, Sha256 string
-			Run                string
-			Runs               []string
-			Leaf, Blob         []byte
-			Proof              tlog.RecordProof
-		}
-		must(0, json.Unmarshal(input.Bytes(), &line))
-		shown, hasRecord := parseJSON(input.Bytes()).(object)["record"].(object)
-		if line.Checkpoint != "" {
-			body := strings.Split(must(note.Open([]byte(line.Checkpoint), verifiers)).Text, "\n")
-			tree = tlog.Tree{N: must(strconv.ParseInt(body[1], 10, 64)), Hash: must(tlog.ParseHash(body[2]))}
-		}
-		for _, id := range append(line.Runs, line.Run) {
-			if runs[id] != nil {
-				log.Fatalf("run %s stands twice", id)
-			} else if id != "" {
-				runs[id] = &run{}
-			}
-		}
-		if sum := sha256.Sum256(line.Blob); line.Sha256 != "" && hex.EncodeToString(sum[:]) != line.Sha256 {
-			log.Fatalf("the blob %s has another hash", line.Sha256)
-		}
-		if line.Leaf == nil && !hasRecord {
-			continue
-		}
-		signed := decode(line.Leaf, record, object{})
-		if !hasRecord || !reflect.DeepEqual(dropEmpty(signed), dropEmpty(shown)) {
-			log.Fatalf("a record says %v, and its leaf %v", shown, signed)
-		}
-		seq := must(signed["seq"].(json.Number).Int64())
-		must(0, tlog.CheckRecord(line.Proof, tree.N, tree.Hash, seq-1, tlog.RecordHash(line.Leaf)))
-		proofs++
-		if own := runs[signed["run"]]; own != nil {
-			own.add(seq, ordinalOf(line.Leaf), signed["kind"])
-		} else if signed["kind"] == "prune" {
-			pruned = pruned || signed["records_through"] != nil
-		} else {
-			log.Fatalf("record %d is of a run that the first line does not name", seq)
-		}
-	}
-	must(0, input.Err())
-	for id, own := range runs {
-		if own.first == 0 || !own.started && !pruned {
-			log.Fatalf("the first records of run %s were left out", id)
-		}
-	}
-	fmt.Printf("%d proofs in a tree of %d\n", proofs, tree.N)
 }
