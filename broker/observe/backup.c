@@ -25,7 +25,7 @@ static Portero__Touches batch = PORTERO__TOUCHES__INIT;
 
 static void remember(uint64_t hash)
 {
-    struct kept *slot = &tracing->kept[hash % KEPT_SLOTS];
+    struct kept *slot = kept_slot(hash);
 
     if (slot->hash == hash)
         return;

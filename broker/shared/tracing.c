@@ -23,9 +23,19 @@ uint64_t kept_hash(const char *path, bool as_folder)
     return hash ^ hash >> 32;
 }
 
+struct kept *kept_slot(uint64_t hash)
+{
+    for (uint64_t i = 0; i < KEPT_WAYS; i++) {
+        struct kept *slot = &tracing->kept[(hash + i) % KEPT_SLOTS];
+        if (slot->hash == hash || !slot->hash)
+            return slot;
+    }
+    return &tracing->kept[hash % KEPT_SLOTS];
+}
+
 bool is_kept(uint64_t hash)
 {
-    const struct kept *slot = &tracing->kept[hash % KEPT_SLOTS];
+    const struct kept *slot = kept_slot(hash);
     return slot->hash == hash && slot->question <= tracing->answered;
 }
 

@@ -10,6 +10,7 @@
 
 enum {
     KEPT_SLOTS = 1 << 17,
+    KEPT_WAYS = 8,
     PASSED_SLOTS = 1024,
     PASSED_BYTES = 508,
 };
@@ -48,6 +49,7 @@ void tracing_map(int memory);
 
 /* With `as_folder`, a path stands for the new names in it. */
 uint64_t kept_hash(const char *path, bool as_folder);
+struct kept *kept_slot(uint64_t hash); /* where it is, or would go */
 bool is_kept(uint64_t hash);
 
 /* Whether a name may change without waiting for the backup. `status` is NULL if nothing has it.

@@ -36,7 +36,8 @@ class Work:
     at_most: float
     reads: int = 0  # of files in src/, each of which must be on record
     writes_at_most: float | None = None  # under "witness": "writes"
-    rounds: int = 5
+    rounds: int = 3
+    threaded: bool = False  # then waking on the caller's CPU is the slower floor
 
 
 def make_tree(top: Path, count: int) -> None:
@@ -53,11 +54,11 @@ def searches(bench: Bench) -> Iterator[Work]:
     # Only the index is needed, so no object is written.
     bench.output(["sh", "-c", "git init -q && find src -type f | "
                   "git update-index --add --info-only --stdin && sync -f ."], folder)
-    yield Work("ripgrep", ["rg", "-w", "f7", "src"], folder, 3.5, count, 1.3)
-    yield Work("git grep", ["git", "grep", "-w", "f7"], folder, 3.5, count, 1.3)
+    yield Work("ripgrep", ["rg", "-w", "f7", "src"], folder, 3.5, count, 1.3, threaded=True)
+    yield Work("git grep", ["git", "grep", "-w", "f7"], folder, 3.5, count, 1.3, threaded=True)
     yield Work("Python reading each file", ["python3", "-c", READ_EACH], folder, 2, count, 1.3)
-    yield Work("grep -r", ["grep", "-rw", "f7", "src"], folder, 3.5, count, rounds=3)
-    yield Work("tar", ["sh", "-c", "tar -c src | wc -c"], folder, 3.5, count, rounds=3)
+    yield Work("grep -r", ["grep", "-rw", "f7", "src"], folder, 3.5, count)
+    yield Work("tar", ["sh", "-c", "tar -c src | wc -c"], folder, 3.5, count)
 
 
 def other_work(bench: Bench) -> Iterator[Work]:
@@ -65,14 +66,15 @@ def other_work(bench: Bench) -> Iterator[Work]:
     make_tree(folder / "tree", count)
     bench.output(["sh", "-c", "tar -cf tree.tar tree && rm -r tree"], folder)
     yield Work(f"unpacking and removing {count:,} files",
-               ["sh", "-c", "tar -xf tree.tar && rm -rf tree"], folder, 2, rounds=3)
+               ["sh", "-c", "tar -xf tree.tar && rm -rf tree"], folder, 2)
 
     folder = bench.folder("sources")
     for path in (Path(__file__).parents[2] / "proto").glob("*.[ch]"):
         (bench.folder("sources/proto") / path.name).write_bytes(path.read_bytes())
-    yield Work("200 short commands", ["sh", "-c", SHORT_COMMANDS], folder, 1.3, rounds=9)
+    yield Work("200 short commands", ["sh", "-c", SHORT_COMMANDS], folder, 1.3, rounds=5)
     names = [f"proto/{name}.c" for name in "base buf fault io path places spawn text wire".split()]
-    yield Work("a gcc build", ["gcc", "-O2", "-D_GNU_SOURCE", "-I.", "-c", *names], folder, 1.08)
+    yield Work("a gcc build", ["gcc", "-O2", "-D_GNU_SOURCE", "-I.", "-c", *names], folder, 1.08,
+               rounds=5)
 
 
 def writing_peers(bench: Bench) -> dict[str, Command]:
@@ -110,11 +112,9 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
         return bench.medians({name: partial(take, name, way) for name, way in ways.items()}, rounds)
 
     floor = bench.build / "bench" / "notify-floor"
-    ways: dict[str, Command] = {}
+    ways: dict[str, Command] = {"floor": [floor] if work.threaded else [floor, "--sync"]}
     if work.writes_at_most:
-        ways = {"floor": [floor], "writes": bench.capsule(grant=WRITES)}
-    if work.writes_at_most or not work.reads:
-        ways["floor, synced"] = [floor, "--sync"]
+        ways["writes"] = bench.capsule(grant=WRITES)
     took = in_turns({**ways, "ours": bench.capsule()}, work.rounds)
     if work.reads:
         check_record(bench, work)
@@ -123,8 +123,7 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
     yield Row(work.name, took["ours"], outside, "outside", at_most=work.at_most)
     ours, theirs = (statistics.median(wholes[name][1:]) for name in ("ours", "outside"))
     yield Row("  from start to exit, with all on disk", ours, theirs, "outside")
-    if floors := [value for name, value in took.items() if name.startswith("floor")]:
-        yield Row("  bare notifications of its opens", min(floors), outside, "outside")
+    yield Row("  bare notifications", took["floor"], outside, "outside")
     if work.writes_at_most:
         yield Row('  with "witness": "writes"', took["writes"], outside, "outside",
                   at_most=work.writes_at_most)

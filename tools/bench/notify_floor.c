@@ -1,14 +1,15 @@
-/* The least that a witness can cost: runs a command, and for each file that it opens takes the
- * notification, reads the path and answers. With --sync, it does so on the caller's CPU. */
-#include <fcntl.h>
+/* The least that a witness can cost: runs a command, and for each watched call takes the
+ * notification, reads a path and answers. With --sync, it does so on the caller's CPU. */
 #include <linux/seccomp.h>
 #include <pthread.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "proto/base.h"
+#include "proto/filters.h"
 
 #define NOTIF_SET_FLAGS SECCOMP_IOW(4, uint64_t)
 
@@ -36,18 +37,15 @@ int main(int argc, char **argv)
 {
     bool syncs = argc > 1 && equal(argv[1], "--sync");
     char **command = argv + 1 + syncs;
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     pthread_t thread;
     int status;
 
     if (!*command)
         die("usage: notify-floor [--sync] CMD...");
-    if (!filter ||
-        seccomp_rule_add(filter, SCMP_ACT_NOTIFY, SCMP_SYS(openat), 1,
-                         SCMP_A2(SCMP_CMP_MASKED_EQ, O_DIRECTORY, 0)) < 0 ||
-        seccomp_load(filter) < 0)
-        die("cannot install the filter");
-    listener = seccomp_notify_fd(filter);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+        (listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                                 SECCOMP_FILTER_FLAG_NEW_LISTENER, &filter_witness)) < 0)
+        die("cannot install the filter: %s", strerror(errno));
     ioctl(listener, NOTIF_SET_FLAGS, syncs); /* which needs Linux 6.6 */
     pid_t child = fork();
     if (child == 0)

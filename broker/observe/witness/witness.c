@@ -54,7 +54,7 @@ static void resolve(const struct capsule *capsule, const Named *named, bool foll
 static int judge(struct notification *seen, const Named *named, enum use use,
                  const struct place *place, const char *from)
 {
-    if (!place->at.path || !*named->path || !seen->said->is_judged)
+    if (!named || !place->at.path || !*named->path || !seen->said->is_judged)
         return 0;
     return judge_path(&(struct sighting){seen->witness->capsule, seen->exe, named->path,
                                          place->handed_out, use, seen, from, seen->witness->root},
@@ -249,7 +249,7 @@ void witness_see(const WatchedCall *call)
     LIST_FOREACH (seen.witness, &witnesses, link)
         if (seen.witness->number == call->watch)
             break;
-    if (!seen.witness || call->use >= USE_SOURCE || (call->passed_ns && !call->to))
+    if (!seen.witness || call->use >= USE_SOURCE)
         return;
     if (!call->passed_ns)
         seen.said = wire_copy(&call->base);

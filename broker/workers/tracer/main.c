@@ -50,7 +50,10 @@ static bool handle(const struct watch *watch, struct notification *seen)
     uint64_t gate = tracing->gate;
     enum triage way = triage(&watch->traced, seen, gate % GATE_STEP, report_reads_wait());
 
-    if (way == TRIAGE_IGNORE || (way == TRIAGE_PASS && report_passed(watch->number, seen, gate)))
+    if (way == TRIAGE_IGNORE)
+        return true;
+    seen->exe = seen->is_judged ? process_exe(seen->pid) : NULL;
+    if (way == TRIAGE_PASS && report_passed(watch->number, seen, gate))
         return true;
     if (seen->call->effect == CALL_CONNECTS && equal(seen->address, CAPSULE_SOCKET)) {
         report_caller(seen);

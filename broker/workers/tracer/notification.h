@@ -29,10 +29,10 @@ struct notification {
     struct named from, to;
     char address[sizeof(struct sockaddr_un)]; /* of a connect: an IP address, or a path */
     uint16_t port;
+    char *exe; /* read only once it is needed; may be NULL */
 
     /* From triage. */
     bool is_judged; /* otherwise it is of interest to the backup alone */
-    char *exe;      /* may be NULL */
     struct found {
         char *path;
         int error;

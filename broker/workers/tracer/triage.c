@@ -77,14 +77,14 @@ static bool resolve_plainly(int root, struct notification *seen)
     return at->error ? at->error == ENOENT : !S_ISLNK(at->status.st_mode);
 }
 
-/* Of what exists, only a file: git's removal of a folder, for one, may need the launcher. */
+/* Git's removal of a folder by its path may need the launcher. */
 static bool may_change(const struct grant *grant, const struct notification *seen, bool reads_wait)
 {
     static char *made; /* the latest new name, of which the backup may not have heard yet */
     const struct found *at = &seen->at;
     TouchKind kind = seen->call->change;
 
-    if (!at->error && (reads_wait || !S_ISREG(at->status.st_mode)))
+    if (!at->error && (reads_wait || (seen->is_judged && !S_ISREG(at->status.st_mode))))
         return false;
     if (at->error && kind <= TOUCH(OPEN)) {
         free(made);
@@ -99,6 +99,13 @@ static bool is_judged(enum witness_mode witness, const struct notification *seen
 {
     return seen->call->effect != CALL_ALTERS && witness != WITNESS_OFF &&
            (witness == WITNESS_ALL || seen->use != USE_REMOVE || seen->to.descriptor < 0);
+}
+
+/* Whether the broker must hear that a program starts. */
+static bool start_matters(pid_t pid)
+{
+    AUTO_FREE char *exe = process_exe(pid);
+    return exe_is_git(exe) || exe_looks_first(exe);
 }
 
 static enum triage triage_in_scope(const struct grant *grant, const struct notification *seen,
@@ -136,14 +143,13 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
         is_system_file(traced->grant, asked))
         return TRIAGE_IGNORE;
     seen->is_judged = is_judged(traced->witness, seen);
-    seen->exe = seen->is_judged ? process_exe(seen->pid) : NULL;
     if (seen->call->effect == CALL_CREATES) { /* a link, or a rename, may change the way */
         for (size_t i = 0; i < CALLERS; i++)
             checked[i].until_ms = 0;
         return TRIAGE_HOLD;
     }
     if (leeway == LEEWAY_NONE || traced->root < 0 || !asked ||
-        (equal(asked, LOADER_CACHE) && (exe_is_git(seen->exe) || exe_looks_first(seen->exe))) ||
+        (equal(asked, LOADER_CACHE) && start_matters(seen->pid)) ||
         !resolve_plainly(traced->root, seen))
         return TRIAGE_HOLD;
     if (grant_root_of(traced->grant, seen->at.path))

@@ -1,10 +1,12 @@
 """What ordinary programs try is recorded, and the closing summary stays short."""
 import hashlib
 import json
+import os
+import signal
 
 import pytest
 
-from harness import ok
+from harness import descendants, name_of, ok
 
 
 def test_a_postinstall_script_is_caught_at_the_key(box):
@@ -214,3 +216,22 @@ def test_a_name_that_comes_later_is_refused_by_any_way_to_it(box):
         box.write(".ssh/config", "HIDDEN\n")
         assert run.communicate("\n", timeout=30)[0].split() == ["PLAIN"] * 3
     assert done(box, "--refused") == [("read", "d/.env")] * 3 + [("read", ".ssh/config")]
+
+
+def test_a_revocation_reaches_calls_that_were_passing(box):
+    """A folder that is held stays readable to the kernel, so only the witness refuses."""
+    box.write("d/a", "x")
+    run = box.start("sh", "-c", "cd d; cat a a a; echo; read _; true <a || echo refused")
+    assert run.stdout.readline() == "xxx\n"
+    ok(box.portero("revoke", "last", "fs.read"))
+    assert run.communicate("\n", timeout=30)[0] == "refused\n"
+    assert [seen["outcome"] for seen in box.attempts()] == ["allowed", "revoked"]
+
+
+def test_the_run_ends_with_its_tracer(box):
+    run = box.start("sh", "-c", "echo; read _; touch unseen")
+    run.stdout.readline()
+    (tracer,) = [pid for pid in descendants(run.pid) if name_of(pid) == "portero-tracer"]
+    os.kill(tracer, signal.SIGKILL)
+    assert run.wait(30) == 125 and "portero-tracer ended" in run.stderr.read()
+    assert not (box.project / "unseen").exists()

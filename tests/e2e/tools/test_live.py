@@ -68,7 +68,7 @@ def test_allow_mounts_a_path_and_the_record_says_who_did(box):
     assert [(r["tool"], os.path.basename(r["target"])) for r in added] == [
         ("fs.read", "lib"), ("fs.read", "out"), ("fs.write", "out"), ("fs.write", "lib")]
     assert all(f"uid {os.getuid()}" in record["approver"] for record in added)
-    after = [a for a in box.attempts("--refused") if a["seq"] > added[0]["seq"]]
+    after = [a for a in box.attempts("--refused") if a["time"] > added[0]["time"]]
     assert [os.path.basename(attempt["target"]) for attempt in after] == ["f", ".env"]
     assert not list(box.state.glob("allow-*"))
     ok(box.portero("verify"))

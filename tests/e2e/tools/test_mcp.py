@@ -415,7 +415,7 @@ def test_the_last_answer_of_a_server_is_heard_after_its_exit(box):
         [init] = [pid for pid in named("portero-init") if server in descendants(pid)]
         os.kill(broker, signal.SIGSTOP)
         os.kill(server, signal.SIGUSR1)
-        wait_until(lambda: not name_of(init), "the jail's end")
+        wait_until(lambda: not descendants(init), "the jail's end")  # init waits for the broker
         os.kill(broker, signal.SIGCONT)
         assert text(client.receive()["result"]) == "farewell"
     client.close()
