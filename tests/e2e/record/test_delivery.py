@@ -171,16 +171,20 @@ def test_the_sender_reads_the_systems_names_and_authorities_and_no_other_file(bo
     root = box.write(f"certs/{name}.0", authority().path.read_text())
     script = 'mount --bind hosts /etc/hosts && mount --bind certs /etc/ssl/certs && exec "$@"'
     with Collector(tls=True) as server:
-        def export(*flags, wrapper=()):
-            return box.host("unshare", "--mount", "sh", "-ec", script, "sh", *wrapper, PORTERO,
-                            *FEED[:3], "--to", f"https://logs.example.com:{server.port}", *flags)
+        def delivers(*flags, wrapper=()):
+            server.taken.clear()
+            feed = box.spawn("unshare", "--mount", "sh", "-ec", script, "sh", *wrapper, PORTERO,
+                             *FEED[:3], "--to", f"https://logs.example.com:{server.port}", *flags)
+            said = feed.stderr.readline()
+            feed.kill()
+            assert bool(server.taken) != ("cannot deliver" in said), said
+            return bool(server.taken)
 
-        ok(export())
-        ok(export("--cacert", unrelated))
+        assert delivers() and delivers("--cacert", unrelated)
         root.rename(box.state / "private")
         root.symlink_to(box.state / "private")
-        assert export().returncode == (1 if landlock_version() > 0 else 0)
-        ok(export(wrapper=["/usr/bin/python3", "-c", WITHOUT_LANDLOCK]))
+        assert delivers() == (landlock_version() < 1)
+        assert delivers(wrapper=["/usr/bin/python3", "-c", WITHOUT_LANDLOCK])
 
 
 def test_a_companys_proxy_is_used_and_sees_no_login(box):
