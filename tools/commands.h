@@ -8,7 +8,7 @@ command command_run, command_doctor, command_daemon, command_serve, command_toke
 command command_check, command_import, command_suggest;
 command command_log, command_runs, command_acta, command_trace, command_conversation;
 command command_key, command_checkpoint, command_verify, command_export, command_prune;
-command command_report;
+command command_report, command_metrics;
 command command_approvals, command_approve, command_reject, command_revoke, command_stop;
 command command_allow, command_exec;
 command command_changes; /* also diff, apply, discard and undo */

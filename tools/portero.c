@@ -46,6 +46,7 @@ static const struct {
     {"scan", command_scan, "find secrets in a folder or its history", NULL},
     {"serve", command_serve, "serve the console and the API", "Services"},
     {"token", command_token, "give an approver a token for the console", NULL},
+    {"metrics", command_metrics, "print Prometheus metrics", NULL},
     {"daemon", command_daemon, "be the system broker", NULL},
     {"call", command_call, "make one mediated call", "In a capsule"},
     {"with", command_with, "run a command with a granted descriptor as fd 3", NULL},

@@ -6,9 +6,9 @@
 
 /* These ask portero-query, which knows who may see and do what. */
 static const char *const through_daemon[] = {
-    "approvals", "approve", "reject", "revoke", "stop",         "log",
-    "runs",      "acta",    "trace",  "key",    "checkpoint",   "verify",
-    "export",    "suggest", "allow",  "exec",   "conversation", "report",
+    "approvals", "approve", "reject",       "revoke",     "stop",    "log",    "runs",
+    "acta",      "trace",   "key",          "checkpoint", "verify",  "export", "suggest",
+    "allow",     "exec",    "conversation", "report",     "metrics",
 };
 
 /* These work in the state folder itself, so they are root's, who becomes its owner for them. */
@@ -23,7 +23,7 @@ static bool is_among(const char *name, const char *const *names, size_t count)
     return count > 0;
 }
 
-static void become_service(const char *command)
+void system_become_service(const char *command)
 {
     if (geteuid() != 0)
         die("only root can run `portero %s --system`", command);
@@ -65,6 +65,6 @@ int system_take_flag(int argc, char **argv)
     if (asks_daemon && !is_rotation(argv))
         remote_use();
     else if (argc != 3 || !(equal(argv[1], "--help") || equal(argv[1], "-h")))
-        become_service(argv[0]);
+        system_become_service(argv[0]);
     return argc - 1;
 }

@@ -9,3 +9,6 @@ int system_take_flag(int argc, char **argv);
 
 /* Whether the flag has made this process the service account, in its state folder. */
 bool system_in_state_folder(void);
+
+/* Makes root the system broker's account, in its state folder. Ends the process otherwise. */
+void system_become_service(const char *command);
