@@ -15,6 +15,10 @@ static struct {
     int socket;
     Portero__QueryReply *greeting;
     struct wire_fds *fds; /* where the next reply's descriptors go, or NULL */
+    struct visited {
+        uint64_t seq; /* of the record that a visitor is being shown, or 0 */
+        ProtobufCBinaryData leaf;
+    } visited;
 } remote;
 
 void remote_use(void)
@@ -176,6 +180,17 @@ static Portero__RecordQuery query_message(const struct query *query)
     return message;
 }
 
+static bool show(const Record *record, ProtobufCBinaryData leaf, record_visitor *visit,
+                 void *context)
+{
+    struct visited outer = remote.visited;
+
+    remote.visited = (struct visited){record->seq, leaf};
+    bool more = visit(context, record);
+    remote.visited = outer;
+    return more;
+}
+
 /* A page at a time, so that `visit` may ask something else meanwhile. */
 int remote_query(const struct query *query, record_visitor *visit, void *context,
                  struct fault *fault)
@@ -194,7 +209,7 @@ int remote_query(const struct query *query, record_visitor *visit, void *context
                 portero__record__unpack(NULL, page->items[i].len, page->items[i].data);
             if (!record)
                 return fail(fault, "the system broker sent a damaged record");
-            if (!visit(context, record) || (rest.limit && !--rest.limit))
+            if (!show(record, page->items[i], visit, context) || (rest.limit && !--rest.limit))
                 return 0;
             *(query->newest_first ? &rest.before : &rest.after) = record->seq;
         }
@@ -217,6 +232,9 @@ int remote_leaf(uint64_t seq, struct buf *out, struct fault *fault)
 {
     Portero__QueryRequest request = REQUEST(LEAF);
 
+    if (seq && seq == remote.visited.seq &&
+        buf_add(out, remote.visited.leaf.data, remote.visited.leaf.len))
+        return 0;
     request.seq = seq;
     return fetch(&request, out, fault);
 }

@@ -20,6 +20,7 @@ CREATE TABLE IF NOT EXISTS portero_events
     `unmapped.tool` String,
     `unmapped.arg` String,
     `unmapped.target` String,
+    `unmapped.from` String,
     `unmapped.op` String,
     `unmapped.outcome` String,
     `unmapped.rule` String,

@@ -183,6 +183,7 @@ static void put_record(const struct field_writer *writer, const Record *record)
     put_bytes(writer, "tool", record->tool, SHORT_TEXT);
     put_bytes(writer, "arg", record->arg, LONG_TEXT);
     put_bytes(writer, "target", record->target, LONG_TEXT);
+    put_bytes(writer, "from", record->from, LONG_TEXT);
     put_text(writer, "op", record->op);
     put_text(writer, "outcome", record->outcome ? outcome_name(record->outcome) : NULL);
     put_text(writer, "rule", record->rule);

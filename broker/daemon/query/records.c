@@ -110,18 +110,24 @@ struct page {
     ProtobufCBinaryData records[PAGE_RECORDS];
     size_t count, most, bytes;
     bool full;
+    struct fault *fault;
+    int result;
 };
 
+/* A record goes as the bytes that were signed, which saves a feed a request for each. */
 static bool add_to_page(void *context, const Record *record)
 {
     struct page *page = context;
+    AUTO_BUF struct buf leaf = BUF(SIZE_MAX);
 
     if (!shows_record(page->server, record))
         return true;
-    uint8_t *bytes = xcalloc(portero__record__get_packed_size(record), 1);
-    size_t length = portero__record__pack(record, bytes);
-    page->records[page->count++] = (ProtobufCBinaryData){length, bytes};
-    page->bytes += length;
+    if (reader_leaf(page->server->reader, record->seq, &leaf, page->fault) < 0) {
+        page->result = page->fault->code == ENOENT ? 0 : -1; /* it was pruned meanwhile */
+        return page->result == 0;
+    }
+    page->records[page->count++] = (ProtobufCBinaryData){leaf.length, take_pointer(&leaf.data)};
+    page->bytes += leaf.length;
     page->full = page->count == page->most || page->bytes >= PAGE_BYTES;
     return !page->full;
 }
@@ -143,6 +149,7 @@ int serve_query(struct server *server, const Portero__QueryRequest *request, str
     if (!asked || !is_well_formed(asked))
         return fail(fault, "that is not a query");
     struct page page = {.server = server,
+                        .fault = fault,
                         .most = asked->limit && asked->limit < PAGE_RECORDS ? asked->limit
                                                                             : PAGE_RECORDS};
     struct query query = {
@@ -169,7 +176,8 @@ int serve_query(struct server *server, const Portero__QueryRequest *request, str
     };
     if (query.sha256.digits)
         memcpy(query.sha256.bytes, asked->sha256.data, SHA256_SIZE);
-    int result = reader_query(server->reader, &query, add_to_page, &page, fault);
+    int result =
+        reader_query(server->reader, &query, add_to_page, &page, fault) < 0 ? -1 : page.result;
 
     reply.items = page.records;
     reply.n_items = page.count;

@@ -8,8 +8,8 @@ import pytest
 import shared_host
 from feeds import numbers, parse, wait_for_cursor
 from harness import PORTERO, TIMEOUT, ok, wait_until
-from store_kit import (KINDS, OUTCOMES, append, attempt, end, fill, record, start, support_run,
-                       trigger)
+from store_kit import (KINDS, OUTCOMES, append, attempt, end, fill, message, record, start,
+                       support_run, trigger)
 
 host, program = shared_host.host, shared_host.program
 FEED = ["export", "--format", "ocsf", "--cursor", "cursor"]
@@ -72,12 +72,16 @@ def numbers_in(path):
 
 def test_every_event_is_valid_in_the_version_that_it_declares(box):
     odd = '"\\\n\udcff\u202e' * 9000
+    excerpt = b'"' * 2000
     append(box, [start(at=1), end(at=1)])
     support_run(box, first=3)
     append(box, [*(attempt("fs.read", "a", outcome) for outcome in OUTCOMES[1:]),
                  *(record(kind, count=2) for kind in KINDS[1:-1]),
                  record("repeat", ref=4, tool="fs.read", outcome="allowed", count=3),
-                 attempt(odd, odd, "forbidden", run=odd, agent=odd, cause=trigger(odd))])
+                 attempt(odd, odd, "forbidden", run=odd, agent=odd,
+                         cause=trigger(odd, excerpt=excerpt))
+                 + message(*((field, odd) for field in (10, 12, 13, 15, 21, 27, 28, 50, 85, 90)))],
+           [excerpt])
     ok(box.portero("prune", "--older-than", "1d"))
     text = ok(box.portero(*FEED))
     events = parse(text)
