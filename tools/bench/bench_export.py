@@ -1,4 +1,4 @@
-"""A feed to a URL, against the rate that one host must reach; metrics, against reading the store."""
+"""A feed to a URL, against the rate that a host must reach; metrics, against reading it all."""
 from __future__ import annotations
 
 import threading
