@@ -43,6 +43,7 @@ ON_HOST = {
     "prune": ["--older-than 1d --dry-run"],
     "check": ["{grant}", "{grant} fs.read in/a.txt", "{grant} fs.read /etc/shadow"],
     "import": ["claude settings.json"],
+    "metrics": [""],
     "doctor": [""],
     "secret": ["list --json"],
     "spend": ["--json"],
