@@ -41,7 +41,7 @@ keyring_SOURCES := $(call all_in,broker/workers/keyring) $(call in,broker/secret
 
 launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compile broker/policy) \
 	$(call in,capsule,bwrap landlock) \
-	$(call in,broker/shared,changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
+	$(call in,broker/shared,cgroups changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
 	$(call in,broker/shared,landlock_rights layers sieve url) $(CONFINED) \
 	$(JSON) $(call in,proto,fault io places spawn)
 
@@ -90,7 +90,7 @@ loader_SOURCES := $(call all_in,tools/grant/loader) $(call in,tools/grant,sub_ag
 settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $(CONFINED) \
 	$(call in,proto,fault io)
 
-daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,daemon_socket document field) \
+daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,cgroups daemon_socket document field) \
 	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn surroundings)
 
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LEAKS) \
@@ -128,7 +128,7 @@ libportero_SOURCES := $(call all_in,capsule/client) \
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
 	record report run secrets)) $(call in,tools/console,approvers token) $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
-	broker/compile/patterns.c broker/daemon/config.c broker/launcher/cgroups.c \
+	broker/compile/patterns.c broker/daemon/config.c broker/shared/cgroups.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
 	money_parse sender) $(LEAKS) broker/shared/api_json.c \

@@ -3,6 +3,7 @@
 
 #include "proto/fault.h"
 
+#define SITE_POLICY "/etc/portero/site.json"
 #define CAPSULE_FOLDER "/run/portero"
 #define CAPSULE_SOCKET CAPSULE_FOLDER "/broker.sock"
 #define CAPSULE_LISTENER_FORMAT CAPSULE_FOLDER "/listener-%zu.sock"

@@ -277,6 +277,8 @@ static void explain_surroundings(const struct grant *grant)
         uint64_t value;
         const char *unit;
     } limits[] = {{grant->limits.memory_mib, "MiB of memory"},
+                  {grant->limits.cpu_percent, "percent of one core"},
+                  {grant->limits.scratch_mib, "MiB of scratch space"},
                   {grant->limits.processes, "processes"},
                   {grant->limits.seconds, "seconds"},
                   {grant->limits.records, "records"}};
@@ -286,6 +288,8 @@ static void explain_surroundings(const struct grant *grant)
         if (limits[i].value)
             list_take(&shown, xformat("%ju %s", (uintmax_t)limits[i].value, limits[i].unit));
     say_list(0, "Limits:", &shown);
+    if (grant->limits.scratch_mib && (grant->stage || grant->home_name))
+        say(0, "Scratch space: enforced in /tmp; in a kept home or a stage it is only watched.");
     if (grant->stage)
         say(0, "Stage: no file changes on the host until `portero apply`. Protected paths %s.",
             grant->stages_protected

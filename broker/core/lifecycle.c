@@ -147,6 +147,7 @@ static void record_start(void)
     start.uid = core.run.caller;
     start.cwd = wire_bytes(launch->cwd);
     start.home = wire_bytes(launch->home);
+    start.site_sha256 = core.run.ready->site_sha256;
     record.kind = PORTERO__RECORD__KIND__START;
     record.start = &start;
     record.requester = core.run.requester;
@@ -193,9 +194,8 @@ static void on_findings(void *start_fault, const Portero__FromLauncher *found,
         services.note_appeared(found->appeared[i]);
     for (size_t i = 0; found && !start_fault && i < found->n_notes; i++)
         run_notice("%s", found->notes[i]);
-    if (found && found->out_of_memory && !core.error)
-        core.error = xformat("a process was killed by limits.memoryMiB: %" PRIu64,
-                             core.run.grant->limits.memory_mib);
+    if (found && *found->past_limit && !core.error)
+        core.error = xstrdup(found->past_limit);
 }
 
 static void take_findings(struct fault *start_fault)

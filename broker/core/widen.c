@@ -28,9 +28,10 @@ void run_widen(struct widening *widening)
         return;
     }
     order.allow = widening->allow;
-    order.path = tool_is_fs(request->id) ? request->path : "";
-    order.writable = request->id == TOOL_FS_WRITE;
-    order.readable = request->id == TOOL_FS_READ || request->reads_too;
+    order.tool = request->tool;
+    order.target = request->target;
+    order.method = request->method;
+    order.reads_too = request->reads_too;
     portero__listener__init(&widening->listener);
     if (core.agent && services.plan_listener(core.agent, request, &widening->listener))
         order.listener = &widening->listener;

@@ -8,6 +8,7 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
+#include "broker/shared/cgroups.h"
 #include "broker/shared/daemon_socket.h"
 #include "broker/shared/field.h"
 #include "proto/io.h"
@@ -174,12 +175,16 @@ static int read_numbers(const struct field *top, struct config *config)
         {field_key(&quotas, "queries"), 1, 8, 65536, &config->quotas.queries},
         {field_key(&quotas, "descriptors"), 1024, 8192, MIB, &config->quotas.descriptors},
         {field_key(&quotas, "processes"), 32, DAEMON_PROCESSES, MIB, &config->quotas.processes},
+        {field_key(&quotas, "memoryMiB"), 1, 0, MAX_ID, &config->quotas.memory_mib},
+        {field_key(&quotas, "cpuPercent"), 1, 0, MAX_CPU_PERCENT, &config->quotas.cpu_percent},
+        {field_key(&quotas, "scratchMiB"), 1, 0, MAX_ID, &config->quotas.scratch_mib},
         {field_key(&quotas, "recordsPerDay"), 1, 1000000, MAX_ID, &config->quotas.records_per_day},
         {field_key(&quotas, "mibPerDay"), 1, 512, MAX_ID, &config->quotas.mib_per_day},
     };
 
     if (quotas.value &&
-        field_check_keys(&quotas, "runs queries descriptors processes recordsPerDay mibPerDay") < 0)
+        field_check_keys(&quotas, "runs queries descriptors processes memoryMiB cpuPercent "
+                                  "scratchMiB recordsPerDay mibPerDay") < 0)
         return -1;
     for (size_t i = 0; i < COUNT(numbers); i++) {
         *numbers[i].value = numbers[i].usual;

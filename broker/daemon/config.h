@@ -21,7 +21,8 @@ struct config {
     uint64_t store_mib, connections;
     struct {
         uint64_t runs, queries, descriptors, processes, records_per_day, mib_per_day;
-    } quotas; /* of each caller */
+        uint64_t memory_mib, cpu_percent, scratch_mib; /* 0 for none */
+    } quotas;                                          /* of each caller, or each run */
 };
 
 int config_load(struct config *config, const char *path, struct fault *fault);

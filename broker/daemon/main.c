@@ -12,7 +12,9 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include "broker/daemon/quotas.h"
 #include "broker/daemon/session.h"
+#include "broker/shared/cgroups.h"
 #include "broker/shared/daemon_socket.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
@@ -118,6 +120,9 @@ static int set_up(struct daemon *daemon, const char *config_path, struct fault *
     if (config_load(config, config_path, fault) < 0 || check_only_root_fills(programs, fault) < 0 ||
         check_only_root_fills(config->profiles, fault) < 0 || prepare_state(config, fault) < 0)
         return -1;
+    cgroups_make_room();
+    if (quotas_check(config, config_path, fault) < 0)
+        return -1;
     if (pipe2(daemon->lifeline, O_CLOEXEC) < 0)
         return fail_errno(fault, "cannot make a pipe");
     daemon->sessions = xcalloc(config->connections, sizeof(*daemon->sessions));
@@ -193,8 +198,10 @@ static void reap_sessions(struct daemon *daemon)
 {
     for (pid_t ended; (ended = waitpid(-1, NULL, WNOHANG)) > 0;)
         for (size_t i = 0; i < daemon->session_count; i++)
-            if (daemon->sessions[i].pid == ended)
+            if (daemon->sessions[i].pid == ended) {
+                cgroups_remove_named((uint64_t)ended);
                 daemon->sessions[i] = daemon->sessions[--daemon->session_count];
+            }
 }
 
 static void serve(struct daemon *daemon)
@@ -223,8 +230,10 @@ static void shut_down(const struct daemon *daemon)
         hang_up(&daemon->watched[i].fd);
     }
     close(daemon->lifeline[1]);
-    for (size_t i = 0; i < daemon->session_count; i++)
+    for (size_t i = 0; i < daemon->session_count; i++) {
         waitpid(daemon->sessions[i].pid, NULL, 0);
+        cgroups_remove_named((uint64_t)daemon->sessions[i].pid);
+    }
 }
 
 int main(int argc, char **argv)

@@ -17,6 +17,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "broker/daemon/quotas.h"
 #include "broker/shared/terms.h"
 #include "capsule/bwrap.h"
 #include "proto/io.h"
@@ -35,7 +36,7 @@ struct session {
     Portero__Terms terms;
     gid_t groups[MAX_GROUPS + 1]; /* the last is the caller's main one */
     size_t group_count;
-    int tether;
+    int tether, cgroups;
     pid_t loader; /* 0 if there is none, or it has ended */
 };
 
@@ -102,6 +103,9 @@ static int identify(struct session *session, struct fault *fault)
     terms->store_bytes = config->store_mib * MIB;
     terms->records_per_day = config->quotas.records_per_day;
     terms->bytes_per_day = config->quotas.mib_per_day * MIB;
+    terms->memory_mib = (uint32_t)config->quotas.memory_mib;
+    terms->cpu_percent = (uint32_t)config->quotas.cpu_percent;
+    terms->scratch_mib = (uint32_t)config->quotas.scratch_mib;
     terms->cacert = (ProtobufCBinaryData){config->certificates.length, config->certificates.data};
     return 0;
 }
@@ -209,6 +213,8 @@ static int prepare(struct session *session, struct fault *fault)
         /* Here, because in the namespace root's files look like any stranger's. */
         if (check_only_root_fills(config->profiles, fault) < 0)
             return -1;
+        if ((session->cgroups = quotas_offer()) < 0)
+            return fail_errno(fault, "the system broker cannot start a process");
     }
     if (identify(session, fault) < 0 ||
         lower_limit(RLIMIT_NOFILE, config->quotas.descriptors, fault) < 0 ||
@@ -249,16 +255,18 @@ static pid_t start_role(const char *role, struct spawn how)
     return spawn(&how);
 }
 
-/* Returns the other end of the socket that the role gets as descriptor 3, or -1. */
-static int start_peer(const char *role, bool (*prepare_child)(void *), void *context, pid_t *pid)
+/* Returns the other end of the socket that the role gets as descriptor 3, or -1. It gets `more`
+ * as descriptor 4, unless that is -1. */
+static int start_peer(const char *role, int more, bool (*prepare_child)(void *), void *context,
+                      pid_t *pid)
 {
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
     AUTO_CLOSE int ours = ends[0], theirs = ends[1];
-    *pid = start_role(role, (struct spawn){.fds = {-1, -1, -1, theirs},
-                                           .fd_count = 4,
+    *pid = start_role(role, (struct spawn){.fds = {-1, -1, -1, theirs, more},
+                                           .fd_count = more < 0 ? 4 : 5,
                                            .before_exec = prepare_child,
                                            .context = context});
     return *pid < 0 ? -1 : take_fd(&ours);
@@ -268,14 +276,15 @@ static int start_peer(const char *role, bool (*prepare_child)(void *), void *con
 static pid_t start_roles(struct session *session, struct fault *fault)
 {
     bool is_run = session->client->kind == SESSION_RUN;
-    AUTO_CLOSE int launcher = -1, loader = -1;
+    AUTO_CLOSE int launcher = -1, loader = -1, cgroups = take_fd(&session->cgroups);
     int terms[2], tether[2];
 
     if (pipe2(tether, O_CLOEXEC) < 0 ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, terms) < 0 ||
         (is_run &&
-         ((launcher = start_peer("launcher", become_caller, &session->terms, &(pid_t){0})) < 0 ||
-          (loader = start_peer("loader", keep_choice_of_ids, NULL, &session->loader)) < 0)))
+         ((launcher =
+               start_peer("launcher", cgroups, become_caller, &session->terms, &(pid_t){0})) < 0 ||
+          (loader = start_peer("loader", -1, keep_choice_of_ids, NULL, &session->loader)) < 0)))
         return fail_errno(fault, "the system broker cannot start a process");
     pid_t service = start_role(is_run ? "broker" : "query",
                                (struct spawn){.fds = {-1, -1, 2, session->client->socket, launcher,
@@ -328,7 +337,7 @@ static _Noreturn void supervise(struct session *session, pid_t service, int life
 
 void session_serve(const struct config *config, const struct client *client, int lifeline)
 {
-    static struct session session = {.terms = PORTERO__TERMS__INIT};
+    static struct session session = {.terms = PORTERO__TERMS__INIT, .cgroups = -1};
     struct fault fault;
     pid_t service;
 

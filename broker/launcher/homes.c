@@ -59,7 +59,7 @@ static const struct kept_home *find(const char *name)
 int home_open(const char *state, const char *name, struct fault *fault)
 {
     if (find(name))
-        return 0;
+        return find(name)->folder;
 
     AUTO_FREE char *list_name = xformat(".%s.mounts", name);
     AUTO_CLOSE int top = open(state, O_PATH | O_CLOEXEC);
@@ -73,7 +73,7 @@ int home_open(const char *state, const char *name, struct fault *fault)
         *home = (struct kept_home){xstrdup(name), take_fd(&folder), list};
         clear_if_alone(home);
         if (flock(list, LOCK_SH) == 0)
-            return 0;
+            return home->folder;
     }
     return fail(fault, "cannot use homes/%s in the state folder: %s%s", list_name, strerror(errno),
                 place_advice(errno));

@@ -3,7 +3,8 @@
 
 #include "proto/fault.h"
 
-/* Makes the home if need be, and holds it until homes_close(). In the host's mount namespace. */
+/* Makes the home if need be, and returns its folder, which stays open. In the host's mount
+ * namespace. */
 int home_open(const char *state, const char *name, struct fault *fault);
 
 /* Notes that something at this path below an open home is there for this run alone. */

@@ -5,8 +5,10 @@
 #include "broker/launcher/broker_link.h"
 #include "broker/launcher/etc.h"
 #include "broker/launcher/programs.h"
+#include "broker/launcher/scratch.h"
 #include "broker/launcher/templates.h"
 #include "broker/launcher/variables.h"
+#include "broker/shared/cgroups.h"
 #include "proto/launcher.pb-c.h"
 
 /* A grant made ready for capsules: the agent's, or a jail's. */
@@ -43,13 +45,6 @@ struct noted_copy {
     const char *note;
 };
 
-struct cgroups {
-    struct list folders;
-    int procs[2];
-    size_t count;
-    char *memory_events;
-};
-
 struct launcher_state {
     struct broker_link broker;
     const Portero__Setup *setup;
@@ -62,7 +57,9 @@ struct launcher_state {
     struct etc_user user;
     char *prefix; /* of Portero's own files */
     char *bwrap;
+    struct cgroup_limits limits;
     struct cgroups cgroups;
+    struct scratch scratch;
     uint64_t max_processes; /* if no cgroup limits them */
     int worker_errors;
 
@@ -102,6 +99,7 @@ int sandbox_spawn(struct launcher_state *state, struct sandbox *sandbox, struct 
 void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *order, int broker);
 /* For a sandbox that was never started: fails if its bwrap did. */
 int sandbox_check(const struct sandbox *sandbox, struct fault *fault);
+void sandboxes_kill(const struct launcher_state *state);
 void sandbox_ended(struct launcher_state *state, pid_t bwrap);
 int sandbox_bind_listener(const Portero__Listener *listener, int socket);
 
@@ -162,9 +160,7 @@ int broker_rules_make(struct launcher_state *state, int *ruleset, uint64_t *hand
 int worker_spawn(struct launcher_state *state, const Portero__StartWorker *order, int socket,
                  struct fault *fault);
 
-/* cgroups.c. Sets *max_processes if that limit is left to RLIMIT_NPROC. */
-int cgroups_make(struct cgroups *cgroups, const struct limits *limits, uint64_t *max_processes,
-                 struct fault *fault);
-bool cgroups_join(const struct cgroups *cgroups);
-bool cgroups_ran_out_of_memory(const struct cgroups *cgroups);
-void cgroups_remove(const struct cgroups *cgroups);
+/* quotas.c. The first comes before any capsule; the second says which limit the run met, or NULL.
+ */
+int quotas_apply(struct launcher_state *state, struct fault *fault);
+char *quotas_findings(struct launcher_state *state);

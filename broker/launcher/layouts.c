@@ -92,7 +92,8 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
         return NULL;
     plan_survey(&layout->plan);
     if (grant == state->survey.grant && grant->stage &&
-        stage_open(&state->mounts, &layout->plan, state->setup, fault) < 0)
+        (stage_open(&state->mounts, &layout->plan, state->setup, fault) < 0 ||
+         scratch_measure(&state->scratch, state->survey.stage->set, "the stage", fault) < 0))
         return NULL;
     if (templates_build(&state->mounts, &layout->plan, fault) < 0 ||
         (layout->pins = templates_pin(&state->mounts, &layout->plan, fault)) < 0)
@@ -176,7 +177,7 @@ static int start_bwrap(struct launcher_state *state, struct fault *fault)
 
     state->user =
         (struct etc_user){user_name(state), capsule_home(grant->site.home), getuid(), getgid()};
-    if (cgroups_make(&state->cgroups, &grant->limits, &state->max_processes, fault) < 0)
+    if (quotas_apply(state, fault) < 0)
         return -1;
     return sandbox_spawn(state, &state->agent, fault);
 }
@@ -192,11 +193,14 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     struct grant *grant = survey->grant;
 
     /* bwrap starts up beside all that follows. One in /usr/bin need not even wait for the scopes
-     * that git adds, which could put another within the agent's reach. */
-    bool is_early = find_bwrap(state, fault) && path_below(state->bwrap, "/usr/bin");
+     * that git adds, which could put another within the agent's reach. Under root a named
+     * stage chooses the capsule's uid, so that must come first. */
+    bool is_early = !(state->mounts.idmapped && *setup->stage_name) && find_bwrap(state, fault) &&
+                    path_below(state->bwrap, "/usr/bin");
     if ((is_early && start_bwrap(state, fault) < 0) || complete_grant(state, fault) < 0 ||
         (!is_early && (!find_bwrap(state, fault) || start_bwrap(state, fault) < 0)) ||
-        mounts_open(&state->mounts, fault) < 0)
+        mounts_open(&state->mounts, fault) < 0 ||
+        scratch_open(&state->scratch, &state->mounts, fault) < 0)
         return -1;
 
     AUTO_CLOSE int ruleset = landlock_ruleset();

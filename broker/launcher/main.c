@@ -93,7 +93,8 @@ static void finish(struct launcher_state *state)
     git_held_finish(&state->layouts[0]->plan);
     reply.notes = notes.items;
     reply.n_notes = notes.count;
-    reply.out_of_memory = cgroups_ran_out_of_memory(&state->cgroups);
+    AUTO_FREE char *past_limit = quotas_findings(state);
+    reply.past_limit = past_limit;
     answer(state, &reply, sandbox_check(&state->agent, &fault), &fault, -1);
 }
 
@@ -216,6 +217,8 @@ int main(void)
     for (int64_t due = clock_steady_ms() + CHECK_EVERY_MS; !state.broker.closed;) {
         watched[0].events = broker_link_events(&state.broker);
         int64_t left = due - clock_steady_ms();
+        if (state.scratch.measured_count && left > SCRATCH_CHECK_EVERY_MS)
+            left = SCRATCH_CHECK_EVERY_MS;
         if (poll(watched, COUNT(watched), left > 0 ? (int)left : 0) < 0)
             continue;
         if (watched[2].revents || clock_steady_ms() >= due) {
@@ -223,6 +226,8 @@ int main(void)
             overmounts += delegates_restore(&state);
             due = clock_steady_ms() + CHECK_EVERY_MS + (int64_t)(overmounts / OVERMOUNTS_PER_MS);
         }
+        if (scratch_is_exceeded(&state.scratch, false))
+            sandboxes_kill(&state);
         if (watched[1].revents && read(watched[1].fd, &signalled, sizeof(signalled)) > 0)
             for (pid_t child; (child = waitpid(-1, NULL, WNOHANG)) > 0;)
                 sandbox_ended(&state, child);

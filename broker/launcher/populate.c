@@ -181,7 +181,8 @@ static int attach_home(struct launcher_state *state, struct sandbox *sandbox, co
                        struct fault *fault)
 {
     mounts_enter(&state->mounts, state->mounts.host);
-    if (home_open(state->survey.grant->site.state, name, fault) < 0)
+    int folder = home_open(state->survey.grant->site.state, name, fault);
+    if (folder < 0 || scratch_measure(&state->scratch, folder, "the kept home", fault) < 0)
         return -1;
     AUTO_FREE char *path = xformat("%s/homes/%s", state->survey.grant->site.state, name);
     AUTO_FREE char *real = path_resolve(path);
@@ -359,7 +360,30 @@ static int attach_listeners(struct launcher_state *state, const struct sandbox *
     return 0;
 }
 
-/* bwrap made the folders above the home, and left them writable. */
+static int attach_scratch(struct launcher_state *state, const struct sandbox *sandbox,
+                          struct fault *fault)
+{
+    const char *cwd = state->survey.grant->site.cwd;
+    const struct {
+        const char *path;
+        mode_t mode;
+    } places[] = {{bwrap_shows_by_accident(cwd) ? cwd : NULL, 0555},
+                  {"/tmp", 0755},
+                  {"/var/tmp", 0755},
+                  {"/dev/shm", 0755},
+                  {state->user.home, 0700}};
+
+    for (size_t i = 0; i < COUNT(places); i++)
+        if (places[i].path &&
+            scratch_attach(&state->scratch, &state->mounts, sandbox->bwrap, sandbox->root,
+                           sandbox->namespace, places[i].path, places[i].mode) < 0)
+            return fail(fault, "cannot make the capsule's %s: %s", places[i].path,
+                        errno == ENOSPC ? "the run has used up its limits.scratchMiB"
+                                        : strerror(errno));
+    return 0;
+}
+
+/* The folders above the home were made writable. */
 static void seal_above_home(const struct launcher_state *state, const struct sandbox *sandbox)
 {
     AUTO_FREE char *path = xstrdup(state->user.home);
@@ -390,7 +414,10 @@ int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
 {
     const char *home = sandbox->grant->home_name;
 
-    seal_above_home(state, sandbox); /* first, while no scope can be in its way */
+    /* First, while no scope can be in their way. */
+    if (attach_scratch(state, sandbox, fault) < 0)
+        return -1;
+    seal_above_home(state, sandbox);
     if ((home && attach_home(state, sandbox, home, fault) < 0) ||
         attach_own(state, sandbox, order, fault) < 0 ||
         populate_programs(state, sandbox, fault) < 0 || attach_scopes(state, sandbox, fault) < 0 ||
@@ -401,7 +428,8 @@ int populate_sandbox(struct launcher_state *state, struct sandbox *sandbox,
     AUTO_CLOSE UNUSED int cwd =
         make_mount_point(state, sandbox, order->cwd, TARGET_FOLDER | TARGET_SEALED);
     add_aliases(state, sandbox);
-    if (set_root_read_only(state, sandbox, true) < 0)
+    AUTO_CLOSE int dev = mount_locate(sandbox->root, "dev"); /* a tmpfs too, of bwrap's */
+    if (set_root_read_only(state, sandbox, true) < 0 || mount_set_read_only(dev, true, false) < 0)
         return fail_errno(fault, "cannot make the capsule's root read-only");
     return 0;
 }
@@ -413,11 +441,11 @@ int populate_point(struct launcher_state *state, struct sandbox *sandbox, const 
 
     if (!is_mounted(sandbox, point))
         return 0;
-    /* The root stays writable if the capsule opens a file in it for writing meanwhile. That is
-     * harmless, since the root is the capsule's own tmpfs. */
     set_root_read_only(state, sandbox, false);
     int result = attach_point(state, sandbox, point, fault);
-    set_root_read_only(state, sandbox, true);
+    /* Which fails if the capsule has opened a file there for writing meanwhile. */
+    if (set_root_read_only(state, sandbox, true) < 0)
+        die("the capsule writes outside its scratch space, so the run ends");
     if (result == 0 && (pin_folders_above(state, sandbox, path, NULL, fault) < 0 ||
                         populate_pins(state, sandbox, fault) < 0))
         die("%s, so the run ends", fault->text);

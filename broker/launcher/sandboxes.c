@@ -70,11 +70,7 @@ int sandbox_spawn(struct launcher_state *state, struct sandbox *sandbox, struct 
                sizeof(struct timeval));
 
     bwrap_begin(&argv);
-    if (bwrap_shows_by_accident(state->survey.grant->site.cwd))
-        bwrap_add(&argv, "--perms", "0555", "--tmpfs", state->survey.grant->site.cwd, NULL);
-    bwrap_add(&argv, "--unshare-net", "--uid", uid, "--gid", gid, "--tmpfs", "/tmp", "--tmpfs",
-              "/var/tmp", "--perms", "0700", "--tmpfs", state->user.home, "--dir", CAPSULE_FOLDER,
-              NULL);
+    bwrap_add(&argv, "--unshare-net", "--uid", uid, "--gid", gid, "--dir", CAPSULE_FOLDER, NULL);
     mounts_enter(&state->mounts, state->mounts.host);
     sandbox->bwrap =
         bwrap_spawn(state->bwrap, &argv, "init", inner, inner_errors, become_capsule, state, fault);
@@ -294,10 +290,22 @@ void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *or
         drop_spare(state);
 }
 
+/* Each init dies with its bwrap. One that has been reaped is no longer listed. */
+void sandboxes_kill(const struct launcher_state *state)
+{
+    for (size_t i = 0; i <= state->jail_count; i++) {
+        pid_t bwrap = i < state->jail_count ? state->jails[i].bwrap : state->agent.bwrap;
+        if (bwrap > 0)
+            kill(bwrap, SIGKILL);
+    }
+}
+
 void sandbox_ended(struct launcher_state *state, pid_t bwrap)
 {
     /* If bwrap is killed early, its child waits for it for ever, and keeps our socket open. */
     kill(-bwrap, SIGKILL);
+    if (bwrap == state->agent.bwrap)
+        state->agent.bwrap = -1;
     if (bwrap == state->spare.bwrap)
         drop_spare(state);
     for (size_t i = 0; i < state->jail_count; i++) {
@@ -308,6 +316,7 @@ void sandbox_ended(struct launcher_state *state, pid_t bwrap)
         mounts_leave(&state->mounts); /* its descriptor's number may soon be another's */
         close_fd(&sandbox->root);
         close_fd(&sandbox->namespace);
+        scratch_release(&state->scratch, &state->mounts, bwrap);
         delegate_release(state, sandbox->delegate);
         *sandbox = state->jails[--state->jail_count];
         return;

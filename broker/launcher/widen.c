@@ -36,37 +36,37 @@ static bool is_in_profile(const struct grant *grant, const struct request *reque
     return grant->within && grant_is_within(&wider, grant->within);
 }
 
-static int check_allow(const struct launcher_state *state, const Portero__Widen *order,
+static int check_allow(const struct launcher_state *state,
+                       const Portero__OperatorRequest__Allow *allow, const struct request *added,
                        struct fault *fault)
 {
     const struct grant *grant = state->survey.grant;
-    const Portero__OperatorRequest__Allow *allow = order->allow;
     __attribute__((cleanup(request_free))) struct request request;
-    struct stat status;
 
     request_parse(&request, allow->tool, &allow->arg, 1, "/", "/");
-    if (request.invalid || !equal(order->path, request.path ? request.path : "") ||
-        order->writable != (request.id == TOOL_FS_WRITE))
+    if (request.invalid || request.id != added->id || !equal(request.target, added->target) ||
+        (request.path && !tool_is_fs(request.id)))
         return fail(fault, "only a path or a host can be added");
-    request.is_folder = request.path && stat(request.path, &status) == 0 && S_ISDIR(status.st_mode);
     if (!state->setup->system)
         return has_ticket(grant, allow) ? 0 : fail(fault, "`portero allow` did not ask for this");
-    if (allow->as_approver ? list_has(&grant->ask, allow->tool) : is_in_profile(grant, &request))
+    if (allow->as_approver ? list_has(&grant->ask, allow->tool) : is_in_profile(grant, added))
         return 0;
     return fail(fault, "that goes beyond the system profile; only an administrator can add it");
 }
 
-static int add_path(struct launcher_state *state, const Portero__Widen *order, struct fault *fault)
+static int add_path(struct launcher_state *state, const struct request *added, struct fault *fault)
 {
     struct plan *plan = &state->layouts[0]->plan;
+    bool readable = added->id == TOOL_FS_READ || added->reads_too;
+    bool writable = added->id == TOOL_FS_WRITE;
 
-    if ((state->revoked && order->readable) || (state->write_revoked && order->writable))
+    if ((state->revoked && readable) || (state->write_revoked && writable))
         return fail(fault, "it was revoked meanwhile");
-    if (plan_widen(plan, order->path, order->readable, order->writable, fault) < 0 ||
+    if (plan_widen(plan, added->path, readable, writable, fault) < 0 ||
         templates_build(&state->mounts, plan, fault) < 0 ||
         layout_pin(state, state->layouts[0], fault) < 0)
         return -1;
-    return populate_point(state, &state->agent, order->path, fault);
+    return populate_point(state, &state->agent, added->path, fault);
 }
 
 struct socket_order {
@@ -102,20 +102,37 @@ static int add_listener(const struct sandbox *sandbox, const Portero__Listener *
     return take_fd(&socket);
 }
 
+static int read_order(const Portero__Widen *order, struct request *added, struct fault *fault)
+{
+    char *args[] = {order->method, order->target};
+    bool has_method = tool_from_name(order->tool) == TOOL_WEB_REQUEST;
+    struct stat status;
+
+    request_parse(added, order->tool, args + !has_method, 1 + has_method, "/", "/");
+    added->reads_too = order->reads_too;
+    added->is_folder = added->path && stat(added->path, &status) == 0 && S_ISDIR(status.st_mode);
+    return added->invalid || !(added->path || added->url.host)
+               ? fail(fault, "only a path or a host can be added")
+               : 0;
+}
+
 int widen(struct launcher_state *state, const Portero__Widen *order, int *listener,
           struct fault *fault)
 {
+    __attribute__((cleanup(request_free))) struct request added = {0};
+
     if (!order->allow && !state->survey.grant->ask.count)
         die("the broker asked to widen a grant that has no \"ask\"");
     mounts_enter(&state->mounts, state->mounts.host);
-    if (order->allow && check_allow(state, order, fault) < 0)
+    if (read_order(order, &added, fault) < 0 ||
+        (order->allow && check_allow(state, order->allow, &added, fault) < 0))
         return -1;
     if (order->allow && order->allow->only_check)
-        return *order->path
-                   ? plan_check_widen(&state->layouts[0]->plan, order->path, order->writable, fault)
-                   : 0;
+        return tool_is_fs(added.id) ? plan_check_widen(&state->layouts[0]->plan, added.path,
+                                                       added.id == TOOL_FS_WRITE, fault)
+                                    : 0;
     /* An approved call or proxy request goes on even if its port is taken in the capsule. */
     if (order->listener && (*listener = add_listener(&state->agent, order->listener, fault)) < 0)
         return order->allow ? -1 : 0;
-    return *order->path ? add_path(state, order, fault) : 0;
+    return tool_is_fs(added.id) ? add_path(state, &added, fault) : 0;
 }

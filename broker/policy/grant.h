@@ -57,7 +57,7 @@ struct grant_entry {
     char *name;   /* "fs.read", "mcp.files" */
     size_t index; /* in grant->entries */
     bool needs_approval, is_private, trusted;
-    char *secret;
+    char *secret, *origin; /* the second is its place in a file, and not in the broker */
 
     struct scope *scopes;
     size_t scope_count;
@@ -96,7 +96,7 @@ enum keep {
 
 /* 0 means no limit. */
 struct limits {
-    uint64_t memory_mib, processes, seconds, records;
+    uint64_t memory_mib, processes, seconds, records, cpu_percent, scratch_mib;
 };
 
 /* Where a grant is used. All absolute; only `cwd` is known to be free of symbolic links. */
@@ -111,6 +111,7 @@ struct grant {
     struct list never, ask, env;
     struct list deny, protect; /* as written, inherited ones first */
     struct list users, groups; /* who may use a system profile; only in the loader */
+    struct list origins;       /* a setting, then the file that has it; only in the loader */
     struct grant *within;      /* NULL, or a grant that this one is no wider than */
     /* For a sub-agent and its jails. An agent wrote these, so `parent` decides as well. */
     const struct grant *parent;

@@ -6,6 +6,7 @@
 #define TERMS_FLAG "--system"
 
 enum {
+    CGROUPS_FD = 4, /* of a launcher: see broker/daemon/quotas.h */
     TERMS_FD = 5,
     TETHER_FD = 6, /* a pipe that nobody writes to; the session holds its other end */
     LOADER_FD = 7, /* of a broker: a socket to portero-loader, for its launcher */

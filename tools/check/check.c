@@ -195,6 +195,10 @@ static struct grant *load_for_system(const char *path, const struct buf *text,
                                      const struct grant_site *site, const struct config *daemon,
                                      struct fault *fault)
 {
+    const struct limits quotas = {.processes = daemon->quotas.processes,
+                                  .memory_mib = daemon->quotas.memory_mib,
+                                  .cpu_percent = daemon->quotas.cpu_percent,
+                                  .scratch_mib = daemon->quotas.scratch_mib};
     AUTO_LIST struct list folders = {0};
 
     if (*path == '/')
@@ -204,7 +208,7 @@ static struct grant *load_for_system(const char *path, const struct buf *text,
         grant_parse_profile(text->data, text->length, path, &folders, site, fault);
     if (!grant)
         return NULL;
-    if (grant_check_for_system(grant, daemon->quotas.processes, fault) < 0) {
+    if (grant_check_for_system(grant, &quotas, fault) < 0) {
         fault_set(fault, 0, "%s is a system profile, under which no run would start: %s", path,
                   fault->text);
         return NULL;

@@ -7,9 +7,9 @@
 #include <netinet/in.h>
 #include <sys/file.h>
 
-#include "broker/launcher/launcher.h"
 #include "broker/secrets/ledger.h"
 #include "broker/secrets/stored.h"
+#include "broker/shared/cgroups.h"
 #include "broker/workers/proxy/estimate.h"
 #include "tools/grant/load.h"
 
@@ -74,28 +74,16 @@ static void check_entries(int state, const struct grant *grant, struct list *obs
     }
 }
 
-/* Only making a cgroup tells whether that is allowed. It is removed again at once. */
-static int check_memory_limit(uint64_t mib, struct fault *fault)
-{
-    struct cgroups cgroups = {0};
-    int result = cgroups_make(&cgroups, &(struct limits){.memory_mib = mib}, &(uint64_t){0}, fault);
-
-    cgroups_remove(&cgroups);
-    while (cgroups.count)
-        close_fd(&cgroups.procs[--cgroups.count]);
-    list_free(&cgroups.folders);
-    free(cgroups.memory_events);
-    return result;
-}
-
 void host_obstacles(int state, const struct grant *grant, struct list *obstacles)
 {
+    struct cgroup_limits limits = {(uint32_t)grant->limits.memory_mib,
+                                   (uint32_t)grant->limits.cpu_percent};
     struct fault fault;
 
     check_entries(state, grant, obstacles);
     if (state >= 0 && secret_check_marks(state, &fault) < 0)
         add_once(obstacles, fault.text);
-    if (grant->limits.memory_mib && check_memory_limit(grant->limits.memory_mib, &fault) < 0)
+    if (cgroups_try(limits, cgroups_fix_for_run(), &fault) < 0)
         add_once(obstacles, fault.text);
 }
 

@@ -157,6 +157,8 @@ static bool check_runs(void)
     if (works) {
         check_host(scratch, "memory limit", LIMITED,
                    "{\"extends\": \"default\", \"limits\": {\"memoryMiB\": 256}}", "by cgroup");
+        check_host(scratch, "cpu limit", LIMITED,
+                   "{\"extends\": \"default\", \"limits\": {\"cpuPercent\": 100}}", "by cgroup");
         check_host(scratch, "process limit", LIMITED,
                    "{\"extends\": \"default\", \"limits\": {\"processes\": 64}}", "applies");
         works = check_working_directory(scratch);

@@ -33,6 +33,16 @@ static void lower(uint64_t *limit, uint64_t outer)
         *limit = outer;
 }
 
+void limits_lower(struct limits *inner, const struct limits *outer)
+{
+    lower(&inner->memory_mib, outer->memory_mib);
+    lower(&inner->cpu_percent, outer->cpu_percent);
+    lower(&inner->scratch_mib, outer->scratch_mib);
+    lower(&inner->processes, outer->processes);
+    lower(&inner->seconds, outer->seconds);
+    lower(&inner->records, outer->records);
+}
+
 static int inherit(struct grant *inner, const struct grant *outer, struct fault *fault)
 {
     if (!inner->is_jail)
@@ -40,10 +50,7 @@ static int inherit(struct grant *inner, const struct grant *outer, struct fault 
     if (!inner->agent)
         inner->agent = xstrdup(outer->agent);
     add_missing(&inner->never, &outer->never);
-    lower(&inner->limits.memory_mib, outer->limits.memory_mib);
-    lower(&inner->limits.processes, outer->limits.processes);
-    lower(&inner->limits.seconds, outer->limits.seconds);
-    lower(&inner->limits.records, outer->limits.records);
+    limits_lower(&inner->limits, &outer->limits);
     if (inner->witness != WITNESS_ALL)
         inner->witness = outer->witness;
     for (size_t i = 0; i < outer->runtime_count; i++)

@@ -43,8 +43,9 @@ struct grant *grant_parse_delegated(const void *text, size_t length, const struc
 /* Makes a loaded grant what it would be with "stage": true. */
 int grant_add_stage(struct grant *grant, struct fault *fault);
 
-/* Refuses what the system broker cannot apply. `processes` is its quotas.processes. */
-int grant_check_for_system(const struct grant *grant, uint64_t processes, struct fault *fault);
+/* Refuses what the system broker cannot apply. Only the limits that have a quota count. */
+int grant_check_for_system(const struct grant *grant, const struct limits *quotas,
+                           struct fault *fault);
 
 /* The host and port in a mail entry's `smtp`. The caller frees them with url_free(). */
 int grant_mail_server(const char *smtp, struct url *server, struct fault *fault);

@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "broker/compile/decode.h"
+#include "broker/shared/cgroups.h"
 #include "proto/path.h"
 #include "proto/text.h"
 #include "tools/grant/reader.h"
@@ -265,13 +266,16 @@ static int read_limits(const struct field *object, struct limits *limits)
         uint64_t *value, most;
     } fields[] = {
         {"memoryMiB", &limits->memory_mib, INT32_MAX},
+        {"cpuPercent", &limits->cpu_percent, MAX_CPU_PERCENT},
+        {"scratchMiB", &limits->scratch_mib, INT32_MAX},
         {"processes", &limits->processes, 4194304},
         {"seconds", &limits->seconds, INT32_MAX},
         {"records", &limits->records, UINT64_C(1) << 53},
     };
     struct field field = field_key(object, "limits");
 
-    if (field.value && field_check_keys(&field, "memoryMiB processes seconds records") < 0)
+    if (field.value &&
+        field_check_keys(&field, "memoryMiB cpuPercent scratchMiB processes seconds records") < 0)
         return -1;
     for (size_t i = 0; i < COUNT(fields); i++) {
         struct field limit = field_key(&field, fields[i].key);

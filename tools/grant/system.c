@@ -3,16 +3,26 @@
 
 #include "tools/grant/load.h"
 
-int grant_check_for_system(const struct grant *grant, uint64_t processes, struct fault *fault)
+int grant_check_for_system(const struct grant *grant, const struct limits *quotas,
+                           struct fault *fault)
 {
-    if (grant->limits.processes >= processes)
+    const struct {
+        const char *key;
+        uint64_t limit, quota;
+    } bounded[] = {{"memoryMiB", grant->limits.memory_mib, quotas->memory_mib},
+                   {"cpuPercent", grant->limits.cpu_percent, quotas->cpu_percent},
+                   {"scratchMiB", grant->limits.scratch_mib, quotas->scratch_mib}};
+
+    if (grant->limits.processes >= quotas->processes)
         return fail(fault,
                     "limits.processes must be below the system broker's quotas.processes (%" PRIu64
                     ")",
-                    processes);
-    if (grant->limits.memory_mib)
-        return fail(fault, "the system broker cannot apply limits.memoryMiB; take it out, and set "
-                           "MemoryMax= on portero-daemon.service");
+                    quotas->processes);
+    for (size_t i = 0; i < COUNT(bounded); i++)
+        if (bounded[i].quota && bounded[i].limit > bounded[i].quota)
+            return fail(fault,
+                        "limits.%s must be at most the system broker's quotas.%s (%" PRIu64 ")",
+                        bounded[i].key, bounded[i].key, bounded[i].quota);
     for (size_t i = 0; i < grant->entry_count; i++)
         if (grant->entries[i].jail && grant->entries[i].jail->home_name)
             return fail(fault,

@@ -172,7 +172,9 @@ static int check_within(const struct grant *inner, const struct grant *outer, st
         return fail(fault, "the home \"%s\" is not the one there", inner->home_name);
     if (exceeds(mine->memory_mib, theirs->memory_mib) ||
         exceeds(mine->processes, theirs->processes) || exceeds(mine->seconds, theirs->seconds) ||
-        exceeds(mine->records, theirs->records))
+        exceeds(mine->records, theirs->records) ||
+        exceeds(mine->cpu_percent, theirs->cpu_percent) ||
+        exceeds(mine->scratch_mib, theirs->scratch_mib))
         return fail(fault, "its limits are higher");
     if (check_subset(&outer->never, &inner->never, "never", fault) < 0 ||
         check_patterns(&inner->deny, &outer->deny, "deny", fault) < 0 ||

@@ -228,10 +228,14 @@ static Outcome check_limits(const struct limits *own, const struct grant *parent
         if (key)
             return refuse(OUTCOME_OUT_OF_SCOPE, fault, WIDER "limits.%s is higher", key);
     }
-    if (own->memory_mib && own->memory_mib != root_of(parent)->limits.memory_mib)
-        return refuse(OUTCOME_INVALID, fault,
-                      "sub-agents share the run's limits.memoryMiB; remove it");
-    return OUTCOME_NONE;
+    const struct limits *run = &root_of(parent)->limits;
+    const char *key = own->memory_mib && own->memory_mib != run->memory_mib      ? "memoryMiB"
+                      : own->cpu_percent && own->cpu_percent != run->cpu_percent ? "cpuPercent"
+                      : own->scratch_mib && own->scratch_mib != run->scratch_mib ? "scratchMiB"
+                                                                                 : NULL;
+    return key ? refuse(OUTCOME_INVALID, fault, "sub-agents share the run's limits.%s; remove it",
+                        key)
+               : OUTCOME_NONE;
 }
 
 /* A server is the run's, so its rights cannot be changed for one caller. */

@@ -164,6 +164,8 @@ static Portero__Rules *encode_rules(const struct grant *grant, enum form form)
     to->undo_mib = grant->undo_mib;
     to->keep = grant->keep;
     to->records = grant->limits.records;
+    to->cpu_percent = (uint32_t)grant->limits.cpu_percent;
+    to->scratch_mib = (uint32_t)grant->limits.scratch_mib;
     for (size_t i = 0; i < grant->entry_count; i++)
         *APPEND(to->entries, to->n_entries) = encode_entry(&grant->entries[i]);
     for (size_t i = 0; i < grant->runtime_count; i++)

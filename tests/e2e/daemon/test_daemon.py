@@ -135,7 +135,6 @@ def test_check_refuses_the_profiles_under_which_no_run_starts(host):
     ana = host.start().ana
     host.profile("base", FILES)
     for tools, keys, words in [
-        (FILES, {"limits": {"memoryMiB": 512}}, "cannot apply limits.memoryMiB"),
         (FILES, {"limits": {"processes": 2048}}, "must be below"),
         ([server], {}, "cannot keep a"),
         ([], {"extends": "claude"}, 'no profile "claude"'),

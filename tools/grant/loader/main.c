@@ -106,13 +106,16 @@ int main(void)
     if (!load->terms || getrlimit(RLIMIT_NPROC, &processes) < 0)
         die("`portero daemon` starts this program");
 
+    const struct limits quotas = {.processes = processes.rlim_max,
+                                  .memory_mib = load->terms->memory_mib,
+                                  .cpu_percent = load->terms->cpu_percent,
+                                  .scratch_mib = load->terms->scratch_mib};
     struct grant *profile = grant_load_profile(load->name, load->terms->profiles, &site, &fault);
     /* The caller comes first, because the faults of their grant would tell what the profile holds.
      */
-    bool usable =
-        profile && check_caller(profile, load, &fault) == 0 &&
-        (load->narrowed || grant_check_for_system(profile, processes.rlim_max, &fault) == 0) &&
-        (!load->stage || grant_add_stage(profile, &fault) == 0);
+    bool usable = profile && check_caller(profile, load, &fault) == 0 &&
+                  (load->narrowed || grant_check_for_system(profile, &quotas, &fault) == 0) &&
+                  (!load->stage || grant_add_stage(profile, &fault) == 0);
     confine(load->terms);
     answer(usable ? profile : NULL, &fault);
     if (!load->narrowed)
@@ -121,7 +124,7 @@ int main(void)
     const Portero__NarrowProfile *own = hear(&portero__narrow_profile__descriptor);
     const struct grant *grant = grant_narrow(profile, load->name, own->text.data, own->text.len,
                                              *own->path ? own->path : load->name, &fault);
-    usable = grant && grant_check_for_system(grant, processes.rlim_max, &fault) == 0;
+    usable = grant && grant_check_for_system(grant, &quotas, &fault) == 0;
     answer(usable ? grant : NULL, &fault);
     _exit(0);
 }
