@@ -57,6 +57,7 @@ int send_with_socket(struct channel *channel, const ProtobufCMessage *message, s
 static int spawn_role(pid_t *pid, const char *path, char *name, int socket)
 {
     posix_spawn_file_actions_t actions;
+    uid_t real = getuid();
 
     if (posix_spawn_file_actions_init(&actions) ||
         posix_spawn_file_actions_adddup2(&actions, socket, 3) ||
@@ -64,7 +65,12 @@ static int spawn_role(pid_t *pid, const char *path, char *name, int socket)
         posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDOUT_FILENO) ||
         posix_spawn_file_actions_addclosefrom_np(&actions, 4))
         die("out of memory");
-    int error = posix_spawn(pid, path, &actions, NULL, (char *[]){name, NULL}, environ);
+    /* Under no_new_privs, Linux 6.12 and earlier give a new program the real uid alone. */
+    int error = setresuid(geteuid(), (uid_t)-1, (uid_t)-1) < 0
+                    ? errno
+                    : posix_spawn(pid, path, &actions, NULL, (char *[]){name, NULL}, environ);
+    if (setresuid(real, (uid_t)-1, (uid_t)-1) < 0)
+        die("cannot change ids: %s", strerror(errno));
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }
