@@ -118,7 +118,7 @@ void event_of_checkpoint(struct event *event, const struct event_source *source,
     buf_add_text(&event->message, "signed checkpoint");
 }
 
-void event_free(struct event *event)
+void event_release(struct event *event)
 {
     free(take_pointer(&event->uid));
     buf_free(&event->leaf);

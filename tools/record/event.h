@@ -46,8 +46,8 @@ int event_of_record(struct event *event, struct event_source *source, const Reco
                     struct fault *fault);
 void event_of_checkpoint(struct event *event, const struct event_source *source,
                          const struct store_status *status, struct checkpoint tree);
-void event_free(struct event *event);
-#define AUTO_EVENT __attribute__((cleanup(event_free)))
+void event_release(struct event *event);
+#define AUTO_EVENT __attribute__((cleanup(event_release)))
 
 /* How a format writes the fields that its schema has no place for. */
 struct field_writer {
