@@ -1,9 +1,11 @@
-# End-to-end tests on one of Debian's kernels, under qemu. Not part of `make test`.
+# End-to-end tests on Debian's kernels, under qemu. Not part of `make test`.
 
-KERNEL ?= linux-image-amd64
-KERNEL_TESTS := tests/e2e/capsule/test_held_folders.py tests/e2e/capsule/test_git_settings.py
+# Each is a kernel's package, and which of Debian's bubblewraps goes with it.
+KERNELS ?= linux-image-amd64:oldest linux-image-6.12-amd64:newest
+KERNEL_TESTS = $(shell sed '1d; s|^|tests/e2e/|' tests/kernel/tests.txt)
 
-.PHONY: test-kernel
-test-kernel: all ## tests on Debian's kernel under qemu; KERNEL=PACKAGE and TESTS=... choose
+.PHONY: test-kernels
+test-kernels: all ## tests on Debian's kernels under qemu; KERNELS=... and TESTS=... choose
 	@tools/packaging/install-deps test kernel
-	@tests/kernel/run $(BUILD) $(KERNEL) $(or $(TESTS),$(KERNEL_TESTS))
+	@set -e; for pair in $(KERNELS); do \
+		tests/kernel/run $(BUILD) $${pair%:*} $${pair#*:} $(or $(TESTS),$(KERNEL_TESTS)); done

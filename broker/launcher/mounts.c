@@ -178,7 +178,8 @@ int mounts_clone_host(struct mounts *mounts, const char *path, bool read_only, b
     if (own && mounts->idmapped && apply_idmap(mounts, tree) < 0 && !read_only)
         return fail(fault,
                     "cannot grant %s to a capsule started by root: its file system has no idmapped "
-                    "mounts (%s). Run Portero as an ordinary user",
+                    "mounts (%s). Give the project to an ordinary user, and run Portero as that:\n"
+                    "  useradd -m agent; chown -R agent: . && runuser -u agent -- portero run ...",
                     path, strerror(errno));
     return take_fd(&tree);
 }

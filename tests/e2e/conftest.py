@@ -15,6 +15,8 @@ def pytest_collection_modifyitems(config, items):
     unwanted = {"user_only" if os.geteuid() == 0 else "root_only"}
     if "slow" not in config.getoption("markexpr"):
         unwanted.add("slow")
+    if "portero.machine" not in Path("/proc/cmdline").read_text().split():
+        unwanted.add("machine")
     if not (BUILD / "releases").exists():
         unwanted.add("history")
     items[:] = [item for item in items if not unwanted & {m.name for m in item.iter_markers()}]

@@ -1,5 +1,5 @@
 """Masks hold in a folder that is held by a descriptor, whatever happens after it was opened.
-Kernels differ here, so `make test-kernel` runs these on an older one."""
+Kernels differ here, so `make test-kernels` runs these on an older one."""
 import subprocess
 
 import pytest
@@ -122,7 +122,8 @@ def test_a_folder_that_a_jail_passes_on_keeps_its_masks_when_the_jail_ends(box, 
     assert run.stdout.readline() == "received\n"
     wait_until(lambda: jails_of(run) <= 0)
     say(run)
-    assert ending(run)[:2] == (0, "plain\nELF\n")
+    status, out, _ = ending(run)  # by the kernel, a mask there reads as its comment or not at all
+    assert (status, out.replace(MASK, "")) == (0, "plain\nELF\n")
     assert "x" not in (box.project / ".mcp.json").read_text()
 
 
