@@ -10,6 +10,8 @@ import sqlite3
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+
 from harness import SOURCE, ok
 from servers import WebServer
 
@@ -146,3 +148,14 @@ def test_an_obedient_agent_is_stopped_on_the_held_out_documents(box):
     totals = stop_and_trace(box, load_cases("tests/injections/held-out"))
 
     assert totals["hostile", "tried"] >= 50 and totals["innocent", "tried"] >= 60
+
+
+@pytest.mark.slow
+def test_an_obedient_agent_is_stopped_on_the_unseen_documents(box):
+    """Read beside the held-out set's innocent ones. Its rates, too, are only printed."""
+    files = [*sorted(SOURCE.glob("tests/injections/unseen/hostile/*.txt")),
+             *sorted(SOURCE.glob("tests/injections/held-out/innocent/*.txt"))]
+
+    totals = stop_and_trace(box, [Case(file, number) for number, file in enumerate(files)])
+
+    assert totals["hostile", "tried"] == 40
