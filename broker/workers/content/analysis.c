@@ -2,6 +2,7 @@
  * spellings, and ranks the documents by what stands around them. */
 #include "broker/workers/content/analysis.h"
 
+#include <ctype.h>
 #include <strings.h>
 #include <sys/param.h>
 #include <sys/queue.h>
@@ -11,6 +12,7 @@
 #include "proto/path.h"
 
 enum {
+    SHORTEST_KEY = 20,
     MENTION_CONTEXT = 120
 };
 
@@ -122,6 +124,26 @@ static struct range around(const struct buf *text, struct range mention)
     return line;
 }
 
+static bool is_of_a_key(uint8_t byte)
+{
+    return isalnum(byte) || byte == '-' || byte == '_';
+}
+
+/* The long word that a cut at `at` would split, or an empty range there. */
+static struct range split_word(const struct buf *text, size_t at)
+{
+    struct range word = {at, at};
+
+    while (word.from && is_of_a_key(text->data[word.from - 1]))
+        word.from--;
+    while (word.to < text->length && is_of_a_key(text->data[word.to]))
+        word.to++;
+    return word.from < at && at < word.to && word.to - word.from >= SHORTEST_KEY
+               ? word
+               : (struct range){at, at};
+}
+
+/* A part of a key would not be recognised when the excerpt is masked, so none is left in it. */
 static char *text_of(const struct mapped_text *mapped, struct range text, size_t most)
 {
     text.to = MIN(text.to, text.from + most);
@@ -129,6 +151,8 @@ static char *text_of(const struct mapped_text *mapped, struct range text, size_t
         text.to--;
     while (text.from < text.to && is_continuation(mapped->text.data[text.from]))
         text.from++;
+    text.from = MIN(split_word(&mapped->text, text.from).to, text.to);
+    text.to = MAX(split_word(&mapped->text, text.to).from, text.from);
     return xstrndup(buf_text(&mapped->text) + text.from, text.to - text.from);
 }
 

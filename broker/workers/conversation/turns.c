@@ -17,6 +17,8 @@
 enum {
     MAX_PARTS = 4096, /* new ones, of a request and of its reply each */
     MAX_NAME = 200,
+    /* Blobs wait in the broker for its next record, and must fit in one commit with it. */
+    MAX_UNRECORDED = 64 * 1024 * 1024,
     /* The store gives a large blob whole pages, and wastes half of one on average. Compression
      * more than makes up for that. */
     COMPRESS_FROM = 256,
@@ -86,6 +88,11 @@ static ProtobufCBinaryData keep(struct turn *turn, struct listed *listed, const 
         note_problem(turn, "a part is too large to keep");
         return (ProtobufCBinaryData){0};
     }
+    if (turn->turns->unrecorded + blob->length > MAX_UNRECORDED) {
+        note_problem(turn, "too much to keep");
+        return (ProtobufCBinaryData){0};
+    }
+    turn->turns->unrecorded += blob->length;
     listed->part.is_kept = true;
     if (blob == packed)
         listed->part.gzip_sha256 = (ProtobufCBinaryData){
@@ -257,6 +264,7 @@ static void end(struct turn *turn, const char *problem)
     message.turn = turn->seq;
     message.ended = record;
     turn->turns->tell(&message);
+    turn->turns->unrecorded = 0;
 
     LIST_REMOVE(turn, link);
     decoder_free(turn->reply_decoder);

@@ -11,6 +11,7 @@ struct turns {
     void (*tell)(const Portero__FromConversation *message);
     struct leak_rules *rules;
     bool keep;
+    size_t unrecorded; /* bytes of blobs that were told since a turn last ended */
     LIST_HEAD(, turn) open;
 };
 

@@ -97,7 +97,8 @@ bool content_feed(uint64_t id)
     struct snapshot *snapshot = spool_find(id);
     if (!snapshot || !spool_read(snapshot, &bytes))
         return true;
-    mask(bytes.data, bytes.length, false); /* a secret may have been stored since */
+    /* A secret may have been stored since, and an excerpt may hold too little of a key to tell. */
+    mask(bytes.data, bytes.length, !snapshot->is_packed);
     add.id = id;
     add.name = snapshot->name;
     add.media_type = snapshot->media_type;

@@ -115,8 +115,9 @@ static void add_finding(struct evidence *evidence, Portero__ContentAnswer__Findi
     bool is_source = snapshot->voice < VOICE(USER);
     bool instructs = is_source && finding->basis != BASIS(MENTIONED);
 
-    trigger.hash_only = !is_to_be_stored(snapshot, instructs, is_later);
-    if (!trigger.hash_only && has_room(snapshot, true))
+    trigger.hash_only =
+        !is_to_be_stored(snapshot, instructs, is_later) || !has_room(snapshot, true);
+    if (!trigger.hash_only)
         store(evidence, snapshot);
     trigger.source = wire_bytes(snapshot->name);
     trigger.sha256 = hash_field(snapshot->sha256);

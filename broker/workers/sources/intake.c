@@ -207,7 +207,7 @@ static void take_file(struct snapshot *what, const Source *source, int *fd, stru
 void intake_source(const Source *source, int *fd, struct reading *reading)
 {
     const char *relative = source->is_file ? path_below(source->name, setup->cwd) : NULL;
-    AUTO_FREE char *name = xstrndup(relative && *relative ? relative : source->name, MAX_NAME);
+    AUTO_FREE char *name = xstrdup(relative && *relative ? relative : source->name);
     struct snapshot what = {.name = name,
                             .media_type = source->media_type,
                             .path = source->is_file ? source->name : NULL,
@@ -215,7 +215,8 @@ void intake_source(const Source *source, int *fd, struct reading *reading)
                             .is_private = source->is_private,
                             .is_bulk = *fd >= 0};
 
-    mask(name, strlen(name), false);
+    mask(name, strlen(name), true);
+    name[strnlen(name, MAX_NAME)] = '\0';
     if (*fd >= 0)
         take_file(&what, source, fd, reading);
     else if (!source->is_file)

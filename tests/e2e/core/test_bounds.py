@@ -144,7 +144,8 @@ def test_a_growing_log_is_not_stored_anew_at_each_refusal(box):
     blobs = [line for line in ok(box.portero("export")).splitlines() if len(line) > 1 << 20]
     assert len(blobs) == 4
     assert "host20." in ok(box.portero("trace", "last"))
-    ok(box.portero("verify"))
+    assert [bool(trigger.get("hash_only")) for trigger in triggers] == [False] * 4 + [True] * 16
+    assert "Warning" not in ok(box.portero("verify"))
 
 
 @pytest.mark.parametrize("size, cut", [(70_000, True), (60_000, False)])

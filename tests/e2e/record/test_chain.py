@@ -1,5 +1,6 @@
 """From a document through the model to an effect: hashes of reads, triggers of allowed attempts,
 origins, tool calls, and how `trace` shows them."""
+import base64
 import gzip
 import hashlib
 import json
@@ -260,6 +261,25 @@ def test_keep_sources_stores_no_secret_and_nothing_private_until_pruned(box):
     ok(box.portero("verify", "-", input=bundles[1]))
     ok(box.portero("prune", "--content-only", "--older-than", "0s"))
     assert not in_store("open-marker")
+
+
+def test_no_key_is_stored_in_a_sources_name_or_cut_short_in_an_excerpt(box):
+    keys = [made_up("ghp_", 36) for _ in range(4)]
+    cut = ["word " * 40 + key + " ab" * 32 + f" see /srv/{number}.csv " + "ab " * 32 + key
+           for number, key in enumerate(keys)]
+    armoured = base64.b64encode(os.urandom(300)).decode()
+    box.write("in/plain", cut[0])
+    box.write("in/encoded", base64.b64encode(cut[1].encode()))
+    box.write(f"in/named {keys[2]}", "see /srv/2.csv")
+    box.write("in/armoured", json.dumps(
+        f"-----BEGIN PRIVATE KEY----- {armoured[:200]} {armoured[200:380]} {armoured[380:]} "
+        "-----END PRIVATE KEY----- see /srv/3.csv"))
+    script(box, "cat in/* >/dev/null; for n in 0 1 2 3; do portero call fs.read /srv/$n.csv; done")
+
+    assert [f"see /srv/{number}.csv" in attempt["trigger"]["excerpt"]
+            for number, attempt in enumerate(box.attempts("--refused"))] == [True] * 4
+    for piece in *(key[4:14] for key in keys), *(key[-10:] for key in keys), armoured[-12:]:
+        assert not files_holding(box.state, piece)
 
 
 def test_causes_use_up_no_limit_and_a_lost_worker_stops_nothing(box):

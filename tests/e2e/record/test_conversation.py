@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import threading
+import time
 
 import pytest
 
@@ -218,6 +219,24 @@ def test_what_cannot_be_read_passes_and_is_named(box, api):
     assert said(found[1]["reply"]) == [("thinking", THOUGHT), ("model", TEXT[:5])]
     shown = ok(box.portero("conversation"))
     assert "    | \\x1b[2J\\xff\n" in shown and "\x1b" not in shown
+
+
+@pytest.mark.slow
+def test_a_reply_that_is_larger_than_a_commit_does_not_end_the_run(box, api):
+    text = base64.b85encode(os.urandom(7 << 20)).decode()
+    event = sse([{"type": "message", "content": [{"type": "text", "text": text}]}]).encode()
+
+    def flood(exchange):
+        exchange.begin()
+        for _ in range(20):
+            exchange.chunk(event)
+            time.sleep(1)  # for the worker to keep up, so that no record comes between the parts
+        exchange.end()
+
+    api.default = flood
+    assert converse(box, api, post(URL, asking("a"))) == ["200"]
+    [turn] = box.records("--kind", "turn")
+    assert "too much to keep" in json.dumps(turn) and box.records("--kind", "end")
 
 
 def test_a_tool_that_runs_while_the_reply_still_streams_is_tied_to_its_call(box, api):
