@@ -187,7 +187,7 @@ def test_slips_with_the_store(box):
         (["log", "--store", box.state / "store/data.mdb"], f"use --store {box.state}\n"),
         (["runs", "--store", box.state / "store"], f"use --store {box.state}\n"),
         (["log", "--store", "data.mdb"], "DIR/store/data.mdb"),
-        (["acta", "--store", "run.jsonl"], "portero verify FILE"),
+        (["acta", "--store", "run.jsonl"], "this is not a bundle"),
         (["log", "--json", "--csv"], "--json or --csv, not both"),
         (["prune", "--max-size", "500"], "500M"),
         (["prune", "--older-than", "6m"], "6min"),
