@@ -91,13 +91,15 @@ settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $
 	$(call in,proto,fault io)
 
 daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,cgroups daemon_socket document field) \
-	capsule/bwrap.c $(CONFINED) $(call in,proto,fault io places spawn surroundings)
+	broker/shared/retention.c capsule/bwrap.c $(CONFINED) \
+	$(call in,proto,fault io places spawn surroundings)
 
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LEAKS) \
 	$(call in,broker/query,bundle handover history live proof verify) broker/shared/terms.c $(CONFINED)
 
 serve_SOURCES := $(call in,tools/console,answer api api_store approvers child jobs main token) $(READER) \
 	$(call in,broker/query,acta filter find handover live proof question runs spend targets verify) \
+	tools/console/health.c broker/query/health.c \
 	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 
@@ -129,6 +131,7 @@ portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant imp
 	record report run secrets)) $(call in,tools/console,approvers token) $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
 	broker/compile/patterns.c broker/daemon/config.c broker/shared/cgroups.c \
+	$(call all_in,tools/upkeep) broker/daemon/state.c broker/shared/retention.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
 	money_parse sender) $(LEAKS) broker/shared/api_json.c \

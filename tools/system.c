@@ -2,6 +2,7 @@
 
 #include <grp.h>
 
+#include "broker/query/health.h"
 #include "broker/query/remote.h"
 
 /* These ask portero-query, which knows who may see and do what. */
@@ -29,9 +30,13 @@ void system_become_service(const char *command)
         die("only root can run `portero %s --system`", command);
     const Portero__QueryReply *service = remote_greeting();
     remote_leave();
-    if (setgroups(0, NULL) < 0 || setresgid(service->gid, service->gid, service->gid) < 0 ||
-        setresuid(service->uid, service->uid, service->uid) < 0 ||
-        setenv("PORTERO_HOME", service->state, 1) < 0)
+    system_become(service->uid, service->gid, service->state);
+}
+
+void system_become(uid_t uid, gid_t gid, const char *state)
+{
+    if (setgroups(0, NULL) < 0 || setresgid(gid, gid, gid) < 0 || setresuid(uid, uid, uid) < 0 ||
+        setenv("PORTERO_HOME", state, 1) < 0 || setenv(SYSTEM_STORE_VARIABLE, "1", 1) < 0)
         die("cannot become the system broker's account: %s", strerror(errno));
     is_service = true;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* Takes the flag out of a command's arguments, if it is there, and prepares the process. Returns
  * how many are left. */
@@ -12,3 +13,4 @@ bool system_in_state_folder(void);
 
 /* Makes root the system broker's account, in its state folder. Ends the process otherwise. */
 void system_become_service(const char *command);
+void system_become(uid_t uid, gid_t gid, const char *state); /* without asking the daemon */

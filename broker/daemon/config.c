@@ -195,6 +195,18 @@ static int read_numbers(const struct field *top, struct config *config)
     return 0;
 }
 
+static int read_retention(const struct field *top, struct config *config)
+{
+    struct field retention = field_key(top, "retention"), size = field_key(&retention, "maxMiB");
+
+    if (retention_read(top, &config->retention) < 0)
+        return -1;
+    if (config->retention.max_mib >= config->store_mib)
+        return field_fail(&size, "must be below storeMiB (%u), at which runs are refused",
+                          (unsigned)config->store_mib);
+    return 0;
+}
+
 int config_load(struct config *config, const char *path, struct fault *fault)
 {
     AUTO_BUF struct buf text = BUF(64 * KIB);
@@ -208,13 +220,13 @@ int config_load(struct config *config, const char *path, struct fault *fault)
     struct field top = {.value = document, .key = path, .fault = fault};
     if (!document ||
         field_check_keys(&top, "socket state profiles account approvers auditors storeMiB "
-                               "connections quotas cacert") < 0 ||
+                               "connections quotas cacert retention") < 0 ||
         read_path(&top, "socket", DAEMON_SOCKET, &config->socket) < 0 ||
-        read_path(&top, "state", "/var/lib/portero", &config->state) < 0 ||
+        read_path(&top, "state", DAEMON_STATE, &config->state) < 0 ||
         read_path(&top, "profiles", DAEMON_PROFILES, &config->profiles) < 0 ||
         read_certificates(&top, &config->certificates) < 0 || read_account(&top, config) < 0 ||
         read_group(&top, "approvers", "portero-approvers", &config->approvers) < 0 ||
         read_group(&top, "auditors", "portero-auditors", &config->auditors) < 0)
         return -1;
-    return read_numbers(&top, config);
+    return read_numbers(&top, config) < 0 ? -1 : read_retention(&top, config);
 }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "broker/shared/retention.h"
 #include "proto/buf.h"
 #include "proto/fault.h"
 
@@ -16,6 +17,7 @@ enum {
 struct config {
     char *socket, *state, *profiles;
     struct buf certificates;
+    struct retention retention;
     uid_t uid; /* the service account */
     gid_t gid, approvers, auditors;
     uint64_t store_mib, connections;

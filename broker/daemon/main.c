@@ -1,5 +1,6 @@
-/* portero-daemon CONFIG: the one process that stays root, with CAP_SETUID and CAP_SETGID alone. It
- * asks the kernel who has connected, counts, and forks a session. It reads nothing from anyone. */
+/* portero-daemon CONFIG [check]: the one process that stays root, with CAP_SETUID and CAP_SETGID
+ * alone. It asks the kernel who has connected, counts, and forks a session. It reads nothing from
+ * anyone. */
 #include <cap-ng.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -12,13 +13,15 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#include "broker/daemon/pruner.h"
 #include "broker/daemon/quotas.h"
+#include "broker/daemon/reload.h"
 #include "broker/daemon/session.h"
+#include "broker/daemon/state.h"
 #include "broker/shared/cgroups.h"
 #include "broker/shared/daemon_socket.h"
 #include "proto/lockdown.h"
 #include "proto/path.h"
-#include "proto/places.h"
 
 #ifndef SO_PASSRIGHTS
 #define SO_PASSRIGHTS 83
@@ -30,7 +33,9 @@ enum {
 };
 
 struct daemon {
+    const char *config_path;
     struct config config;
+    struct pruner pruner;
     char *paths[SESSION_KINDS];
     struct pollfd watched[SESSION_KINDS + 1]; /* the listeners, then signals */
     struct open_session {
@@ -41,22 +46,6 @@ struct daemon {
     size_t session_count;
     int lifeline[2]; /* sessions end when its writing end is closed */
 };
-
-static int prepare_state(const struct config *config, struct fault *fault)
-{
-    struct stat status;
-
-    if (check_only_root_places(config->state, fault) < 0)
-        return -1;
-    if ((mkdir(config->state, 0700) == 0 ? chown(config->state, config->uid, config->gid) < 0
-                                         : errno != EEXIST) ||
-        stat(config->state, &status) < 0)
-        return fail_errno(fault, "cannot make the state folder %s", config->state);
-    if (status.st_uid != config->uid || status.st_mode & 077)
-        return fail(fault, "the state folder %s must belong to uid %u and have mode 0700",
-                    config->state, config->uid);
-    return 0;
-}
 
 static void interrupt(int number UNUSED)
 {
@@ -100,6 +89,15 @@ static int listen_at(const char *path, struct fault *fault)
     return take_fd(&fd);
 }
 
+static void block(int number)
+{
+    sigset_t one;
+
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    sigprocmask(SIG_BLOCK, &one, NULL);
+}
+
 static int watch_signals(void)
 {
     sigset_t caught;
@@ -108,6 +106,7 @@ static int watch_signals(void)
     sigaddset(&caught, SIGCHLD);
     sigaddset(&caught, SIGTERM);
     sigaddset(&caught, SIGINT);
+    sigaddset(&caught, SIGHUP);
     signal(SIGCHLD, SIG_DFL);
     return sigprocmask(SIG_BLOCK, &caught, NULL) < 0 ? -1 : signalfd(-1, &caught, SFD_CLOEXEC);
 }
@@ -115,17 +114,15 @@ static int watch_signals(void)
 static int set_up(struct daemon *daemon, const char *config_path, struct fault *fault)
 {
     struct config *config = &daemon->config;
-    AUTO_FREE char *programs = place_installed("libexec/portero");
 
-    if (config_load(config, config_path, fault) < 0 || check_only_root_fills(programs, fault) < 0 ||
-        check_only_root_fills(config->profiles, fault) < 0 || prepare_state(config, fault) < 0)
+    if (config_check(config, config_path, fault) < 0 || state_prepare(config, fault) < 0)
         return -1;
     cgroups_make_room();
     if (quotas_check(config, config_path, fault) < 0)
         return -1;
     if (pipe2(daemon->lifeline, O_CLOEXEC) < 0)
         return fail_errno(fault, "cannot make a pipe");
-    daemon->sessions = xcalloc(config->connections, sizeof(*daemon->sessions));
+    daemon->config_path = config_path;
     daemon->paths[SESSION_RUN] = config->socket;
     daemon->paths[SESSION_QUERY] = xformat("%s" QUERY_SUFFIX, config->socket);
     for (size_t i = 0; i < COUNT(daemon->watched); i++) {
@@ -180,6 +177,8 @@ static void admit(struct daemon *daemon, enum session_kind kind)
         session_refuse(&client, fault.text);
         return;
     }
+    daemon->sessions =
+        xreallocarray(daemon->sessions, daemon->session_count + 1, sizeof(*daemon->sessions));
     pid_t session = fork();
     if (session == 0) {
         for (size_t i = 0; i < COUNT(daemon->watched); i++)
@@ -209,12 +208,17 @@ static void serve(struct daemon *daemon)
     const struct pollfd *signals = &daemon->watched[SESSION_KINDS];
     struct signalfd_siginfo signalled;
 
+    block(SIGPIPE); /* the reader of its log may have left */
     for (;;) {
-        if (poll(daemon->watched, COUNT(daemon->watched), -1) <= 0)
+        if (poll(daemon->watched, COUNT(daemon->watched),
+                 pruner_tend(&daemon->pruner, &daemon->config)) <= 0)
             continue;
-        if (signals->revents && read(signals->fd, &signalled, sizeof(signalled)) > 0 &&
-            signalled.ssi_signo != SIGCHLD)
+        if (!signals->revents || read(signals->fd, &signalled, sizeof(signalled)) <= 0)
+            signalled.ssi_signo = 0;
+        if (signalled.ssi_signo == SIGTERM || signalled.ssi_signo == SIGINT)
             return;
+        if (signalled.ssi_signo == SIGHUP && config_reload(&daemon->config, daemon->config_path))
+            daemon->pruner.due_ms = 0;
         reap_sessions(daemon);
         for (enum session_kind kind = 0; kind < SESSION_KINDS; kind++)
             if (daemon->watched[kind].revents)
@@ -236,17 +240,31 @@ static void shut_down(const struct daemon *daemon)
     }
 }
 
+static int check(struct config *config, const char *path)
+{
+    struct fault fault;
+
+    if (config_check(config, path, &fault) < 0)
+        die("%s", fault.text);
+    if (dprintf(STDOUT_FILENO, "%s is valid\n", path) < 0)
+        die("cannot write the output: %s", strerror(errno));
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     static const int needed[] = {CAP_SETUID, CAP_SETGID};
     static struct daemon daemon;
     struct fault fault;
 
+    block(SIGHUP);
     lockdown_memory();
     umask(022);
     close_range(STDERR_FILENO + 1, ~0U, 0);
-    if (argc != 2 || *argv[1] != '/' || chdir("/") < 0)
+    if (argc < 2 || *argv[1] != '/' || chdir("/") < 0)
         die("portero-daemon is started by `portero daemon`");
+    if (argc > 2)
+        return check(&daemon.config, argv[1]);
     if (getuid() != 0 || geteuid() != 0)
         die("the daemon must be started as root. To run an agent as yourself, `portero run` needs "
             "no daemon");

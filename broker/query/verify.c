@@ -318,7 +318,7 @@ int store_verify(struct reader *reader, struct verification *verification, struc
     return result;
 }
 
-static bool holds_key(int file, const char *key)
+bool key_file_holds(int file, const char *key)
 {
     struct signer signer;
     bool found = sodium_init() >= 0 && signer_load(&signer, file, key);
@@ -335,9 +335,9 @@ int store_check_own_key(struct reader *reader, struct verification *verification
     struct store_status before = verification->status, now;
 
     verification->spare_key = lseek(file, 0, SEEK_END) == 2 * TYPED_KEY_SIZE;
-    if (verification->key || !holds_key(file, NULL))
+    if (verification->key || !key_file_holds(file, NULL))
         return 0;
-    for (; !holds_key(file, before.key); before = now) { /* it may have been rotated since */
+    for (; !key_file_holds(file, before.key); before = now) { /* it may have been rotated since */
         if (reader_status(reader, &now, fault) < 0)
             return -1;
         if (equal(now.key, before.key))

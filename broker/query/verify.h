@@ -25,3 +25,5 @@ int store_verify(struct reader *reader, struct verification *verification, struc
  * signed anew with another. */
 int store_check_own_key(struct reader *reader, struct verification *verification,
                         struct fault *fault);
+
+bool key_file_holds(int file, const char *key); /* the private half; with NULL, of any key */

@@ -187,3 +187,41 @@ enum ledger_repair ledger_repair(int state, const char *name, int64_t time_ns, s
     ledger_close(ledger);
     return result;
 }
+
+char *ledger_path(const char *name, int64_t time_ns)
+{
+    struct ledger *ledger = ledger_new(-1, name, time_ns);
+    char *path = take_pointer(&ledger->file);
+
+    ledger_close(ledger);
+    return path;
+}
+
+/* The two began as one file, or else share nothing. The present entries stay first, so that their
+ * summary still fits; if some were lost it does not, and a repair takes the totals from it. */
+int ledger_merge(int state, int copy, const char *file, struct fault *fault)
+{
+    const size_t entry = sizeof(struct ledger_entry);
+    AUTO_BUF struct buf present = BUF(MAX_LEDGER), other = BUF(MAX_LEDGER);
+    AUTO_FREE char *path = xformat(LEDGER_FOLDER "/%s", file);
+    AUTO_CLOSE int folder = place_open_folder(state, LEDGER_FOLDER, fault);
+    size_t shared = 0;
+
+    if (folder < 0)
+        return -1;
+    if (read_file(copy, path, &other) < 0 ||
+        (read_file(folder, file, &present) < 0 && errno != ENOENT))
+        return fail_errno(fault, "cannot read the ledger %s", path);
+    while (shared + entry <= present.length && shared + entry <= other.length &&
+           memcmp(present.data + shared, other.data + shared, entry) == 0)
+        shared += entry;
+    const char *rest = buf_text(&other) + shared;
+    size_t length = other.length - shared;
+    if (memmem(buf_text(&present) + shared, present.length - shared, rest, length))
+        return 0; /* there are none, or an earlier merge added them */
+    errno = EFBIG;
+    if (!buf_add(&present, rest, length) ||
+        replace_file(folder, file, present.data, present.length, 0600) < 0)
+        return fail_errno(fault, "cannot write %s in the state folder", path);
+    return 1;
+}

@@ -19,3 +19,9 @@ enum ledger_repair {
 
 /* Rebuilds a damaged ledger, and keeps the old file with ".damaged" after its name. */
 enum ledger_repair ledger_repair(int state, const char *name, int64_t time_ns, struct fault *fault);
+
+char *ledger_path(const char *name, int64_t time_ns); /* within a state folder */
+
+/* Appends to a ledger the entries that only its namesake in the folder `copy` has, so that it
+ * counts what either did. Returns whether there were any, or -1. No run may be live. */
+int ledger_merge(int state, int copy, const char *file, struct fault *fault);

@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #define DAEMON_SOCKET "/run/portero-daemon/daemon.sock"
+#define DAEMON_STATE "/var/lib/portero" /* like the socket, by default */
 #define DAEMON_SOCKET_VARIABLE "PORTERO_SYSTEM_SOCKET"
 #define QUERY_SUFFIX ".desk" /* after the socket for runs, it names the one for queries */
 

@@ -125,7 +125,9 @@ static void on_query(void *owner UNUSED, const void *message, struct wire_fds *f
     const Portero__ConsoleQuery *query = message;
     AUTO_MESSAGE Portero__Approver *approver = approver_find(jobs.site->state, query->token);
 
-    if (approver || token_matches(jobs.site->state, query->token))
+    if (query->kind == ASKS(HEALTH))
+        health_answer(jobs.base, jobs.site, jobs.console, query->id);
+    else if (approver || token_matches(jobs.site->state, query->token))
         job_start(query, approver);
     else
         reply_error(query->id, STATUS_NO_TOKEN,

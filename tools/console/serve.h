@@ -28,6 +28,7 @@ enum status {
     STATUS_BODY_TOO_LARGE = 413,
     STATUS_HEAD_TOO_LARGE = 431,
     STATUS_FAULT = 500,
+    STATUS_UNAVAILABLE = 503,
 };
 
 /* Replaces what `json` holds with {"error": TEXT}, and returns `status`. */

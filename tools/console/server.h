@@ -36,3 +36,8 @@ void api_answer(const struct site *site, const Portero__ConsoleQuery *query, int
 /* Serves portero-console's queries on the loop, and breaks the loop if it leaves. */
 struct event_base;
 void jobs_start(struct event_base *base, const struct site *site, int console_socket);
+
+/* Sends the answer to /health, now or later. */
+struct channel;
+void health_answer(struct event_base *base, const struct site *site, struct channel *console,
+                   uint64_t id);

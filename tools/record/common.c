@@ -192,6 +192,23 @@ int read_note(const char *path, struct buf *out, struct fault *fault)
     return 0;
 }
 
+int read_anchors(const struct arguments *arguments, struct buf *key, struct buf *checkpoint,
+                 struct fault *fault)
+{
+    const char *given = flag(arguments, "key"), *kept = flag(arguments, "checkpoint");
+
+    if (kept && read_note(kept, checkpoint, fault) < 0)
+        return -1;
+    if (!given)
+        return 0;
+    if (strchr(given, '+') && access(given, F_OK) < 0)
+        buf_add_text(key, given);
+    else if (read_note(given, key, fault) < 0)
+        return -1;
+    buf_truncate(key, strcspn(buf_text(key), "\r\n"));
+    return verifier_parse(&(struct verifier){0}, buf_text(key), fault);
+}
+
 int failed(const struct fault *fault)
 {
     complain("%s", fault->text);

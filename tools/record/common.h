@@ -54,6 +54,10 @@ struct reader *open_reader(const struct arguments *arguments, struct fault *faul
 /* A key or a checkpoint from a file, whatever editor or mail program it went through. */
 int read_note(const char *path, struct buf *out, struct fault *fault);
 
+/* What --key and --checkpoint give, each if it is there. */
+int read_anchors(const struct arguments *arguments, struct buf *key, struct buf *checkpoint,
+                 struct fault *fault);
+
 int failed(const struct fault *fault); /* says it, and yields the exit status */
 
 /* Writes to stdout and empties the buffer. False if that failed. */

@@ -3,9 +3,9 @@
 #include "tools/record/metrics.h"
 
 #include <inttypes.h>
-#include <poll.h>
 
 #include "broker/policy/tools.h"
+#include "broker/query/health.h"
 #include "broker/query/remote.h"
 #include "broker/query/spend.h"
 #include "broker/query/tally.h"
@@ -16,7 +16,6 @@ enum {
     MOST_SECRETS = 200,
 };
 
-#define DAEMON_STATE "/var/lib/portero" /* unless its settings name another */
 #define NS_PER_SECOND 1000000000
 
 static void declare(struct buf *out, const char *name, const char *help)
@@ -141,13 +140,8 @@ static void add_spend(struct buf *out, int state)
 
 bool metrics_daemon_answers(void)
 {
-    AUTO_FREE char *path = xformat("%s" QUERY_SUFFIX, daemon_socket_path());
-    AUTO_CLOSE int fd = daemon_dial(path);
-
-    if (fd < 0 || poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, DAEMON_PATIENCE_MS) <= 0)
-        return false;
-    AUTO_MESSAGE void *greeting = wire_receive(fd, &portero__query_reply__descriptor, MIB, NULL);
-    return greeting;
+    enum health health = health_check(DAEMON_PATIENCE_MS, &(struct fault){0});
+    return health != HEALTH_DOWN && health != HEALTH_SILENT;
 }
 
 void metrics_write_daemon(struct buf *out, bool is_up)

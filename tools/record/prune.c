@@ -9,6 +9,8 @@
 #include "proto/format.h"
 #include "tools/record/common.h"
 #include "tools/sets.h"
+#include "tools/system.h"
+#include "tools/upkeep/retention.h"
 
 static const char help[] =
     "Usage: portero prune [--older-than AGE] [--max-size SIZE] [OPTION...]\n"
@@ -18,6 +20,7 @@ static const char help[] =
     "  --older-than AGE    such as 30d, 12h or 90min; stops at the first record of a live run\n"
     "  --before TIME       the same, by date\n"
     "  --max-size SIZE     such as 500M or 2G: erase until no more is in use\n"
+    "  --retention         take both from ~/" SETTINGS_FILE ", as is done after runs\n"
     "  --content-only      erase snapshots, conversations and bodies, and keep the records\n"
     "  --dry-run           only say what would go\n"
     "  --system            prune the system broker's store, as root\n";
@@ -128,20 +131,40 @@ static int explain_stop(const char *path, const struct pruning *pruning, struct 
     return 0;
 }
 
+static int take_retention(struct pruning *pruning, struct fault *fault)
+{
+    struct retention retention;
+
+    if (system_in_state_folder())
+        return fail(fault, "the system broker applies the `retention` of its own settings each "
+                           "hour, and at once on `systemctl reload portero-daemon`");
+    if (retention_load(&retention, fault) < 0)
+        return -1;
+    pruning->max_bytes = retention.max_mib * MIB;
+    int64_t before = clock_wall_ns() - (int64_t)retention.days * 86400 * 1000000000;
+    pruning->before_ns = retention.days && before > 0 ? before : 0;
+    return 0;
+}
+
 int command_prune(int argc, char **argv)
 {
     struct arguments arguments;
     struct store_status status;
     struct fault fault;
 
-    arguments_parse(&arguments, argc, argv, "older-than= before= max-size= content-only dry-run",
-                    help);
+    arguments_parse(&arguments, argc, argv,
+                    "older-than= before= max-size= retention content-only dry-run", help);
     const char *age = flag(&arguments, "older-than"), *before = flag(&arguments, "before");
     const char *size = flag(&arguments, "max-size");
     struct pruning pruning = {.max_bytes = size ? parse_size(&arguments, size) : 0,
                               .content_only = flag(&arguments, "content-only"),
                               .dry_run = flag(&arguments, "dry-run")};
-    if (age ? before != NULL : !before && !size)
+    if (flag(&arguments, "retention")) {
+        if (age || before || size)
+            misused(&arguments, "--retention takes the age and the size from the settings");
+        if (take_retention(&pruning, &fault) < 0)
+            return failed(&fault);
+    } else if (age ? before != NULL : !before && !size)
         misused(&arguments,
                 "say what to erase: --older-than AGE or --before TIME, or --max-size SIZE");
     if (age || before)

@@ -16,16 +16,6 @@ static const char verify_help[] =
     "it\n"
     "  --checkpoint FILE   an earlier checkpoint, which the store must extend\n" STORE_HELP;
 
-static int load_key(const char *given, struct buf *key, struct fault *fault)
-{
-    if (strchr(given, '+') && access(given, F_OK) < 0)
-        buf_add_text(key, given);
-    else if (read_note(given, key, fault) < 0)
-        return -1;
-    buf_truncate(key, strcspn(buf_text(key), "\r\n"));
-    return verifier_parse(&(struct verifier){0}, buf_text(key), fault);
-}
-
 static void say_anchors(const char *what, const char *key, const char *key_given,
                         bool checkpoint_given)
 {
@@ -137,8 +127,7 @@ int command_verify(int argc, char **argv)
     const char *key = flag(&arguments, "key"), *checkpoint = flag(&arguments, "checkpoint");
     if (arguments.operand && flag(&arguments, "store"))
         misused(&arguments, "give a bundle or --store, not both");
-    if ((key && load_key(key, &key_text, &fault) < 0) ||
-        (checkpoint && read_note(checkpoint, &checkpoint_text, &fault) < 0))
+    if (read_anchors(&arguments, &key_text, &checkpoint_text, &fault) < 0)
         return failed(&fault);
     key = key ? buf_text(&key_text) : NULL;
     checkpoint = checkpoint ? buf_text(&checkpoint_text) : NULL;

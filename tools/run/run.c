@@ -20,6 +20,7 @@
 #include "tools/run/options.h"
 #include "tools/run/signals.h"
 #include "tools/run/summary.h"
+#include "tools/upkeep/retention.h"
 
 enum {
     MAX_MESSAGE = 32 * 1024 * 1024,
@@ -258,5 +259,7 @@ int command_run(int argc, char **argv)
     signals_pass_input(&front.signals);
     while ((status = hear_broker(&front)) < 0)
         continue;
+    if (!front.options.system)
+        retention_after_run();
     run_changes_exit(&front.changes, status, front.options.quiet);
 }

@@ -133,6 +133,9 @@ int main(int argc, char **argv UNUSED)
     greeting.state = server.terms->state;
     greeting.uid = geteuid();
     greeting.gid = getegid();
+    struct store_status status;
+    greeting.full = reader_status(server.reader, &status, &fault) == 0 &&
+                    status.bytes >= server.terms->store_bytes;
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
     server_reply(&greeting);
     for (;;) {

@@ -76,6 +76,8 @@ static const char *status_name(enum status status)
         return "Content Too Large";
     case STATUS_HEAD_TOO_LARGE:
         return "Request Header Fields Too Large";
+    case STATUS_UNAVAILABLE:
+        return "Service Unavailable";
     default:
         return "Internal Server Error";
     }

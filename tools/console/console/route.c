@@ -190,10 +190,7 @@ static enum status route_path(const struct http_request *request, struct routed 
         routed->media_type = asset->media_type;
         buf_add(&routed->body, asset->start, (size_t)(asset->end - asset->start));
     } else {
-        json_begin_object(&routed->body, NULL);
-        json_add_text(&routed->body, "status", "ok");
-        json_end_object(&routed->body);
-        buf_add_byte(&routed->body, '\n');
+        routed->query.kind = ASKS(HEALTH);
     }
     return STATUS_OK;
 }
