@@ -33,10 +33,8 @@ static int find_account(Portero__Approver *approver, const char *given, struct f
 
     if (!account && !text_to_number(given ? given : approver->name, UINT32_MAX - 1, &uid))
         return given ? fail(fault, "there is no account \"%s\"; give its name or uid", given) : 0;
-    account = getpwuid((uid_t)uid);
     approver->has_account = true;
     approver->uid = (uint32_t)uid;
-    approver->account = account ? account->pw_name : "";
     return 0;
 }
 
@@ -76,6 +74,9 @@ static int add(Portero__Approver *approver, const char *account, struct fault *f
     struct audit audit = {KIND(TOKEN), "add", approver->name, terms, 0};
     if (audit_begin(&audit, fault) < 0)
         return -1;
+    /* Only now, as recording looks up another account into the same memory. */
+    const struct passwd *holder = approver->has_account ? getpwuid(approver->uid) : NULL;
+    approver->account = holder ? holder->pw_name : "";
     if (approver_add(state, approver, &token, fault) < 0) {
         audit_failed(&audit, fault);
         return -1;

@@ -54,20 +54,25 @@ def test_a_token_answers_as_its_holder_and_never_for_their_own_run(host):
         "token", "add", name, "--account", str(user.uid))).strip()}
         for name, user in [("Ana", ana), ("Ben", host.ben)])
     roots = {"Authorization": "Bearer " + ok(host.admin.portero("token", "add", "root")).strip()}
+    named = {"Authorization": "Bearer " + ok(host.admin.portero(
+        "token", "add", "Eva", "--account", "nobody")).strip()}
     refused(host.approver.portero("token", "add", "me"), "only root")
     console = Console(host.admin, "--system", program=host.program, state=host.state)
 
-    agent = ana.start("sh", "-c", f"{SEND}; {SEND}")
+    agent = ana.start("sh", "-c", f"{SEND}; {SEND}; {SEND}")
     question = next_question(host.approver, agent)
     assert (question["requester"], question["profile"]) == (str(ana.uid), "work")
     path, body = f"/api/approvals/{question['id']}/approve", {"sha256": question["sha256"]}
     assert "their own run" in console.call(path, body, **own).body["error"]
     assert console.call(path, body, **other).status == 200
+    path = f"/api/approvals/{next_question(host.approver, agent)['id']}/approve"
+    assert console.call(path, body, **named).status == 200
     path = f"/api/approvals/{next_question(host.approver, agent)['id']}/reject"
     assert console.call(path, {}, **roots).status == 200 and ending(agent)[0] == 77
     assert [each["approver"] for each in ana.attempts() if "approver" in each] == [
-        f"uid {host.ben.uid} via console for Ben", "root (uid 0) via console"]
+        f"uid {host.ben.uid} via console for Ben", "nobody (uid 65534) via console for Eva",
+        "root (uid 0) via console"]
     added = host.auditor.records("--kind", "token")
     assert [(each["requester"], each["arg"]) for each in added] == [
-        ("root", "Ana"), ("root", "Ben"), ("root", "root")]
+        ("root", "Ana"), ("root", "Ben"), ("root", "root"), ("root", "Eva")]
     assert ana.records("--kind", "token") == []
