@@ -11,6 +11,7 @@
 
 enum {
     MAX_LINKS = 40,
+    MAX_NAMES = 512, /* in a path and its links: each costs a look-up from the root */
     WITHIN = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS
 };
 
@@ -166,12 +167,12 @@ static int look_up(const struct capsule *capsule, const char *path, unsigned how
     return open_in(tree, path, flags);
 }
 
-/* Resolves one component at a time. What does not exist is taken as it is written. */
+/* Resolves one component at a time. What does not exist, or is too long, is taken as written. */
 static char *follow_links(const struct capsule *capsule, const char *absolute, unsigned how,
                           struct resolved *resolved)
 {
     AUTO_FREE char *done = xstrdup("/"), *todo = xstrdup(absolute);
-    int links = 0;
+    int links = 0, names = 0;
 
     for (char *rest = todo, *name; (name = strsep(&rest, "/"));) {
         char target[PATH_MAX] = "";
@@ -179,6 +180,8 @@ static char *follow_links(const struct capsule *capsule, const char *absolute, u
         bool stays = !*name || (!rest && how & FILES_NO_FOLLOW);
         AUTO_CLOSE int fd = stays ? -1 : look_up(capsule, next, how | FILES_NO_FOLLOW, resolved);
 
+        if (++names > MAX_NAMES || strlen(next) >= PATH_MAX)
+            return path_clean(xstrdup(absolute));
         if (fd < 0 || readlinkat(fd, "", target, sizeof(target) - 1) <= 0 || ++links > MAX_LINKS) {
             free(done);
             done = take_pointer(&next);

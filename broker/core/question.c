@@ -130,10 +130,7 @@ bool question_begin(struct attempt *attempt)
 void question_keep_trigger(struct question *question, const Portero__Trigger *trigger,
                            const char *excerpt)
 {
-    AUTO_BUF struct buf packed = BUF(MIB);
-
-    if (wire_pack(&packed, &trigger->base))
-        question->trigger = portero__trigger__unpack(NULL, packed.length - 4, packed.data + 4);
+    question->trigger = wire_copy(&trigger->base);
     question->excerpt = xstrdup(excerpt ? excerpt : "");
 }
 

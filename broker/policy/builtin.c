@@ -53,24 +53,25 @@ bool builtin_spares(const char *name)
             ends_with(name, ".template"));
 }
 
+/* Asked for each name of an agent's path, so it must take linear time, as no extended glob does. */
 char *builtin_package_of(const char *path)
 {
-    static const char package[] =
-        "*/@(@(vendor|dist-packages|.cargo/registry|.cargo/git|.m2/repository|.gradle/"
-        "caches|.cache/uv|"
-        ".pnpm-store|.yarn/unplugged|install/cache)/+([!/])|*@v[0-9].*([!/]))";
-    /* Agents load these from any folder, and git obeys a repository below the one it runs in. */
-    static const char obeyed[] =
-        "*/@(.claude|.agents|.cursor|CLAUDE.local.md|AGENTS.override.md)?(/*)";
-    bool in_repository = fnmatch("*/.@(git|hg|jj)?(/*)", path, FNM_EXTMATCH) == 0;
-    AUTO_FREE char *top = xstrdup(path);
+    char stores[] = "/vendor/ /dist-packages/ /.cargo/registry/ /.cargo/git/ /.m2/repository/ @v "
+                    "/.gradle/caches/ /.cache/uv/ /.pnpm-store/ /.yarn/unplugged/ /install/cache/";
+    /* Git obeys a repository below the one it runs in, and agents load the rest from any folder. */
+    char obeyed[] = "*/.git */.hg */.jj */.claude */.agents */.cursor */CLAUDE.local.md "
+                    "*/AGENTS.override.md";
+    const char *end = path, *slash, *repositories_end = strstr(obeyed, "*/.claude");
 
-    for (char *slash; !in_repository && (slash = strrchr(top, '/'));) {
-        *slash = '\0';
-        if (fnmatch(package, top, FNM_EXTMATCH) == 0)
-            return fnmatch(obeyed, path + (slash - top), FNM_EXTMATCH) ? take_pointer(&top) : NULL;
-    }
-    return NULL;
+    for (char *rest = stores, *store; (store = strsep(&rest, " "));)
+        for (const char *at = path; (at = strstr(at, store)); at++)
+            if ((*at == '/' || (at[2] >= '0' && at[2] <= '9' && at[3] == '.')) &&
+                (slash = strchr(at + strlen(store), '/')) && slash > end)
+                end = slash;
+    for (char *rest = obeyed, *glob; end > path && (glob = strsep(&rest, " "));)
+        if (fnmatch(glob, glob < repositories_end ? path : end, FNM_LEADING_DIR) == 0)
+            return NULL;
+    return end > path ? xstrndup(path, (size_t)(end - path)) : NULL;
 }
 
 /* Whether the path ends as the pattern does, wherever that starts. */

@@ -126,8 +126,7 @@ static struct guard rules_on(const struct grant *grant, const char *path, const 
                              bool is_folder, const char *target)
 {
     const struct guards *guards = grant->guards;
-    const struct guard_rule *last[GUARD_DENY + 1] = {
-        0}; /* of the grant's own, the last match decides */
+    const struct guard_rule *last[GUARD_DENY + 1] = {0}; /* of its own, the last match decides */
     struct guard found = {0};
     AUTO_FREE struct sieve_key *keys = NULL;
 

@@ -47,6 +47,8 @@ static bool parts_match(const struct list *parts, const char *path)
         *slash++ = '\0';
     while (name < end) {
         if (part < parts->count && equal(parts->items[part], "**")) {
+            if (part + 2 == parts->count)
+                return name_matches(parts->items[part + 1], path_name(path));
             retry = name;
             retry_part = ++part;
         } else if (part < parts->count && name_matches(parts->items[part], name)) {

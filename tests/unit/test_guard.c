@@ -83,7 +83,8 @@ static void test_built_in_rules(UNUSED void **state)
                         ".git/HEAD", ".git/refs/heads/config", ".npmrc", "node_modules/x/.env",
                         "lib/site-packages/x/.git/config", ".claude/notes.md",
                         "vendor/example.com/m/testdata/.env", "vendor/crate/.vscode/tasks.json",
-                        "cache/example.com/m@v1.2.0/.envrc", ".cargo/registry/src/c/.env"},
+                        "cache/example.com/m@v1.2.0/.envrc", "vendor/.claude/vendor/m/.github/.env",
+                        ".cargo/registry/src/c/.env"},
         [GUARD_PROTECT] = {"vendor/.mcp.json", "vendor/m/.git", "vendor/m/.git/hooks/pre-push",
                            ".git/modules/vendor/m/config", "vendor/m/.claude/skills/s",
                            ".git/hooks/pre-commit", "a/.git/config", "a/.git", ".mcp.json",
@@ -92,8 +93,8 @@ static void test_built_in_rules(UNUSED void **state)
                            "~/.config/portero/profiles/a.json"},
         [GUARD_DENY] = {".env", "a/.env.production", "~/.ssh/id_rsa", "a/.aws/credentials",
                         "~/.npmrc", "~/.cargo/credentials.toml", "state/store",
-                        "my_node_modules/.env", "vendor/.env", "my_vendor/m/.env",
-                        "~/.local/state/portero/key"},
+                        "my_node_modules/.env", "vendor/.env", "m@very/.env", "vendor/m/.hg/.env",
+                        "my_vendor/m/.env", "~/.local/state/portero/key"},
     };
     AUTO_GRANT struct grant *grant = grants_make("{'extends': 'default', 'deny': ['!.env']}");
 

@@ -8,7 +8,8 @@
 #include "proto/path.h"
 
 enum {
-    MAX_LINKS = 40
+    MAX_LINKS = 40,
+    MAX_NAMES = 256, /* in a path and its links: each costs a look-up */
 };
 
 struct resolver {
@@ -58,14 +59,14 @@ static char *follow(const struct resolver *resolver, const char *path)
 {
     AUTO_FREE char *done = xstrdup("/"), *todo = xstrdup(path);
     const struct scope *same = find_written(resolver->parent->grant, path);
-    int links = 0;
+    int links = 0, names = 0;
 
     if (same && same->real)
         return xstrdup(same->real);
     for (char *rest = todo, *name; (name = strsep(&rest, "/"));) {
         AUTO_FREE char *next = path_clean(path_join(done, name));
         AUTO_FREE char *target = *name && links < MAX_LINKS ? link_at(resolver, next) : NULL;
-        if (strlen(next) >= PATH_MAX)
+        if (++names > MAX_NAMES || strlen(next) >= PATH_MAX)
             return xstrdup(path);
         if (!target) {
             free(done);

@@ -44,7 +44,7 @@ static int by_text(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-/* What is denied is left out. */
+/* What is denied is left out. The folders above were judged with the request. */
 static int read_names(const struct attempt *attempt, struct buf *out, struct fault *fault)
 {
     const char *path = attempt->request.path;
@@ -61,7 +61,8 @@ static int read_names(const struct attempt *attempt, struct buf *out, struct fau
         AUTO_FREE char *below = path_join(path, entry->d_name);
         bool is_folder = entry->d_type == DT_DIR;
         if (equal(entry->d_name, ".") || equal(entry->d_name, "..") ||
-            guard_path(attempt->capsule->grant, below, is_folder).kind == GUARD_DENY)
+            guard_entry(attempt->capsule->grant, below, entry->d_name, is_folder).kind ==
+                GUARD_DENY)
             continue;
         list_take(&names, xformat("%s%s", entry->d_name, is_folder ? "/" : ""));
         bytes += entry->d_reclen;
