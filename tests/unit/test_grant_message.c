@@ -83,7 +83,8 @@ static void test_a_malformed_grant_is_refused(UNUSED void **state)
     REFUSED(entries[MAIL]->needs_approval, false, "malformed entry");
     REFUSED(entries[MAIL]->to[0], "nobody", "malformed address");
     REFUSED(entries[TERMINAL]->commands[0]->n_words, 0, "malformed command");
-    REFUSED(entries[DATABASE]->databases[0]->file, NULL, "malformed scope");
+    REFUSED(entries[DATABASE]->databases[0]->file, NULL, "malformed database");
+    REFUSED(entries[DATABASE]->databases[0]->file->path, "f", "malformed path");
     REFUSED(rules->home_name, "../..", "malformed name");
     REFUSED(rules->witness, 4, "malformed setting");
 }

@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from delegation import lead, sub
 from harness import ok, wait_until
 from person import answer, ending, outcomes
 from postgres import Postgres
@@ -271,6 +272,28 @@ def test_a_private_database_sets_the_mark_and_another_server_then_waits(box, db)
     _, out, err = ending(agent)
     assert out == '{"id":1,"name":"Ana"}\n{"n":1}\n' and '"Ana"' in err
     assert "Ana" not in json.dumps(box.records("--run", "last"))
+
+
+def test_a_sub_agent_has_only_the_runs_server_role_and_tool(box, db):
+    reader, writer = grant(db.port)
+    bare = {"name": "db.query", "databases": reader["databases"]}
+    calls = ("portero call db.query crm 'TABLE people'; "
+             "portero call db.write crm 'DELETE FROM people'; env")
+    wider = [writer, grant(db.port, user="demo")[0], grant(db.port + 1)[0],
+             {**reader, "trusted": True}, {**bare, "databases": {"crm": "crm.db"}}]
+    script = [sub([bare], calls), *(sub([entry], calls) for entry in wider), "true"]
+    out = ok(box.sh(";".join(script), grant=lead(reader)))
+    assert out.count('{"id":1,"name":"Ana"}') == 1 and PASSWORD not in out
+    assert outcomes(box, "agent.run") == ["allowed"] + ["out_of_scope"] * len(wider)
+    assert outcomes(box, "db.write") == ["not_granted"]
+
+    private, other = {**reader, "private": True}, {**writer, "databases": {
+        "other": f"postgresql://app@localhost:{db.port}/postgres"}}
+    script = f"{sub([private], calls)} >/dev/null; " + sub(
+        [other], "portero call db.write other 'SELECT 1'", agent="helper")
+    agent = box.start("sh", "-c", script, grant=lead(private, other))
+    assert answer(box, agent, "reject")["agent"] == "helper"
+    assert ending(agent)[0] == 77 and db.sql("SELECT count(*) FROM people") == "1"
 
 
 @pytest.mark.parametrize("url, words", [
