@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include "broker/launcher/delegate/delegate.h"
 #include "broker/launcher/locked.h"
 #include "broker/launcher/stage/stage.h"
 
@@ -51,6 +52,14 @@ const struct mounted_tree *clones_hand_out(struct launcher_state *state,
     const struct point *point = plan_point_of(&layout->plan, order->path);
     /* A sub-agent's point may be wider than its scope; see delegate/layout.c. */
     const char *path = point && !order->exactly && !layout->plan.parent ? point->path : order->path;
+    if (delegate_lacks_masks(&layout->plan, path)) {
+        fault_set(fault, 0,
+                  "a sub-agent's \"deny\" or \"protect\" cannot be kept in the folder %s, which is "
+                  "not mounted; ask for its files one by one",
+                  path);
+        fault->code = EACCES;
+        return NULL;
+    }
     for (size_t i = 0; i < state->clone_count; i++) {
         const struct clone *clone = &state->clones[i];
         handed_out += !clone->capsule;
@@ -143,10 +152,29 @@ void clones_restore_layout(struct launcher_state *state, struct layout *layout)
         die("%s, so the run ends", fault.text);
 }
 
+/* These masks lie on the system's folders and the programs, which have no template. */
+static size_t hide_again(struct launcher_state *state, const struct sandbox *sandbox)
+{
+    for (size_t i = 0; i < sandbox->hidden.count; i++) {
+        const char *path = sandbox->hidden.items[i];
+        AUTO_CLOSE int at = mount_locate(sandbox->root, path + 1);
+        if (at < 0 || mount_is_root(at) || populate_covers(sandbox, path))
+            continue;
+        AUTO_CLOSE int mask = mounts_mask(&state->mounts, at, false);
+        mounts_enter(&state->mounts, sandbox->namespace);
+        if ((mask < 0 || mount_attach(mask, at) < 0) && errno != ENOENT)
+            die("cannot mask the replaced %s again, so the run ends", path);
+        mounts_leave(&state->mounts);
+    }
+    return sandbox->hidden.count;
+}
+
 size_t clones_restore(struct launcher_state *state)
 {
-    size_t overmounts = 0;
+    size_t overmounts = hide_again(state, &state->agent);
 
+    for (size_t i = 0; i < state->jail_count; i++)
+        overmounts += hide_again(state, &state->jails[i]);
     for (size_t i = 0; i <= state->survey.grant->entry_count; i++) {
         if (state->layouts[i]) {
             overmounts += stage_watch(&state->mounts, &state->layouts[i]->plan);
@@ -167,7 +195,8 @@ int clones_revoke(struct launcher_state *state, bool reading_too, struct fault *
     state->revoked |= reading_too;
     for (size_t i = 0; i < state->clone_count; i++) {
         const struct mounted_tree *mounted = &state->clones[i].mounted;
-        if (!state->clones[i].revocable)
+        /* A runtime folder stays readable, but may lie in a writable scope, or have one in it. */
+        if (!state->clones[i].revocable && !state->clones[i].capsule)
             continue;
         mounts_enter(&state->mounts, mounted->namespace);
         if (mount_set_read_only(mounted->root, true, true) < 0)
@@ -175,7 +204,7 @@ int clones_revoke(struct launcher_state *state, bool reading_too, struct fault *
                 fail(fault,
                      "revoked, but %s stays writable, as a file in it is open; use `portero stop`",
                      mounted->path);
-        if (!reading_too || !state->clones[i].capsule)
+        if (!reading_too || !state->clones[i].capsule || !state->clones[i].revocable)
             continue;
         AUTO_CLOSE int mask = mounts_mask(&state->mounts, mounted->root, false);
         mounts_enter(&state->mounts, mounted->namespace);

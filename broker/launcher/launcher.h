@@ -36,6 +36,7 @@ struct sandbox {
     struct layout *layout;
     const struct grant *grant; /* its own: a default jail shares the agent's layout */
     struct delegate *delegate; /* if it is a sub-agent's, or its jail */
+    struct list hidden;        /* the masked paths that lie in no mounted scope */
     bool is_agents, keeps_home;
 };
 

@@ -236,8 +236,8 @@ static int attach_own(struct launcher_state *state, const struct sandbox *sandbo
 }
 
 /* The system's folders and toolchains are not walked, so only a path that is named gets a mask. */
-static int hide_if_shown(struct launcher_state *state, const struct sandbox *sandbox,
-                         const char *path, struct fault *fault)
+static int hide_if_shown(struct launcher_state *state, struct sandbox *sandbox, const char *path,
+                         struct fault *fault)
 {
     bool shown = place_is_system(path) || path_below(path, "/etc") ||
                  programs_show(&sandbox->layout->programs, path);
@@ -246,11 +246,11 @@ static int hide_if_shown(struct launcher_state *state, const struct sandbox *san
     if (at < 0)
         return 0;
     AUTO_CLOSE int mask = mounts_mask(&state->mounts, at, false);
+    list_add(&sandbox->hidden, path);
     return attach(state, sandbox, mask, path, 0, fault);
 }
 
-static int attach_scopes(struct launcher_state *state, const struct sandbox *sandbox,
-                         struct fault *fault)
+static int attach_scopes(struct launcher_state *state, struct sandbox *sandbox, struct fault *fault)
 {
     const struct plan *plan = &sandbox->layout->plan;
     const char *pinned = NULL;
@@ -273,7 +273,7 @@ static int attach_scopes(struct launcher_state *state, const struct sandbox *san
 }
 
 /* A scope may lie in a system folder, which a sub-agent is shown without that scope's masks. */
-static int hide_as_ancestors_do(struct launcher_state *state, const struct sandbox *sandbox,
+static int hide_as_ancestors_do(struct launcher_state *state, struct sandbox *sandbox,
                                 struct fault *fault)
 {
     for (const struct plan *plan = sandbox->layout->plan.parent; plan; plan = plan->parent)
@@ -284,8 +284,8 @@ static int hide_as_ancestors_do(struct launcher_state *state, const struct sandb
     return 0;
 }
 
-static int hide_named(struct launcher_state *state, const struct sandbox *sandbox,
-                      struct grant *naming, struct fault *fault)
+static int hide_named(struct launcher_state *state, struct sandbox *sandbox, struct grant *naming,
+                      struct fault *fault)
 {
     size_t count = 0;
     AUTO_FREE struct scope **named = grant_scopes(naming, &count);
@@ -299,8 +299,7 @@ static int hide_named(struct launcher_state *state, const struct sandbox *sandbo
     return 0;
 }
 
-static int hide_unwalked(struct launcher_state *state, const struct sandbox *sandbox,
-                         struct fault *fault)
+static int hide_unwalked(struct launcher_state *state, struct sandbox *sandbox, struct fault *fault)
 {
     for (const struct delegate *each = sandbox->delegate; each; each = each->parent)
         if (hide_named(state, sandbox, each->grant, fault) < 0)

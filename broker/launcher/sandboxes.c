@@ -278,6 +278,7 @@ void sandbox_start(struct launcher_state *state, const Portero__StartCapsule *or
         if (wire_send(broker, &failed.base, NULL, 0) < 0 && errno != EPIPE)
             complain("%s", fault.text);
         clones_forget(state, sandbox->bwrap);
+        list_free(&sandbox->hidden);
     }
     close_fd(&sandbox->init);
     close_fd(&sandbox->errors);
@@ -317,6 +318,7 @@ void sandbox_ended(struct launcher_state *state, pid_t bwrap)
         close_fd(&sandbox->root);
         close_fd(&sandbox->namespace);
         scratch_release(&state->scratch, &state->mounts, bwrap);
+        list_free(&sandbox->hidden);
         delegate_release(state, sandbox->delegate);
         *sandbox = state->jails[--state->jail_count];
         return;

@@ -34,4 +34,6 @@ int delegate_hold(struct launcher_state *state, struct sandbox *sandbox, uint32_
 void delegate_release(struct launcher_state *state, struct delegate *delegate); /* takes NULL */
 struct layout *delegate_layout(const struct launcher_state *state, uint32_t number,
                                struct fault *fault);
+/* Whether a sub-agent's own patterns may name something in the folder that has no mask. */
+bool delegate_lacks_masks(const struct plan *plan, const char *folder);
 size_t delegates_restore(struct launcher_state *state); /* as clones_restore() */

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "broker/compile/patterns.h"
 #include "broker/launcher/delegate/delegate.h"
 #include "broker/launcher/stage/stage.h"
 #include "proto/path.h"
@@ -87,12 +88,36 @@ static void hide_from_git(struct plan *plan, struct overmount *mask)
                               : size;
 }
 
+/* What the parent's programs cannot list is not searched for an agent's patterns: each match would
+ * be a mount, whose name the capsule can read. */
+static bool is_surveyed(const struct plan *plan, const char *path)
+{
+    const struct point *from = plan_point_of(plan->parent, path);
+    return from && from->shown != MOUNTED_NOT;
+}
+
+bool delegate_lacks_masks(const struct plan *plan, const char *folder)
+{
+    if (!plan->parent || is_surveyed(plan, folder))
+        return false;
+    for (const struct grant *grant = plan->grant; grant->parent; grant = grant->parent)
+        for (size_t i = 0; i < grant->guards->count; i++) {
+            const struct guard_rule *rule = &grant->guards->rules[i];
+            if (!rule->guard.built_in && !rule->negated &&
+                pattern_may_match_below(&rule->pattern, folder))
+                return true;
+        }
+    return false;
+}
+
 static void survey(struct plan *plan)
 {
     inherit_overmounts(plan);
     for (const struct point *point = plan->points; point < plan->points + plan->point_count;
          point++) {
-        AUTO_CLOSE int at = point->is_folder ? template_locate(plan->parent, point->path) : -1;
+        AUTO_CLOSE int at = point->is_folder && is_surveyed(plan, point->path)
+                                ? template_locate(plan->parent, point->path)
+                                : -1;
         if (at >= 0 && guard_path(plan->grant, point->path, true).kind != GUARD_DENY)
             survey_folder(plan, point->path, at, "", 0);
         plan_overmount(plan, point->path, OVERMOUNT_PIN);
