@@ -11,6 +11,7 @@ command command_key, command_checkpoint, command_verify, command_export, command
 command command_report, command_metrics;
 command command_approvals, command_approve, command_reject, command_revoke, command_stop;
 command command_backup, command_restore, command_health;
+command command_alerts;
 command command_allow, command_exec;
 command command_changes; /* also diff, apply, discard and undo */
 command command_secret, command_spend, command_scan;

@@ -49,6 +49,7 @@ static const struct {
     {"serve", command_serve, "serve the console and the API", "Services"},
     {"token", command_token, "give an approver a token for the console", NULL},
     {"metrics", command_metrics, "print Prometheus metrics", NULL},
+    {"alerts", command_alerts, "tell a webhook or a command of requests and refusals", NULL},
     {"daemon", command_daemon, "be the system broker", NULL},
     {"health", command_health, "say whether the system broker can serve", NULL},
     {"call", command_call, "make one mediated call", "In a capsule"},

@@ -13,7 +13,8 @@ static const char *const through_daemon[] = {
 };
 
 /* These work in the state folder itself, so they are root's, who becomes its owner for them. */
-static const char *const in_state_folder[] = {"secret", "spend", "prune", "serve", "token"};
+static const char *const in_state_folder[] = {"secret", "spend", "prune",
+                                              "serve",  "token", "alerts"};
 
 static bool is_service;
 

@@ -140,7 +140,7 @@ static bool rejects_part(const Portero__Posted *posted)
 }
 
 /* Up to a quarter less, so that the hosts of a fleet do not come back at once. */
-static int64_t pause_after(unsigned failures, uint32_t retry_after)
+int64_t delivery_pause_ms(unsigned failures, uint32_t retry_after)
 {
     int64_t asked = (retry_after < LONGEST_RETRY_AFTER ? retry_after : LONGEST_RETRY_AFTER) * 1000L;
     int64_t pause = FIRST_PAUSE_MS;
@@ -165,7 +165,7 @@ static int try_later(struct delivery *delivery, const Portero__Posted *posted, c
         delivery->told_ms = now;
     }
     delivery->failed_status = posted->status;
-    delivery->next_try_ms = now + pause_after(delivery->failures, posted->retry_after);
+    delivery->next_try_ms = now + delivery_pause_ms(delivery->failures, posted->retry_after);
     return 0;
 }
 

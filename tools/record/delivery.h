@@ -32,3 +32,6 @@ void delivery_close(struct delivery *delivery);
  * before `next_try_ms`. Once `stopping` is set, it waits only briefly for the reply. */
 int delivery_post(struct delivery *delivery, const struct buf *batch, bool is_divisible,
                   const volatile sig_atomic_t *stopping, struct fault *fault);
+
+/* How long to wait after so many failures in a row, from 1. `retry_after` is the server's, or 0. */
+int64_t delivery_pause_ms(unsigned failures, uint32_t retry_after);

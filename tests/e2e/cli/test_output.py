@@ -62,6 +62,7 @@ ON_HOST = {
     "run": ["-q -- yes"],
     "serve": [],  # see test_a_service_that_cannot_say_where_it_listens_does_not_start
     "daemon": [],
+    "alerts": [],  # it writes to standard error alone
 }
 IN_CAPSULE = {
     "call": ["fs.read in/a.txt", "fs.list in", "fs.list -0 in", "terminal.run echo hi"],
