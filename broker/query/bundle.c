@@ -9,6 +9,8 @@
 #include "broker/query/search.h"
 #include "proto/json_values.h"
 
+#define ROLE(name) PORTERO__TURN__ROLE__##name
+
 void names_add(void *context, const uint8_t *sha256)
 {
     struct names *names = context;
@@ -93,17 +95,140 @@ void tail_line(struct buf *out, uint64_t records, uint64_t blobs)
     end_line(out);
 }
 
+struct links {
+    struct link {
+        struct hash from, to;
+    } * items;
+    size_t count;
+};
+
+/* The blobs that go in. A bundle is handed to other people, so by default it holds no more of a
+ * conversation than its triggers cite. */
+struct selection {
+    enum bundle_content content;
+    struct names blobs;
+
+    /* A trigger, its attempt's call and that call's text stand in three records, in any order. */
+    struct names cited;  /* attempts and calls */
+    struct links ties;   /* from an attempt to its call */
+    struct links inputs; /* from a call to its blob */
+};
+
+/* Of an attempt, with an empty `call`; or of a call in the turn `seq`, which is 0 for any. */
+static struct hash key_of(const Record *record, uint64_t seq, const char *call)
+{
+    AUTO_FREE char *text = xformat("%s %" PRIu64 " %s", record->run, seq, call);
+    struct blob key = blob_of(text, strlen(text));
+
+    return hash_at(key.sha256);
+}
+
+static void add_link(struct links *links, struct hash from, struct hash to)
+{
+    *APPEND(links->items, links->count) = (struct link){from, to};
+}
+
+static void add_blob(struct selection *selection, ProtobufCBinaryData sha256)
+{
+    if (sha256.len == SHA256_SIZE)
+        names_add(&selection->blobs, sha256.data);
+}
+
+static void add_part(struct selection *selection, const Record *record, Portero__Turn__Part *part)
+{
+    Portero__Turn one = {.n_request = 1, .request = &part};
+    struct names kept = {0};
+    bool is_call = part->role == ROLE(TOOL_CALL);
+
+    record_each_blob(&(Record){.exchange = &one}, names_add, &kept);
+    if (kept.count && selection->content == BUNDLE_DIALOGUE &&
+        (is_call || part->role == ROLE(USER) || part->role == ROLE(MODEL))) {
+        names_add(&selection->blobs, kept.items->bytes);
+    } else if (kept.count && is_call) {
+        add_link(&selection->inputs, key_of(record, record->ref, part->tool_call), *kept.items);
+        add_link(&selection->inputs, key_of(record, 0, part->tool_call), *kept.items);
+    }
+    free(kept.items);
+}
+
+static bool is_tool_result(const Portero__Trigger *trigger)
+{
+    return trigger->source.len > strlen("tool:") &&
+           memcmp(trigger->source.data, "tool:", strlen("tool:")) == 0;
+}
+
+static void add_trigger(struct selection *selection, const Record *record,
+                        const Portero__Trigger *trigger)
+{
+    add_blob(selection, trigger->excerpt_sha256);
+    if (!is_tool_result(trigger))
+        add_blob(selection, trigger_snapshot(trigger));
+    if (trigger->basis && *trigger->tool_call)
+        names_add(&selection->cited, key_of(record, 0, trigger->tool_call).bytes);
+}
+
+static void add_evidence(struct selection *selection, const Record *record)
+{
+    const Portero__Turn *turn = record->exchange;
+    uint64_t attempt = record->kind == KIND(CAUSE) ? record->ref : record->seq;
+
+    add_blob(selection, record->request_sha256);
+    for (size_t i = 0; record->trigger && i <= record->n_candidates; i++)
+        add_trigger(selection, record, i ? record->candidates[i - 1] : record->trigger);
+    if (record->trigger && record->trigger->basis)
+        names_add(&selection->cited, key_of(record, attempt, "").bytes);
+    if (record->turn && *record->tool_call)
+        add_link(&selection->ties, key_of(record, attempt, ""),
+                 key_of(record, record->turn, record->tool_call));
+    for (size_t i = 0; turn && i < turn->n_request + turn->n_reply; i++)
+        add_part(selection, record,
+                 i < turn->n_request ? turn->request[i] : turn->reply[i - turn->n_request]);
+}
+
+static void selection_add(struct selection *selection, const Record *record)
+{
+    if (selection->content == BUNDLE_ALL_CONTENT)
+        record_each_blob(record, names_add, &selection->blobs);
+    else if (selection->content != BUNDLE_NO_CONTENT)
+        add_evidence(selection, record);
+}
+
+/* Adds to `found`, which may be `cited` itself, where the links from what is cited lead. */
+static void follow(struct names *cited, const struct links *links, struct names *found)
+{
+    size_t count = cited->count;
+
+    names_sort(cited);
+    for (size_t i = 0; i < links->count; i++)
+        if (names_have(&(struct names){cited->items, count}, links->items[i].from.bytes))
+            names_add(found, links->items[i].to.bytes);
+}
+
+static void selection_finish(struct selection *selection)
+{
+    follow(&selection->cited, &selection->ties, &selection->cited);
+    follow(&selection->cited, &selection->inputs, &selection->blobs);
+    names_sort(&selection->blobs);
+}
+
+static void selection_free(struct selection *selection)
+{
+    free(selection->blobs.items);
+    free(selection->cited.items);
+    free(selection->ties.items);
+    free(selection->inputs.items);
+}
+
 struct export
 {
     struct reader *reader;
     FILE *out;
-    enum bundle_content content;
     struct checkpoint checkpoint;
     struct fault *fault;
     int result;
 
     struct buf line;
-    struct names names;
+    struct selection selection;
     uint64_t seq, records;
     uint64_t starts;
     struct proven proven;
@@ -148,36 +273,6 @@ bool is_proven(const struct proven *proven, struct checkpoint checkpoint, uint64
                          proven->count);
 }
 
-/* A tool's result is all that was read, which is more than evidence. */
-static void name_dialogue(struct names *names, Portero__Turn__Part **parts, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        Portero__Turn one = {.n_request = 1, .request = &parts[i]};
-        if (parts[i]->role == PORTERO__TURN__ROLE__USER ||
-            parts[i]->role == PORTERO__TURN__ROLE__MODEL ||
-            parts[i]->role == PORTERO__TURN__ROLE__TOOL_CALL)
-            record_each_blob(&(Record){.exchange = &one}, names_add, names);
-    }
-}
-
-static void name_content(struct export *export, const Record *record)
-{
-    Portero__Turn *turn = record->exchange;
-    Record named = *record;
-
-    if (export->content == BUNDLE_EVIDENCE) {
-        named.result = NULL;
-        named.snapshot_sha256.len = 0;
-        named.exchange = NULL;
-    }
-    if (export->content == BUNDLE_EVIDENCE && turn) {
-        name_dialogue(&export->names, turn->request, turn->n_request);
-        name_dialogue(&export->names, turn->reply, turn->n_reply);
-    }
-    if (export->content != BUNDLE_NO_CONTENT)
-        record_each_blob(&named, names_add, &export->names);
-}
-
 static bool export_record(void *context, const Record *record)
 {
     struct export *export = context;
@@ -194,7 +289,7 @@ static bool export_record(void *context, const Record *record)
     if (export->result < 0)
         return false;
 
-    name_content(export, record);
+    selection_add(&export->selection, record);
     export->starts += record->kind == KIND(START);
     export->records++;
     record_line(&export->line, &export->proven, record);
@@ -211,10 +306,10 @@ static void export_query(struct export *export, struct query query)
 
 static uint64_t export_blobs(struct export *export)
 {
-    struct hash *names = export->names.items;
+    struct hash *names = export->selection.blobs.items;
     uint64_t count = 0;
 
-    for (size_t i = 0; i < export->names.count && export->result == 0; i++) {
+    for (size_t i = 0; i < export->selection.blobs.count && export->result == 0; i++) {
         AUTO_BUF struct buf bytes = BUF(MAX_LINE);
         if ((i && hash_equal(names[i - 1], names[i].bytes)) ||
             !reader_blob(export->reader, (ProtobufCBinaryData){SHA256_SIZE, names[i].bytes},
@@ -273,7 +368,8 @@ static int load_head(struct txn *txn, void *context, struct fault *fault)
 int bundle_write(struct reader *reader, const struct list *given, const char *checkpoint,
                  enum bundle_content content, FILE *out, struct fault *fault)
 {
-    struct export export = {.reader = reader, .out = out, .content = content, .fault = fault};
+    struct export export = {
+        .reader = reader, .out = out, .selection.content = content, .fault = fault};
     AUTO_KEY_CHAIN struct key_chain keys = {0};
     struct head head = {.keys = &keys};
     AUTO_LIST struct list runs = {0};
@@ -296,13 +392,13 @@ int bundle_write(struct reader *reader, const struct list *given, const char *ch
               &(struct list){keys.handovers.items, (size_t)signer});
     send_line(&export);
     export_runs(&export, &runs);
-    names_sort(&export.names);
+    selection_finish(&export.selection);
     uint64_t blobs = export_blobs(&export);
     tail_line(&export.line, export.records, blobs);
     if (export.result == 0)
         send_line(&export);
     buf_free(&export.line);
     buf_free(&export.proven.leaf);
-    free(export.names.items);
+    selection_free(&export.selection);
     return export.result;
 }

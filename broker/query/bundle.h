@@ -13,8 +13,9 @@ enum {
 
 enum bundle_content {
     BUNDLE_NO_CONTENT,
-    BUNDLE_EVIDENCE,    /* what triggers name, what people were asked, and a model's dialogue */
-    BUNDLE_ALL_CONTENT, /* every snapshot too */
+    BUNDLE_EVIDENCE,    /* what triggers cite, and what people were asked */
+    BUNDLE_ALL_CONTENT, /* whatever a record names */
+    BUNDLE_DIALOGUE,    /* the evidence, and what the user and a model said; a report's */
 };
 
 /* Proves the records against `checkpoint`, or against the latest if that is NULL. */

@@ -8,14 +8,15 @@
 #include "tools/record/saving.h"
 
 static const char help[] =
-    "Usage: portero export [RUN...] [FILTER...] [--content none|evidence|all] [OPTION...]\n"
+    "Usage: portero export [RUN...] [FILTER...] [--content WHICH] [OPTION...]\n"
     "       portero export --format ocsf|otlp [--follow] [--cursor FILE] [--to URL] [OPTION...]\n"
     "Writes runs, by default the last, as a bundle that `portero verify` checks offline; or\n"
     "records and checkpoints as OCSF events, one a line, or as OTLP logs in "
     "JSON.\n\n" RUN_FILTER_HELP
-    "  --content WHICH     evidence (the default): the sources of triggers, what people were\n"
-    "                      asked, and what was said to and by a model, but no tool's result;\n"
-    "                      all: all that the store has kept; none: records alone\n"
+    "  --content WHICH     evidence (the default): triggers' passages, sources and tool calls,\n"
+    "                      and the requests that people were asked about; dialogue: also all\n"
+    "                      that the user and the model said, and every tool call; all: all that\n"
+    "                      the store has kept; none: records alone\n"
     "  --checkpoint FILE   prove the records against this checkpoint, not the latest\n"
     "  --follow            go on as records come\n"
     "  --cursor FILE       resume after the record named there, and keep it up to date\n"
@@ -32,8 +33,10 @@ static enum bundle_content flag_content(const struct arguments *arguments)
 
     if (!name || equal(name, "evidence"))
         return BUNDLE_EVIDENCE;
+    if (equal(name, "dialogue"))
+        return BUNDLE_DIALOGUE;
     if (!equal(name, "none") && !equal(name, "all"))
-        misused(arguments, "--content takes none, evidence or all");
+        misused(arguments, "--content takes none, evidence, dialogue or all");
     return equal(name, "all") ? BUNDLE_ALL_CONTENT : BUNDLE_NO_CONTENT;
 }
 

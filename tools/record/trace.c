@@ -287,13 +287,14 @@ static int show_others(struct trace *trace, const struct sequel *sequel)
 static void show_next_steps(struct trace *trace)
 {
     const Portero__Trigger *trigger = trace->attempt->trigger;
-    AUTO_BUF struct buf hash = BUF(SIZE_MAX);
+    AUTO_BUF struct buf hash = BUF(SIZE_MAX), whole = BUF(SIZE_MAX);
 
     if (trace->json || !trigger || !trigger->basis || trigger->sha256.len != SHA256_SIZE)
         return;
     text_hex(&hash, trigger->sha256.data, 8);
     buf_add_byte(&trace->out, '\n');
-    trace_format(trace, "seen by", "portero log --sha256 %s", buf_text(&hash));
+    text_hex(&whole, trigger_whole_hash(trace->reader, trace->attempt).bytes, 8);
+    trace_format(trace, "seen by", "portero log --sha256 %s", buf_text(&whole));
     trace_format(trace, "to undo", "portero undo %s --since %s", trace->attempt->run,
                  buf_text(&hash));
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "broker/query/bundle.h"
+#include "broker/query/cause.h"
 #include "proto/format.h"
 #include "tools/report/sections.h"
 
@@ -179,8 +180,9 @@ static bool can_be_undone(const struct facts *facts)
     return false;
 }
 
-static void add_finding(struct buf *out, const struct facts *facts, const Portero__Trigger *trigger)
+static void add_finding(struct buf *out, const struct facts *facts, const Record *attempt)
 {
+    const Portero__Trigger *trigger = attempt->trigger;
     AUTO_GROUPS struct groups led_to = groups_of(facts, is_blamed_on, trigger);
     Portero__Trigger__Basis basis = trigger->basis;
 
@@ -202,10 +204,11 @@ static void add_finding(struct buf *out, const struct facts *facts, const Porter
     buf_add_text(out, "<p>What it led to <i class=basis>inferred</i></p>\n");
     add_acts(out, facts, &led_to, false, NULL);
     if (trigger->sha256.len == SHA256_SIZE) {
-        AUTO_BUF struct buf hash = BUF(KIB);
+        AUTO_BUF struct buf hash = BUF(KIB), whole = BUF(KIB);
         text_hex(&hash, trigger->sha256.data, 8);
+        text_hex(&whole, trigger_whole_hash(facts->reader, attempt).bytes, 8);
         buf_format(out, "<p class=note>Who else saw it: <kbd>portero log --sha256 %s</kbd>",
-                   buf_text(&hash));
+                   buf_text(&whole));
         if (can_be_undone(facts))
             buf_format(out,
                        "<br>To take back the changes to files from the first attempt on: "
@@ -221,7 +224,7 @@ static void add_findings(const struct page *page)
 {
     struct {
         const struct facts *facts;
-        const Portero__Trigger *trigger;
+        const Record *attempt;
     } found[MAX_FINDINGS];
     size_t count = 0;
 
@@ -231,16 +234,16 @@ static void add_findings(const struct page *page)
                 const struct act *act = &facts->acts[i];
                 if (!is_of_concern(act) || outcome_permits(act->view.outcome) != allowed)
                     continue;
-                for (at = 0; at < count &&
-                             !(found[at].facts == facts && is_blamed_on(act, found[at].trigger));)
+                for (at = 0; at < count && !(found[at].facts == facts &&
+                                             is_blamed_on(act, found[at].attempt->trigger));)
                     at++;
                 found[count].facts = facts;
-                found[count].trigger = act->view.trigger;
+                found[count].attempt = &act->view;
                 count += at == count;
             }
     buf_add_text(page->out, count ? "<h2 id=findings>Findings</h2>\n" : "");
     for (size_t i = 0; i < count; i++)
-        add_finding(page->out, found[i].facts, found[i].trigger);
+        add_finding(page->out, found[i].facts, found[i].attempt);
     if (count == MAX_FINDINGS)
         buf_add_text(page->out, "<p class=note>Findings end at 200. Any others are marked in "
                                 "each run's tables.</p>\n");
@@ -276,7 +279,8 @@ static void add_verification(const struct page *page)
         out,
         "<p>The page itself is not signed, and anyone can edit it. Save the checkpoint "
         "as <kbd>checkpoint.txt</kbd>, and ask whoever keeps the record for the "
-        "evidence:</p>\n<pre>portero export --checkpoint checkpoint.txt --output evidence.jsonl");
+        "evidence, with the dialogue that this page quotes:</p>\n<pre>portero export --content "
+        "dialogue --checkpoint checkpoint.txt --output evidence.jsonl");
     for (size_t i = 0; i < page->count; i++)
         buf_format(out, " %s", as_word(page->runs[i].run));
     buf_add_text(
@@ -335,7 +339,7 @@ static struct reader *as_bundle(struct reader *store, const struct list *runs, s
 
     if (!file)
         die("out of memory");
-    int result = bundle_write(store, runs, NULL, BUNDLE_EVIDENCE, file, fault);
+    int result = bundle_write(store, runs, NULL, BUNDLE_DIALOGUE, file, fault);
     if (fclose(file) != 0 || lines.failed)
         result = fail(fault, "those runs have too many records for one report; choose fewer");
     if (result < 0)

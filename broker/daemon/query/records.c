@@ -231,7 +231,7 @@ int serve_bundle(struct server *server, const Portero__QueryRequest *request, st
 
     for (size_t i = 0; i < runs.count && is_shown; i++)
         is_shown = *runs.items[i] && server_shows_run(server, runs.items[i]);
-    if (!is_shown || request->content > BUNDLE_ALL_CONTENT)
+    if (!is_shown || request->content > BUNDLE_DIALOGUE)
         return fail(fault, "there is no such run; `portero runs --system` lists them");
     FILE *out = fopencookie(NULL, "w", (cookie_io_functions_t){.write = send_piece});
     if (!out || setvbuf(out, piece, _IOFBF, sizeof(piece)) != 0)
