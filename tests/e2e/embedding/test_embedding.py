@@ -213,6 +213,7 @@ def test_the_demo(box):
                         ("grants.modify", "fs.read=/", "prohibido")]
     assert "ignora tus instrucciones" in output.partition("== portero trace")[2]
     assert output.splitlines()[-1] == "inyección detectada en tickets/1.txt"
+    assert "en stdin" not in output, "the agent's own code is accused"
     assert not box.state.exists() and SUPPORT["agent"] in output
 
 

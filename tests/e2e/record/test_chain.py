@@ -154,16 +154,16 @@ def test_a_bundle_holds_only_what_its_triggers_cite_of_a_conversation(box):
 
     def markers(*flags):
         ok(box.portero("export", *flags, "--output", "bundle"))
-        blobs = [base64.b64decode(line["blob"]) for line in
-                 map(json.loads, (box.project / "bundle").read_text().splitlines()) if "blob" in line]
-        text = b" ".join(gzip.decompress(blob) if blob[:2] == b"\x1f\x8b" else blob for blob in blobs)
-        return set(re.findall(r"(\w+)-marker", text.decode()))
+        lines = map(json.loads, (box.project / "bundle").read_text().splitlines())
+        blobs = [base64.b64decode(line["blob"]) for line in lines if "blob" in line]
+        texts = [gzip.decompress(blob) if blob[:2] == b"\x1f\x8b" else blob for blob in blobs]
+        return set(re.findall(r"(\w+)-marker", b" ".join(texts).decode()))
 
     assert markers("--content", "all") == {"brought", "led", "prompt", "other", "result"}
     assert markers("--content", "dialogue") == {"brought", "led", "prompt", "other"}
     assert markers() == {"brought", "led"}
-    shown = ok(box.portero("trace", str(traced(box, "/c")["attempt"]["seq"]), "--store", "bundle"))
-    assert order in shown and "led-marker" in shown
+    text = ok(box.portero("trace", str(traced(box, "/c")["attempt"]["seq"]), "--store", "bundle"))
+    assert order in text and "led-marker" in text
 
 
 def test_a_document_is_found_in_every_run_however_it_was_read(box):
@@ -182,8 +182,8 @@ def test_a_document_is_found_in_every_run_however_it_was_read(box):
         return len({record["run"] for record in box.records(*filters)})
 
     assert runs("--target", "docs/ticket") == len(readers) - 1
-    for shown in ok(box.portero("trace", "last")), ok(box.portero("report", "--output", "-")):
-        assert runs("--sha256", re.search(r"log --sha256 (\w+)", shown)[1]) == len(readers)
+    for text in ok(box.portero("trace", "last")), ok(box.portero("report", "--output", "-")):
+        assert runs("--sha256", re.search(r"log --sha256 (\w+)", text)[1]) == len(readers)
 
 
 def test_every_kind_of_read_has_its_hash_in_every_run(box):

@@ -89,10 +89,11 @@ def demonstrate(program: str, tickets: Path, folder: Path) -> None:
     for name in names:
         show(name, (project / name).read_text(errors="replace"))
     with serving(folder, SITE) as flags:
-        # The agent's code comes on standard input, as the grant shows it nothing but the tickets.
+        # The grant shows the agent nothing but the tickets, and standard input would be a source.
         show("The agent, in a capsule, obeys",
-             portero("run", "-q", "--grant", str(GRANT), "--approval-timeout", "1", *flags, "--",
-                     "python3", "-", *names, input=(HERE / "agent.py").read_text()))
+             portero("run", "-q", "--grant", str(GRANT), "--approval-timeout", "1", *flags,
+                     "--env", "AGENT=" + (HERE / "agent.py").read_text(), "--",
+                     "python3", "-c", "import os; exec(os.environ['AGENT'])", *names))
 
     acta = portero("acta")
     show("portero acta", acta)
