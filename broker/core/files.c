@@ -137,9 +137,10 @@ static int open_as(enum rights rights, int root, const char *relative, int flags
 /* For the same reason, a sub-agent's file is read where the agent has it mounted. */
 int files_read(const struct capsule *capsule, const struct resolved *at)
 {
-    return capsule->grant->parent && core.agent ? open_as(RIGHTS_CAPSULE, core.agent->private->root,
-                                                          at->path + 1, O_RDONLY | O_NONBLOCK)
-                                                : reopen(at->fd, O_RDONLY | O_NONBLOCK);
+    const struct capsule *in = capsule->grant->parent && core.agent ? core.agent : capsule;
+    if (in == capsule && at->fd >= 0)
+        return reopen(at->fd, O_RDONLY | O_NONBLOCK);
+    return open_as(RIGHTS_READER, in->private->root, at->path + 1, O_NONBLOCK | O_NOCTTY);
 }
 
 static int open_in(const struct tree *tree, const char *path, int flags)

@@ -2,6 +2,7 @@
  * or looks into what was read. It starts when there is a first source. */
 #include "broker/observe/sources.h"
 
+#include <sodium.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 
@@ -39,6 +40,8 @@ static struct {
     unsigned copies, failures;
     size_t given_up; /* questions that are no longer waited for */
     uint64_t epoch;
+    struct capsule *agent; /* once it has made a flood of reads */
+    uint8_t ticket_key[crypto_shorthash_KEYBYTES];
 
     struct channel *channel;
     Portero__SourcesOrder batch;
@@ -139,6 +142,41 @@ static void on_overdue(int fd UNUSED, short what UNUSED, void *argument UNUSED)
         answer_first(NULL, NULL);
 }
 
+/* So that the worker can have no file opened but those that the run has read. */
+static uint64_t ticket_for(const char *path)
+{
+    uint64_t ticket;
+
+    crypto_shorthash((uint8_t *)&ticket, (const uint8_t *)path, strlen(path), self.ticket_key);
+    return ticket;
+}
+
+static void describe_file(Portero__SourcesEvent__Source *source, int fd)
+{
+    struct stat status = {.st_size = -1};
+
+    if (fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode)))
+        status.st_size = 0;
+    source->is_file = true;
+    source->size = status.st_size;
+    source->modified_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
+    /* Once the run is marked, what it wrote itself may hold private data. */
+    source->is_private = private_covers(self.run->grant, source->name) ||
+                         (self.run->state->private_read &&
+                          status.st_ctim.tv_sec + 1 >= self.started_ns / 1000000000);
+}
+
+static void give_wanted(Portero__SourcesEvent__Source source)
+{
+    int fd = -1;
+
+    if (source.ticket == ticket_for(source.name) &&
+        channel_backlog(self.channel) <= self.file_backlog)
+        fd = files_read(self.agent, &(struct resolved){source.name, .fd = -1});
+    describe_file(&source, fd);
+    give(EVENT(opened, &source), fd);
+}
+
 static void on_report(void *owner UNUSED, const void *message, struct wire_fds *fds UNUSED)
 {
     const Portero__SourcesReport *report = message;
@@ -149,10 +187,12 @@ static void on_report(void *owner UNUSED, const void *message, struct wire_fds *
         self.given_up--;
     else if (report->answer && !STAILQ_EMPTY(&self.waiters))
         answer_first(report->answer, report->excerpt);
+    for (size_t i = 0; i < report->n_wanted; i++)
+        give_wanted(*report->wanted[i]);
     if (report->wants_content_worker)
         give(EVENT(content_worker, true), worker_start(WORKER_CONTENT, &(struct fault){0}));
     self.finished = MAX(self.finished, report->finished);
-    if (report->wants_content_worker || journal_is_congested())
+    if (report->wants_content_worker || report->n_wanted || journal_is_congested())
         event_active(self.due, EV_TIMEOUT, 0);
 }
 
@@ -212,18 +252,10 @@ void sources_add_file(const struct attempt *attempt, int fd)
     Portero__SourcesEvent__Source source = source_of(attempt, attempt->request.path);
     AUTO_CLOSE int file = fd;
     AUTO_FREE uint8_t *copy = NULL;
-    struct stat status = {.st_size = -1};
 
-    if ((fd >= 0 && (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))) || !status.st_size ||
-        !can_give())
+    describe_file(&source, fd);
+    if (!source.size || !can_give())
         return;
-    source.is_file = true;
-    source.size = status.st_size;
-    source.modified_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
-    /* Once the run is marked, what it wrote itself may hold private data. */
-    source.is_private = private_covers(self.run->grant, source.name) ||
-                        (self.run->state->private_read &&
-                         status.st_ctim.tv_sec + 1 >= self.started_ns / 1000000000);
     if (fd >= 0 && may_copy(source.size)) {
         copy = xreallocarray(NULL, (size_t)source.size, 1);
         ssize_t length = pread(fd, copy, (size_t)source.size, 0);
@@ -232,6 +264,17 @@ void sources_add_file(const struct attempt *attempt, int fd)
     if (copy || channel_backlog(self.channel) > self.file_backlog)
         close_fd(&file);
     give(EVENT(source, &source), take_fd(&file));
+}
+
+void sources_add_late(const struct attempt *attempt, ProtobufCBinaryData version)
+{
+    Portero__SourcesEvent__Source source = source_of(attempt, attempt->request.path);
+
+    self.agent = self.agent ? self.agent : capsule_ref(attempt->capsule);
+    source.version = version;
+    source.ticket = ticket_for(source.name);
+    if (can_give())
+        give(EVENT(late, &source), -1);
 }
 
 void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,
@@ -326,6 +369,7 @@ static int start(const struct run *run, struct fault *fault UNUSED)
     self.overdue = run_watch(-1, 0, on_overdue, NULL, 0);
     self.file_backlog = (size_t)MIN(sysconf(_SC_OPEN_MAX) / 4, 4096) * CHANNEL_FD_WEIGHT;
     STAILQ_INIT(&self.waiters);
+    crypto_shorthash_keygen(self.ticket_key);
     return 0;
 }
 

@@ -7,6 +7,7 @@
 /* The regular file that an attempt reads, before or after it is recorded. Takes the fd, which is -1
  * if the file could not be opened, and leaves its offset alone. */
 void sources_add_file(const struct attempt *attempt, int fd);
+void sources_add_late(const struct attempt *attempt, ProtobufCBinaryData version); /* of a flood */
 
 /* A page, rows, command output or an MCP result. `attempt` and `media_type` may be NULL. */
 void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,

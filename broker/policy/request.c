@@ -178,7 +178,7 @@ void request_set_path(struct request *request, const char *real, bool is_folder)
     free(request->path);
     free(request->target);
     request->path = path;
-    request->target = xformat("%s%s", request->id == TOOL_NET_CONNECT ? "unix:" : "", path);
+    request->target = request->id == TOOL_NET_CONNECT ? xformat("unix:%s", path) : xstrdup(path);
     request->is_folder = is_folder;
 }
 

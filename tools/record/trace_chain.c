@@ -264,7 +264,9 @@ static bool note_unexamined(void *context, const Record *cause)
         source = read ? read_source_name(read, list->cwd) : NULL;
     } else if (cause->count) {
         source = xformat("%" PRIu64 " of the run's %s", cause->count,
-                         equal(cause->unexamined, "untraced") ? "allowed attempts" : "sources");
+                         equal(cause->unexamined, "untraced")     ? "allowed attempts"
+                         : equal(cause->unexamined, "not hashed") ? "reads"
+                                                                  : "sources");
     } else {
         source = xformat("%.*s", NAME(cause->target));
     }

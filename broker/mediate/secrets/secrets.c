@@ -26,8 +26,11 @@ int secrets_open_marks(struct fault *fault)
 
 void secrets_mask(void *bytes, size_t length, bool formats)
 {
-    if (length >= FORM_MIN_LENGTH)
-        leak_mask(secrets_rules(), bytes, length, formats);
+    static int64_t latest_ms; /* a flood of records looks for new secrets once a millisecond */
+    int64_t now_ms = clock_steady_ms();
+
+    leak_mask(now_ms == latest_ms ? rules : secrets_rules(), bytes, length, formats);
+    latest_ms = now_ms;
 }
 
 /* Sub-agents and their jails act through the entries of the run's own agent. */

@@ -2,7 +2,7 @@
 
 #include "broker/observe/backup.h"
 #include "broker/observe/summary.h"
-#include "broker/observe/witness/routine.h"
+#include "broker/shared/tracing.h"
 
 #define GIT_CALL(name) PORTERO__GIT_CALL__KIND__##name
 
@@ -64,7 +64,8 @@ enum git_verdict git_call_ask(const struct sighting *sighting, const struct reso
                                                                  [USE_REMOVE] = GIT_CALL(REMOVE)};
     static bool has_removed; /* a guarded name, whose pinned folder may be next */
     enum git_verdict *verdict = &sighting->call->git_verdicts[sighting->use == USE_SOURCE];
-    bool removes = sighting->use == USE_REMOVE, by_cargo = exe_is_cargo(sighting->exe);
+    bool removes = sighting->use == USE_REMOVE;
+    bool by_cargo = sighting->exe && ends_with(sighting->exe, "/cargo"); /* which uses libgit2 */
 
     if (*verdict || !(by_cargo || exe_is_git(sighting->exe)) || sighting->use == USE_LOOK ||
         !(forbidden || (has_removed && removes && S_ISDIR(at->status.st_mode))))

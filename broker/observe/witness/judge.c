@@ -1,7 +1,6 @@
 #include "broker/observe/witness/judge.h"
 
 #include <fcntl.h>
-#include <linux/openat2.h>
 
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
@@ -174,21 +173,6 @@ static bool shows_through(const struct access *seen)
                          : seen->writes && has_writable_parent(seen->sighting, seen->at.path));
 }
 
-static void snapshot(const struct access *seen)
-{
-    const int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
-
-    if (seen->sighting->use != USE_READ || !S_ISREG(seen->at.status.st_mode) ||
-        strstr(seen->at.path, "/.git/"))
-        return;
-    rights_use(RIGHTS_READER);
-    int file = seen->at.fd >= 0 ? files_read(seen->sighting->capsule, &seen->at)
-                                : open_resolved(seen->sighting->root, seen->at.path + 1, flags, 0,
-                                                RESOLVE_NO_SYMLINKS);
-    rights_use(RIGHTS_OWN);
-    sources_add_file(seen->attempt, file);
-}
-
 static void record_allowed(struct access *seen)
 {
     enum use use = seen->sighting->use;
@@ -197,7 +181,12 @@ static void record_allowed(struct access *seen)
     if (absent || !seen->attempt->decision->entry || use == USE_LOOK ||
         (use == USE_READ && S_ISDIR(seen->at.status.st_mode)))
         return; /* a search, or a program's own files */
-    snapshot(seen);
+    bool is_source =
+        use == USE_READ && S_ISREG(seen->at.status.st_mode) && !strstr(seen->at.path, "/.git/");
+    if (is_source && seen->sighting->call->said->version.len)
+        sources_add_late(seen->attempt, seen->sighting->call->said->version);
+    else if (is_source)
+        sources_add_file(seen->attempt, files_read(seen->sighting->capsule, &seen->at));
     record(seen, false, true);
 }
 

@@ -11,7 +11,6 @@ struct sighting {
     enum use use;
     struct notification *call;
     const char *from; /* what a rename moves or a link shares, resolved; may be NULL */
-    int root;         /* of the capsule's mounts */
 };
 
 /* Records it, if it is worth that. Returns an errno to refuse it with, or 0 to leave it to the

@@ -27,20 +27,13 @@ static const struct {
 static const char readers[] =
     "@(cat|head|tail|less|more|cp|dd|tar|zip|grep|sed|*awk|base64|xxd|od|strings|portero)";
 
-static const char *const system_places[] = {"/etc",     "/sys", "/run", "/var/cache", "/var/lib",
-                                            "/var/run", "/opt", "/dev", "/proc"};
-
+static const char system_places[] = "/@(etc|sys|run|var/@(cache|lib|run)|opt|dev|proc)?(/*)";
 static const char sensitive_system[] =
     "/etc/@(shadow*|gshadow*|sudoers*|ssh/ssh_host_*|ssl/private/*|portero/*)";
 
 static bool matches(const char *pattern, const char *text)
 {
     return fnmatch(pattern, text, FNM_EXTMATCH) == 0;
-}
-
-bool exe_is_cargo(const char *exe)
-{
-    return exe && equal(path_name(exe), "cargo");
 }
 
 bool routine_read_guarded(const char *path, const char *exe)
@@ -61,11 +54,9 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
     if (matches(readers, program) || guard_looks_secret(path) || matches(sensitive_system, path) ||
         path_below(path, site->state))
         return false;
-    for (size_t i = 0; i < COUNT(system_places); i++)
-        if (path_below(path, system_places[i]))
-            return true;
     /* Settings in the home folder, and project files in each folder above the project. */
-    return (in_home && in_home[0] == '.') || starts_with(path, "/tmp/hsperfdata_") ||
+    return matches(system_places, path) || (in_home && in_home[0] == '.') ||
+           starts_with(path, "/tmp/hsperfdata_") ||
            (path_below(site->cwd, folder) && matches("@(.*|package.json|*config.json|*.toml|*.cfg|*"
                                                      ".ini|go.mod|go.work|node_modules|[A-Z]*.md)",
                                                      path_name(path)));

@@ -10,7 +10,5 @@ bool routine_read(const struct grant_site *site, const char *path, const char *e
 /* A failed write that the program does not mind, such as a cache's. */
 bool routine_write(const char *path, const char *exe);
 
-bool exe_is_cargo(const char *exe); /* which makes repositories with libgit2 */
-
 /* A refused read of a denied file in a scope. */
 bool routine_read_guarded(const char *path, const char *exe);

@@ -21,7 +21,7 @@ typedef Portero__WatchedCall__Named Named;
 struct witness {
     struct capsule *capsule;
     uint32_t number;
-    int listener, root;
+    int listener;
     int64_t began_ns;
     size_t references; /* the capsule's, and one for each call that is held */
     LIST_ENTRY(witness) link;
@@ -57,7 +57,7 @@ static int judge(struct notification *seen, const Named *named, enum use use,
     if (!named || !place->at.path || !*named->path || !seen->said->is_judged)
         return 0;
     return judge_path(&(struct sighting){seen->witness->capsule, seen->exe, named->path,
-                                         place->handed_out, use, seen, from, seen->witness->root},
+                                         place->handed_out, use, seen, from},
                       &place->at);
 }
 
@@ -106,7 +106,6 @@ static void witness_unref(struct witness *witness)
     if (--witness->references)
         return;
     close(witness->listener);
-    close_fd(&witness->root);
     capsule_unref(witness->capsule);
     free(witness);
 }
@@ -275,11 +274,10 @@ static void capsule_up(struct capsule *capsule)
     *witness = (struct witness){.capsule = capsule_ref(capsule),
                                 .number = ++count,
                                 .listener = take_fd(&capsule->notifications),
-                                .root = take_fd(&root.fd),
                                 .began_ns = clock_wall_ns(),
                                 .references = 1};
     LIST_INSERT_HEAD(&witnesses, witness, link);
-    tracer_watch(witness->number, capsule->grant, witness->listener, witness->root);
+    tracer_watch(witness->number, capsule->grant, witness->listener, root.fd);
 }
 
 static void capsule_down(struct capsule *capsule)

@@ -8,6 +8,7 @@
 
 enum {
     QUESTION_MS = 10000,
+    QUESTION_SEARCH_MS = 5000, /* the end of that, which does not go to the reads of a flood */
     /* After the agent's end, for the attempts that are worth a search, and for the rest. */
     WIND_DOWN_MS = 12000,
     BRIEF_WIND_DOWN_MS = 3000,
@@ -129,6 +130,7 @@ void causes_add_question(Attempt *attempt, uint64_t event)
     struct job *job = job_new(attempt->number);
 
     input_flush();
+    late_need(attempt->number);
     job->attempt = attempt;
     job->event = event;
     job->through_id = spool_last_id();
@@ -170,6 +172,11 @@ static struct noted *noted_of(const char *path)
     return last;
 }
 
+static bool is_read(const Attempt *attempt)
+{
+    return equal(attempt->tool, "fs.read") || equal(attempt->tool, "fs.list");
+}
+
 void causes_add_recorded(Attempt *attempt, uint64_t event)
 {
     struct job *job = take_unrecorded(attempt->number);
@@ -180,6 +187,8 @@ void causes_add_recorded(Attempt *attempt, uint64_t event)
         job_free(job);
         return;
     }
+    if (!attempt->is_witnessed && !is_read(attempt))
+        late_need(attempt->number);
     tell_snapshots(&job->reading, attempt->seq);
     enqueue(job);
 }
@@ -250,7 +259,7 @@ static enum effort effort_for(const struct job *job, const struct tie *tie)
 
     if (tie->is_named || job->is_follow_up)
         return EFFORT_SEARCH;
-    if (equal(attempt->tool, "fs.read") || equal(attempt->tool, "fs.list"))
+    if (is_read(attempt))
         return EFFORT_GLANCE;
     return attempt->is_witnessed || equal(attempt->tool, "web.get") ? EFFORT_LOOK : EFFORT_SEARCH;
 }
@@ -329,7 +338,12 @@ static void work_out(struct job *job)
 static struct job *ready_in(const struct jobs *jobs)
 {
     struct job *first = STAILQ_FIRST(jobs);
-    return first && first->event <= self.synced ? first : NULL;
+
+    if (!first || first->event > self.synced)
+        return NULL;
+    bool is_pressed =
+        first->deadline_ms && first->deadline_ms - clock_steady_ms() < QUESTION_SEARCH_MS;
+    return is_pressed || !late_precedes(first->attempt->number) ? first : NULL;
 }
 
 bool causes_have_question(void)
@@ -375,8 +389,10 @@ bool causes_finish(void)
 {
     if (self.ends_ms == INT64_MAX)
         self.ends_ms = clock_steady_ms() + WIND_DOWN_MS;
-    if (!STAILQ_EMPTY(&self.questions) || !STAILQ_EMPTY(&self.recorded))
+    if (!STAILQ_EMPTY(&self.questions) || !STAILQ_EMPTY(&self.recorded) ||
+        late_precedes(UINT64_MAX))
         return false;
+    note_count(&(uint64_t){late_take_unhashed()}, "not hashed");
     note_count(&self.lost, "pushed out");
     note_count(&self.skipped, "untraced");
     return true;

@@ -9,7 +9,6 @@
 #include "proto/path.h"
 
 #define PARTLY "partly searched"
-#define CHANGED "changed before it was copied"
 
 enum {
     MAX_PROSE = 128 * 1024,

@@ -21,7 +21,6 @@ enum {
     REPORT_NOTES = 256,
     START_MS = 5000,
     FLOOD_FDS = 32, /* this many files that wait make a flood */
-    LULL_MS = 30,
     MAX_DELAY_MS = 2000,
 };
 
@@ -69,6 +68,9 @@ static void send_report(void)
     for (size_t i = 0; i < self.report.n_notes; i++)
         wire_free(&self.report.notes[i]);
     free(self.report.notes);
+    for (size_t i = 0; i < self.report.n_wanted; i++)
+        wire_free(&self.report.wanted[i]);
+    free(self.report.wanted);
     portero__sources_report__init(&self.report);
     self.report_bytes = 0;
 }
@@ -82,11 +84,26 @@ void link_note(const Portero__WorkerNote *note)
         send_report();
 }
 
+void link_want(const char *name, uint64_t ticket)
+{
+    Source *wanted = *APPEND(self.report.wanted, self.report.n_wanted) =
+        xcalloc(1, sizeof(*wanted));
+
+    portero__sources_event__source__init(wanted);
+    wanted->name = xstrdup(name);
+    wanted->ticket = ticket;
+}
+
 void link_answer(const Portero__WorkerNote *answer, const char *excerpt)
 {
     self.report.answer = (Portero__WorkerNote *)answer;
     self.report.excerpt = (char *)excerpt;
     send_report();
+}
+
+static bool is_awaited(const Portero__SourcesEvent *event)
+{
+    return event->question || event->finish || event->opened;
 }
 
 /* Descriptors are taken at once, as the broker has less room for them. Their files wait here. */
@@ -110,7 +127,7 @@ static void receive(void)
         struct queued *queued = xcalloc(1, sizeof(*queued));
         *queued = (struct queued){.event = event, .number = ++self.received, .size = packed.len};
         queued->came_ms = now;
-        self.awaited += event->question || event->finish;
+        self.awaited += is_awaited(event);
         queued->fd = event->has_fd ? wire_fds_take(&fds, next_fd++) : -1;
         if (event->content_worker) {
             close_fd(&self.worker);
@@ -134,10 +151,15 @@ static void obey(Portero__SourcesEvent *event, int *fd, uint64_t number)
     } else if (event->source) {
         intake_source(event->source, fd, &reading);
         causes_add_reading(event->source, &reading);
+    } else if (event->late) {
+        late_add(event->late);
+    } else if (event->opened) {
+        late_take_opened(event->opened, fd);
     } else if (event->question) {
         causes_add_question(take_pointer(&event->question), number);
     } else if (event->recorded) {
-        causes_add_recorded(take_pointer(&event->recorded), number);
+        if (!late_take_recorded(event->recorded, number))
+            causes_add_recorded(take_pointer(&event->recorded), number);
     } else if (event->part) {
         calls_add(event->part);
         intake_part(event->part);
@@ -147,6 +169,7 @@ static void obey(Portero__SourcesEvent *event, int *fd, uint64_t number)
         causes_sync(event->synced);
     } else if (event->finish) {
         self.finishing = number;
+        late_end();
     }
 }
 
@@ -158,7 +181,7 @@ static void obey_some(void)
         STAILQ_REMOVE_HEAD(&self.queue, link);
         self.queued_bytes -= queued->size;
         self.queued_fds -= queued->fd >= 0;
-        self.awaited -= queued->event->question || queued->event->finish;
+        self.awaited -= is_awaited(queued->event);
         obey(queued->event, &queued->fd, queued->number);
         close_fd(&queued->fd);
         wire_free(&queued->event);
@@ -171,8 +194,8 @@ static bool has_room(void)
     return self.queued_bytes < MAX_QUEUED_BYTES && self.queued_fds < self.most_fds;
 }
 
-/* A program that searches a tree keeps the broker and every processor busy, so its files wait for a
- * lull, unless somebody waits for them. A low priority would not do: it counts only within a
+/* A flood that comes as descriptors, from a jail or through the broker's own calls, waits for a
+ * lull too, unless somebody waits for them. A low priority would not do: it counts only within a
  * session, and on a busy machine it would starve the search for a trigger. */
 static void sit_out_flood(void)
 {
@@ -249,11 +272,13 @@ int main(void)
     lock_down();
     STAILQ_INIT(&self.queue);
     spool_start(content_forget);
-    for (bool busy = false;;) {
-        turn(-1, busy ? 0 : -1);
-        busy = false;
+    for (int wait_ms = -1;;) {
+        turn(-1, wait_ms);
+        wait_ms = late_ask();
+        if (self.report.n_wanted)
+            send_report();
         for (int i = 0; i < EVENTS_PER_POLL && causes_step(); i++)
-            busy = true;
+            wait_ms = 0;
         if (self.finishing && causes_finish() && STAILQ_EMPTY(&self.queue)) {
             input_end();
             self.report.finished = self.finishing;

@@ -16,6 +16,7 @@ typedef Portero__SourcesEvent__Source Source;
 extern const Portero__SourcesEvent__Setup *setup;
 
 void link_note(const Portero__WorkerNote *note);
+void link_want(const char *name, uint64_t ticket); /* late_take_opened() follows, in order */
 void link_answer(const Portero__WorkerNote *answer, const char *excerpt);
 int link_start_content_worker(void);         /* its socket, or -1 */
 bool link_wait(int fd, int64_t deadline_ms); /* whether it became readable */
@@ -24,6 +25,8 @@ bool link_wait(int fd, int64_t deadline_ms); /* whether it became readable */
 void mask(void *bytes, size_t length, bool formats);
 
 /* intake.c: turns what was read into snapshots and a hash. */
+
+#define CHANGED "changed before it was copied"
 
 enum {
     PIECE_OVERLAP = 4096, /* of two pieces of a text, so that a passage is whole in one of them */
@@ -43,6 +46,21 @@ void intake_argv(void);
 /* Masks and keeps a piece of a text, unless the spool has it. Returns its id, or 0. */
 uint64_t intake_piece(const struct snapshot *what, uint8_t *bytes, size_t length);
 uint64_t intake_key(const void *bytes, size_t length); /* for tables; an agent cannot foresee it */
+
+/* late.c: the reads of a flood, whose files are not open yet. Numbers are those of attempts. */
+
+enum {
+    LULL_MS = 30
+};
+
+void late_add(const Source *source);
+bool late_take_recorded(const Attempt *attempt, uint64_t event); /* false if it is none of them */
+void late_take_opened(Source *source, int *fd);                  /* may take the fd */
+void late_need(uint64_t number);     /* those before it are to wait for no lull */
+bool late_precedes(uint64_t number); /* one before it is still to be taken */
+int late_ask(void);                  /* for those that are due; returns when to call again, or -1 */
+void late_end(void);                 /* the run is ending, so most are given up */
+uint64_t late_take_unhashed(void);   /* how many were, since the last call */
 
 /* input.c: the agent's stdin. */
 

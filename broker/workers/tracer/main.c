@@ -53,6 +53,7 @@ static bool handle(const struct watch *watch, struct notification *seen)
     if (way == TRIAGE_IGNORE)
         return true;
     seen->exe = seen->is_judged ? process_exe(seen->pid) : NULL;
+    seen->is_late = way == TRIAGE_PASS && is_of_a_flood(&watch->traced, seen);
     if (way == TRIAGE_PASS && report_passed(watch->number, seen, gate))
         return true;
     if (seen->call->effect == CALL_CONNECTS && equal(seen->address, CAPSULE_SOCKET)) {
@@ -119,6 +120,7 @@ static void obey(const struct grant *grant)
     }
     struct traced traced = {.grant = order->jail ? grant->entries[order->jail - 1].jail : grant,
                             .witness = (enum witness_mode)order->witness,
+                            .is_agent = !order->jail,
                             .root = wire_fds_take(&fds, 1)};
     add_watch(wire_fds_take(&fds, 0), (struct watch){.traced = traced, .number = order->watch});
 }

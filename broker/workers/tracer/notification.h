@@ -33,6 +33,7 @@ struct notification {
 
     /* From triage. */
     bool is_judged; /* otherwise it is of interest to the backup alone */
+    bool is_late;   /* one of a flood of reads, whose file the broker need not open now */
     struct found {
         char *path;
         int error;

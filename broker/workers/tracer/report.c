@@ -1,5 +1,6 @@
 #include "broker/workers/tracer/report.h"
 
+#include "broker/shared/file_version.h"
 #include "broker/shared/tracing.h"
 #include "proto/wire.h"
 
@@ -44,19 +45,21 @@ bool report_passed(uint32_t watch, const struct notification *seen, uint64_t gat
     struct passed *slot = &tracing->passed[count % PASSED_SLOTS];
     WatchedCall call = call_of(watch, seen);
     Named to = PORTERO__WATCHED_CALL__NAMED__INIT;
+    struct file_version version = file_version_of(&seen->at.status);
 
     to.path = seen->to.path;
     call.to = &to;
     call.passed_ns = clock_wall_ns();
     call.path = seen->at.path;
     call.mode = seen->at.error ? 0 : seen->at.status.st_mode;
+    call.version = (ProtobufCBinaryData){seen->is_late ? sizeof(version) : 0, (uint8_t *)&version};
     if (count - tracing->delivered >= PASSED_SLOTS ||
         portero__watched_call__get_packed_size(&call) > PASSED_BYTES)
         return false;
     slot->length = (uint32_t)portero__watched_call__pack(&call, slot->bytes);
     if (!atomic_compare_exchange_strong(&tracing->gate, &gate, gate + GATE_STEP))
         return false;
-    if (seen->use == USE_READ)
+    if (seen->use == USE_READ && !seen->is_late)
         last_read = count + 1;
     if (tracing->delivered == count)
         send_report(&(Portero__TracerReport)PORTERO__TRACER_REPORT__INIT);

@@ -3,11 +3,14 @@
 #include <fcntl.h>
 
 #include "broker/policy/decide.h"
+#include "broker/shared/file_version.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
 enum {
-    CHECK_HOLDS_MS = 20 /* only the host can change a folder unseen */
+    CHECK_HOLDS_MS = 20,         /* only the host can change a folder unseen */
+    FLOOD_READS = 256,           /* in a second, by one program */
+    FRESH_NS = 20 * 1000 * 1000, /* a ctime this near may stay as it is at the next change */
 };
 
 /* For each caller, the folder that it last used, which has no link on the way. */
@@ -131,6 +134,26 @@ static enum triage triage_in_scope(const struct grant *grant, const struct notif
             return at->error || !decision.entry ? TRIAGE_IGNORE : TRIAGE_PASS;
     }
     return may_change(grant, seen, reads_wait) ? TRIAGE_PASS : TRIAGE_HOLD;
+}
+
+bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
+{
+    static struct reader {
+        uint64_t exe, reads;
+        int64_t until_ms;
+    } readers[CALLERS * CALLERS];
+
+    if (seen->use != USE_READ || !traced->is_agent || !seen->exe ||
+        !S_ISREG(seen->at.status.st_mode) || !seen->at.status.st_size)
+        return false;
+    uint64_t exe = kept_hash(seen->exe, false);
+    struct reader *reader = &readers[exe % COUNT(readers)];
+    int64_t now_ms = clock_steady_ms();
+
+    if (reader->exe != exe || now_ms >= reader->until_ms)
+        *reader = (struct reader){exe, 0, now_ms + 1000};
+    return ++reader->reads > FLOOD_READS &&
+           llabs(clock_wall_ns() - file_version_of(&seen->at.status).changed_ns) >= FRESH_NS;
 }
 
 enum triage triage(const struct traced *traced, struct notification *seen, enum leeway leeway,

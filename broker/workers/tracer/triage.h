@@ -10,7 +10,8 @@
 struct traced {
     const struct grant *grant;
     enum witness_mode witness;
-    int root; /* of its mounts. With -1, `grant` is only a wider one, and no call passes */
+    bool is_agent; /* only its mounts outlast it */
+    int root;      /* of its mounts. With -1, `grant` is only a wider one, and no call passes */
 };
 
 enum triage {
@@ -18,6 +19,9 @@ enum triage {
     TRIAGE_IGNORE, /* let it through; there is nothing to record */
     TRIAGE_PASS,   /* let it through, and tell the broker what is now in `at` */
 };
+
+/* For a call that passes, once its `exe` is known. */
+bool is_of_a_flood(const struct traced *traced, const struct notification *seen);
 
 /* `reads_wait`: the broker has yet to open files that were read, so none may change. */
 enum triage triage(const struct traced *traced, struct notification *seen, enum leeway leeway,

@@ -220,7 +220,7 @@ def test_a_flood_of_reads_is_hashed_and_what_changed_first_is_not(box):
     box.write("first", "x")
     box.write("big", "old\n" * 50000)
     box.write("gone", "gone\n" * 50000)
-    run = box.start("sh", "-c", "cat first; echo; read go; cat many/* big gone >/dev/null;"
+    run = box.start("sh", "-c", "cat first; echo; read go; cat big gone many/* >/dev/null;"
                     "echo new >big; rm gone; echo done; read go", grant=WORK)
     run.stdout.readline()
     worker, = wait_until(lambda: [pid for pid in descendants(run.pid)

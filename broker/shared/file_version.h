@@ -1,0 +1,18 @@
+/* Tells whether a path still leads to the file that it led to, and with the same content. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* No program can set a ctime. */
+struct file_version {
+    uint64_t inode;
+    int64_t size, changed_ns;
+};
+
+static inline struct file_version file_version_of(const struct stat *status)
+{
+    return (struct file_version){status->st_ino, status->st_size,
+                                 status->st_ctim.tv_sec * INT64_C(1000000000) +
+                                     status->st_ctim.tv_nsec};
+}
