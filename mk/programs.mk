@@ -84,7 +84,8 @@ tracer_SOURCES := $(call all_in,broker/workers/tracer broker/policy) capsule/wat
 vault_SOURCES := $(call all_in,broker/workers/vault) $(call in,broker/secrets,names stored) \
 	$(call in,broker/shared,locked marks url) $(BASE) $(call in,proto,fault io places surroundings)
 
-loader_SOURCES := $(call all_in,tools/grant/loader) $(call in,tools/grant,sub_agent system) $(LOADER) \
+loader_SOURCES := $(call all_in,tools/grant/loader) $(LOADER) \
+	$(call in,tools/grant,site site_apply sub_agent system) \
 	$(call in,broker/launcher/grant,describe encode) $(CONFINED) $(JSON) $(call in,proto,fault io places)
 
 settings_SOURCES := $(call all_in,tools/run/settings) broker/shared/document.c $(CONFINED) \
@@ -130,7 +131,7 @@ libportero_SOURCES := $(call all_in,capsule/client) \
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
 	record report run secrets)) $(call in,tools/console,approvers token) $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
-	broker/compile/patterns.c broker/daemon/config.c broker/shared/cgroups.c \
+	broker/compile/patterns.c $(call in,broker/daemon,config site_file) broker/shared/cgroups.c \
 	$(call all_in,tools/upkeep) broker/daemon/state.c broker/shared/retention.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \

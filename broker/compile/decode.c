@@ -202,10 +202,23 @@ static struct guards *compile_guards(const Portero__Rules *rules)
     return guards;
 }
 
+static void take_origins(struct grant *grant, const Portero__Rules *rules, Portero__Rules **jails)
+{
+    for (size_t i = 0; i < grant->entry_count; i++) {
+        struct grant_entry *entry = &grant->entries[i];
+        if (*rules->entries[i]->origin)
+            entry->origin = xstrdup(rules->entries[i]->origin);
+        if (entry->jail)
+            take_origins(entry->jail, *jails++, NULL);
+    }
+}
+
 int grant_decode(struct grant **grant, const Portero__Grant *message, struct fault *fault)
 {
     const char *flaw = find_flaw(message);
 
     *grant = flaw ? NULL : grant_unpack(message, compile_guards);
+    if (!flaw)
+        take_origins(*grant, message->policy->agent, message->policy->jails);
     return flaw ? fail(fault, "the loaded grant holds a malformed %s; reinstall Portero", flaw) : 0;
 }

@@ -18,6 +18,7 @@
 #include <sys/wait.h>
 
 #include "broker/daemon/quotas.h"
+#include "broker/daemon/site_file.h"
 #include "broker/shared/terms.h"
 #include "capsule/bwrap.h"
 #include "proto/io.h"
@@ -36,6 +37,7 @@ struct session {
     Portero__Terms terms;
     gid_t groups[MAX_GROUPS + 1]; /* the last is the caller's main one */
     size_t group_count;
+    struct buf site; /* the site policy's text */
     int tether, cgroups;
     pid_t loader; /* 0 if there is none, or it has ended */
 };
@@ -211,8 +213,12 @@ static int prepare(struct session *session, struct fault *fault)
             return fail(fault, "the system broker runs nothing for root or for its own account, "
                                "who could change the record; start it as an ordinary user");
         /* Here, because in the namespace root's files look like any stranger's. */
-        if (check_only_root_fills(config->profiles, fault) < 0)
+        session->site = SITE_TEXT;
+        if (check_only_root_fills(config->profiles, fault) < 0 ||
+            site_file_read(&session->site, fault) < 0)
             return -1;
+        session->terms.site_policy =
+            (ProtobufCBinaryData){session->site.length, session->site.data};
         if ((session->cgroups = quotas_offer()) < 0)
             return fail_errno(fault, "the system broker cannot start a process");
     }

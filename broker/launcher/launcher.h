@@ -4,6 +4,7 @@
 
 #include "broker/launcher/broker_link.h"
 #include "broker/launcher/etc.h"
+#include "broker/launcher/grant/site_bounds.h"
 #include "broker/launcher/programs.h"
 #include "broker/launcher/scratch.h"
 #include "broker/launcher/templates.h"
@@ -51,6 +52,7 @@ struct launcher_state {
     const Portero__Setup *setup;
     struct mounts mounts;
     struct survey survey;
+    struct site_bounds site;
     struct layout **layouts; /* by jail number; NULL until it is needed */
     struct program_rules rules;
     struct noted_copy *copies;

@@ -76,6 +76,28 @@ static int check_points(const struct plan *plan, struct fault *fault)
     return 0;
 }
 
+/* The caller's PATH and command lead to these, and must not lead past the site policy. */
+static void hold_programs_to_site(struct programs *programs, const struct site_bounds *site)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < programs->path_count; i++) {
+        struct program_path item = programs->paths[i];
+        bool is_hosts = item.kind == PROGRAM_TREE || item.kind > PROGRAM_FILE;
+        if (!is_hosts || site_shows_program(site, item.path))
+            programs->paths[kept++] = item;
+        else
+            free(item.path), free(item.text), free(item.note);
+    }
+    programs->path_count = kept;
+    if (programs->installation && !site_shows_program(site, programs->installation)) {
+        list_take(&programs->notes,
+                  xformat("%s is not shown: it lies outside fs.read in " SITE_POLICY,
+                          programs->installation));
+        free(take_pointer(&programs->installation));
+    }
+}
+
 static struct layout *layout_make(struct launcher_state *state, const struct grant *grant,
                                   const char *command, struct fault *fault)
 {
@@ -87,6 +109,7 @@ static struct layout *layout_make(struct launcher_state *state, const struct gra
                   &(struct programs_query){&state->rules, &state->survey, grant, command,
                                            state->setup->environment, state->setup->n_environment,
                                            state->setup->system});
+    hold_programs_to_site(&layout->programs, &state->site);
     plan_begin(&layout->plan, &state->survey, grant, layout->programs.installation);
     if (check_points(&layout->plan, fault) < 0)
         return NULL;
@@ -145,6 +168,23 @@ static int take_grant(struct launcher_state *state, struct fault *fault)
     return grant_resolve(grant, fault);
 }
 
+static int take_site_policy(struct launcher_state *state, struct fault *fault)
+{
+    const Portero__SitePolicy *site = state->setup->grant->site;
+    Portero__Grant message = *state->setup->grant;
+
+    if (!site)
+        return 0;
+    message.policy = site->rules;
+    message.within = NULL;
+    if (grant_decode(&state->site.rules, &message, fault) < 0)
+        return -1;
+    for (size_t i = 0; i < site->n_bounded; i++)
+        list_add(&state->site.bounded, site->bounded[i]);
+    site_bounds_resolve(&state->site);
+    return 0;
+}
+
 static int complete_grant(struct launcher_state *state, struct fault *fault)
 {
     struct grant *grant = state->survey.grant;
@@ -154,7 +194,8 @@ static int complete_grant(struct launcher_state *state, struct fault *fault)
                   variable(state, "GIT_CONFIG_GLOBAL"), grant->site.cwd);
     if (grant->builds_on_default)
         git_add_scopes(&state->survey);
-    if (grant_settle_stage(grant, fault) < 0)
+    if (take_site_policy(state, fault) < 0 || site_check_grant(&state->site, grant, fault) < 0 ||
+        grant_settle_stage(grant, fault) < 0)
         return -1;
     if (*state->setup->stage_name && !stage_name_is_valid(state->setup->stage_name))
         return fail(fault, "that is no name for a stage");
@@ -206,7 +247,8 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     AUTO_CLOSE int ruleset = landlock_ruleset();
     survey->masks_sockets = ruleset < 0;
     survey->guards_set_id = state->mounts.idmapped;
-    if (!setup->system && programs_load_user_rules(&state->rules, grant->site.home, fault) < 0)
+    if (!setup->system && !list_has(&state->site.bounded, "fs.read") &&
+        programs_load_user_rules(&state->rules, grant->site.home, fault) < 0)
         return -1;
     for (size_t i = 0; i < state->rules.files.count; i++)
         if (!path_below(state->rules.files.items[i], state->prefix))

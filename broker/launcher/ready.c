@@ -61,5 +61,7 @@ void ready_report(const struct launcher_state *state, Portero__Ready *ready)
     ready->keyring = keyring.n_entries ? &keyring : NULL;
     ready->capsule_uid = state->mounts.capsule_uid;
     ready->capsule_gid = state->mounts.capsule_gid;
+    if (state->setup->grant->site)
+        ready->site_sha256 = state->setup->grant->site->sha256;
     ready->home = (char *)state->user.home;
 }

@@ -1,5 +1,6 @@
 /* Adding a path or a listener to the agent's live capsule. The broker's word is enough only under
- * `ask`. For `portero allow` the launcher wants evidence that a broker cannot make. */
+ * `ask`. For `portero allow` the launcher wants evidence that a broker cannot make. Neither
+ * passes the site policy. */
 #include "broker/launcher/launcher.h"
 
 #include <fcntl.h>
@@ -22,14 +23,26 @@ static bool has_ticket(const struct grant *grant, const Portero__OperatorRequest
     return readlink(path, text, sizeof(text) - 1) > 0 && equal(text, expected);
 }
 
-/* Whether the run's grant with this one more entry would still only narrow its profile. */
-static bool is_in_profile(const struct grant *grant, const struct request *request)
+static struct run_state proposed; /* the entries that each order would add, in turn */
+
+static int propose(const struct launcher_state *state, const struct request *added,
+                   struct fault *fault)
 {
-    static struct run_state proposed;
+    size_t first = proposed.addition_count;
+
+    run_state_add(&proposed, added);
+    for (size_t i = first; i < proposed.addition_count; i++)
+        if (site_check_addition(&state->site, proposed.additions[i], fault) < 0)
+            return -1;
+    return 0;
+}
+
+/* Whether the run's grant with the last proposed entry would still only narrow its profile. */
+static bool is_in_profile(const struct grant *grant)
+{
     AUTO_FREE struct grant_entry *entries = xcalloc(grant->entry_count + 1, sizeof(*entries));
     struct grant wider = *grant;
 
-    run_state_add(&proposed, request);
     memcpy(entries, grant->entries, grant->entry_count * sizeof(*entries));
     entries[wider.entry_count++] = *proposed.additions[proposed.addition_count - 1];
     wider.entries = entries;
@@ -49,7 +62,7 @@ static int check_allow(const struct launcher_state *state,
         return fail(fault, "only a path or a host can be added");
     if (!state->setup->system)
         return has_ticket(grant, allow) ? 0 : fail(fault, "`portero allow` did not ask for this");
-    if (allow->as_approver ? list_has(&grant->ask, allow->tool) : is_in_profile(grant, added))
+    if (allow->as_approver ? list_has(&grant->ask, allow->tool) : is_in_profile(grant))
         return 0;
     return fail(fault, "that goes beyond the system profile; only an administrator can add it");
 }
@@ -124,7 +137,7 @@ int widen(struct launcher_state *state, const Portero__Widen *order, int *listen
     if (!order->allow && !state->survey.grant->ask.count)
         die("the broker asked to widen a grant that has no \"ask\"");
     mounts_enter(&state->mounts, state->mounts.host);
-    if (read_order(order, &added, fault) < 0 ||
+    if (read_order(order, &added, fault) < 0 || propose(state, &added, fault) < 0 ||
         (order->allow && check_allow(state, order->allow, &added, fault) < 0))
         return -1;
     if (order->allow && order->allow->only_check)

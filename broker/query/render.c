@@ -156,6 +156,7 @@ static void add_start(struct buf *out, const Portero__Start *start)
     json_add_int(out, "uid", start->uid);
     optional_bytes(out, "cwd", start->cwd);
     optional_bytes(out, "home", start->home);
+    optional_hash(out, "site_sha256", start->site_sha256);
 }
 
 static void add_result(struct buf *out, const Portero__Result *result)

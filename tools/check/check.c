@@ -14,6 +14,7 @@
 #include "tools/check/request.h"
 #include "tools/commands.h"
 #include "tools/explain.h"
+#include "tools/grant/site.h"
 
 static const char usage[] =
     "Usage: portero check [OPTION...] FILE [TOOL ARG...]\n"
@@ -22,7 +23,8 @@ static const char usage[] =
     "FILE may be - for standard input. The profile `default` is what runs without a grant.\n"
     "\n"
     "  -C DIR                     the working directory that relative paths start "
-    "at\n" GRANT_OPTIONS_HELP
+    "at\n" GRANT_OPTIONS_HELP "  --site FILE                try this draft in place of the host's "
+    "site policy; alone, check it\n"
     "  --after-private            decide as if private data had been read\n"
     "  --json                     print the whole grant, or the decision, as JSON\n"
     "Options may also come last, except after terminal.run or agent.run, which take every word.\n"
@@ -32,7 +34,7 @@ static const char usage[] =
     "Example: portero check support.grant.json web.get https://docs.example.com/faq\n";
 
 struct options {
-    const char *folder, *file;
+    const char *folder, *file, *site;
     struct grant_flags flags;
     struct list request; /* TOOL ARG... */
     bool json, after_private;
@@ -52,6 +54,7 @@ static bool names_grant(const struct options *options)
 static const struct option known[] = {
     GRANT_OPTIONS,
     {"grant", required_argument, NULL, 'g'},
+    {"site", required_argument, NULL, 'p'},
     {"after-private", no_argument, NULL, 'a'},
     {"json", no_argument, NULL, 'j'},
     {"system", no_argument, NULL, 's'},
@@ -96,6 +99,7 @@ static void take_option(struct options *options, int option)
     grant_flags_take(&options->flags, option, optarg);
     options->file = option == 'g' ? optarg : options->file;
     options->folder = option == 'C' ? optarg : options->folder;
+    options->site = option == 'p' ? optarg : options->site;
     options->json |= option == 'j';
     options->after_private |= option == 'a';
 }
@@ -135,7 +139,7 @@ static int read_options(struct options *options, int argc, char **argv)
     }
     if (!names_grant(options) && grant_flags_first_addition(&options->flags))
         grant_flags_take(&options->flags, FLAG_PROFILE, "default");
-    if (names_grant(options))
+    if (names_grant(options) || options->site)
         return -1;
     fputs(usage, stderr);
     return EXIT_USAGE;
@@ -221,20 +225,19 @@ static struct grant *load_for_system(const char *path, const struct buf *text,
     return take_pointer(&grant);
 }
 
-static struct grant *load_grant(const struct options *options, bool *is_system, struct fault *fault)
+static struct grant *load_grant(const struct options *options, const struct grant_site *site,
+                                bool *is_system, struct fault *fault)
 {
-    AUTO_SITE struct grant_site site = {0};
     AUTO_BUF struct buf text = BUF(GRANT_MAX_SIZE);
     const struct config *daemon = daemon_settings();
 
-    if (explain_site(&site, options->folder, fault) < 0 ||
-        (options->file && read_grant(options->file, &text, fault) < 0))
+    if (options->file && read_grant(options->file, &text, fault) < 0)
         return NULL;
     AUTO_FREE char *real = options->file ? realpath(options->file, NULL) : NULL;
     const char *path = real ? real : "standard input";
     *is_system = is_system_profile(options, path, &text, daemon);
-    return *is_system ? load_for_system(path, &text, &site, daemon, fault)
-                      : load_for_user(options, path, &text, &site, fault);
+    return *is_system ? load_for_system(path, &text, site, daemon, fault)
+                      : load_for_user(options, path, &text, site, fault);
 }
 
 static void guard_real(void *grant, const char *path, enum guard_kind kind, const char *rule)
@@ -264,22 +267,59 @@ static void warn(const char *before, const struct list *texts)
         complain("warning: %s%s", before, texts->items[i]);
 }
 
+static int hold_to_site(struct site_policy *policy, const struct grant *grant, struct fault *fault)
+{
+    if (policy->document)
+        site_bounds_resolve(&policy->bounds);
+    return site_check_grant(&policy->bounds, grant, fault);
+}
+
+static void explain_site_policy(const struct site_policy *policy, const char *draft)
+{
+    AUTO_LIST struct list lines = {0};
+
+    if (!policy->document)
+        return;
+    site_policy_describe(policy, &lines);
+    explain_line(stdout, 0,
+                 "The site policy, %s, %s every run on this host:", draft ? draft : SITE_POLICY,
+                 draft ? "would bound" : "bounds");
+    for (size_t i = 0; i < lines.count; i++)
+        explain_line(stdout, 2, "%s", lines.items[i]);
+}
+
+static int refuse(const struct fault *fault)
+{
+    complain("%s", fault->text);
+    return EXIT_PORTERO;
+}
+
 int command_check(int argc, char **argv)
 {
     __attribute__((cleanup(options_free))) struct options options = {.folder = "."};
     AUTO_LIST struct list obstacles = {0};
     AUTO_LIST struct list doubts = {0};
+    AUTO_SITE struct grant_site site = {0};
+    AUTO_SITE_POLICY struct site_policy policy = {0};
     bool is_system = false;
     struct fault fault;
 
     int status = read_options(&options, argc, argv);
     if (status >= 0)
         return status;
-    AUTO_GRANT struct grant *grant = load_grant(&options, &is_system, &fault);
-    if (!grant || resolve_grant(grant, &obstacles, &fault) < 0) {
-        complain("%s", fault.text);
-        return EXIT_PORTERO;
+    if (explain_site(&site, options.folder, &fault) < 0 ||
+        site_policy_load(&policy, options.site, &site, &fault) < 0)
+        return refuse(&fault);
+    if (!names_grant(&options)) {
+        explain_site_policy(&policy, options.site);
+        return 0;
     }
+    AUTO_GRANT struct grant *grant = load_grant(&options, &site, &is_system, &fault);
+    if (!grant || site_policy_apply(&policy, grant, &fault) < 0 ||
+        resolve_grant(grant, &obstacles, &fault) < 0 || hold_to_site(&policy, grant, &fault) < 0)
+        return refuse(&fault);
+    if (!is_system && site_policy_check_own_run(&policy, &fault) < 0)
+        list_add(&obstacles, fault.text);
     /* A system profile's secrets are the service's, and not in this user's state folder. */
     AUTO_CLOSE int state = is_system || !grant->site.state
                                ? -1
@@ -298,5 +338,8 @@ int command_check(int argc, char **argv)
     if (options.json)
         return puts(grant->json) < 0 ? EXIT_PORTERO : 0;
     explain_grant(grant);
+    if (policy.document)
+        putchar('\n');
+    explain_site_policy(&policy, options.site);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 #include <sys/wait.h>
 
+#include "broker/policy/request.h"
 #include "capsule/bwrap.h"
 #include "capsule/landlock.h"
 #include "proto/io.h"
@@ -15,6 +16,7 @@
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/doctor/doctor.h"
+#include "tools/grant/site.h"
 
 bool doctor_report(enum verdict verdict, const char *what, const char *detail)
 {
@@ -90,6 +92,28 @@ static bool check_bwrap(void)
     return doctor_report(FINE, "bubblewrap", buf_text(&version));
 }
 
+static bool check_site_policy(void)
+{
+    AUTO_SITE_POLICY struct site_policy policy = {0};
+    AUTO_LIST struct list lines = {0};
+    struct fault fault;
+
+    if (site_policy_load(&policy, NULL, &(struct grant_site){"/", "/", NULL}, &fault) < 0)
+        return doctor_report(BROKEN, "site policy", fault.text);
+    if (!policy.document)
+        return doctor_report(FINE, "site policy", "none");
+    list_add(&lines, SITE_POLICY);
+    site_policy_describe(&policy, &lines);
+    AUTO_FREE char *text = words_join(&lines, "\n");
+    return doctor_report(FINE, "site policy", text);
+}
+
+/* A trial that the site policy forbids says nothing about the host. */
+static enum verdict verdict_on(bool works, const struct buf *output, enum verdict if_failing)
+{
+    return works ? FINE : strstr(buf_text(output), "beyond the site policy") ? LIMITED : if_failing;
+}
+
 /* A real run, with a state folder of its own, so that the user's record stays as it is. */
 static bool try_run(const char *scratch, const char *folder, const char *home, const char *grant,
                     struct buf *output)
@@ -121,7 +145,8 @@ static bool check_host(const char *scratch, const char *what, enum verdict if_fa
 
     mkdir(project, 0700);
     bool works = try_run(scratch, project, home, grant, &output);
-    return doctor_report(works ? FINE : if_failing, what, works ? success : buf_text(&output));
+    return doctor_report(verdict_on(works, &output, if_failing), what,
+                         works ? success : buf_text(&output));
 }
 
 static bool check_working_directory(const char *scratch)
@@ -136,7 +161,7 @@ static bool check_working_directory(const char *scratch)
             BROKEN, "this folder",
             "it is in the state folder, which no grant can expose; change to a project's folder");
     bool works = try_run(scratch, ".", getenv("HOME"), NULL, &output);
-    return doctor_report(works ? FINE : BROKEN, "this folder",
+    return doctor_report(verdict_on(works, &output, BROKEN), "this folder",
                          works ? "the default grant runs here" : buf_text(&output));
 }
 
@@ -155,12 +180,12 @@ static bool check_runs(void)
     bool works = check_host(scratch, "capsule", BROKEN, "{\"extends\": \"default\"}",
                             geteuid() == 0 ? "starts, under a uid of its own" : "starts");
     if (works) {
-        check_host(scratch, "memory limit", LIMITED,
-                   "{\"extends\": \"default\", \"limits\": {\"memoryMiB\": 256}}", "by cgroup");
-        check_host(scratch, "cpu limit", LIMITED,
-                   "{\"extends\": \"default\", \"limits\": {\"cpuPercent\": 100}}", "by cgroup");
-        check_host(scratch, "process limit", LIMITED,
-                   "{\"extends\": \"default\", \"limits\": {\"processes\": 64}}", "applies");
+        check_host(scratch, "memory limit", LIMITED, "{\"limits\": {\"memoryMiB\": 256}}",
+                   "by cgroup");
+        check_host(scratch, "cpu limit", LIMITED, "{\"limits\": {\"cpuPercent\": 100}}",
+                   "by cgroup");
+        check_host(scratch, "process limit", LIMITED, "{\"limits\": {\"processes\": 64}}",
+                   "applies");
         works = check_working_directory(scratch);
     }
     nftw(scratch, remove_one, 16, FTW_DEPTH | FTW_PHYS);
@@ -181,5 +206,5 @@ int command_doctor(int argc, char **argv)
     bool fine = check_kernel();
     bool has_bwrap = check_bwrap();
     fine &= doctor_check_state();
-    return has_bwrap && check_runs() && fine ? 0 : 1;
+    return check_site_policy() && has_bwrap && check_runs() && fine ? 0 : 1;
 }

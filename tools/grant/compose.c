@@ -47,7 +47,31 @@ static struct composer composer_new(const struct grant_site *site, struct fault 
         .grant = grant_new(site), .whole = document_made(json_object()), .fault = fault};
 }
 
-static int add_layer(struct composer *composer, json_t *layer, const char *origin)
+static void note_origin(struct grant *grant, char *setting, const char *origin)
+{
+    list_take(&grant->origins, setting);
+    list_add(&grant->origins, origin);
+}
+
+/* So that a site policy can say where a setting is that it refuses. The layer is valid. */
+static void note_origins(struct grant *grant, json_t *layer, const char *origin)
+{
+    const char *key, *limit;
+    json_t *value, *element;
+    size_t index;
+
+    json_object_foreach (layer, key, value)
+        if (equal(key, "env") || equal(key, "ask"))
+            json_array_foreach (value, index, element)
+                note_origin(grant, xformat("%s \"%s\"", key, json_string_value(element)), origin);
+        else if (equal(key, "limits"))
+            json_object_foreach (value, limit, element)
+                note_origin(grant, xformat("limits.%s", limit), origin);
+        else
+            note_origin(grant, xstrdup(key), origin);
+}
+
+static int merge_in(struct composer *composer, json_t *layer, const char *origin)
 {
     struct field top = {.value = layer, .key = origin, .fault = composer->fault};
 
@@ -56,6 +80,14 @@ static int add_layer(struct composer *composer, json_t *layer, const char *origi
         grant_read(composer->grant, &top, LAYER_AGENT) < 0)
         return -1;
     merge_layer(composer->whole, layer);
+    return 0;
+}
+
+static int add_layer(struct composer *composer, json_t *layer, const char *origin)
+{
+    if (merge_in(composer, layer, origin) < 0)
+        return -1;
+    note_origins(composer->grant, layer, origin);
     return 0;
 }
 
@@ -88,7 +120,7 @@ static int add_default(struct composer *composer, const json_t *next)
 static int keep_peers_strict(struct composer *composer, const struct peers *peers)
 {
     AUTO_DOCUMENT json_t *layer = peers_after(peers, composer->whole, composer->fault);
-    return layer ? add_layer(composer, layer, "the profiles") : -1;
+    return layer ? merge_in(composer, layer, "the profiles") : -1;
 }
 
 static int add_profile(struct composer *composer, const char *name);
@@ -198,14 +230,28 @@ static int add_profile(struct composer *composer, const char *name)
                 composer->folders.items[0], name);
 }
 
+static void note_flag(struct grant *grant, size_t first_entry, json_t *layer, enum grant_flag flag)
+{
+    AUTO_FREE char *origin = xformat("--%s", grant_flag_name(flag));
+
+    note_origins(grant, layer, origin);
+    for (size_t i = first_entry; i < grant->entry_count; i++) {
+        free(grant->entries[i].origin);
+        grant->entries[i].origin = xstrdup(origin);
+    }
+}
+
 static int add_flags(struct composer *composer, const struct grant_flags *flags)
 {
     for (enum grant_flag flag = FLAG_READ; flag < FLAG_PROFILE; flag++) {
         if (!grant_flag_values(flags, flag)->count)
             continue;
         AUTO_DOCUMENT json_t *layer = grant_flag_layer(flags, flag);
-        if (add_layer(composer, layer, "") == 0)
+        size_t first = composer->grant->entry_count;
+        if (merge_in(composer, layer, "") == 0) {
+            note_flag(composer->grant, first, layer, flag);
             continue;
+        }
         /* A value's place in the layer means nothing to someone who typed a flag. */
         const char *text = composer->fault->text + strspn(composer->fault->text, ": ");
         const char *problem = strstr(text, ": ");

@@ -498,6 +498,7 @@ int read_entry(const struct field *object, void *result)
     struct reading reading = {.entry = entry, .site = &grant->site};
     enum tool_id tool = entry->tool;
 
+    entry->origin = field_path(object);
     entry->needs_approval = tool == TOOL_WEB_REQUEST || tool == TOOL_MAIL_SEND;
     if (field_check_keys(object, forms[tool].keys) < 0 ||
         field_bool(object, "requiresHumanApproval", &entry->needs_approval) < 0 ||

@@ -4,7 +4,7 @@
 #include "tools/grant/load.h"
 #include "tools/grant/reader.h"
 
-static void add_missing(struct list *list, const struct list *more)
+void add_missing(struct list *list, const struct list *more)
 {
     for (size_t i = 0; i < more->count; i++)
         if (!list_has(list, more->items[i]))
@@ -67,6 +67,7 @@ static void copy_file_rules(struct grant *jail, const struct grant *grant)
         if (!tool_is_fs(entry->tool))
             continue;
         struct grant_entry *copy = grant_add_entry(jail, entry->name);
+        copy->origin = entry->origin ? xstrdup(entry->origin) : NULL;
         copy->needs_approval = entry->needs_approval;
         copy->is_private = entry->is_private;
         for (size_t j = 0; j < entry->scope_count; j++)

@@ -58,8 +58,7 @@ void peers_before(struct peers *peers, json_t *whole)
     count_patterns(whole, peers->next);
 }
 
-/* Of a limit, a witness mode or a switch that restricts. */
-static json_int_t strictness(const json_t *value)
+json_int_t setting_strictness(const json_t *value)
 {
     const char *mode = json_string_value(value);
 
@@ -78,7 +77,7 @@ static json_t *stricter_of(json_t *earlier, const json_t *later)
         const json_t *other = json_object_get(later, key);
         if (json_is_object(value))
             document_set(kept, key, stricter_of(value, other));
-        else if (!other || strictness(value) > strictness(other))
+        else if (!other || setting_strictness(value) > setting_strictness(other))
             document_set(kept, key, json_incref(value));
     }
     return kept;

@@ -7,6 +7,9 @@
  * key as a whole. */
 void merge_layer(json_t *whole, json_t *layer);
 
+/* Of a limit, a witness mode or a switch that restricts. The stricter of two has more. */
+json_int_t setting_strictness(const json_t *value);
+
 /* Profiles that are named side by side are peers, and none may loosen another. Each is merged
  * between peers_before() and peers_after(). */
 struct peers {

@@ -26,4 +26,5 @@ int read_entry(const struct field *object, void *grant);
 
 /* finish.c: once every layer is read. */
 int grant_finish(struct grant *grant, struct fault *fault);
+void add_missing(struct list *list, const struct list *more);
 void limits_lower(struct limits *inner, const struct limits *outer);

@@ -18,6 +18,7 @@
 #include "proto/surroundings.h"
 #include "proto/text.h"
 #include "tools/grant/load.h"
+#include "tools/grant/site.h"
 #include "tools/run/agent.h"
 #include "tools/run/profile.h"
 
@@ -288,6 +289,7 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
             "--stage=NAME and --approval-timeout are the run's; leave them out");
     launch->argv = argv + optind;
     launch->n_argv = (size_t)(argc - optind);
+    options->has_cacert = certificates.length;
     if (!options->system && !place_is_capsule())
         add_callers_certificates(&certificates);
     launch->cacert = (ProtobufCBinaryData){certificates.length, certificates.data};
@@ -300,17 +302,41 @@ void run_options_parse(struct run_options *options, int argc, char **argv)
     describe_environment(launch, grant_flag_values(&options->flags, FLAG_ENV), keeps_contents);
 }
 
+/* What a variable asks for is left out, as under --system, since it was not set for this run. */
+static int hold_to_site(struct run_options *options, const struct site_policy *policy,
+                        struct fault *fault)
+{
+    Portero__Launch *launch = &options->launch;
+    bool redirects = launch->n_connect_to && !policy->connect_to;
+
+    if (redirects || (options->has_cacert && !policy->cacert))
+        return fail(fault,
+                    "%s goes beyond the site policy.\n" SITE_POLICY
+                    ": %s: it is not true; leave the flag out, or ask an administrator to set it",
+                    redirects ? "--connect-to" : "--cacert", redirects ? "connectTo" : "cacert");
+    if (!policy->cacert)
+        launch->cacert.len = 0;
+    if (!policy->proxy_variables)
+        launch->n_proxy_variables = 0;
+    return site_policy_check_own_run(policy, fault);
+}
+
 int run_options_load_grant(struct run_options *options, struct fault *fault)
 {
     if (options->system)
         return 0;
     const char *state = options->launch.own_state = place_state(fault);
-    AUTO_GRANT struct grant *grant =
-        state ? grant_compose(&options->launch, &options->flags, state, fault) : NULL;
+    struct grant_site site = {options->launch.cwd, options->launch.home, options->launch.own_state};
+    AUTO_SITE_POLICY struct site_policy policy = {0};
 
-    if (!grant || (options->launch.stage && grant_add_stage(grant, fault) < 0))
+    if (!state || site_policy_load(&policy, NULL, &site, fault) < 0 ||
+        hold_to_site(options, &policy, fault) < 0)
         return -1;
-    if (!(options->launch.grant = grant_encode(grant, fault)))
+    AUTO_GRANT struct grant *grant = grant_compose(&options->launch, &options->flags, state, fault);
+    if (!grant || (options->launch.stage && grant_add_stage(grant, fault) < 0) ||
+        site_policy_apply(&policy, grant, fault) < 0 ||
+        !(options->launch.grant = grant_encode(grant, fault)) ||
+        site_policy_attach(&policy, options->launch.grant, fault) < 0)
         return -1;
     profile_name_own(&options->launch, &options->flags);
     agent_prepare(grant, options->launch.grant, options->quiet);

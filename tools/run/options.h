@@ -9,7 +9,7 @@ struct run_options {
     Portero__Launch launch;
     struct grant_flags flags;
     int status_fd; /* -1 without --status-fd */
-    bool quiet, system, has_grant;
+    bool quiet, system, has_grant, has_cacert;
 };
 
 /* Ends the process with 125 if anything is wrong, and with 0 after --help. */

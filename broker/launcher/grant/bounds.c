@@ -3,6 +3,7 @@
 #include "broker/launcher/grant/bounds.h"
 
 #include "broker/policy/guard.h"
+#include "broker/policy/match.h"
 #include "proto/path.h"
 
 /* Whether the inner grant has a strict enough entry of its own on all of that item. */
@@ -24,8 +25,15 @@ static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
            same_text(a->prefix, b->prefix);
 }
 
+static bool share_a_name(const struct endpoint *a, const struct endpoint *b)
+{
+    return a->host && b->host &&
+           (equal(a->host, b->host) || endpoint_has_name(a, b->host) ||
+            endpoint_has_name(b, a->host));
+}
+
 /* Whether the entry itself makes each exception that touches this item of it. */
-static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
+static bool keeps_exceptions(struct item item, const struct grant_entry *outer, bool host_by_host)
 {
     const struct grant_entry *theirs = outer->except, *own = item.entry->except;
 
@@ -34,6 +42,8 @@ static bool keeps_exceptions(struct item item, const struct grant_entry *outer)
         bool kept = theirs->commands && item.entry->commands &&
                     !strchr(item.entry->commands[item.index].items[0], '/') &&
                     item_relate((struct item){theirs, i}, item) == APART;
+        kept |= host_by_host && theirs->endpoints && item.entry->endpoints &&
+                !share_a_name(&theirs->endpoints[i], &item.entry->endpoints[item.index]);
         for (size_t j = 0; own && j < item_count(own); j++)
             kept |= own->commands && theirs->commands
                         ? lists_equal(&own->commands[j], &theirs->commands[i])
@@ -56,17 +66,15 @@ static bool lifts_more(const struct grant *inner, struct item item, const struct
            (theirs.kind == GUARD_DENY || item.entry->tool == TOOL_FS_WRITE);
 }
 
-static const char *item_problem(const struct grant *inner, struct item item,
-                                const struct grant *outer)
+const char *item_exceeds(const struct grant *inner, struct item item, const struct grant *outer,
+                         bool host_by_host, const struct grant_entry **by)
 {
     const struct grant_entry *entry = item.entry;
     bool contained = false;
 
-    if (entry->scopes && !scope_root(&entry->scopes[item.index]))
-        return NULL;
     for (size_t i = 0; i < outer->entry_count; i++) {
-        const struct grant_entry *wide = &outer->entries[i];
-        if (entries_comparable(wide, entry) && !keeps_exceptions(item, wide))
+        const struct grant_entry *wide = *by = &outer->entries[i];
+        if (entries_comparable(wide, entry) && !keeps_exceptions(item, wide, host_by_host))
             return "has an \"except\" there; say the same here";
         for (size_t j = 0; j < item_count(wide) && entries_comparable(wide, entry); j++) {
             enum relation relation = item_relate((struct item){wide, j}, item);
@@ -78,11 +86,22 @@ static const char *item_problem(const struct grant *inner, struct item item,
                          (!entry->jail || grant_is_within(entry->jail, wide->jail));
         }
     }
-    if (!contained)
-        return "is not granted there; remove it, or grant it there too";
-    if (entry->scopes && lifts_more(inner, item, outer))
+    *by = NULL;
+    return contained ? NULL : "is not granted there; remove it, or grant it there too";
+}
+
+static const char *item_problem(const struct grant *inner, struct item item,
+                                const struct grant *outer)
+{
+    const struct scope *scopes = item.entry->scopes;
+    const struct grant_entry *by;
+
+    if (scopes && !scope_root(&scopes[item.index]))
+        return NULL;
+    const char *problem = item_exceeds(inner, item, outer, false, &by);
+    if (!problem && scopes && lifts_more(inner, item, outer))
         return "is under a built-in deny or protect rule there";
-    return NULL;
+    return problem;
 }
 
 static int check_runtime(const struct grant *inner, const struct grant *outer, struct fault *fault)

@@ -86,7 +86,7 @@ static Portero__NamedDatabase *encode_database(const struct database *database)
     return to;
 }
 
-static Portero__Entry *encode_entry(const struct grant_entry *entry)
+static Portero__Entry *encode_entry(const struct grant_entry *entry, enum form form)
 {
     Portero__Entry *to = message_new(&portero__entry__descriptor);
 
@@ -95,6 +95,7 @@ static Portero__Entry *encode_entry(const struct grant_entry *entry)
     to->is_private = entry->is_private;
     to->trusted = entry->trusted;
     to->secret = copy_text(entry->secret);
+    to->origin = copy_text(form == LOADED ? entry->origin : NULL);
     to->endpoints = encode_endpoints(entry, &to->n_endpoints);
     to->except_endpoints = encode_endpoints(entry->except, &to->n_except_endpoints);
     to->methods = copy_list(&entry->methods, &to->n_methods);
@@ -167,7 +168,7 @@ static Portero__Rules *encode_rules(const struct grant *grant, enum form form)
     to->cpu_percent = (uint32_t)grant->limits.cpu_percent;
     to->scratch_mib = (uint32_t)grant->limits.scratch_mib;
     for (size_t i = 0; i < grant->entry_count; i++)
-        *APPEND(to->entries, to->n_entries) = encode_entry(&grant->entries[i]);
+        *APPEND(to->entries, to->n_entries) = encode_entry(&grant->entries[i], form);
     for (size_t i = 0; i < grant->runtime_count; i++)
         *APPEND(to->runtime, to->n_runtime) = encode_scope(&grant->runtime[i]);
     for (size_t i = 0; form != LOADED && i < grant->guards->count; i++)

@@ -44,8 +44,9 @@ void grant_entry_free(struct grant_entry *entry)
     }
     if (entry->except)
         grant_entry_free(entry->except);
-    void *owned[] = {entry->except, entry->name, entry->secret, entry->scopes,   entry->endpoints,
-                     entry->ports,  entry->from, entry->smtp,   entry->commands, entry->databases};
+    void *owned[] = {entry->except,    entry->name,      entry->secret, entry->scopes,
+                     entry->endpoints, entry->ports,     entry->from,   entry->smtp,
+                     entry->commands,  entry->databases, entry->origin};
     for (size_t i = 0; i < COUNT(owned); i++)
         free(owned[i]);
     list_free(&entry->methods);
@@ -63,8 +64,9 @@ void grant_free(struct grant *grant)
         grant_entry_free(&grant->entries[i]);
     for (size_t i = 0; i < grant->runtime_count; i++)
         scope_free(&grant->runtime[i]);
-    struct list *lists[] = {&grant->never,   &grant->ask,   &grant->env,    &grant->deny,
-                            &grant->protect, &grant->users, &grant->groups, &grant->files};
+    struct list *lists[] = {&grant->never,  &grant->ask,     &grant->env,
+                            &grant->deny,   &grant->protect, &grant->users,
+                            &grant->groups, &grant->files,   &grant->origins};
     for (size_t i = 0; i < COUNT(lists); i++)
         list_free(lists[i]);
     void *owned[] = {grant->agent,     grant->entries,   grant->runtime,

@@ -5,11 +5,13 @@
  * A launcher starts it too, in a worker's sandbox, for the grant that an agent wrote. */
 #include <sys/resource.h>
 
+#include "broker/daemon/site_file.h"
 #include "broker/launcher/grant/encode.h"
 #include "broker/shared/document.h"
 #include "proto/loader.pb-c.h"
 #include "proto/lockdown.h"
 #include "tools/grant/load.h"
+#include "tools/grant/site.h"
 
 enum {
     BROKER_FD = 3,
@@ -30,11 +32,13 @@ static void *hear(const ProtobufCMessageDescriptor *type)
 }
 
 /* Takes NULL for the grant after a fault, and then ends the process. */
-static void answer(const struct grant *grant, struct fault *fault)
+static void answer(const struct grant *grant, const struct site_policy *policy, struct fault *fault)
 {
     Portero__Loaded loaded = PORTERO__LOADED__INIT;
 
     loaded.grant = grant ? grant_encode(grant, fault) : NULL;
+    if (loaded.grant && policy && site_policy_attach(policy, loaded.grant, fault) < 0)
+        loaded.grant = NULL;
     if (!loaded.grant)
         loaded.error = fault->text;
     if (wire_send(BROKER_FD, &loaded.base, NULL, 0) < 0 || !loaded.grant)
@@ -56,6 +60,19 @@ static int check_caller(const struct grant *profile, const Portero__LoadProfile 
                 "you may not use the profile \"%s\". An administrator can add \"%s\" to \"users\" "
                 "in %s, or one of your groups to \"groups\"",
                 load->name, *terms->name ? terms->name : uid, profile->files.items[0]);
+}
+
+/* A caller's grant inherits what this adds to the profile. */
+static int apply_site_policy(struct site_policy *policy, const Portero__Terms *terms,
+                             struct grant *profile, struct fault *fault)
+{
+    const ProtobufCBinaryData *text = &terms->site_policy;
+    AUTO_FREE char *home = text->len ? realpath(terms->home, NULL) : NULL;
+
+    if (site_policy_parse(policy, text->data, text->len, home ? home : terms->home, &profile->site,
+                          fault) < 0)
+        return fail(fault, SITE_POLICY_BROKEN "%s", fault->text);
+    return site_policy_apply(policy, profile, fault);
 }
 
 static void lower_limit(int resource, rlim_t most)
@@ -88,12 +105,13 @@ static _Noreturn void load_for_sub_agent(const struct grant_site *site)
 
     confine(NULL);
     const Portero__NarrowProfile *own = hear(&portero__narrow_profile__descriptor);
-    answer(grant_parse_delegated(own->text.data, own->text.len, site, &fault), &fault);
+    answer(grant_parse_delegated(own->text.data, own->text.len, site, &fault), NULL, &fault);
     _exit(0);
 }
 
 int main(void)
 {
+    static struct site_policy policy;
     struct rlimit processes;
     struct fault fault;
 
@@ -115,9 +133,10 @@ int main(void)
      */
     bool usable = profile && check_caller(profile, load, &fault) == 0 &&
                   (load->narrowed || grant_check_for_system(profile, &quotas, &fault) == 0) &&
-                  (!load->stage || grant_add_stage(profile, &fault) == 0);
+                  (!load->stage || grant_add_stage(profile, &fault) == 0) &&
+                  apply_site_policy(&policy, load->terms, profile, &fault) == 0;
     confine(load->terms);
-    answer(usable ? profile : NULL, &fault);
+    answer(usable ? profile : NULL, &policy, &fault);
     if (!load->narrowed)
         _exit(0);
 
@@ -125,6 +144,6 @@ int main(void)
     const struct grant *grant = grant_narrow(profile, load->name, own->text.data, own->text.len,
                                              *own->path ? own->path : load->name, &fault);
     usable = grant && grant_check_for_system(grant, &quotas, &fault) == 0;
-    answer(usable ? grant : NULL, &fault);
+    answer(usable ? grant : NULL, NULL, &fault);
     _exit(0);
 }
