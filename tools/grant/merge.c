@@ -64,7 +64,7 @@ json_int_t setting_strictness(const json_t *value)
 
     if (mode)
         return equal(mode, "all") ? 3 : equal(mode, "paths") ? 2 : !equal(mode, "off");
-    return json_is_integer(value) ? -json_integer_value(value) : json_is_true(value);
+    return json_is_number(value) ? -(json_int_t)json_number_value(value) : json_is_true(value);
 }
 
 /* Those of the earlier settings that the later ones lack or loosen. */

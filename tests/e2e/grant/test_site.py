@@ -101,6 +101,8 @@ CASES = [
     ({"keep": ["sources"]}, "--keep none", "--keep", "keep", "--keep sources"),
     ({"limits": {"seconds": 60}}, {"limits": {"seconds": 61}}, ".json: limits.seconds: 61",
      "limits.seconds: it says 60", {"limits": {"seconds": 59}}),
+    ({"limits": {"seconds": 60.0}}, {"limits": {"seconds": 61.0}}, "limits.seconds", "limits",
+     {"limits": {"seconds": 59}}),
     ({"witness": "writes"}, {"witness": "off"}, ".json: witness", "witness", {"witness": "all"}),
     ({"stage": True}, {"stage": False}, ".json: stage", "stage", {"stage": True}),
 ]
