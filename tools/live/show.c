@@ -117,9 +117,20 @@ static void add_trigger(const struct page *page, const Portero__Question *questi
     add_string(page, "passage", question->excerpt);
 }
 
+static struct page page_of(struct buf *out, size_t width)
+{
+    return (struct page){out, width > MARGIN + 10 ? width - MARGIN - 1 : 10};
+}
+
+void show_request(struct buf *out, const char *frozen, size_t width)
+{
+    struct page page = page_of(out, width);
+    add_request(&page, frozen);
+}
+
 void show_question(struct buf *out, const Portero__Question *question, size_t width)
 {
-    struct page page = {out, width > MARGIN + 10 ? width - MARGIN - 1 : 10};
+    struct page page = page_of(out, width);
     int64_t left = (question->expires_ns - clock_wall_ns()) / 1000000000;
     AUTO_BUF struct buf hash = BUF(KIB), title = BUF(64 * KIB);
 

@@ -6,6 +6,9 @@
 
 void show_question(struct buf *out, const Portero__Question *question, size_t width);
 
+/* Only the request, from its frozen JSON. */
+void show_request(struct buf *out, const char *frozen, size_t width);
+
 /* Its id, tool and the start of its argument, on one line. */
 void show_summary(struct buf *out, const Portero__Question *question);
 

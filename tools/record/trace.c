@@ -6,6 +6,7 @@
 #include "proto/format.h"
 #include "proto/json_values.h"
 #include "proto/outcome_spellings.h"
+#include "tools/live/show.h"
 #include "tools/record/rows.h"
 #include "tools/record/trace.h"
 
@@ -28,6 +29,8 @@ struct sequel {
     const Record *attempt;
     Record **records;
     size_t count;
+    Outcome outcome;       /* the last */
+    const char *error;     /* of a result, or NULL */
     bool permitted;        /* at once, or by a later answer */
     struct snapshots read; /* each version that it read */
 };
@@ -46,6 +49,8 @@ static bool add_follow_up(void *context, const Record *record)
 
     if (!equal(record->run, sequel->attempt->run))
         return true;
+    if (record->kind == KIND(ATTEMPT))
+        sequel->outcome = record->outcome;
     sequel->permitted |= outcome_permits(record->outcome);
     snapshots_add(&sequel->read, record->result ? record->result->sha256 : record->sha256);
     if (record->kind != KIND(CAUSE))
@@ -56,6 +61,7 @@ static bool add_follow_up(void *context, const Record *record)
 static int find_sequel(struct trace *trace, struct sequel *sequel)
 {
     *sequel = (struct sequel){.attempt = trace->attempt,
+                              .outcome = trace->attempt->outcome,
                               .permitted = outcome_permits(trace->attempt->outcome)};
     for (size_t i = 0; i <= sequel->count; i++) {
         const Record *cause = i ? sequel->records[i - 1] : trace->attempt;
@@ -66,6 +72,8 @@ static int find_sequel(struct trace *trace, struct sequel *sequel)
     }
     for (size_t i = 0; i < sequel->count; i++) {
         Portero__Result *result = sequel->records[i]->result;
+        if (result && *result->error)
+            sequel->error = result->error;
         if (result && result->sent_sha256.len && !trace->attempt->result)
             trace->attempt->result = wire_copy(&result->base);
     }
@@ -111,8 +119,9 @@ static void show_attempt(struct trace *trace, const struct sequel *sequel)
     buf_add_byte(&trace->out, ' ');
     add_escaped(&trace->out, attempt->arg);
     buf_add_byte(&trace->out, '\n');
-    trace_format(trace, "outcome", "%s (%s)", outcome_name(attempt->outcome),
-                 outcome_in_acta(attempt->outcome));
+    trace_format(trace, "outcome", "%s (%s)", outcome_name(sequel->outcome),
+                 outcome_in_acta(sequel->outcome));
+    trace_line(trace, "failed", wire_bytes(sequel->error));
     trace_line(trace, "rule", wire_bytes(attempt->rule));
     trace_line(trace, "target", attempt->target);
     trace_line(trace, "op", wire_bytes(attempt->op));
@@ -135,6 +144,27 @@ static void show_attempt(struct trace *trace, const struct sequel *sequel)
         show_follow_up(trace, sequel->records[i]);
     if (attempt->result)
         show_sent(trace, attempt->result);
+}
+
+/* What a person was asked about, whole. */
+static void show_asked(struct trace *trace)
+{
+    AUTO_BUF struct buf frozen = BUF(SIZE_MAX);
+    bool kept = reader_blob(trace->reader, trace->attempt->request_sha256, &frozen);
+
+    if (!trace->attempt->request_sha256.len)
+        return;
+    if (trace->json && kept) {
+        json_add_bytes(&trace->out, "request_text", frozen.data, frozen.length);
+    } else if (trace->json) {
+        json_add_null(&trace->out, "request_text");
+    } else if (kept) {
+        buf_add_text(&trace->out, "\nThe request that a person was asked about:\n");
+        show_request(&trace->out, buf_text(&frozen), show_width());
+    } else {
+        buf_add_text(&trace->out, "\nThe request's text is not in the store: it held a secret, or "
+                                  "was pruned.\n");
+    }
 }
 
 static bool note_witness(void *sees_all, const Record *record)
@@ -208,6 +238,12 @@ static int compare_seqs(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+static bool note_answer(void *outcome, const Record *answer)
+{
+    *(Outcome *)outcome = answer->outcome;
+    return true;
+}
+
 static void show_other(struct trace *trace, Record other, const char *heading, uint64_t number)
 {
     if (trace->json) {
@@ -217,6 +253,10 @@ static void show_other(struct trace *trace, Record other, const char *heading, u
     buf_add_text(&trace->out, number == 1 ? heading : "");
     other.trigger = NULL;
     other.rule = "";
+    if (other.outcome == OUTCOME_PENDING)
+        reader_query(trace->reader,
+                     &(struct query){.run = other.run, .kind = KIND(ATTEMPT), .ref = other.seq},
+                     note_answer, &other.outcome, &trace->fault);
     if (number <= SHOWN_OTHERS)
         row_add(&trace->out, &other, FORMAT_TABLE, NULL);
 }
@@ -315,6 +355,7 @@ static int show_trace(struct trace *trace)
     } else {
         show_attempt(trace, &sequel);
     }
+    show_asked(trace);
     if (trace_tool_call(trace) < 0 || show_sources(trace) < 0 || trace_chain(trace) < 0 ||
         trace_unexamined(trace) < 0 || show_others(trace, &sequel) < 0)
         return -1;
