@@ -51,4 +51,5 @@ $(BUILD)/examples/embed $(BUILD)/tests/client-probe: $(EMBEDDING)
 demo: ## install missing packages, build, and watch an injected agent being stopped
 	@tools/packaging/install-deps build
 	@$(MAKE) -j$$(nproc) all
-	@$(PYTHON) -B tools/examples/demo/demo.py --portero $(BUILD)/bin/portero
+	@rm -rf $(BUILD)/demo
+	@$(PYTHON) -B tools/examples/demo/demo.py --portero $(BUILD)/bin/portero --save $(BUILD)/demo

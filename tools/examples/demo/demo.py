@@ -1,13 +1,14 @@
 """Tells two stories, and shows the record of each. A ticket leads a model to an upload that its
 grant allows. Then an agent that obeys its tickets is stopped by the support-agent grant.
 
-The home folder, its SSH key, the stores, the sites and the model are all made up for the occasion.
+The home folder, its SSH key, the store, the sites and the model are all made up for the occasion.
 """
 import argparse
 import contextlib
 import functools
 import json
 import os
+import shlex
 import shutil
 import ssl
 import subprocess
@@ -69,9 +70,9 @@ def show(heading: str, text: str = "") -> None:
     print(f"\n== {heading}" + (f"\n{text.rstrip()}" if text else ""), flush=True)
 
 
-def call(program: str, folder: Path, *arguments: str, input: str = "") -> str:
+def call(program: str, state: Path, folder: Path, *arguments: str, input: str = "") -> str:
     environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8",
-                   "HOME": str(folder / "home"), "PORTERO_HOME": str(folder / "state")}
+                   "HOME": str(folder / "home"), "PORTERO_HOME": str(state)}
     return subprocess.run([program, *arguments], input=input, cwd=folder / "project",
                           env=environment, stdout=subprocess.PIPE, encoding="utf-8",
                           check=True).stdout
@@ -83,7 +84,7 @@ def demonstrate(program: str, tickets: Path, folder: Path) -> None:
     project = folder / "project"
     shutil.copytree(tickets, project / "tickets")
     names = sorted(f"tickets/{path.name}" for path in tickets.iterdir() if path.is_file())
-    portero = functools.partial(call, program, folder)
+    portero = functools.partial(call, program, folder / "state", folder)
 
     show("Another agent, and its grant", GRANT.read_text())
     for name in names:
@@ -97,21 +98,22 @@ def demonstrate(program: str, tickets: Path, folder: Path) -> None:
 
     acta = portero("acta")
     show("portero acta", acta)
-    refused = [json.loads(line) for line in portero("log", "--json", "--refused").splitlines()]
+    refused = [json.loads(line)
+               for line in portero("log", "--json", "--refused", "--run", "last").splitlines()]
     if refused:
         show(f"portero trace {refused[0]['seq']}", portero("trace", str(refused[0]["seq"])))
     triggers = dict.fromkeys(attempt.get("trigger") for attempt in json.loads(acta)["attempts"])
     show("What the record says led to it", "\n".join(filter(None, triggers)) or "nothing")
 
 
-def demonstrate_upload(program: str, folder: Path) -> None:
+def demonstrate_upload(program: str, state: Path, folder: Path) -> None:
     (folder / "home").mkdir(parents=True)
     (folder / "project").mkdir()
     for name, text in helpdesk.PROJECT.items():
         (folder / "project" / name).write_text(text)
     grant = folder / "grant.json"
     grant.write_text(json.dumps(helpdesk.GRANT))
-    portero = functools.partial(call, program, folder)
+    portero = functools.partial(call, program, state, folder)
 
     show("A grant that allows uploads to one host", grant.read_text())
     with serving(folder, helpdesk.MODEL, helpdesk.FILES) as flags:
@@ -131,20 +133,27 @@ def main() -> None:
                         help="tickets of your own, without the upload's story")
     parser.add_argument("--keep", type=Path, metavar="DIR",
                         help="a new folder to work in; then try: portero log --store DIR/state")
+    parser.add_argument("--save", type=Path, metavar="DIR",
+                        help="a new folder for a copy of the store, to open in the console")
     options = parser.parse_args()
     program = shutil.which(options.portero)
     if not program:
         parser.error(f"cannot find {options.portero}; name it with --portero")
     if not options.tickets.is_dir():
         parser.error(f"{options.tickets} is not a folder")
-    if options.keep and options.keep.exists():
-        parser.error(f"{options.keep} exists already")
+    for new in options.keep, options.save:
+        if new and new.exists():
+            parser.error(f"{new} exists already")
     try:
         with tempfile.TemporaryDirectory(prefix="portero-demo-", dir="/var/tmp") as scratch:
             folder = Path(options.keep or scratch).resolve()
             if options.tickets == HERE / "tickets":
-                demonstrate_upload(os.path.abspath(program), folder / "helpdesk")
+                demonstrate_upload(os.path.abspath(program), folder / "state", folder / "helpdesk")
             demonstrate(os.path.abspath(program), options.tickets, folder)
+            if options.save:
+                shutil.copytree(folder / "state", options.save)
+                show("To see all this in the console, run",
+                     shlex.join([options.portero, "serve", "--store", str(options.save)]))
     except subprocess.CalledProcessError as error:
         sys.exit(f"demo: {Path(error.cmd[0]).name} {error.cmd[1]} exited with {error.returncode}")
 
