@@ -98,9 +98,10 @@ daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,cgroups d
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LEAKS) \
 	$(call in,broker/query,bundle handover history live proof verify) broker/shared/terms.c $(CONFINED)
 
-serve_SOURCES := $(call in,tools/console,answer api api_store approvers child jobs main token) $(READER) \
-	$(call in,broker/query,acta filter find handover live proof question runs spend targets verify) \
-	tools/console/health.c broker/query/health.c \
+serve_SOURCES := $(call in,tools/console,answer api api_runs api_store api_totals approvers child) \
+	$(call in,tools/console,health jobs main parameters token) $(READER) \
+	$(call in,broker/query,acta bundle fate filter find live proof question refusals runs spend) \
+	$(call in,broker/query,handover health targets verify) \
 	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 
@@ -110,11 +111,12 @@ console_SOURCES := $(call all_in,tools/console/console) $(call in,tools/console,
 inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,answer body) \
 	$(LOADER) tools/grant/predict.c $(call in,broker/launcher/grant,private resolve) \
 	$(call in,broker/policy,advice decide) $(ANALYSIS) $(LEAKS) broker/shared/mail_fields.c \
-	$(READER) broker/query/acta.c \
-	$(call in,broker/record,crash db files grams index keys lock pages tree txn) $(CONFINED)
+	$(READER) $(call in,broker/query,acta bundle bundle_check conversation handover proof) \
+	$(call all_in,tools/report) \
+	$(call in,broker/record,checkpoint crash db files grams index keys lock pages tree txn) $(CONFINED)
 
 changes_SOURCES := $(call all_in,tools/changes broker/record) $(READER) $(DECIDE) $(LEAKS) \
-	$(call in,tools,output record/common sets) \
+	$(call in,tools,console/answer output record/common sets) \
 	$(call in,broker/query,acta bundle bundle_check filter find handover live proof runs targets) \
 	$(call in,broker/launcher/grant,free guards protected) $(DECODE) \
 	$(call in,broker/shared,changes layers) $(BASE) proto/spawn.c

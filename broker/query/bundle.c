@@ -402,3 +402,21 @@ int bundle_write(struct reader *reader, const struct list *given, const char *ch
     selection_free(&export.selection);
     return export.result;
 }
+
+static ssize_t collect(void *lines, const char *bytes, size_t length)
+{
+    return buf_add(lines, bytes, length) ? (ssize_t)length : 0;
+}
+
+int bundle_pack(struct reader *reader, const struct list *runs, struct buf *out,
+                struct fault *fault)
+{
+    FILE *file = fopencookie(out, "w", (cookie_io_functions_t){.write = collect});
+
+    if (!file)
+        die("out of memory");
+    int result = bundle_write(reader, runs, NULL, BUNDLE_DIALOGUE, file, fault);
+    if (fclose(file) != 0 || out->failed)
+        return fail(fault, "those runs have too many records for one report; choose fewer");
+    return result;
+}

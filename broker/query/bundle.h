@@ -22,6 +22,10 @@ enum bundle_content {
 int bundle_write(struct reader *reader, const struct list *runs, const char *checkpoint,
                  enum bundle_content content, FILE *out, struct fault *fault);
 
+/* Appends the bundle that a report is made of. */
+int bundle_pack(struct reader *reader, const struct list *runs, struct buf *out,
+                struct fault *fault);
+
 struct bundle_report {
     char key[KEY_TEXT_SIZE];
     struct checkpoint checkpoint;

@@ -56,6 +56,7 @@ struct query {
     Outcome outcome;
     bool refused;
     uint64_t ref;
+    bool ref_block; /* or any record in its block; only for a store that is read directly */
     int64_t since_ns, until_ns; /* since <= time < until */
     uint64_t after, before;     /* after < seq < before */
     uint64_t limit;

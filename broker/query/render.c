@@ -159,7 +159,7 @@ static void add_start(struct buf *out, const Portero__Start *start)
     optional_hash(out, "site_sha256", start->site_sha256);
 }
 
-static void add_result(struct buf *out, const Portero__Result *result)
+void result_members(struct buf *out, const Portero__Result *result)
 {
     json_add_int(out, "status", result->status);
     optional_number(out, "bytes", result->bytes);
@@ -310,7 +310,7 @@ void record_json(struct buf *out, const char *name, const Record *record, struct
     if (record->start)
         add_start(out, record->start);
     if (record->result)
-        add_result(out, record->result);
+        result_members(out, record->result);
     if (record->changes)
         add_changes(out, record->changes);
     if (record->exchange)

@@ -17,6 +17,7 @@ void trigger_json(struct buf *out, const char *name, const Portero__Trigger *tri
                   struct reader *reader);
 void argv_json(struct buf *out, const Portero__Start *start);
 void part_members(struct buf *out, const Portero__Turn__Part *part); /* to an open object */
+void result_members(struct buf *out, const Portero__Result *result); /* the same */
 
 /* Whether an acta counts it: an attempt, an answer to one or a repeat, but no routine witnessed
  * one. */

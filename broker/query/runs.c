@@ -44,8 +44,8 @@ void run_finder_end(struct run_finder *finder)
 
 /* Newest first. Runs whose start was pruned come last: they are known by their end, by being live,
  * or by having one of the oldest records that are left. */
-static int find_ids(struct reader *reader, const char *agent, uint64_t limit, struct list *ids,
-                    struct fault *fault)
+int runs_find(struct reader *reader, const char *agent, uint64_t limit, struct list *ids,
+              struct fault *fault)
 {
     struct run_finder finder = {.ids = ids, .limit = limit ? limit : UINT64_MAX};
     AUTO_LIST struct list live = {0};
@@ -93,7 +93,7 @@ char *runs_resolve(struct reader *reader, const char *name, struct fault *fault)
         return NULL;
     if (exact)
         return xstrdup(name);
-    if (find_ids(reader, NULL, last ? 1 : 0, &ids, fault) < 0)
+    if (runs_find(reader, NULL, last ? 1 : 0, &ids, fault) < 0)
         return NULL;
     for (size_t i = 0; i < ids.count; i++) {
         if (!last && !(*name && starts_with(ids.items[i], name)))
@@ -126,7 +126,7 @@ char *runs_resolve(struct reader *reader, const char *name, struct fault *fault)
 struct tally {
     uint64_t start, end, attempts, refused;
     char *agent;
-    struct list sub_agents;
+    struct list sub_agents, parents;
 };
 
 static bool tally_record(void *context, const Record *record)
@@ -138,8 +138,10 @@ static bool tally_record(void *context, const Record *record)
     if (!*record->parent && !tally->agent)
         tally->agent = xstrdup(record->agent);
     if (*record->parent && tally->sub_agents.count < MAX_SUB_AGENTS &&
-        !list_has(&tally->sub_agents, record->agent))
+        !list_has(&tally->sub_agents, record->agent)) {
         list_add(&tally->sub_agents, record->agent);
+        list_add(&tally->parents, record->parent);
+    }
     tally->start = record->kind == KIND(START) ? record->seq : tally->start;
     tally->end = record->kind == KIND(END) ? record->seq : tally->end;
     tally->attempts += repeat || !record->ref ? weight : 0;
@@ -154,7 +156,7 @@ static int describe(struct reader *reader, const char *id, const struct list *li
     struct tally tally = {0};
     int result = reader_query(reader, &(struct query){.run = id}, tally_record, &tally, fault);
     AUTO_FREE char *agent = tally.agent;
-    AUTO_LIST struct list sub_agents = tally.sub_agents;
+    AUTO_LIST struct list sub_agents = tally.sub_agents, parents = tally.parents;
     if (result < 0)
         return -1;
     AUTO_MESSAGE Record *start = reader_get(reader, tally.start, fault);
@@ -169,6 +171,7 @@ static int describe(struct reader *reader, const char *id, const struct list *li
         .attempts = tally.attempts,
         .refused = tally.refused,
         .sub_agents = sub_agents,
+        .parents = parents,
     };
     return visit(context, &run);
 }
@@ -188,7 +191,7 @@ int runs_list(struct reader *reader, const char *agent, uint64_t limit, run_visi
     AUTO_LIST struct list ids = {0}, live = {0};
     int going = 1;
 
-    if (find_ids(reader, agent, limit, &ids, fault) < 0)
+    if (runs_find(reader, agent, limit, &ids, fault) < 0)
         return -1;
     operator_live_runs(reader_path(reader), &live);
     for (size_t i = ids.count; i-- > 0 && going > 0;)
@@ -204,8 +207,10 @@ void run_summary_json(struct buf *out, const struct run_summary *run)
     json_begin_object(out, NULL);
     json_add_text(out, "run", run->id);
     json_add_text(out, "agent", run->agent);
-    if (run->sub_agents.count)
+    if (run->sub_agents.count) {
         json_add_texts(out, "sub_agents", run->sub_agents.items, run->sub_agents.count);
+        json_add_texts(out, "parents", run->parents.items, run->parents.count);
+    }
     json_add_text(out, "state", run->state);
     if (run->stage)
         json_add_text(out, "stage", "waiting");

@@ -10,6 +10,11 @@ enum {
 /* Turns an id, a unique prefix or "last" (also NULL) into an id, which the caller frees. */
 char *runs_resolve(struct reader *reader, const char *name, struct fault *fault);
 
+/* The ids of the newest `limit` runs (0 for all), of one agent unless that is NULL, newest first.
+ */
+int runs_find(struct reader *reader, const char *agent, uint64_t limit, struct list *ids,
+              struct fault *fault);
+
 /* Gathers ids, each once. */
 struct run_finder {
     struct list *ids;
@@ -27,6 +32,7 @@ struct run_summary {
     const Record *start, *end;  /* either may be NULL: pruned, or not written */
     uint64_t attempts, refused; /* what its acta lists, repeats included */
     struct list sub_agents;     /* by name, the first few that made an attempt */
+    struct list parents;        /* of each of those */
     const char *stage;          /* the name of its stage, or "", while that waits; else NULL */
 };
 

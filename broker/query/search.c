@@ -72,7 +72,9 @@ bool query_matches(const struct query *query, const Record *record)
            (!query->via || record->via == query->via) &&
            (!query->outcome || record->outcome == query->outcome) &&
            (!query->refused || outcome_refuses(record->outcome)) &&
-           (!query->ref || record->ref == query->ref) &&
+           (!query->ref || record->ref == query->ref ||
+            (query->ref_block &&
+             (record->ref - 1) / BLOCK_SIZE == (query->ref - 1) / BLOCK_SIZE)) &&
            (!query->since_ns || record->time_ns >= query->since_ns) &&
            (!query->until_ns || record->time_ns < query->until_ns) &&
            (!query->source ||

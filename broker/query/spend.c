@@ -79,6 +79,7 @@ void spending_json(const struct spending *spending, struct buf *out)
         json_add_text(out, "api", api);
     else
         json_add_null(out, "api");
+    json_add_bool(out, "metered", settings->n_prices);
     json_add_text(out, "period", period_name(spending->period));
     add_money(out, "budget_usd", settings->budget ? settings->budget->most : 0, settings->budget);
     add_money(out, "spent_usd", spending->totals.spent, true);

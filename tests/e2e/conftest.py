@@ -1,13 +1,10 @@
 """Fixtures that every end-to-end test shares."""
 import os
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, Box
+from harness import BUILD, scratch_box
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,10 +31,5 @@ def pytest_runtest_makereport():
 
 @pytest.fixture
 def box():
-    """A scratch home, state folder and project. Outside /tmp, which capsules replace."""
-    root = Path(tempfile.mkdtemp(prefix="portero-test-", dir="/var/tmp"))
-    made = Box(root)
-    yield made
-    made.close()
-    subprocess.run(["chmod", "-R", "u+rwX", root], check=False)
-    shutil.rmtree(root)
+    with scratch_box() as made:
+        yield made

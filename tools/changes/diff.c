@@ -62,11 +62,10 @@ static char *patch_path(const struct set *set, const char *path)
     return xformat("%s%s", buf_text(&ups), *folder == '/' ? path_below(path, folder) : path + 1);
 }
 
-static int print_one(int worker, char *path, const struct side *old, const struct side *new,
-                     struct fault *fault)
+static int add_patch(int worker, char *path, const struct side *old, const struct side *new,
+                     struct buf *patch, struct fault *fault)
 {
     Portero__PatchRequest request = PORTERO__PATCH_REQUEST__INIT;
-    AUTO_BUF struct buf out = BUF(SIZE_MAX);
 
     request.path = path;
     request.old_mode = old->mode;
@@ -80,65 +79,91 @@ static int print_one(int worker, char *path, const struct side *old, const struc
     if (!reply || *reply->error)
         return fail(fault, "cannot compare the versions of %s: %s", path,
                     reply ? reply->error : "portero-patch ended");
-    if (!reply->text.len)
-        return 0;
-    if (isatty(STDOUT_FILENO))
-        text_escape_lines(&out, reply->text.data, reply->text.len);
-    else
-        buf_add(&out, reply->text.data, reply->text.len);
-    emit(&out);
+    buf_add(patch, reply->text.data, reply->text.len);
     return 0;
 }
 
-static int print_change(const struct set *set, int worker, const Change *change,
-                        struct list *left_out, struct fault *fault)
+int differ_compare(const struct differ *differ, const Change *change, struct buf *patch,
+                   const char **obstacle, struct fault *fault)
 {
-    AUTO_FREE char *path = patch_path(set, change->path);
+    AUTO_FREE char *path = patch_path(differ->set, change->path);
     struct side old = {0, BUF(MAX_CONTENTS)}, new = old, none = old;
-    const char *obstacle = load(set, change->before, &old);
+    bool loaded = !(*obstacle = load(differ->set, change->before, &old)) &&
+                  !(*obstacle = load(differ->set, change->after, &new));
     int result = 0;
 
-    if (obstacle || (obstacle = load(set, change->after, &new)))
-        list_take(left_out, xformat("%s: %s", path, obstacle));
-    else if (old.mode && new.mode && S_ISLNK(old.mode) != S_ISLNK(new.mode))
-        result = print_one(worker, path, &old, &none, fault) < 0
+    if (loaded && old.mode && new.mode &&S_ISLNK(old.mode) != S_ISLNK(new.mode))
+        result = add_patch(differ->socket, path, &old, &none, patch, fault) < 0
                      ? -1
-                     : print_one(worker, path, &none, &new, fault);
-    else if (old.mode || new.mode)
-        result = print_one(worker, path, &old, &new, fault);
+                     : add_patch(differ->socket, path, &none, &new, patch, fault);
+    else if (loaded && (old.mode || new.mode))
+        result = add_patch(differ->socket, path, &old, &new, patch, fault);
     buf_free(&old.contents);
     buf_free(&new.contents);
     return result;
 }
 
-int diff_print(const struct set *set, const struct list *paths, struct fault *fault)
+int differ_start(struct differ *differ, const struct set *set, struct fault *fault)
 {
     AUTO_FREE char *program = place_role("patch");
-    AUTO_LIST struct list left_out = {0};
-    int pair[2], result = 0;
+    int pair[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return fail_errno(fault, "cannot make a socket");
+    AUTO_CLOSE int ours = pair[0], theirs = pair[1];
     pid_t child = spawn(&(struct spawn){.path = program,
                                         .argv = (char *[]){program, NULL},
-                                        .fds = {-1, -1, -1, pair[1]},
+                                        .fds = {-1, -1, -1, theirs},
                                         .fd_count = 4});
-    close(pair[1]);
     if (child < 0)
-        result = fail_errno(fault, "cannot start %s", program);
+        return fail_errno(fault, "cannot start %s", program);
+    *differ = (struct differ){set, child, take_fd(&ours)};
+    return 0;
+}
+
+void differ_end(struct differ *differ)
+{
+    close_fd(&differ->socket);
+    TEMP_FAILURE_RETRY(waitpid(differ->pid, NULL, 0));
+}
+
+static int print_change(const struct differ *differ, const Change *change, struct list *left_out,
+                        struct fault *fault)
+{
+    AUTO_BUF struct buf patch = BUF(SIZE_MAX), escaped = BUF(SIZE_MAX);
+    AUTO_FREE char *path = patch_path(differ->set, change->path);
+    const char *obstacle;
+
+    if (differ_compare(differ, change, &patch, &obstacle, fault) < 0)
+        return -1;
+    if (obstacle)
+        list_take(left_out, xformat("%s: %s", path, obstacle));
+    if (patch.length && isatty(STDOUT_FILENO))
+        text_escape_lines(&escaped, patch.data, patch.length);
+    if (patch.length || patch.failed)
+        emit(escaped.length || escaped.failed ? &escaped : &patch);
+    return 0;
+}
+
+int diff_print(const struct set *set, const struct list *paths, struct fault *fault)
+{
+    AUTO_LIST struct list left_out = {0};
+    struct differ differ;
+    int result = 0;
+
+    if (differ_start(&differ, set, fault) < 0)
+        return -1;
     for (size_t i = 0; i < set->list->n_changes && result == 0 && !ferror(stdout); i++) {
         const Change *change = set->list->changes[i];
         if (!paths_select(paths, change->path) || changes_same(change->before, change->after))
             continue;
         if (!path_in_git(change->path))
-            result = print_change(set, pair[0], change, &left_out, fault);
+            result = print_change(&differ, change, &left_out, fault);
         else if (change->guarded && !TYPE_IS(change->after, FOLDER))
             list_take(&left_out, xformat("%s: it is guarded, and lies in .git",
                                          set_shown_path(set, change->path)));
     }
-    close(pair[0]);
-    if (child > 0)
-        TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+    differ_end(&differ);
     show_lines("changed, and not in the patch:", &left_out, LEFT_OUT_LINES);
     show_gaps(set);
     return result;

@@ -1,5 +1,6 @@
 /* portero-changes: the commands changes, diff, apply, discard and undo, which `portero` hands over,
- * and the end of a run that changed something. It has the caller's own rights, and no others. */
+ * the same for the console, and the end of a run that changed something. It has the caller's own
+ * rights, and no others. */
 #include <signal.h>
 #include <sodium.h>
 #include <sys/stat.h>
@@ -9,6 +10,7 @@
 #include "tools/changes/diff.h"
 #include "tools/changes/ending.h"
 #include "tools/changes/find.h"
+#include "tools/changes/served.h"
 #include "tools/changes/settle.h"
 #include "tools/changes/show.h"
 #include "tools/changes/since.h"
@@ -151,6 +153,10 @@ int main(int argc, char **argv)
         }
     if (equal(name, "settle")) {
         settle_abandoned(changes);
+        return 0;
+    }
+    if (equal(name, "serve")) {
+        served_listen();
         return 0;
     }
     if (equal(name, "finish") && argc == 4)

@@ -58,13 +58,12 @@ static const char *obstacle_of(const struct set *set, const Change *change)
                                                                       : change->before);
 }
 
-static void add_json(struct buf *out, const struct set *set, const Change *change, bool conflict)
+void show_members(struct buf *out, const struct set *set, const Change *change, bool conflict)
 {
     static const char *const types[] = {"", "file", "folder", "link", "special"};
     const char *obstacle = obstacle_of(set, change);
     size_t type = subject_of(change)->type;
 
-    json_begin_object(out, NULL);
     json_add_text(out, "path", set_shown_path(set, change->path));
     json_add_text(out, "change", kinds[kind_of(change)]);
     json_add_bool(out, "guarded", change->guarded);
@@ -73,7 +72,19 @@ static void add_json(struct buf *out, const struct set *set, const Change *chang
     json_add_bool(out, "applied", change->applied);
     if (obstacle)
         json_add_text(out, "obstacle", obstacle);
+}
+
+static void add_json(struct buf *out, const struct set *set, const Change *change, bool conflict)
+{
+    json_begin_object(out, NULL);
+    show_members(out, set, change, conflict);
     json_end_object(out);
+}
+
+bool show_is_listed(const struct set *set, size_t index, bool *conflict)
+{
+    *conflict = is_in_conflict(set, set->list->changes[index]);
+    return *conflict || is_listed(set->list->changes, set->list->n_changes, index);
 }
 
 static void add_row(struct buf *out, const struct set *set, const Change *change, bool conflict)
@@ -107,10 +118,8 @@ void show_list(const struct set *set, const struct list *paths, bool json)
     for (size_t i = 0; i < list->n_changes; i++) {
         AUTO_BUF struct buf out = BUF(SIZE_MAX);
         const Change *change = list->changes[i];
-        if (!paths_select(paths, change->path))
-            continue;
-        bool conflict = is_in_conflict(set, change);
-        if (!conflict && !is_listed(list->changes, list->n_changes, i))
+        bool conflict;
+        if (!paths_select(paths, change->path) || !show_is_listed(set, i, &conflict))
             continue;
         (json ? add_json : add_row)(&out, set, change, conflict);
         buf_add_byte(&out, '\n');

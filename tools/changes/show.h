@@ -5,6 +5,10 @@
 
 void show_list(const struct set *set, const struct list *paths, bool json);
 
+/* Whether a list has this change of the set, and then its members for an open JSON object. */
+bool show_is_listed(const struct set *set, size_t index, bool *conflict);
+void show_members(struct buf *out, const struct set *set, const Change *change, bool conflict);
+
 /* "2 added, 1 deleted". A folder counts only where nothing in it does. Returns the total. */
 size_t show_count(struct buf *out, Change *const *changes, size_t count);
 

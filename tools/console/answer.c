@@ -20,7 +20,7 @@ enum status answer_error(struct buf *json, enum status status, const char *forma
     return status;
 }
 
-void answer_send(int socket, enum status status, struct buf *json)
+void answer_send(int socket, enum status status, struct buf *json, bool is_download)
 {
     Portero__ConsoleAnswer answer = PORTERO__CONSOLE_ANSWER__INIT;
 
@@ -28,6 +28,7 @@ void answer_send(int socket, enum status status, struct buf *json)
         status = answer_error(json, STATUS_FAULT, "the answer is over %zu MiB; ask for less",
                               json->limit / MIB);
     answer.status = status;
+    answer.is_download = is_download && status == STATUS_OK;
     answer.json = (ProtobufCBinaryData){json->length, json->data};
     if (wire_send(socket, &answer.base, NULL, 0) < 0)
         die("cannot send the answer: %s", strerror(errno));

@@ -1,15 +1,16 @@
 /* One query, in a process of its own, after its token was checked: the table of queries, and those
- * about live runs. Whatever must look into content is left to portero-inspect. */
+ * about live runs. Whatever must look into content is left to portero-inspect, and
+ * changes to portero-changes. */
 #include "tools/console/api.h"
 
-#include "broker/query/runs.h"
-#include "broker/query/spend.h"
+#include <sys/socket.h>
+
 #include "proto/json_values.h"
 #include "proto/lockdown.h"
 
 enum {
     ANSWER_SECONDS = 60,
-    VERIFY_SECONDS = 900,
+    LONG_SECONDS = 900,
 };
 
 static const int calls[] = {
@@ -32,19 +33,70 @@ enum status api_fail(struct api *api)
     return answer_error(&api->json, status, "%s", api->fault.text);
 }
 
-enum status api_inspect(struct api *api, const char *name, const Portero__Inspection *inspection)
+enum status api_no_run(struct api *api)
 {
-    int socket = api->inspector.socket;
+    return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
+}
+
+/* Adds the answer as `name`, and returns its status; or 0 if none came. */
+static enum status ask(struct api *api, int socket, const char *name,
+                       const ProtobufCMessage *question)
+{
     AUTO_MESSAGE Portero__ConsoleAnswer *answer =
-        wire_send(socket, &inspection->base, NULL, 0) < 0
+        wire_send(socket, question, NULL, 0) < 0
             ? NULL
             : wire_receive(socket, &portero__console_answer__descriptor, SERVE_MAX_ANSWER, NULL);
 
-    child_finish(&api->inspector, &api->fault);
     if (!answer)
         return 0;
     json_add_raw(&api->json, name, answer->json.data, answer->json.len);
-    return answer->status == STATUS_OK ? STATUS_OK : STATUS_BAD_REQUEST;
+    return (enum status)answer->status;
+}
+
+enum status api_inspect(struct api *api, const char *name, const Portero__Inspection *inspection)
+{
+    enum status status = ask(api, api->inspector.socket, name, &inspection->base);
+
+    child_finish(&api->inspector, &api->fault);
+    return !status || status == STATUS_OK ? status : STATUS_BAD_REQUEST;
+}
+
+/* Changes hold a project's files, and acting on them writes there as the user who serves. */
+const char *api_bar_to_changes(const struct site *site)
+{
+    if (site->copy)
+        return "this console only shows a copy, and has no project to compare or to write";
+    if (site->is_system)
+        return "the changes of a system run are its requester's, who has `portero diff --system`";
+    return site->approver ? "changes need the owner's token, the file `token` in the state folder"
+                          : NULL;
+}
+
+/* Queries share the way to portero-changes, so each only passes it a socket of its own. */
+static int reach_changes(struct api *api)
+{
+    const Portero__ConsoleQuery blank = PORTERO__CONSOLE_QUERY__INIT;
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return fail_errno(&api->fault, "cannot make a socket");
+    AUTO_CLOSE int theirs = pair[1];
+    api->changes = pair[0];
+    if (wire_send(api->site->changes, &blank.base, &theirs, 1) < 0)
+        return fail(&api->fault, "portero-changes has ended; start `portero serve` again");
+    return 0;
+}
+
+static enum status api_changes(struct api *api)
+{
+    Portero__ConsoleQuery query = *api->query;
+
+    query.token = wire_bytes(NULL);
+    enum status status = ask(api, api->changes, NULL, &query.base);
+    return status
+               ? status
+               : answer_error(&api->json, STATUS_FAULT,
+                              "portero-changes failed; `portero changes` tells how things stand");
 }
 
 static enum status api_simulate(struct api *api)
@@ -124,25 +176,14 @@ static enum status api_stop(struct api *api)
     return STATUS_OK;
 }
 
-static enum status api_spend(struct api *api)
-{
-    AUTO_FREE char *report =
-        api->site->copy ? xstrdup("[]") : spend_report(api->site->state, &api->fault);
-
-    if (!report)
-        return api_fail(api);
-    json_begin_object(&api->json, NULL);
-    json_add_raw(&api->json, "secrets", report, strlen(report));
-    json_end_object(&api->json);
-    return STATUS_OK;
-}
-
 enum {
     READS = 1,
     INSPECTS = 2,
     ACTS = 4,           /* on a live run */
     FILTERED = 8,       /* it takes parameters */
     FOR_APPROVERS = 16, /* who need not be auditors */
+    ON_CHANGES = 32,
+    TAKES_LONG = 64,
 };
 
 static const struct kind {
@@ -159,7 +200,17 @@ static const struct kind {
     [ASKS(APPROVE)] = {api_decide, ACTS | FOR_APPROVERS},
     [ASKS(REJECT)] = {api_decide, ACTS | FOR_APPROVERS},
     [ASKS(SPEND)] = {api_spend, 0},
-    [ASKS(VERIFY)] = {api_verify, READS},
+    [ASKS(VERIFY)] = {api_verify, READS | TAKES_LONG},
+    [ASKS(STATUS)] = {api_status, FOR_APPROVERS},
+    [ASKS(FATE)] = {api_fate, READS | FILTERED | FOR_APPROVERS},
+    [ASKS(CONVERSATION)] = {api_conversation, READS | INSPECTS | FILTERED},
+    [ASKS(REPORT)] = {api_report, READS | INSPECTS},
+    [ASKS(SPEND_DAYS)] = {api_spend_days, FILTERED},
+    [ASKS(REFUSALS)] = {api_refusals, READS | FILTERED},
+    [ASKS(CHANGES)] = {api_changes, ON_CHANGES | FILTERED},
+    [ASKS(APPLY)] = {api_changes, ON_CHANGES | TAKES_LONG},
+    [ASKS(DISCARD)] = {api_changes, ON_CHANGES | TAKES_LONG},
+    [ASKS(UNDO)] = {api_changes, ON_CHANGES | TAKES_LONG},
 };
 
 static enum status dispatch(struct api *api)
@@ -170,6 +221,8 @@ static enum status dispatch(struct api *api)
 
     if (!kind)
         return answer_error(&api->json, STATUS_NOT_FOUND, "there is no such query");
+    if ((kind->needs & ON_CHANGES) && api_bar_to_changes(site))
+        return answer_error(&api->json, STATUS_FORBIDDEN, "%s", api_bar_to_changes(site));
     if (site->approver && !site->approver->auditor && !(kind->needs & FOR_APPROVERS))
         return answer_error(&api->json, STATUS_FORBIDDEN,
                             "this token answers requests, and reads nothing else; one from "
@@ -178,6 +231,11 @@ static enum status dispatch(struct api *api)
         return answer_error(&api->json, STATUS_BAD_REQUEST, "this path takes no parameters");
     if (site->copy && (kind->needs & ACTS))
         return answer_error(&api->json, STATUS_FORBIDDEN, "this console only shows a copy");
+    alarm(kind->needs & TAKES_LONG ? LONG_SECONDS : ANSWER_SECONDS);
+    if ((kind->needs & ON_CHANGES) && reach_changes(api) < 0)
+        return api_fail(api);
+    if (site->changes >= 0)
+        close(site->changes); /* no other query may get at it */
     if ((kind->needs & INSPECTS) &&
         child_start(&api->inspector, "inspect", NULL, -1, &api->fault) < 0)
         return api_fail(api);
@@ -194,12 +252,12 @@ void api_answer(const struct site *site, const Portero__ConsoleQuery *query, int
 {
     struct api api = {.site = site, .query = query, .json = BUF(SERVE_MAX_ANSWER)};
 
-    alarm(query->kind == ASKS(VERIFY) ? VERIFY_SECONDS : ANSWER_SECONDS);
     enum status status = dispatch(&api);
     reader_close(&api.reader);
     if (api.inspector.pid > 0)
         child_finish(&api.inspector, &api.fault);
-    buf_add_byte(&api.json, '\n');
-    answer_send(socket, status, &api.json);
+    if (!api.is_download)
+        buf_add_byte(&api.json, '\n');
+    answer_send(socket, status, &api.json, api.is_download);
     buf_free(&api.json);
 }

@@ -1,124 +1,42 @@
-/* The queries that read the store. Their parameters come from someone who holds the token. */
+/* The queries about records, and about the store as a whole. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
 #include "broker/query/cause.h"
-#include "broker/query/filter.h"
 #include "broker/query/find.h"
 #include "broker/query/render.h"
 #include "broker/query/runs.h"
 #include "broker/query/verify.h"
+#include "broker/record/db.h"
 #include "proto/json_values.h"
+#include "proto/path.h"
 #include "proto/text.h"
-#include "tools/console/api.h"
+#include "tools/console/parameters.h"
 
 enum {
-    USUAL_LIMIT = 100,
-    MAX_LIMIT = 10000,
     MAX_RELATED = 200,
+    MAX_REQUEST = 8 * 1024 * 1024,
 };
 
-struct filter {
-    struct query query;
-    uint64_t candidate;
-};
-
-static void filter_free(struct filter *filter)
+int api_add_fates(struct api *api, struct fates *fates)
 {
-    query_free(&filter->query);
-}
-#define AUTO_FILTER __attribute__((cleanup(filter_free)))
-
-/* The filters of `portero log`, and those that only paging and the console need. */
-static int filter_set(struct filter *filter, const char *name, const char *value,
-                      struct fault *fault)
-{
-    struct query *query = &filter->query;
-
-    if (equal(name, "before") || equal(name, "candidate")) {
-        uint64_t *number = equal(name, "before") ? &query->before : &filter->candidate;
-        return text_to_number(value, INT64_MAX, number) ? 0 : fail(fault, "give a whole number");
-    }
-    if (equal(name, "refused")) {
-        query->refused = !*value || equal(value, "true") || equal(value, "1");
-        return query->refused || equal(value, "false") ? 0 : fail(fault, "give true or false");
-    }
-    if (equal(name, "order")) {
-        query->newest_first = equal(value, "newest");
-        return query->newest_first || equal(value, "oldest") ? 0
-                                                             : fail(fault, "give oldest or newest");
-    }
-    if (query_set(query, name, value, fault) < 0)
+    if (fates_find(fates, api->reader, &api->fault) < 0)
         return -1;
-    return query->limit && query->limit <= MAX_LIMIT ? 0 : fail(fault, "give 1 to %d", MAX_LIMIT);
-}
-
-/* `names` are the parameters that this path takes, each between spaces. */
-static bool filter_read(struct api *api, const char *names, struct filter *filter)
-{
-    *filter = (struct filter){.query.limit = USUAL_LIMIT};
-    for (size_t i = 0; i < api->query->n_parameters; i++) {
-        const Portero__ConsoleQuery__Parameter *given = api->query->parameters[i];
-        AUTO_FREE char *word = xformat(" %s ", given->name);
-
-        if (strchr(given->name, ' ') || !strstr(names, word)) {
-            answer_error(&api->json, STATUS_BAD_REQUEST, "\"%.80s\" is not one of:%.*s",
-                         given->name, (int)strlen(names) - 1, names);
-            return false;
-        }
-        if (filter_set(filter, given->name, given->value, &api->fault) < 0) {
-            answer_error(&api->json, STATUS_BAD_REQUEST, "%s: %s", given->name, api->fault.text);
-            return false;
-        }
+    json_begin_object(&api->json, "fates");
+    for (size_t i = 0; i < fates->count; i++) {
+        AUTO_FREE char *seq = xformat("%" PRIu64, fates->items[i].record->seq);
+        fate_json(&api->json, seq, &fates->items[i], api->reader);
     }
-    return true;
-}
-
-static bool add_run(void *context, const struct run_summary *run)
-{
-    struct api *api = context;
-
-    run_summary_json(&api->json, run);
-    return !api->json.failed;
-}
-
-enum status api_runs(struct api *api)
-{
-    struct filter filter;
-
-    if (!filter_read(api, " agent limit run ", &filter))
-        return STATUS_BAD_REQUEST;
-    const struct query *query = &filter.query;
-    AUTO_FREE char *run = query->run ? runs_resolve(api->reader, query->run, &api->fault) : NULL;
-    if (query->run && !run)
-        return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
-
-    json_begin_object(&api->json, NULL);
-    json_begin_array(&api->json, "runs");
-    if ((run ? runs_describe(api->reader, run, add_run, api, &api->fault)
-             : runs_list(api->reader, query->agent, query->limit, add_run, api, &api->fault)) < 0)
-        return api_fail(api);
-    json_end_array(&api->json);
     json_end_object(&api->json);
-    return STATUS_OK;
-}
-
-enum status api_acta(struct api *api)
-{
-    AUTO_FREE char *run = runs_resolve(api->reader, api->query->subject, &api->fault);
-    AUTO_ACTA struct acta acta = {0};
-    AUTO_BUF struct buf attempts = BUF(SERVE_MAX_ANSWER);
-
-    if (!run)
-        return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
-    if (reader_query(api->reader, &(struct query){.run = run}, acta_add, &acta, &api->fault) < 0)
-        return api_fail(api);
-    acta_json(&attempts, &acta);
-    json_begin_object(&api->json, NULL);
-    json_add_buf(&api->json, "attempts", &attempts);
-    json_end_object(&api->json);
-    return STATUS_OK;
+    return 0;
 }
 
 struct page {
     struct api *api;
+    struct fates *fates; /* gets each record, unless it is NULL */
+    bool folded;         /* follow-ups are left to the fate of what they follow */
+    bool keeps_answers;  /* but a filter by outcome finds an answer, and not its attempt */
     uint64_t left;
     bool more;
 };
@@ -128,17 +46,25 @@ static bool add_to_page(void *context, const Record *record)
     struct page *page = context;
     struct buf *json = &page->api->json;
 
+    if (page->folded && record->ref && !(page->keeps_answers && record->kind == KIND(ATTEMPT)))
+        return true;
     page->more = page->left-- == 0 || json->length > SERVE_MAX_ANSWER / 8;
-    if (!page->more)
-        record_json(&page->api->json, NULL, record, page->api->reader);
-    return !page->more;
+    if (page->more)
+        return false;
+    record_json(json, NULL, record, page->api->reader);
+    if (page->fates)
+        fates_add(page->fates, record);
+    return true;
 }
 
 /* Appends `"name":[...]`. Returns 1 if more records match than were added. */
-static int add_records(struct api *api, const char *name, struct query query)
+static int add_records(struct page page, const char *name, struct query query)
 {
-    struct page page = {api, query.limit++, false};
+    struct api *api = page.api;
 
+    page.left = query.limit;
+    page.keeps_answers = query.refused || query.outcome;
+    query.limit = page.folded ? 0 : query.limit + 1;
     json_begin_array(&api->json, name);
     if (reader_find(api->reader, &query, ALL_NEWS, add_to_page, &page, &api->fault) < 0)
         return -1;
@@ -150,23 +76,36 @@ enum status api_records(struct api *api)
 {
     static const char names[] =
         " run agent uid tool outcome refused target sha256 source arg kind via ref since until "
-        "after before order limit ";
-    AUTO_FILTER struct filter filter;
+        "after before order limit fates folded ";
+    AUTO_PARAMETERS struct parameters given;
+    AUTO_FATES struct fates fates = {0};
     AUTO_FREE char *run = NULL;
 
-    if (!filter_read(api, names, &filter))
+    if (!parameters_read(api, names, &given))
         return STATUS_BAD_REQUEST;
-    if (filter.query.run && !(run = runs_resolve(api->reader, filter.query.run, &api->fault)))
-        return answer_error(&api->json, STATUS_NOT_FOUND, "%s", api->fault.text);
-    filter.query.run = run;
+    if (given.query.run && !(run = runs_resolve(api->reader, given.query.run, &api->fault)))
+        return api_no_run(api);
+    given.query.run = run;
 
     json_begin_object(&api->json, NULL);
-    int more = add_records(api, "records", filter.query);
-    if (more < 0)
+    struct page page = {.api = api, .fates = given.fates ? &fates : NULL, .folded = given.folded};
+    int more = add_records(page, "records", given.query);
+    if (more < 0 || (given.fates && api_add_fates(api, &fates) < 0))
         return api_fail(api);
     json_add_bool(&api->json, "more", more);
     json_end_object(&api->json);
     return STATUS_OK;
+}
+
+/* As text, not as JSON: nothing here has checked what a store holds. */
+static void add_request(struct api *api, const Record *record)
+{
+    AUTO_BUF struct buf request = BUF(MAX_REQUEST);
+
+    if (reader_blob(api->reader, record->request_sha256, &request))
+        json_add_bytes(&api->json, "request_text", request.data, request.length);
+    else if (record->request_sha256.len)
+        json_add_null(&api->json, "request_text");
 }
 
 static void add_source(struct api *api, const Portero__Trigger *trigger)
@@ -192,40 +131,115 @@ static void add_source(struct api *api, const Portero__Trigger *trigger)
 
 enum status api_trace(struct api *api)
 {
-    struct filter filter;
+    AUTO_PARAMETERS struct parameters given;
+    AUTO_FATES struct fates fates = {0};
+    struct page page = {.api = api, .fates = &fates};
     uint64_t seq;
 
-    if (!filter_read(api, " candidate ", &filter))
+    if (!parameters_read(api, " candidate ", &given))
         return STATUS_BAD_REQUEST;
     if (!text_to_number(api->query->subject, INT64_MAX, &seq))
         return answer_error(&api->json, STATUS_BAD_REQUEST, "a record is named by its number");
     AUTO_MESSAGE Record *record = reader_get_explained(api->reader, seq, &api->fault);
     if (!record)
         return api_fail(api);
-    if (filter.candidate > record->n_candidates)
+    if (given.candidate > record->n_candidates)
         return answer_error(&api->json, STATUS_NOT_FOUND, "this record has %zu further candidates",
                             record->n_candidates);
     const Portero__Trigger *trigger =
-        filter.candidate ? record->candidates[filter.candidate - 1] : record->trigger;
+        given.candidate ? record->candidates[given.candidate - 1] : record->trigger;
 
     json_begin_object(&api->json, NULL);
     record_json(&api->json, "record", record, api->reader);
+    fates_add(&fates, record);
+    add_request(api, record);
     json_begin_array(&api->json, "triggers");
     for (size_t i = 0; record->trigger && i <= record->n_candidates; i++)
         trigger_json(&api->json, NULL, i ? record->candidates[i - 1] : record->trigger,
                      api->reader);
     json_end_array(&api->json);
-    if (add_records(api, "followups", (struct query){.ref = seq, .limit = MAX_RELATED}) < 0)
+    if (add_records((struct page){.api = api}, "followups",
+                    (struct query){.ref = seq, .limit = MAX_RELATED}) < 0)
         return api_fail(api);
     if (trigger && trigger->sha256.len == SHA256_SIZE) {
         struct query same = {.source_sha256 = trigger->sha256.data, .limit = MAX_RELATED};
-        if (add_records(api, "related", same) < 0)
+        int more = add_records(page, "related", same);
+        if (more < 0)
             return api_fail(api);
+        json_add_bool(&api->json, "more_related", more);
         add_source(api, trigger);
     } else {
         json_add_texts(&api->json, "related", NULL, 0);
         json_add_null(&api->json, "pieces");
     }
+    if (api_add_fates(api, &fates) < 0)
+        return api_fail(api);
+    json_end_object(&api->json);
+    return STATUS_OK;
+}
+
+/* An approver reads no records, but learns what came of a request whose hash they were shown. */
+enum status api_fate(struct api *api)
+{
+    AUTO_PARAMETERS struct parameters given;
+    AUTO_FATES struct fates fates = {0};
+    uint64_t seq;
+
+    if (!parameters_read(api, " sha256 ", &given))
+        return STATUS_BAD_REQUEST;
+    if (!text_to_number(api->query->subject, INT64_MAX, &seq) ||
+        given.query.sha256.digits != 2 * SHA256_SIZE)
+        return answer_error(&api->json, STATUS_BAD_REQUEST,
+                            "give a request's `seq`, and all of its hash as sha256");
+    AUTO_MESSAGE Record *record = reader_get(api->reader, seq, &api->fault);
+    if (!record && api->fault.code != ENOENT)
+        return api_fail(api);
+    if (!record || !hash_starts_with(record->request_sha256, &given.query.sha256))
+        return answer_error(&api->json, STATUS_NOT_FOUND, "there is no such request");
+    fates_add(&fates, record);
+    if (fates_find(&fates, api->reader, &api->fault) < 0)
+        return api_fail(api);
+    fate_json(&api->json, NULL, fates.items, NULL);
+    return STATUS_OK;
+}
+
+/* What tells a page that the store has grown, or was written to or replaced in some other way. */
+static void add_store(struct api *api, const char *path)
+{
+    AUTO_FREE char *data = path_join(path, DATA_FILE);
+    AUTO_LIST struct list live = {0};
+    struct store_status status;
+    struct stat file = {0};
+
+    stat(data, &file);
+    AUTO_FREE char *stamp = xformat("%ju.%jd.%ld", (uintmax_t)file.st_ino,
+                                    (intmax_t)file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+    json_add_text(&api->json, "stamp", stamp);
+    operator_live_runs(path, &live);
+    json_add_texts(&api->json, "live", live.items, live.count);
+    /* A store that cannot be read must not hide what waits for an answer. */
+    if (!(api->reader = reader_open(path, api->site->copy != NULL, &api->fault)) ||
+        reader_status(api->reader, &status, &api->fault) < 0) {
+        json_add_text(&api->json, "problem", api->fault.text);
+        return;
+    }
+    json_add_uint(&api->json, "records", status.size);
+    json_add_text(&api->json, "key", status.key);
+}
+
+enum status api_status(struct api *api)
+{
+    const struct site *site = api->site;
+    bool reads = !site->approver || site->approver->auditor;
+
+    json_begin_object(&api->json, NULL);
+    json_add_bool(&api->json, "reads", reads);
+    if (api_bar_to_changes(site))
+        json_add_text(&api->json, "no_changes", api_bar_to_changes(site));
+    if (site->copy)
+        json_add_text(&api->json, "copy", site->copy);
+    if (reads)
+        add_store(api, site->copy ? site->copy : site->state_path);
     json_end_object(&api->json);
     return STATUS_OK;
 }

@@ -1,4 +1,5 @@
-/* Starting the confined programs. Each locks itself down before it reads its socket. */
+/* Starting the console's other programs. Each but portero-changes, which has its user's rights and
+ * environment, locks itself down before it reads its socket. */
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -29,6 +30,7 @@ int child_start(struct child *child, const char *role, char *const *arguments, i
     struct spawn how = {
         .path = argv.items[0],
         .argv = argv.items,
+        .environment = equal(role, "changes") ? environ : NULL,
         .fds = {-1, -1, errors[1], [SERVE_PEER_FD] = pair[1], [SERVE_LISTENER_FD] = listener},
         .fd_count = SERVE_LISTENER_FD + 1,
         .own_session = true,

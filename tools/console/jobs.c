@@ -11,7 +11,8 @@
 #include "tools/console/server.h"
 
 enum {
-    MAX_JOBS = 16, /* further queries wait their turn */
+    MAX_JOBS = 16,                     /* further queries wait their turn */
+    FIRST_FREE_FD = SERVE_PEER_FD + 3, /* of a job, after its socket and those of the site */
 };
 
 struct job {
@@ -27,13 +28,14 @@ static struct {
     size_t running;
 } jobs;
 
-static void reply(uint64_t id, uint32_t status, ProtobufCBinaryData json)
+static void reply(uint64_t id, uint32_t status, ProtobufCBinaryData json, bool is_download)
 {
     Portero__ConsoleAnswer answer = PORTERO__CONSOLE_ANSWER__INIT;
 
     answer.id = id;
     answer.status = status;
     answer.json = json;
+    answer.is_download = is_download;
     channel_send(jobs.console, &answer.base, NULL, 0);
 }
 
@@ -42,7 +44,7 @@ static void reply_error(uint64_t id, enum status status, const char *why)
     AUTO_BUF struct buf json = BUF(16 * KIB);
 
     answer_error(&json, status, "%s", why);
-    reply(id, status, (ProtobufCBinaryData){json.length, json.data});
+    reply(id, status, (ProtobufCBinaryData){json.length, json.data}, false);
 }
 
 /* Returns its wait status. */
@@ -64,7 +66,7 @@ static void on_job_answer(void *owner, const void *message, struct wire_fds *fds
     const Portero__ConsoleAnswer *answer = message;
     struct job *job = owner;
 
-    reply(job->id, answer->status, answer->json);
+    reply(job->id, answer->status, answer->json, answer->is_download);
     job_end(job);
 }
 
@@ -83,10 +85,13 @@ static _Noreturn void job_run(const Portero__ConsoleQuery *query, const Portero_
                               int socket)
 {
     struct site site = *jobs.site;
-    int state = fcntl(site.state, F_DUPFD, SERVE_PEER_FD + 2);
+    int state = fcntl(site.state, F_DUPFD, FIRST_FREE_FD);
+    int changes = site.changes < 0 ? -1 : fcntl(site.changes, F_DUPFD, FIRST_FREE_FD);
 
     if (dup2(socket, SERVE_PEER_FD) < 0 || (site.state = dup2(state, SERVE_PEER_FD + 1)) < 0 ||
-        close_range(SERVE_PEER_FD + 2, ~0U, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        (site.changes >= 0 && (site.changes = dup2(changes, SERVE_PEER_FD + 2)) < 0) ||
+        close_range(FIRST_FREE_FD - (site.changes < 0), ~0U, 0) < 0 ||
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
         die("cannot set up a process for a query: %s", strerror(errno));
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);

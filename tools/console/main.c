@@ -1,5 +1,5 @@
-/* portero-serve STORE URL HOST...: the process behind `portero serve`, which leaves it the
- * listening socket. It hands that to portero-console, and never reads HTTP itself. STORE may be
+/* portero-serve own|system STORE URL HOST...: the process behind `portero serve`, which leaves it
+ * the listening socket. It hands that to portero-console, and never reads HTTP itself. STORE may be
  * empty. */
 #include <cap-ng.h>
 #include <event2/event.h>
@@ -100,22 +100,29 @@ int main(int argc, char **argv)
     AUTO_BUF struct buf token = BUF(0);
     struct site site = {0};
     struct port_lock lock;
-    struct child console;
+    struct child console, changes = {.socket = -1};
     struct fault fault;
 
     lockdown_memory();
-    if (argc < 4 || sodium_init() < 0)
+    if (argc < 5 || sodium_init() < 0)
         die("`portero serve` starts this program");
     signal(SIGCHLD, SIG_DFL);
     store_explain_crashes(EXIT_PORTERO);
+    /* It comes first, as it alone keeps root's rights: a stage's files belong to a capsule's uid.
+     */
+    site.is_system = equal(argv[1], "system");
+    if (!site.is_system && !*argv[2] &&
+        child_start(&changes, "changes", (char *[]){"serve", NULL}, -1, &fault) < 0)
+        die("%s", fault.text);
+    site.changes = changes.socket;
     lockdown_capabilities(reading, capng_have_capability(CAPNG_PERMITTED, reading[0]) == 1);
-    if (site_open(&site, argv[1], &fault) < 0 || token_ensure(site.state, &token, &fault) < 0 ||
+    if (site_open(&site, argv[2], &fault) < 0 || token_ensure(site.state, &token, &fault) < 0 ||
         lock_port(&lock, site.state, &fault) < 0 ||
-        child_start(&console, "console", argv + 3, SERVE_LISTENER_FD, &fault) < 0)
+        child_start(&console, "console", argv + 4, SERVE_LISTENER_FD, &fault) < 0)
         die("%s", fault.text);
     close(SERVE_LISTENER_FD);
 
-    bool asked_to_end = serve(&site, take_fd(&console.socket), argv[2], &token);
+    bool asked_to_end = serve(&site, take_fd(&console.socket), argv[3], &token);
     unlinkat(lock.live, lock.name, 0); /* before the port is free for a successor */
     child_finish(&console, &fault);
     if (!asked_to_end)

@@ -14,6 +14,7 @@ enum {
     SERVE_MAX_HEAD = 32 * 1024,
     SERVE_MAX_QUERY = SERVE_MAX_BODY + 2 * SERVE_MAX_HEAD,
     SERVE_MAX_ANSWER = 64 * 1024 * 1024,
+    SERVE_MAX_INSPECTION = 128 * 1024 * 1024,
 };
 
 enum status {
@@ -36,7 +37,7 @@ enum status answer_error(struct buf *json, enum status status, const char *forma
     PRINTF(3, 4);
 
 /* Sends a finished answer on a blocking socket; one that outgrew its buffer becomes an error. */
-void answer_send(int socket, enum status status, struct buf *json);
+void answer_send(int socket, enum status status, struct buf *json, bool is_download);
 
 /* Parses a request's body, which must be an object. NULL after an error that gives the place. */
 struct json_t *answer_parse_body(struct buf *json, const void *body, size_t length);

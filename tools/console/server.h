@@ -7,7 +7,7 @@
 #include "tools/console/serve.h"
 #include "tools/console/token.h"
 
-/* A confined program with an empty environment. Its stderr is a pipe, never the terminal. */
+/* One of the console's other programs. Its stderr is a pipe, never the terminal. */
 struct child {
     const char *role;
     pid_t pid;
@@ -25,7 +25,9 @@ void child_finish(struct child *child, struct fault *fault);
 struct site {
     char *state_path;
     int state;
-    const char *copy;                  /* --store: read this instead, and show nothing live */
+    const char *copy; /* --store: read this instead, and show nothing live */
+    int changes;    /* the socket to portero-changes, or -1 where there are no changes to review */
+    bool is_system; /* it serves the system broker's state folder */
     const Portero__Approver *approver; /* whose token a query has; NULL for the shared one */
 };
 

@@ -326,25 +326,15 @@ static int add_page(struct reader *bundle, const struct list *runs, struct buf *
                                       : result;
 }
 
-static ssize_t collect(void *lines, const char *bytes, size_t length)
-{
-    return buf_add(lines, bytes, length) ? (ssize_t)length : 0;
-}
-
 static struct reader *as_bundle(struct reader *store, const struct list *runs, struct fault *fault)
 {
     AUTO_BUNDLE_REPORT struct bundle_report checked = {0};
     AUTO_BUF struct buf lines = BUF(MAX_BUNDLE);
-    FILE *file = fopencookie(&lines, "w", (cookie_io_functions_t){.write = collect});
 
-    if (!file)
-        die("out of memory");
-    int result = bundle_write(store, runs, NULL, BUNDLE_DIALOGUE, file, fault);
-    if (fclose(file) != 0 || lines.failed)
-        result = fail(fault, "those runs have too many records for one report; choose fewer");
-    if (result < 0)
+    if (bundle_pack(store, runs, &lines, fault) < 0)
         return NULL;
-    if (!(file = fmemopen(lines.data, lines.length, "r")))
+    FILE *file = fmemopen(lines.data, lines.length, "r");
+    if (!file)
         die("out of memory");
     struct reader *bundle = bundle_open(file, reader_path(store), &checked, fault);
     fclose(file);

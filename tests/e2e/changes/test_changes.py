@@ -9,7 +9,7 @@ import time
 import pytest
 
 import shared_host
-from browser import Browser
+from browser import Chromium
 from change_kit import GIT, kinds, listed, marked, on_host, repository, tree
 from console import Console
 from harness import BUILD, PORTERO, descendants, ok, wait_until
@@ -155,7 +155,7 @@ def test_the_console_shows_them(box):
     run = ok(box.sh("echo 1 >a; echo $PORTERO_RUN")).strip()
     ok(box.portero("undo"))
     console = Console(box)
-    with Browser(box) as browser:
+    with Chromium(box) as browser:
         browser.call("Page.navigate", url=f"{console.url}#token={console.token}")
         browser.text(".seal", "Store verifies")
         browser.value(f"location.hash = '#/runs/{run}'")

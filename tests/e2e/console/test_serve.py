@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from console import Console
-from harness import PORTERO, wait_until
+from harness import PORTERO, SOURCE, descendants, name_of, wait_until
 
 SUPPORT = {
     "agent": "asistente-soporte",
@@ -29,6 +29,10 @@ PATHS = {
     "/api/records/1/trace": None, "/api/approvals": None, "/api/spend": None, "/api/verify": None,
     "/api/runs/0123456789abcdef/stop": {}, "/api/approvals/0123456789abcd/reject": {},
     "/api/approvals/0123456789abcd/approve": {"sha256": "0" * 64},
+    "/api/status": None, "/api/refusals": None, "/api/spend/days": None,
+    "/api/records/1/fate?sha256=" + "0" * 64: None,
+    **{f"/api/runs/last/{name}": None for name in ("conversation", "report", "changes")},
+    **{f"/api/runs/last/{verb}": {"sha256": "0" * 64} for verb in ("apply", "discard", "undo")},
 }
 
 
@@ -37,8 +41,9 @@ def console(box):
     return Console(box)
 
 
-def children(pid):
-    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+def http_process(console):
+    return wait_until(lambda: [pid for pid in descendants(console.process.pid)
+                               if name_of(pid) == "portero-console"])[0]
 
 
 def status_of(pid):
@@ -113,7 +118,7 @@ def test_the_page_is_self_contained_under_a_strict_policy(console):
         assert "unsafe" not in policy and "*" not in policy
         assert re.findall(r"https?://[^/]+", text) in ([], ["http://www.w3.org"])
         waiting += set(re.findall(r"""(?:src="|href="|from '\.)(/[^"']+)""", text)) - seen
-    assert len(seen) == 7
+    assert len(seen) == len(list((SOURCE / "tools/console/assets").iterdir()))
 
 
 def test_bad_http_is_refused_and_serving_goes_on(console):
@@ -223,7 +228,7 @@ def test_a_simulated_run_keeps_its_state_and_splits_arguments(console):
 
 def test_the_http_process_is_confined(box, console):
     console.call("/health")
-    (pid,) = children(console.process.pid)
+    pid = http_process(console)
     status = status_of(pid)
     assert status["Name"] == "portero-console"
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapPrm"], 16)) == ("2", "1", 0)
@@ -233,7 +238,7 @@ def test_the_http_process_is_confined(box, console):
 @pytest.mark.root_only
 def test_the_http_process_holds_nothing_of_the_state_folder(box, console):
     console.call("/health")
-    process = Path(f"/proc/{children(console.process.pid)[0]}")
+    process = Path(f"/proc/{http_process(console)}")
     held = set()
     for fd in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # the call's connection is being closed

@@ -16,7 +16,9 @@ def test_an_approvers_token_answers_in_their_name_and_reads_nothing_else(box):
     assert ok(box.portero("token", "list")) == ""
     console = Console(box)
     eva, luis = bearer(box, "eva@example.com"), bearer(box, "Luis Peña", "--auditor")
-    for path in "runs", "records", "records/1/trace", "runs/last/acta", "spend", "verify":
+    assert console.call("/api/status", **eva).body.keys() == {"reads", "no_changes"}
+    for path in ("runs", "records", "records/1/trace", "runs/last/acta", "spend", "verify",
+                 "runs/last/conversation", "runs/last/report", "spend/days", "refusals"):
         assert console.call(f"/api/{path}", **eva).status == 403
     assert console.call("/api/run", {}, **eva).status == 403
     assert console.call("/api/records", **luis).status == 200

@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import pytest
 
 import shared_host
-from browser import Browser
+from browser import Chromium
 from harness import ok
 from model_api import entries
 from servers import WebServer
@@ -160,7 +160,7 @@ def test_recorded_text_stays_text_in_a_browser(box):
     assert page.text.count(HOSTILE[:-5] + r"\u202e\u200b\U000e0041\x1b\xff") > 25
     assert f"evidence.jsonl {RUN_A} RUN\n" in page.text and "é … and 17,602 more bytes" in page.text
 
-    with Browser(box) as browser:
+    with Chromium(box) as browser:
         browser.call("Page.navigate", url=f"file://{box.project}/report.html")
         browser.text("h2", "How to verify it")
         assert browser.value("getComputedStyle(document.querySelector('code')).unicodeBidi") == (

@@ -2,8 +2,11 @@
 import json
 import os
 import re
+import shutil
 import subprocess
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[3]
@@ -144,3 +147,15 @@ class Box:
             process.kill()
             process.wait()
         wait_until(lambda: "portero-keyring" not in map(name_of, keyrings), "the keyrings' exit")
+
+
+@contextmanager
+def scratch_box():
+    """A scratch home, state folder and project. Outside /tmp, which capsules replace."""
+    made = Box(Path(tempfile.mkdtemp(prefix="portero-test-", dir="/var/tmp")))
+    try:
+        yield made
+    finally:
+        made.close()
+        subprocess.run(["chmod", "-R", "u+rwX", made.root], check=False)
+        shutil.rmtree(made.root)

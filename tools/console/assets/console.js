@@ -1,168 +1,205 @@
-// The console's frame: the token, the calls to the API, the menu, and which page is shown.
-import { el, draw, count, clock, tone, empty } from './elements.js';
-import { overviewPage, approvalsPage, spendPage } from './pages.js';
+// Which page is shown, and keeping it up to date. A page is {node, update(route)}, and may add
+// enter(route) and poll(). Pages are kept, so Back finds each as it was left.
+import { el, empty } from './elements.js';
+import { api, isConnected, startSession } from './session.js';
+import { drawFrame, tell } from './frame.js';
+import { approvalsPage } from './approvals.js';
+import { overviewPage, RUNS_PAGE } from './overview.js';
 import { runPage } from './run.js';
+import { searchPage } from './search.js';
+import { spendPage } from './spend.js';
 
 const POLL_MS = 1500;
-const byId = (id) => document.getElementById(id);
+const KEPT_PAGES = 12;
+const KEPT_PLACES = 200;
+const PAGES = { overview: overviewPage, search: searchPage, approvals: approvalsPage, spend: spendPage, runs: runPage };
+const main = document.getElementById('page');
 
-// What every page may show. `seal` is null while the store is being verified.
-const shared = { runs: [], waiting: { approvals: [], waiting: 0, silent: [] }, seal: null };
-let page = null;
+let shared = null; // what every page may show; `version` grows whenever the store may have changed
+let pages = new Map();
+const places = new Map(); // of each entry of the history: its scroll positions and its focus
+let route = null;
 let timer = 0;
-let turn = 0;
-let listedAt = null;
 
-// After a lost connection nothing more is sent until a person asks: another program may have taken
-// the port, and it would be handed the token.
-function showGate(message, needsToken) {
-  if (needsToken) sessionStorage.removeItem('token');
-  clearTimeout(timer);
-  byId('console').hidden = true;
-  byId('gate').hidden = false;
-  byId('gate-message').textContent = message;
-  byId('token-field').hidden = !needsToken;
-  byId('token').focus();
+function readAddress() {
+  const [, path, query] = location.hash.match(/^#?\/?([^?]*)(.*)$/);
+  const [first, id, ...rest] = path.split('/');
+  const isKnown = Object.hasOwn(PAGES, first) && (first !== 'runs' || /^\w+$/.test(id ?? ''));
+  const name = !shared.status.reads ? 'approvals' : isKnown ? first : 'overview';
+  const view = ['conversation', 'changes'].includes(rest[0]) ? rest.shift() : 'timeline';
+  return { name, id, view, key: name === 'runs' ? `runs/${id}` : name, seq: /^\d+$/.test(rest[0]) ? Number(rest[0]) : 0,
+    query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
-async function api(path, body) {
-  if (byId('console').hidden) throw new Error('Not connected.');
-  const response = await fetch(`/api/${path}`, {
-    method: body ? 'POST' : 'GET',
-    headers: { Authorization: `Bearer ${sessionStorage.getItem('token')}` },
-    body: body && JSON.stringify(body),
-  }).catch((error) => {
-    showGate('The connection was lost. Start “portero serve” again, then connect.', false);
-    throw error;
-  });
-  if (response.status === 401) showGate('That is not the token. Use your own, or that in the file “token” in the state folder.', true);
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+// One update of a page runs at a time, and another follows if it was asked for meanwhile.
+async function update() {
+  const page = route && pages.get(route.key);
+  if (!page) return;
+  page.isStale = true;
+  if (page.isUpdating) return;
+  page.isUpdating = true;
+  while (page.isStale && page === pages.get(route?.key)) {
+    const shown = route;
+    page.isStale = false;
+    const error = await page.update(shown).then(() => null, (problem) => problem);
+    if (shown === route) settle(page, error);
+  }
+  page.isUpdating = false;
+}
+
+// A page that has been shown stays through a failure, which may pass.
+function settle(page, error) {
+  page.hasFailed = Boolean(error);
+  if (error && route.isSettled) tell(error.message, error);
+  else if (error) main.replaceChildren(el('div.sheet', empty('This cannot be shown', error.message)));
+  else if (!page.node.isConnected) main.replaceChildren(page.node);
+  if (!error && !route.isSettled) {
+    route.isSettled = true;
+    if (route.isReturn && route.scrolls.has(main)) main.scrollTop = route.scrolls.get(main);
+    const isLost = document.activeElement === document.body || (route.isOtherPage && !main.contains(document.activeElement));
+    if (isLost) (page.node.querySelector('h1') ?? main).focus({ preventScroll: true });
+  }
+  drawFrame(shared, route, verify);
+}
+
+function leave() {
+  const scrolls = new Map([main, ...main.querySelectorAll('[data-scroll]')].map((node) => [node, node.scrollTop]));
+  places.set(route.entry, { scrolls, focus: document.activeElement });
+  if (places.size > KEPT_PLACES) places.delete(places.keys().next().value);
+}
+
+function pageFor({ key, name, id }) {
+  const page = pages.get(key) ?? PAGES[name]({ api: read, act, tell, shared, go, update }, id);
+  pages.delete(key);
+  pages.set(key, page);
+  if (pages.size > KEPT_PAGES) pages.delete([...pages.keys()].find((old) => old.startsWith('runs/')));
+  return page;
+}
+
+function navigate(isInPlace = false) {
+  if (!shared.status) return;
+  if (route) leave();
+  if (!history.state?.entry) history.replaceState({ entry: Math.random() }, '');
+  const { entry } = history.state;
+  const earlier = route;
+  const place = !isInPlace && places.get(entry);
+
+  route = { ...readAddress(), entry, isReturn: Boolean(place), ...place };
+  route.isOtherPage = route.key !== earlier?.key;
+  const page = pageFor(route);
+  if (!page.node.isConnected) main.replaceChildren(page.node);
+  page.enter?.(route);
+  if (place) {
+    place.scrolls.forEach((top, node) => { node.scrollTop = top; });
+    place.focus.focus({ preventScroll: true });
+  } else if (route.isOtherPage || route.view !== earlier.view || route.query.older_than !== earlier.query.older_than) {
+    main.scrollTop = 0;
+  }
+  drawFrame(shared, route, verify);
+  update();
+}
+
+// `isInPlace` adds no entry to the history.
+function go(href, isInPlace) {
+  if (!isInPlace && href !== location.hash) {
+    location.hash = href;
+    return;
+  }
+  history.replaceState(history.state, '', href);
+  navigate(true);
+}
+
+// Gives {answer} or {error}.
+async function act(path, body) {
+  const outcome = await api(path, body).then((answer) => ({ answer }), (error) => ({ error }));
+  poll();
+  return outcome;
+}
+
+// One verification runs at a time. If another was asked for meanwhile, its verdict is out of date.
+async function verify() {
+  const own = shared;
+  if (!own.status.reads) return;
+  Object.assign(own, { seal: null, isUnverified: true });
+  if (route) drawFrame(own, route, verify);
+  if (own.isVerifying) return;
+  let found = null;
+  for (own.isVerifying = true; own.isUnverified && own === shared;) {
+    own.isUnverified = false;
+    found = await api('verify').catch((error) => ({ verified: false, problem: error.message }));
+  }
+  Object.assign(own, { isVerifying: false, seal: { ...found, time: new Date().toISOString() } });
+  update();
+}
+
+// The pages' way to the API. An edited record in any answer ends a good verdict.
+async function read(path) {
+  const answer = await api(path);
+  if (shared.seal?.verified && Object.values(answer.fates ?? {}).some((fate) => fate.edited)) verify();
   return answer;
 }
 
-let toastTimer = 0;
+// A store only grows. One that has changed in any other way has lost its verdict.
+const isAnother = (before, now) => now.key !== before.key || now.problem !== before.problem || now.records < before.records
+  || (now.records === before.records && now.stamp !== before.stamp);
 
-// Shows what came of it, and returns whether it worked.
-async function act(path, body, done) {
-  const outcome = await api(path, body).then(() => el('div', done), (error) => el('div.bad', error.message));
-  byId('toast').replaceChildren(outcome);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => byId('toast').replaceChildren(), 8000);
-  refresh();
-  return !outcome.matches('.bad');
+// Listing runs counts their records, so it waits until the store has changed.
+async function loadRuns(live) {
+  const { runs, more } = await api(`runs?limit=${RUNS_PAGE}`);
+  const isListed = live.every((id) => runs.some((run) => run.run === id));
+  const all = isListed ? runs : (await api('runs?live')).runs;
+  return { live: all.filter((run) => run.state === 'live').sort((a, b) => Date.parse(b.started) - Date.parse(a.started)),
+    runs: runs.toReversed(), more };
 }
 
-function drawMenu() {
-  const here = location.hash || '#/';
-  const link = (href, current, ...parts) =>
-    el('a', { href, 'data-key': href, 'aria-current': current && 'page' }, parts);
-  const { waiting } = shared.waiting;
-
-  document.title = waiting ? `(${waiting}) Portero` : 'Portero';
-  draw(byId('menu'), [here, waiting, shared.runs], () => [
-    link('#/', here === '#/', 'Overview'),
-    link('#/approvals', here === '#/approvals', 'Approvals', waiting > 0 && el('span.counter', waiting)),
-    link('#/spend', here === '#/spend', 'Spend'),
-    shared.runs.length > 0 && el('h2', 'Runs'),
-    el('div.recent', shared.runs.slice(0, 12).map((run) =>
-      link(`#/runs/${run.run}`, here.startsWith(`#/runs/${run.run}`),
-        el(`span.dot.${tone(run.state)}`, { title: run.state }),
-        el('span.name', run.agent), run.started && clock(run.started)))),
-  ]);
-}
-
-function describeSeal(seal) {
-  if (!seal) return ['plain', 'Verifying the store…'];
-  if (seal.unread) return ['plain', 'An approver’s token', 'It does not read the store'];
-  if (seal.absent) return ['plain', 'No store yet', 'The first run makes it'];
-  if (!seal.verified) return ['bad', 'Store does not verify', seal.problem];
-  return ['good', 'Store verifies', [count(seal.records, 'record'), ' at ', clock(seal.time)]];
-}
-
-function drawSeal() {
-  const [look, title, detail] = describeSeal(shared.seal);
-  draw(byId('seal'), shared.seal, () => el(`button.seal.${look}`,
-    { click: verify, 'data-key': 'seal', title: 'Verify the store again' }, el('strong', title), el('span', detail)));
-}
-
-async function verify() {
-  shared.seal = null;
-  drawSeal();
-  const found = await api('verify').catch((error) =>
-    ({ verified: false, problem: error.message, unread: error.status === 403 }));
-  shared.seal = { ...found, time: new Date().toISOString() };
-  drawSeal();
-}
-
-// Listing runs counts their records, so it is left out while nothing can have changed.
-async function loadRuns() {
-  const live = (run) => Number(run.state === 'live');
-  const seq = (await api('records?order=newest&limit=1')).records[0]?.seq;
-  if (seq === listedAt && !shared.runs.some(live)) return;
-  shared.runs = (await api('runs?limit=100')).runs.reverse().sort((a, b) => live(b) - live(a));
-  listedAt = seq;
-  if (seq && shared.seal?.absent) verify();
-}
-
-async function refresh() {
-  const mine = ++turn;
-  const started = performance.now();
-  clearTimeout(timer);
-  try {
-    // A store that cannot be read must not hide what waits for an answer.
-    [shared.runsError, shared.waiting] = await Promise.all([
-      loadRuns().catch((error) => error.message), api('approvals')]);
-    drawMenu();
-    await page.update();
-    if (mine === turn && !page.node.isConnected) byId('page').replaceChildren(page.node);
-  } catch (error) {
-    if (mine === turn) byId('page').replaceChildren(el('div.sheet', empty('This cannot be shown', error.message)));
-  }
-  if (mine === turn && !byId('console').hidden) {
-    timer = setTimeout(refresh, Math.max(POLL_MS, 2 * (performance.now() - started)));
-  }
-}
-
-function navigate() {
-  const [, name, id, seq] = location.hash.match(/^#\/(\w+)(?:\/(\w+))?(?:\/(\d+))?$/) ?? [];
-  const context = { api, act, shared, refresh };
-  const key = `${name}/${id}`;
-  const make = name === 'runs' && id ? runPage
-    : name === 'approvals' ? approvalsPage : name === 'spend' ? spendPage : overviewPage;
-
-  if (page?.key !== key) page = { key, ...make(context, id) };
-  page.select?.(Number(seq ?? 0));
-  refresh();
-}
-
-function connect(token) {
-  if (token) sessionStorage.setItem('token', token);
-  if (!/^[\w.~+/=-]+$/.test(sessionStorage.getItem('token') ?? '')) {
-    showGate('Paste your own token or the content of the file “token” in the state folder, or open the link that “portero serve” printed.', true);
+async function refresh(own) {
+  const [status, waiting] = await Promise.all([api('status'), api('approvals')]);
+  const before = own.status;
+  const hasNews = JSON.stringify(waiting) !== JSON.stringify(own.waiting);
+  const hasChanged = JSON.stringify(status) !== JSON.stringify(before);
+  // A store that cannot be read must not hide what waits for an answer.
+  const runs = hasChanged && status.reads && await loadRuns(status.live).catch((error) => tell(error.message, error));
+  if (own !== shared) return;
+  Object.assign(own, { status, waiting, version: own.version + hasChanged }, runs);
+  if (!before || isAnother(before, status)) verify();
+  if (!route) {
+    navigate();
     return;
   }
-  byId('token').value = '';
-  byId('gate').hidden = true;
-  byId('console').hidden = false;
-  verify();
-  navigate();
+  if (route.key !== 'approvals') await pages.get('approvals')?.poll();
+  const showsOnlyRecords = ['runs', 'search'].includes(route?.name) && !pages.get(route.key).hasFailed;
+  if (hasChanged || hasNews || !showsOnlyRecords) await update();
 }
 
-// A fragment is never sent to a server; the token leaves the address bar at once.
-function takeToken() {
-  const token = location.hash.match(/^#token=(.*)/)?.[1];
-  if (token !== undefined) history.replaceState(null, '', '#/');
-  return token;
+async function poll() {
+  const own = shared;
+  const started = performance.now();
+  clearTimeout(timer);
+  own.isStale = true;
+  if (own.isPolling) return;
+  Object.assign(own, { isPolling: true, isStale: false });
+  await refresh(own).catch((error) => own === shared && isConnected() && tell(error.message, error));
+  own.isPolling = false;
+  if (own === shared && isConnected()) timer = setTimeout(poll, own.isStale ? 0 : Math.max(POLL_MS, 2 * (performance.now() - started)));
 }
 
-byId('sign-in').addEventListener('submit', (event) => {
+function begin() {
+  shared = { version: 0, seal: null, live: [], runs: [] };
+  [pages, route] = [new Map(), null];
+  places.clear();
+  for (const id of ['page', 'seal', 'banners', 'menu']) document.getElementById(id).replaceChildren();
+  poll();
+}
+
+history.scrollRestoration = 'manual';
+document.getElementById('skip').addEventListener('click', () => (main.querySelector('h1') ?? main).focus());
+addEventListener('keydown', (event) => {
+  if (event.key !== '/' || event.target.matches('input, select') || !isConnected() || !shared.status?.reads) return;
   event.preventDefault();
-  connect(byId('token').value.trim());
+  if (route.key !== 'search') {
+    history.pushState(null, '', '#/search');
+    navigate();
+  }
+  main.querySelector('input').focus();
 });
-addEventListener('hashchange', () => {
-  const token = takeToken();
-  if (token) connect(token);
-  else if (!byId('console').hidden) navigate();
-});
-connect(takeToken());
+startSession(begin, navigate);

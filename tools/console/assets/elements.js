@@ -3,6 +3,7 @@
 
 const UNSEEN = /([\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]+)/u;
 const SHORT_NAMES = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
+const SVG = 'http://www.w3.org/2000/svg';
 
 function spell(character) {
   const code = character.codePointAt(0);
@@ -24,24 +25,33 @@ function addLine(parent, text) {
   });
 }
 
+// A node's listeners are looked up when an event comes, so that draw() can replace them.
+const handlers = new WeakMap();
+const dispatch = (event) => handlers.get(event.currentTarget)[event.type]?.(event);
+
+function listen(node, listeners) {
+  handlers.set(node, listeners);
+  for (const type of Object.keys(listeners)) node.addEventListener(type, dispatch);
+}
+
+function setProperties(node, properties) {
+  for (const [name, value] of Object.entries(properties)) {
+    if (typeof value === 'function') listen(node, { ...handlers.get(node), [name]: value });
+    else if (value !== false && value != null) node.setAttribute(name, value === true && !name.startsWith('aria-') ? '' : value);
+  }
+}
+
 // el('a.row', {href}, 'text', otherElement, [more]). Null, undefined and false are left out.
 export function el(description, ...parts) {
   const [tag, ...classes] = description.split('.');
-  const node = document.createElement(tag);
-  if (classes.length) node.className = classes.join(' ');
+  const node = tag === 'svg' || tag === 'rect' ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  if (classes.length) node.classList.add(...classes);
   for (const part of parts.flat(Infinity)) {
     if (part instanceof Node) node.append(part);
     else if (typeof part === 'string' || typeof part === 'number') addLine(node, String(part));
     else if (part) setProperties(node, part);
   }
   return node;
-}
-
-function setProperties(node, properties) {
-  for (const [name, value] of Object.entries(properties)) {
-    if (typeof value === 'function') node.addEventListener(name, value);
-    else if (value !== false && value != null) node.setAttribute(name, value);
-  }
 }
 
 // Text that keeps its line breaks and tabs.
@@ -54,43 +64,101 @@ export function lines(text) {
   return fragment;
 }
 
-const TONES = {
-  allowed: 'good', approved: 'good', live: 'good', pending: 'wait', suspected: 'wait',
-  mentioned: 'plain', finished: 'plain', expired: 'plain',
-};
+// What a person or guard.js sets on a node, and no drawing takes back.
+const isOwn = (node, name) => name === 'open'
+  || (node.hasAttribute('data-guard') && ['disabled', 'aria-disabled', 'data-resting'].includes(name));
 
-export const tone = (word) => TONES[word] ?? 'bad';
-export const badge = (word, label = word) => el(`span.badge.${tone(word)}`, label.replaceAll('_', ' '));
+function update(node, fresh) {
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (node.data !== fresh.data) node.data = fresh.data;
+    return;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (isOwn(node, name) || value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  if (node.type === 'checkbox') node.checked = fresh.checked;
+  if (handlers.has(node) || handlers.has(fresh)) listen(node, handlers.get(fresh) ?? {});
+  updateChildren(node, fresh);
+}
+
+// Children are matched by data-key, and those without one by their tag, classes and order.
+function byIdentity(parent) {
+  const seen = new Map();
+  return new Map([...parent.childNodes].map((child) => {
+    const kind = `${child.nodeName} ${child.dataset?.key ?? child.classList?.[0] ?? ''}`;
+    seen.set(kind, (seen.get(kind) ?? 0) + 1);
+    return [`${seen.get(kind)} ${kind}`, child];
+  }));
+}
+
+function updateChildren(node, fresh) {
+  const [old, wanted] = [byIdentity(node), byIdentity(fresh)];
+  for (const [identity, child] of old) if (!wanted.has(identity)) child.remove();
+  let next = node.firstChild;
+  for (const [identity, child] of wanted) {
+    const kept = old.get(identity);
+    if (kept) update(kept, child);
+    if (kept && kept === next) next = next.nextSibling;
+    else node.insertBefore(kept ?? child, next);
+  }
+}
+
+// Makes `parts` the content of `node`, changing only what differs. So the focus, a selection, what
+// was typed and each scroll position stay. A focus whose node went passes to what held that node.
+export function draw(node, ...parts) {
+  const holders = [];
+  for (let at = document.activeElement; at && node.contains(document.activeElement); at = at.parentElement) holders.push(at);
+  updateChildren(node, el('div', parts));
+  if (holders.length && document.activeElement !== holders[0]) {
+    holders.find((holder) => holder.isConnected && holder.matches('a, button, input, [tabindex]'))?.focus({ preventScroll: true });
+  }
+}
+
+// Arrow keys for a list whose links are a single stop of the Tab key. `reach` is told of each.
+export function arrows(reach = () => {}) {
+  return (event) => {
+    const links = [...event.currentTarget.querySelectorAll('a[tabindex]')];
+    const at = links.indexOf(document.activeElement);
+    const to = { ArrowDown: at + 1, ArrowRight: at + 1, j: at + 1, ArrowUp: at - 1, ArrowLeft: at - 1, k: at - 1,
+      PageDown: Math.min(at + 10, links.length - 1), PageUp: Math.max(at - 10, 0), Home: 0, End: links.length - 1 }[event.key];
+    if (to === undefined || at < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    if (!links[to]) return;
+    links[to].focus();
+    reach(links[to]);
+  };
+}
 
 // A list of [name, value] pairs, less the empty ones.
 export const facts = (pairs) => el('dl.facts', pairs
   .filter(([, value]) => value || value === 0)
   .map(([name, value]) => [el('dt', name), el('dd', value)]));
 
-export const empty = (title, ...hint) => el('div.empty', el('strong', title), el('p', hint));
+export const title = (...parts) => el('h1', { tabindex: -1 }, parts);
+export const heading = (name, hint) => el('header', title(name), el('p', hint));
+export const empty = (name, ...hint) => el('div.empty', el('strong', name), el('p', hint));
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? '' : 's'}`;
+export const code = (text) => text && el('code', text);
 
-export function clock(time) {
-  const date = new Date(time);
-  return el('time', { datetime: time, title: date.toLocaleString() },
-    date.toLocaleTimeString([], { hourCycle: 'h23' }));
+// A query string, with its "?", of the values that are not empty.
+export function search(values) {
+  const text = String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
+  return text && `?${text}`;
 }
 
-export const moment = (time) => time && el('time', { datetime: time },
-  new Date(time).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short', hourCycle: 'h23' }));
+const CLOCK = new Intl.DateTimeFormat([], { timeStyle: 'medium', hourCycle: 'h23' });
+const MOMENT = new Intl.DateTimeFormat([], { dateStyle: 'medium', timeStyle: 'medium', hourCycle: 'h23' });
+export const moment = (time) => time && el('time', { datetime: time }, MOMENT.format(new Date(time)));
+export const day = (time) => el('time', { datetime: time }, new Date(time).toLocaleDateString([], { month: 'short', day: 'numeric' }));
+export const clock = (time) => el('time', { datetime: time, title: MOMENT.format(new Date(time)) }, CLOCK.format(new Date(time)));
 
-export const dollars = (amount) => amount.toLocaleString('en-US',
-  { style: 'currency', currency: 'USD', maximumFractionDigits: amount < 1 ? 4 : 2 });
-
-// Redraws `node` only if its data changed, and keeps the focus and the scroll positions.
-const drawn = new WeakMap();
-export function draw(node, data, build) {
-  const stamp = JSON.stringify(data);
-  if (drawn.get(node) === stamp) return;
-  drawn.set(node, stamp);
-  const focused = node.contains(document.activeElement) && document.activeElement.dataset.key;
-  const { scrollTop } = node;
-  node.replaceChildren(...el('div', build(data)).childNodes);
-  node.scrollTop = scrollTop;
-  if (focused) node.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+// A small amount keeps three digits, down to the ledger's billionths, so that none passes for zero.
+// None is rounded up, or a budget with room would look spent.
+export function dollars(amount) {
+  const digits = amount > 0 && amount < 1 ? Math.min(2 - Math.floor(Math.log10(amount)), 9) : 2;
+  return amount.toLocaleString('en-US',
+    { style: 'currency', currency: 'USD', maximumFractionDigits: digits, roundingMode: 'trunc' });
 }

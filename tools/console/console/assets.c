@@ -9,11 +9,24 @@
 
 EMBED(page, "index.html");
 EMBED(style, "console.css");
+EMBED(page_style, "pages.css");
 EMBED(icon, "icon.svg");
-EMBED(script, "console.js");
+EMBED(approvals, "approvals.js");
+EMBED(changes, "changes.js");
+EMBED(chart, "chart.js");
+EMBED(console, "console.js");
+EMBED(conversation, "conversation.js");
+EMBED(detail, "detail.js");
 EMBED(elements, "elements.js");
-EMBED(pages, "pages.js");
+EMBED(frame, "frame.js");
+EMBED(guard, "guard.js");
+EMBED(overview, "overview.js");
+EMBED(records, "records.js");
 EMBED(run, "run.js");
+EMBED(search, "search.js");
+EMBED(session, "session.js");
+EMBED(spend, "spend.js");
+EMBED(timeline, "timeline.js");
 
 const struct asset *asset_find(const char *path)
 {
@@ -22,10 +35,23 @@ const struct asset *asset_find(const char *path)
         {"/", "text/html; charset=utf-8", page_start, page_end},
         {"/console.css", "text/css; charset=utf-8", style_start, style_end},
         {"/icon.svg", "image/svg+xml", icon_start, icon_end},
-        {"/console.js", javascript, script_start, script_end},
+        {"/pages.css", "text/css; charset=utf-8", page_style_start, page_style_end},
+        {"/approvals.js", javascript, approvals_start, approvals_end},
+        {"/changes.js", javascript, changes_start, changes_end},
+        {"/chart.js", javascript, chart_start, chart_end},
+        {"/console.js", javascript, console_start, console_end},
+        {"/conversation.js", javascript, conversation_start, conversation_end},
+        {"/detail.js", javascript, detail_start, detail_end},
         {"/elements.js", javascript, elements_start, elements_end},
-        {"/pages.js", javascript, pages_start, pages_end},
+        {"/frame.js", javascript, frame_start, frame_end},
+        {"/guard.js", javascript, guard_start, guard_end},
+        {"/overview.js", javascript, overview_start, overview_end},
+        {"/records.js", javascript, records_start, records_end},
         {"/run.js", javascript, run_start, run_end},
+        {"/search.js", javascript, search_start, search_end},
+        {"/session.js", javascript, session_start, session_end},
+        {"/spend.js", javascript, spend_start, spend_end},
+        {"/timeline.js", javascript, timeline_start, timeline_end},
     };
 
     for (size_t i = 0; i < COUNT(assets); i++)

@@ -1,5 +1,6 @@
 /* Connections: each is read, waits for its answer, is written to, and is drained. Every stage but
  * the wait has a deadline, and portero-serve bounds that one. */
+#include <inttypes.h>
 #include <sys/socket.h>
 
 #include "tools/console/console/console.h"
@@ -39,6 +40,7 @@ static struct {
     TAILQ_HEAD(, connection) connections; /* oldest first */
     size_t count;
     uint64_t last_id;
+    int64_t started_ns; /* tells a page that another server has taken the place of its own */
 } server;
 
 static const char fixed_headers[] =
@@ -122,6 +124,9 @@ static void connection_answer(struct connection *connection, const struct routed
                answer->status, status_name(answer->status),
                answer->media_type ? answer->media_type : "application/json", answer->body.length,
                fixed_headers);
+    buf_format(out, "Portero-Started: %" PRId64 "\r\n", server.started_ns);
+    if (answer->is_download)
+        buf_add_text(out, "Content-Disposition: attachment; filename=report.html\r\n");
     if (answer->allow)
         buf_format(out, "Allow: %s\r\n", answer->allow);
     if (answer->status == STATUS_NO_TOKEN)
@@ -266,6 +271,8 @@ static void on_answer(void *owner UNUSED, const void *message, struct wire_fds *
     };
     struct connection *connection;
 
+    if ((routed.is_download = answer->is_download))
+        routed.media_type = "text/html; charset=utf-8";
     TAILQ_FOREACH (connection, &server.connections, link)
         if (connection->id == answer->id && connection->stage == STAGE_WAIT)
             connection_answer(connection, &routed);
@@ -287,6 +294,7 @@ void connections_start(struct event_base *base, char *const *hosts)
 
     server.base = base;
     server.hosts = hosts;
+    server.started_ns = clock_wall_ns();
     TAILQ_INIT(&server.connections);
     server.serve = channel_new(base, SERVE_PEER_FD, &serve, NULL);
     server.retry = evtimer_new(base, on_retry, NULL);

@@ -36,6 +36,7 @@ void http_request_free(struct http_request *request);
 struct routed {
     enum status status;
     const char *media_type, *allow;
+    bool is_download;
     struct buf body;
     Portero__ConsoleQuery query; /* its token and body are the request's */
 };

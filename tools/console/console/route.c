@@ -26,6 +26,16 @@ static const struct route {
     {"POST", "/api/approvals/", "/reject", ASKS(REJECT)},
     {"GET", "/api/spend", NULL, ASKS(SPEND)},
     {"GET", "/api/verify", NULL, ASKS(VERIFY)},
+    {"GET", "/api/status", NULL, ASKS(STATUS)},
+    {"GET", "/api/records/", "/fate", ASKS(FATE)},
+    {"GET", "/api/runs/", "/conversation", ASKS(CONVERSATION)},
+    {"GET", "/api/runs/", "/report", ASKS(REPORT)},
+    {"GET", "/api/spend/days", NULL, ASKS(SPEND_DAYS)},
+    {"GET", "/api/refusals", NULL, ASKS(REFUSALS)},
+    {"GET", "/api/runs/", "/changes", ASKS(CHANGES)},
+    {"POST", "/api/runs/", "/apply", ASKS(APPLY)},
+    {"POST", "/api/runs/", "/discard", ASKS(DISCARD)},
+    {"POST", "/api/runs/", "/undo", ASKS(UNDO)},
 };
 
 static bool host_is_ours(const char *host, char *const *hosts)
@@ -124,6 +134,29 @@ static enum status read_answer(const struct buf *body, Portero__ConsoleQuery *qu
     return STATUS_OK;
 }
 
+static enum status read_choice(const struct buf *body, Portero__ConsoleQuery *query,
+                               struct buf *json)
+{
+    json_auto_t *object = answer_parse_body(json, body->data, body->length);
+
+    if (!object)
+        return STATUS_BAD_REQUEST;
+    const char *hash = json_string_value(json_object_get(object, "sha256"));
+    const json_t *ids = json_object_get(object, "ids");
+    bool is_sound = json_object_size(object) == (size_t)(hash != NULL) + json_is_array(ids);
+    for (size_t i = 0; is_sound && i < json_array_size(ids); i++) {
+        const json_t *id = json_array_get(ids, i);
+        json_int_t number = json_is_integer(id) ? json_integer_value(id) : -1;
+        is_sound = number >= 0 && number <= INT32_MAX;
+        *APPEND(query->ids, query->n_ids) = (uint32_t)number;
+    }
+    query->sha256 = hash ? xstrndup(hash, 128) : NULL;
+    return is_sound
+               ? STATUS_OK
+               : answer_error(json, STATUS_BAD_REQUEST,
+                              "the body must be {\"sha256\": \"HASH\", \"ids\": [NUMBER, ...]}");
+}
+
 static const struct route *find_route(const char *path, char **subject)
 {
     for (const struct route *route = routes; route < routes + COUNT(routes); route++) {
@@ -164,6 +197,8 @@ static enum status route_api(const struct http_request *request, const char *pat
         status = read_parameters(parameters, query, &routed->body);
     if (status == STATUS_OK && (route->kind == ASKS(APPROVE) || route->kind == ASKS(REJECT)))
         status = read_answer(&request->body, query, &routed->body);
+    if (status == STATUS_OK && route->kind >= ASKS(APPLY) && route->kind <= ASKS(UNDO))
+        status = read_choice(&request->body, query, &routed->body);
     if (status != STATUS_OK)
         return status;
 
@@ -219,5 +254,6 @@ void routed_free(struct routed *routed)
     free(query->subject);
     free(query->sha256);
     free(query->reason);
+    free(query->ids);
     buf_free(&routed->body);
 }

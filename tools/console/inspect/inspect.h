@@ -1,4 +1,4 @@
-/* portero-inspect's two jobs. Both are pure, and write their answer to `json`. */
+/* portero-inspect's jobs. Each is pure, and writes its answer to the buffer. */
 #pragma once
 
 #include "tools/console/serve.h"
@@ -8,3 +8,7 @@ enum status inspect_simulate(const void *body, size_t length, struct buf *json);
 
 /* A source as an array of pieces: the passage marked, and what was hidden spelt out. */
 void inspect_reveal(const Portero__Inspection__Source *source, struct buf *json);
+
+/* These two end the process on a fault, whose words portero-serve passes on. */
+void inspect_report(const Portero__Inspection *inspection, struct buf *html);
+void inspect_conversation(const Portero__Inspection *inspection, struct buf *json);

@@ -35,13 +35,17 @@ int main(void)
     lockdown_syscalls(NULL, 0);
 
     AUTO_MESSAGE Portero__Inspection *inspection =
-        wire_receive(SERVE_PEER_FD, &portero__inspection__descriptor, SERVE_MAX_QUERY, NULL);
+        wire_receive(SERVE_PEER_FD, &portero__inspection__descriptor, SERVE_MAX_INSPECTION, NULL);
     if (!inspection)
         die("`portero serve` starts this program");
     if (inspection->reveal)
         inspect_reveal(inspection->reveal, &json);
+    else if (inspection->bundle.len)
+        inspect_report(inspection, &json);
+    else if (*inspection->run)
+        inspect_conversation(inspection, &json);
     else
         status = inspect_simulate(inspection->simulate.data, inspection->simulate.len, &json);
-    answer_send(SERVE_PEER_FD, status, &json);
+    answer_send(SERVE_PEER_FD, status, &json, false);
     return 0;
 }
