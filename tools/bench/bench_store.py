@@ -1,10 +1,14 @@
-"""The store: a commit against a bare one, queries as it grows and against SQLite, and verify."""
+"""The store: a commit against a bare one, queries and the console as it grows, and verify."""
 from __future__ import annotations
 
 import hashlib
+import http.client
+import json
 import shutil
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +17,7 @@ from common import Bench, Command, Row
 SMALL, LARGE, LARGE_IF_QUICK = 50_000, 5_000_000, 100_000
 # Importing takes SQLite minutes, so it gets only the first 1,000,000 records, which favours it.
 SQLITE_UNTIL = "2023-11-26T12:00:00Z"
+FIRST_SECOND, DAY = 1_700_000_000, 86_400  # store-bench makes up a record a second from then on
 RUN = "daa66d2c7ddf743f"  # the third run that store-bench makes up
 FOLDER = "/home/user/project/tickets/31"
 CONTENT = hashlib.sha256(b"31-5").hexdigest()
@@ -76,6 +81,63 @@ def query_rows(bench: Bench, small: Path, large: Path, size: str) -> Iterator[Ro
         yield Row(work, took["large"], took["sqlite"], "the sqlite3 shell", at_most=1)
 
 
+@contextmanager
+def console_of(bench: Bench, store: Path) -> Iterator[Callable[[list[str]], float]]:
+    """Serves a store, and yields what times a page's calls, in milliseconds."""
+    def timed(paths: list[str]) -> float:
+        began = time.perf_counter()
+        for path in paths:
+            connection = http.client.HTTPConnection(address)
+            connection.request("GET", f"/api/{path}", headers={"Authorization": f"Bearer {token}"})
+            with connection.getresponse() as answer:
+                body = answer.read()
+            if answer.status != 200:
+                raise RuntimeError(f"{path}: {json.loads(body)['error']}")
+        return (time.perf_counter() - began) * 1000
+
+    serve: Command = [bench.portero, "serve", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(serve, env={**bench.env, "PORTERO_HOME": str(store)}, text=True,
+                          stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout
+            address = server.stdout.readline().split("/")[2]
+            token = (store / "token").read_text().strip()
+            yield timed
+        finally:
+            server.terminate()
+
+
+def console_pages(count: int) -> dict[str, list[str]]:
+    """The calls that each page makes. The chart ends with the store's last record."""
+    search = "records?order=newest&limit=50&fates"
+    searches = {name: "&".join(flags.replace(" ", "=").lstrip("-").split("=--"))
+                for name, (flags, _) in QUERIES.items()}
+    since = FIRST_SECOND + count - 30 * DAY
+    return {
+        **{f"a search by {name}": [f"{search}&{query}"] for name, query in searches.items()},
+        "a search that finds nothing": [f"{search}&arg=absent"],
+        "a run's page": [f"runs?run={RUN}", f"records?run={RUN}&limit=200&fates&folded",
+                         "records/2051/trace"],
+        "the list of runs": ["status", "runs?limit=20"],
+        "30 days of refusals": [f"refusals?since=@{since}&step={DAY}&steps=30"],
+        "30 days of spending": ["spend", "spend/days"],
+    }
+
+
+def console_rows(bench: Bench, small: Path, large: Path, count: int) -> Iterator[Row]:
+    for store in small, large:
+        subprocess.run([bench.portero, "secret", "set", "model", "--host", "api.example.com",
+                        "--api", "anthropic", "--price", "m=1,5"], input=b"made-up-0123456789",
+                       env={**bench.env, "PORTERO_HOME": str(store)}, capture_output=True,
+                       check=True)
+    with console_of(bench, small) as of_small, console_of(bench, large) as of_large:
+        for name, paths in console_pages(count).items():
+            took = bench.medians({"small": partial(of_small, console_pages(SMALL)[name]),
+                                  "large": partial(of_large, paths)}, 15)
+            yield Row(f"console: {name}, of {count:,}", took["large"], took["small"],
+                      f"the same of {SMALL:,}", at_most=2)
+
+
 def verify_row(bench: Bench, large: Path, size: str) -> Row:
     took = bench.medians({
         "verify": partial(bench.milliseconds, [bench.portero, "verify", "--store", large]),
@@ -101,6 +163,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         store_bench(bench, "fill", small, SMALL)
         store_bench(bench, "fill", large, count)
         yield from query_rows(bench, small, large, f"{count:,}")
+        yield from console_rows(bench, small, large, count)
         yield verify_row(bench, large, f"{count:,}")
         yield commit_row(bench, large, f"{count:,}")
     finally:
