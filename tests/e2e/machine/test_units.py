@@ -97,8 +97,18 @@ def test_the_feed_delivers_with_a_stored_login(shell, daemon):
     assert collector.requests[0].headers["Authorization"] == "Bearer made-up-key-for-logs"
 
 
+def test_an_alert_reaches_a_command(shell, daemon):
+    seen = "/var/lib/portero/alerts.seen"
+    shell(f"echo 'OPTIONS=--refused -- tee -a {seen}' >/etc/portero/alerts.env")
+    start(shell, "portero-alerts", "journalctl -u portero-alerts | grep -q alerting")
+    shell(f"{AS_CALLER} portero run --system --profile work -- portero call fs.read /x",
+          check=False)
+    wait_until(lambda: shell(f"grep out_of_scope {seen}", check=False).returncode == 0, "an alert")
+    shell("systemctl stop portero-alerts")
+
+
 @pytest.mark.parametrize("unit, most", [("portero-daemon", 5.5), ("portero-serve", 2.0),
-                                        ("portero-feed", 2.0)])
+                                        ("portero-feed", 2.0), ("portero-alerts", 2.0)])
 def test_a_unit_is_hardened(shell, daemon, unit, most):
     said = shell(f"systemd-analyze security {unit}").stdout
     assert float(re.search(r"exposure level for \S+ ([\d.]+)", said)[1]) <= most
