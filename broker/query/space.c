@@ -5,6 +5,7 @@
 #include <fcntl.h>
 
 #include "broker/query/snapshot.h"
+#include "broker/query/wipe.h"
 #include "broker/record/writer.h"
 
 enum {
@@ -92,7 +93,11 @@ static int touch(struct txn *txn, void *context UNUSED, struct fault *fault UNUS
 int space_return(struct db *db, struct fault *fault)
 {
     struct sweep sweep = {0};
-    int result = db_write(db, touch, NULL, fault); /* so that the last erasure's pages count too */
+    /* The commit makes the last erasure's pages count as free, and writes a few of its own. */
+    int result = db_read(db, wipe_unused, &(unsigned){MAX_DEPTH}, fault) < 0 ||
+                         db_write(db, touch, NULL, fault) < 0
+                     ? -1
+                     : db_read(db, wipe_unused, &(unsigned){1}, fault);
 
     while (result == 0 && !sweep.done && (result = db_lock(db, fault)) == 0) {
         result = db_read(db, sweep_some, &sweep, fault);

@@ -1,33 +1,4 @@
-/* The layouts are those of LMDB's data format 1. Nothing in the file is trusted. */
 #include "broker/record/pages.h"
-
-enum {
-    BRANCH_PAGE = 1,
-    OVERFLOW_NODE = 1,
-    MAX_DEPTH = 8,
-};
-
-struct page_header {
-    size_t number;
-    uint16_t unused, flags, lower, upper; /* the offsets of its nodes follow, up to `lower` */
-};
-
-struct node_header {
-    uint32_t child;
-    uint16_t flags, key_size; /* the key follows, then the value or its overflow page's number */
-};
-
-struct meta {
-    struct page_header header;
-    uint32_t magic, version;
-    size_t address, map_size;
-    struct {
-        uint32_t page_size;
-        uint16_t flags, depth;
-        size_t counts[4], root;
-    } free, main;
-    size_t last_page, commit;
-};
 
 /* A search of the table of free pages for those from `first` on. */
 struct walk {
@@ -38,7 +9,7 @@ struct walk {
 
 #define READ(fd, object, at) (pread(fd, &(object), sizeof(object), (off_t)(at)) == sizeof(object))
 
-static bool read_newest_meta(int fd, struct meta *meta)
+bool pages_read_meta(int fd, struct meta *meta)
 {
     struct meta second;
 
@@ -84,7 +55,7 @@ static size_t count_free(struct walk *walk, size_t page, unsigned depth)
 const char *pages_check(int fd, struct pages *pages)
 {
     struct meta meta, again;
-    bool has_meta = read_newest_meta(fd, &meta);
+    bool has_meta = pages_read_meta(fd, &meta);
     size_t length = (size_t)lseek(fd, 0, SEEK_END); /* after the meta page, which is written last */
 
     *pages = (struct pages){0};
@@ -99,7 +70,7 @@ const char *pages_check(int fd, struct pages *pages)
      * the pages that say so, but its writer made this check first. */
     if (!pages->ends_in_hole ||
         present + count_free(&walk, meta.free.root, MAX_DEPTH) == meta.last_page + 1 ||
-        (read_newest_meta(fd, &again) && again.commit > meta.commit))
+        (pages_read_meta(fd, &again) && again.commit > meta.commit))
         return NULL;
     return "data.mdb was cut short";
 }

@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import shutil
+from datetime import datetime, timezone
 
 import pytest
 
@@ -49,7 +50,23 @@ def test_what_left_has_its_size_and_hash_and_is_kept_on_request(box):
     assert [kept[result["kept_sha256"]] for result in sent(box)] == [
         body[:2 << 20] for body in bodies]
     ok(box.portero("prune", "--content-only", "--older-than", "0s"))
-    assert not blobs(box)
+    assert not blobs(box) and not files_holding(box.state, name)
+
+
+def test_pruning_leaves_nothing_of_a_body_among_those_that_stay(box):
+    old, new = made_up("old "), made_up("new ")
+    with WebServer(default="thanks") as site:
+        for name in old, new:
+            began = datetime.now(timezone.utc).isoformat()
+            steps = lines(*(post(f"http://{HOST}/up", f"{name} {n} ".encode() * 4)
+                            for n in range(40)))
+            ok(box.run(*CLIENT, input=steps, grant=entries(HOST, None),
+                       flags=["--keep", "requests", *site.flags(HOST)]))
+    assert files_holding(box.state, old)
+    ok(box.portero("prune", "--content-only", "--before", began))
+    assert not files_holding(box.state, old)
+    assert sum(new.encode() in blob for blob in blobs(box).values()) == 40
+    ok(box.portero("verify"))
 
 
 def test_the_arguments_of_an_mcp_call_left_too_and_are_masked(box):
