@@ -9,6 +9,7 @@
 
 enum {
     CHECK_HOLDS_MS = 20,         /* only the host can change a folder unseen */
+    NAMING_TAKES_MS = 1000,      /* at most, for a link or a rename that was held */
     FLOOD_READS = 256,           /* in a second, by one program */
     FRESH_NS = 20 * 1000 * 1000, /* a ctime this near may stay as it is at the next change */
 };
@@ -18,7 +19,24 @@ static struct checked {
     pid_t pid;
     int64_t until_ms;
     char *folder;
+    char *start; /* with `descriptor`, where its path began: a handed-out tree has like names */
+    int descriptor;
 } checked[CALLERS];
+
+/* A link or a rename may change the way to any folder, and does so only after it is answered. */
+static struct naming {
+    pid_t pid; /* whose next call shows that it is over; 0 for several */
+    int64_t until_ms;
+} naming;
+
+static void begin_naming(pid_t pid)
+{
+    int64_t now_ms = clock_steady_ms();
+
+    naming = (struct naming){now_ms < naming.until_ms ? 0 : pid, now_ms + NAMING_TAKES_MS};
+    for (size_t i = 0; i < CALLERS; i++)
+        checked[i].until_ms = 0;
+}
 
 /* Most of what programs open is their own files, and that must cost next to nothing. */
 static bool is_system_file(const struct grant *grant, const char *asked)
@@ -45,20 +63,23 @@ static bool has_plain_way(int root, struct notification *seen, const char *path)
 {
     struct checked *last = &checked[seen->pid % CALLERS];
     AUTO_FREE char *way = path_parent(path);
+    const char *start = seen->to.folder ? seen->to.folder : "/";
     int64_t now_ms = clock_steady_ms();
     char target;
 
-    if (last->pid == seen->pid && now_ms < last->until_ms && equal(last->folder, way))
+    if (last->pid == seen->pid && now_ms < last->until_ms && equal(last->folder, way) &&
+        last->descriptor == seen->to.descriptor && equal(last->start, start))
         return true;
     if (seen->to.folder && !starts_in_mounts(root, &seen->to, seen->pid))
         return false;
     free(last->folder);
-    *last = (struct checked){seen->pid, 0, xstrdup(way)};
-    for (; *way && !path_below(seen->to.folder ? seen->to.folder : "/", way);
-         *strrchr(way, '/') = '\0')
+    free(last->start);
+    *last = (struct checked){seen->pid, 0, xstrdup(way), xstrdup(start), seen->to.descriptor};
+    for (; *way && !path_below(start, way); *strrchr(way, '/') = '\0')
         if (readlinkat(root, way + 1, &target, 1) >= 0 || (errno != EINVAL && errno != ENOENT))
             return false;
-    last->until_ms = now_ms + CHECK_HOLDS_MS;
+    if (now_ms >= naming.until_ms)
+        last->until_ms = now_ms + CHECK_HOLDS_MS;
     return true;
 }
 
@@ -162,13 +183,14 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
     const char *asked = seen->to.path;
     bool writes = seen->use >= USE_WRITE;
 
+    if (seen->pid == naming.pid)
+        naming = (struct naming){0};
     if (!writes && asked && *asked == '/' && !seen->to.folder &&
         is_system_file(traced->grant, asked))
         return TRIAGE_IGNORE;
     seen->is_judged = is_judged(traced->witness, seen);
-    if (seen->call->effect == CALL_CREATES) { /* a link, or a rename, may change the way */
-        for (size_t i = 0; i < CALLERS; i++)
-            checked[i].until_ms = 0;
+    if (seen->call->effect == CALL_CREATES) {
+        begin_naming(seen->pid);
         return TRIAGE_HOLD;
     }
     if (leeway == LEEWAY_NONE || traced->root < 0 || !asked ||

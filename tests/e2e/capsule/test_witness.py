@@ -218,6 +218,46 @@ def test_a_name_that_comes_later_is_refused_by_any_way_to_it(box):
     assert done(box, "--refused") == [("read", "d/.env")] * 3 + [("read", ".ssh/config")]
 
 
+LINKED_MEANWHILE = """
+import os, subprocess
+open("kept", "w").close()
+input("ready\\n")
+for name, target in zip("abcdef", [".ssh", "real"] * 3):
+    subprocess.Popen(["ln", "-s", target, name])
+    while not os.path.islink(name):
+        try:
+            open(f"{name}/absent")
+        except OSError:
+            pass
+    try:
+        print(open(f"{name}/config").read())
+    except PermissionError:
+        print("refused")
+"""
+
+
+def test_a_link_that_another_program_makes_is_followed_at_once(box):
+    """The folder is in use while the call that makes the link waits for the broker."""
+    box.write("real/config", "PLAIN")
+    with box.start("/usr/bin/python3", "-c", LINKED_MEANWHILE) as run:
+        assert run.stdout.readline() == "ready\n"
+        box.write(".ssh/config", "HIDDEN")
+        assert run.communicate("\n", timeout=30)[0].split() == ["refused", "PLAIN"] * 3
+    assert {path for op, path in done(box) if op == "read"} <= {
+        "real/config", ".ssh/config", ".ssh/absent"}
+
+
+def test_a_handed_out_folder_is_not_taken_for_the_capsules_own(box):
+    """The kernel calls it "/", so its tmp/0 has the name of a file that is of no interest."""
+    code = ("import os\n"
+            "for name in '012': open(f'/tmp/{name}', 'w')\n"
+            "for name in '012': open(f'/tmp/{name}'); os.open(f'tmp/{name}', 0, dir_fd=3)")
+    for name in "012":
+        box.write(f"tmp/{name}", "x")
+    ok(box.run("portero", "with", "fs.read", ".", "--", "/usr/bin/python3", "-Ic", code))
+    assert done(box)[1:] == [("read", f"tmp/{name}") for name in "012"]
+
+
 def test_a_revocation_reaches_calls_that_were_passing(box):
     """A folder that is held stays readable to the kernel, so only the witness refuses."""
     box.write("d/a", "x")
@@ -229,9 +269,15 @@ def test_a_revocation_reaches_calls_that_were_passing(box):
 
 
 def test_the_run_ends_with_its_tracer(box):
-    run = box.start("sh", "-c", "echo; read _; touch unseen")
+    """Until then its calls wait, and those that had passed are on record."""
+    box.write("seen", "x")
+    run = box.start("sh", "-c", ": <seen; echo; read _; echo; : >unseen")
     run.stdout.readline()
     (tracer,) = [pid for pid in descendants(run.pid) if name_of(pid) == "portero-tracer"]
+    os.kill(tracer, signal.SIGSTOP)
+    print(file=run.stdin, flush=True)
+    run.stdout.readline()
+    assert done(box) in ([], [("read", "seen")]) and run.poll() is None
     os.kill(tracer, signal.SIGKILL)
     assert run.wait(30) == 125 and "portero-tracer ended" in run.stderr.read()
-    assert not (box.project / "unseen").exists()
+    assert not (box.project / "unseen").exists() and done(box) == [("read", "seen")]
