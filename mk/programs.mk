@@ -101,7 +101,7 @@ query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LE
 serve_SOURCES := $(call in,tools/console,answer api api_runs api_store api_totals approvers child) \
 	$(call in,tools/console,health jobs main parameters token) $(READER) \
 	$(call in,broker/query,acta bundle fate filter find live proof question refusals runs spend) \
-	$(call in,broker/query,handover health targets verify) \
+	$(call in,broker/query,handover health tally targets verify) tools/record/metrics.c \
 	$(call all_in,broker/record) $(call in,broker/secrets,ledger names stored upkeep) \
 	$(call in,broker/shared,locked marks money url) $(CONFINED) $(call in,proto,channel spawn)
 

@@ -19,7 +19,7 @@ static const int calls[] = {
     SCMP_SYS(socket),    SCMP_SYS(connect),    SCMP_SYS(unlinkat),   SCMP_SYS(faccessat),
     SCMP_SYS(access),    SCMP_SYS(geteuid),    SCMP_SYS(faccessat2), SCMP_SYS(uname),
     SCMP_SYS(kill),      SCMP_SYS(wait4),      SCMP_SYS(mkdirat),    SCMP_SYS(set_robust_list),
-    SCMP_SYS(fallocate),
+    SCMP_SYS(fallocate), SCMP_SYS(getsockopt),
 };
 
 enum status api_fail(struct api *api)
@@ -201,6 +201,7 @@ static const struct kind {
     [ASKS(REJECT)] = {api_decide, ACTS | FOR_APPROVERS},
     [ASKS(SPEND)] = {api_spend, 0},
     [ASKS(VERIFY)] = {api_verify, READS | TAKES_LONG},
+    [ASKS(METRICS)] = {api_metrics, READS},
     [ASKS(STATUS)] = {api_status, FOR_APPROVERS},
     [ASKS(FATE)] = {api_fate, READS | FILTERED | FOR_APPROVERS},
     [ASKS(CONVERSATION)] = {api_conversation, READS | INSPECTS | FILTERED},

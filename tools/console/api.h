@@ -20,7 +20,7 @@ struct api {
 typedef enum status api_handler(struct api *api);
 api_handler api_runs, api_acta, api_conversation, api_report;         /* api_runs.c */
 api_handler api_status, api_records, api_trace, api_fate, api_verify; /* api_store.c */
-api_handler api_spend, api_spend_days, api_refusals;                  /* api_totals.c */
+api_handler api_spend, api_spend_days, api_refusals, api_metrics;     /* api_totals.c */
 
 /* Answers with api->fault, under the status that its code stands for. */
 enum status api_fail(struct api *api);

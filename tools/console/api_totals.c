@@ -6,6 +6,7 @@
 #include "broker/shared/money.h"
 #include "proto/json_values.h"
 #include "tools/console/parameters.h"
+#include "tools/record/metrics.h"
 
 #define SECOND_NS INT64_C(1000000000)
 
@@ -136,5 +137,17 @@ enum status api_refusals(struct api *api)
         json_add_uint(&api->json, NULL, counts[i]);
     json_end_array(&api->json);
     json_end_object(&api->json);
+    return STATUS_OK;
+}
+
+enum status api_metrics(struct api *api)
+{
+    const struct site *site = api->site;
+    struct metrics_source source = {api->reader, site->copy ? NULL : site->state_path,
+                                    site->copy ? -1 : site->state};
+
+    if (metrics_write(&api->json, &source, &api->fault) < 0)
+        return api_fail(api);
+    buf_truncate(&api->json, api->json.length - 1); /* each answer gets a last line feed */
     return STATUS_OK;
 }

@@ -6,9 +6,10 @@
 
 #include "broker/policy/tools.h"
 #include "broker/query/health.h"
-#include "broker/query/remote.h"
+#include "broker/query/live.h"
 #include "broker/query/spend.h"
 #include "broker/query/tally.h"
+#include "broker/shared/daemon_socket.h"
 #include "broker/shared/money.h"
 
 enum {
@@ -141,7 +142,7 @@ static void add_spend(struct buf *out, int state)
 bool metrics_daemon_answers(void)
 {
     enum health health = health_check(DAEMON_PATIENCE_MS, &(struct fault){0});
-    return health != HEALTH_DOWN && health != HEALTH_SILENT;
+    return health == HEALTH_OK || health == HEALTH_FULL;
 }
 
 void metrics_write_daemon(struct buf *out, bool is_up)
@@ -161,7 +162,7 @@ int metrics_write(struct buf *out, const struct metrics_source *source, struct f
         add_live(out, path);
     if (source->state >= 0)
         add_spend(out, source->state);
-    if (path && (equal(path, DAEMON_STATE) || getenv(DAEMON_SOCKET_VARIABLE)))
+    if (path && (equal(path, DAEMON_STATE) || getenv(SYSTEM_STORE_VARIABLE)))
         metrics_write_daemon(out, metrics_daemon_answers());
     return 0;
 }

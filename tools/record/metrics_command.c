@@ -34,8 +34,6 @@ static _Noreturn void gather_as_service(const struct arguments *arguments, int t
 
     system_become_service(arguments->command);
     remote_choose(false);
-    setenv(DAEMON_SOCKET_VARIABLE, DAEMON_SOCKET,
-           0); /* so that it is asked, wherever its state is */
     if (gather(arguments, &out, &fault) < 0)
         _exit(failed(&fault));
     _exit(out.failed || write_all(to, out.data, out.length) < 0);
@@ -48,7 +46,8 @@ static int gather_system(const struct arguments *arguments, struct buf *out, str
     int ends[2], status;
 
     if (geteuid() != 0)
-        return fail(fault, "only root can run `portero metrics --system`");
+        return fail(fault, "only root can run `portero metrics --system`; the console's /metrics "
+                           "takes an auditor's token");
     if (!metrics_daemon_answers()) {
         metrics_write_daemon(out, false);
         return 0;

@@ -1,12 +1,14 @@
-"""`portero metrics`."""
+"""`portero metrics` and the console's /metrics."""
 import json
 import re
+import shutil
 import time
 from collections import Counter
 
 import pytest
 
 import shared_host
+from console import Console
 from harness import BUILD, ok
 from person import ending, next_question
 from shared_host import refused
@@ -72,7 +74,7 @@ def test_a_large_store_is_counted_whole(box):
     assert by_outcome == {row["outcome"]: row["count"] for row in rows}
 
 
-def test_the_command_shows_a_waiting_run_and_spending(box):
+def test_the_command_and_the_console_show_a_waiting_run_and_spending(box):
     store_key(box)
     agent = box.start("sh", "-c", "portero call mail.send ana@example.com Hi </dev/null",
                       grant=[{"name": "mail.send"}])
@@ -83,16 +85,25 @@ def test_the_command_shows_a_waiting_run_and_spending(box):
     assert waiting['spend_dollars{secret="model",period="day"}'] == 0
     assert abs(waiting["checkpoint_timestamp_seconds"] - time.time()) < 600
     assert waiting["store_bytes"] > 0 and "daemon_up" not in waiting
+    console = Console(box)
+    assert samples(console.ok("/metrics").decode())["approvals_waiting"] == 1
     ok(box.portero("reject", question["id"]))
     ending(agent)
 
     ok(box.portero("metrics", "--output", "portero.prom", umask=0o77))
-    saved = box.project / "portero.prom"
-    assert saved.stat().st_mode & 0o777 == 0o644
+    saved, served = box.project / "portero.prom", console.call("/metrics")
+    assert served.body == saved.read_bytes() and saved.stat().st_mode & 0o777 == 0o644
+    assert served.headers["Content-Type"].startswith("text/plain; version=0.0.4")
     after = samples(saved.read_text())
     assert (after["runs_live"], after["approvals_waiting"]) == (0, 0)
     assert after['attempts{tool="mail.send",outcome="rejected"}'] == 1
     assert after["records_total"] == len(box.records())
+    for token in None, "Bearer wrong":
+        answer = console.call("/metrics", Authorization=token)
+        assert answer.status == 401 and "error" in answer.body
+    for name, flags, status in ("ana", [], 403), ("scraper", ["--auditor"], 200):
+        token = ok(box.portero("token", "add", name, *flags)).strip()
+        assert console.call("/metrics", Authorization=f"Bearer {token}").status == status
 
 
 def test_damage_and_a_bad_output_are_reported(box):
@@ -104,6 +115,13 @@ def test_damage_and_a_bad_output_are_reported(box):
     refused(box.portero("metrics", "--output", "."), "regular file", 1)
 
 
+def test_a_console_of_a_copy_shows_its_store_alone(box):
+    support_run(box)
+    shutil.copytree(box.state, box.root / "copy")
+    shown = samples(Console(box, "--store", box.root / "copy").ok("/metrics").decode())
+    assert shown["records_total"] == 6 and "runs_live" not in shown
+
+
 @pytest.mark.root_only
 def test_the_system_brokers_metrics_say_whether_it_is_up(host):
     agent, _ = host.start().ana.started()
@@ -112,16 +130,20 @@ def test_the_system_brokers_metrics_say_whether_it_is_up(host):
     shown = samples(saved.read_text())
     assert (shown["daemon_up"], shown["runs_live"]) == (1, 1)
     refused(host.auditor.portero("metrics"), "only root", 1)
+    console = Console(host.admin, "--system", program=host.program, state=host.state)
+    assert samples(console.ok("/metrics").decode())["daemon_up"] == 1
     ending(agent)
     assert host.stop() == ""
     assert samples(ok(host.admin.portero("metrics"))) == {"daemon_up": 0}
+    assert samples(console.ok("/metrics").decode())["daemon_up"] == 0
 
 
 @pytest.mark.slow
 def test_promtool_finds_nothing_wrong(box):
     support_run(box)
     store_key(box)
-    text = ok(box.portero("metrics", env={"PORTERO_SYSTEM_SOCKET": str(box.root / "none")}))
+    text = ok(box.portero("metrics", env={
+        "PORTERO_SYSTEM_STORE": "1", "PORTERO_SYSTEM_SOCKET": str(box.root / "none")}))
     check = [BUILD / "obj/promtool/promtool", "check", "metrics"]
     result = box.host(*check, input=text)
     assert "portero_daemon_up 0" in text and ok(result) + result.stderr == ""

@@ -28,6 +28,7 @@ struct connection {
     enum stage stage;
     struct event *ready, *deadline;
     struct http_request request;
+    const char *media_type; /* of the answer that it waits for, if its path says */
     struct buf out;
     size_t sent;
 };
@@ -144,6 +145,7 @@ static void connection_route(struct connection *connection)
     route_request(&connection->request, server.hosts, &routed);
     if (routed.query.kind) {
         routed.query.id = connection->id;
+        connection->media_type = routed.media_type;
         channel_send(server.serve, &routed.query.base, NULL, 0);
         connection_enter(connection, STAGE_WAIT, 0);
     } else {
@@ -274,8 +276,11 @@ static void on_answer(void *owner UNUSED, const void *message, struct wire_fds *
     if ((routed.is_download = answer->is_download))
         routed.media_type = "text/html; charset=utf-8";
     TAILQ_FOREACH (connection, &server.connections, link)
-        if (connection->id == answer->id && connection->stage == STAGE_WAIT)
+        if (connection->id == answer->id && connection->stage == STAGE_WAIT) {
+            if (connection->media_type && routed.status == STATUS_OK)
+                routed.media_type = connection->media_type;
             connection_answer(connection, &routed);
+        }
 }
 
 static void on_serve_gone(void *owner UNUSED, const char *problem UNUSED)

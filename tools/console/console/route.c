@@ -26,6 +26,7 @@ static const struct route {
     {"POST", "/api/approvals/", "/reject", ASKS(REJECT)},
     {"GET", "/api/spend", NULL, ASKS(SPEND)},
     {"GET", "/api/verify", NULL, ASKS(VERIFY)},
+    {"GET", "/metrics", NULL, ASKS(METRICS)},
     {"GET", "/api/status", NULL, ASKS(STATUS)},
     {"GET", "/api/records/", "/fate", ASKS(FATE)},
     {"GET", "/api/runs/", "/conversation", ASKS(CONVERSATION)},
@@ -203,6 +204,8 @@ static enum status route_api(const struct http_request *request, const char *pat
         return status;
 
     query->kind = route->kind;
+    if (route->kind == ASKS(METRICS))
+        routed->media_type = "text/plain; version=0.0.4; charset=utf-8";
     if (token && strncasecmp(token, "Bearer ", 7) == 0)
         query->token = wire_bytes(token + 7 + strspn(token + 7, " "));
     if (route->kind == ASKS(SIMULATE))
