@@ -247,7 +247,7 @@ int layouts_begin(struct launcher_state *state, Portero__Ready *ready, struct fa
     AUTO_CLOSE int ruleset = landlock_ruleset();
     survey->masks_sockets = ruleset < 0;
     survey->guards_set_id = state->mounts.idmapped;
-    if (!setup->system && !list_has(&state->site.bounded, "fs.read") &&
+    if (!setup->system && site_allows_user_rules(&state->site) &&
         programs_load_user_rules(&state->rules, grant->site.home, fault) < 0)
         return -1;
     for (size_t i = 0; i < state->rules.files.count; i++)

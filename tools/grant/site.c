@@ -219,6 +219,8 @@ int site_policy_attach(const struct site_policy *policy, Portero__Grant *message
     to->rules = take_pointer(&rules->policy);
     for (size_t i = 0; i < policy->bounds.bounded.count; i++)
         *APPEND(to->bounded, to->n_bounded) = xstrdup(policy->bounds.bounded.items[i]);
+    if (json_object_get(policy->document, "env"))
+        *APPEND(to->bounded, to->n_bounded) = xstrdup("env");
     to->sha256 = (ProtobufCBinaryData){sizeof(policy->sha256), xcalloc(1, sizeof(policy->sha256))};
     memcpy(to->sha256.data, policy->sha256, sizeof(policy->sha256));
     return 0;

@@ -136,6 +136,17 @@ static int check_path(const struct site_bounds *site, const struct grant *grant,
     return tool_listed(&site->bounded, like->name) ? 0 : check_item(site, grant, item, fault);
 }
 
+/* No mask stands between a granted socket and the broker, so a hidden one is always refused. */
+static int check_socket(const struct site_bounds *site, const struct grant_entry *like,
+                        struct scope socket, struct fault *fault)
+{
+    struct grant_entry entry = {
+        .name = like->name, .origin = like->origin, .scopes = &socket, .scope_count = 1};
+
+    socket.optional = false;
+    return scope_root(&socket) ? check_guards(site, (struct item){&entry, 0}, fault) : 0;
+}
+
 static int check_entry(const struct site_bounds *site, const struct grant *grant,
                        const struct grant_entry *entry, struct fault *fault)
 {
@@ -151,6 +162,8 @@ static int check_entry(const struct site_bounds *site, const struct grant *grant
         if (entry->scopes && !scope_root(&entry->scopes[i]))
             continue;
         if ((entry->scopes && check_guards(site, item, fault) < 0) ||
+            (entry->endpoints &&
+             check_socket(site, entry, entry->endpoints[i].socket, fault) < 0) ||
             (database && check_path(site, grant, entry, as_file, &database->file, fault) < 0) ||
             check_item(site, grant, item, fault) < 0)
             return -1;
@@ -185,6 +198,12 @@ bool site_shows_program(const struct site_bounds *site, const char *path)
             return true;
     return !list_has(&site->bounded, "fs.read") || place_is_system(path) ||
            decide_mount(site->rules, path) != MOUNTED_NOT;
+}
+
+bool site_allows_user_rules(const struct site_bounds *site)
+{
+    return !site->rules || !(site->rules->deny.count || list_has(&site->bounded, "fs.read") ||
+                             list_has(&site->bounded, "env"));
 }
 
 int site_check_addition(const struct site_bounds *site, const struct grant_entry *addition,

@@ -94,6 +94,8 @@ CASES = [
      "tools", [{**server(), "name": "mcp.b"}]),
     ({"never": ["net.*"]}, "--port 3000", "--port: net.listen", "never", "--web example.com"),
     ({"deny": ["/usr/share"]}, "--read /usr/share/doc", "--read", "deny", "--read /usr/include"),
+    ({"deny": ["//run/payroll"]}, "--connect unix:/run/payroll/s", "--connect: net.connect", "deny",
+     "--connect unix:/run/other/s"),
     ({"protect": ["~/"]}, "--write ~", "--write: fs.write", "protect", "--read ~"),
     ({"env": ["A"]}, "--env B", '--env: env "B"', "env", "--env A"),
     ({"ask": []}, "--ask web.get", "--ask", "ask", ""),
@@ -155,6 +157,15 @@ def test_what_it_hides_stays_hidden(site):
     assert ok(site.sh(script, grant=tools, env={"HOME": str(site.user.root / "other")})) == ""
     site.write(deny=[str(home / "notes")])
     refused(site.sh("cat a.txt", "-C", secret.parent), "no grant lifts this", 125)
+
+
+def test_a_users_rules_for_programs_do_not_pass_it(site):
+    key = site.user.write(site.user.root / "keys/a.txt", "private")
+    site.user.write("~/.config/portero/programs/own.conf", f"show {key.parent}\nkeep OWN\n")
+    for policy, seen in [({"never": ["mail.send"]}, "private own"), ({"deny": ["*.txt"]}, ""),
+                         ({"env": []}, "")]:
+        site.write(**policy)
+        assert ok(site.sh(f"echo $(cat {key}) $OWN", env={"OWN": "own"})).strip() == seen
 
 
 def test_no_link_or_variable_moves_a_scope(site):
