@@ -41,8 +41,10 @@ func number(value any) int64 { return must(value.(json.Number).Int64()) }
 func bytesOf(value any) []byte { return must(base64.StdEncoding.DecodeString(value.(string))) }
 
 func texts(value any) (all []string) {
-	items, _ := value.([]any)
-	for _, item := range items {
+	if value == nil {
+		return nil
+	}
+	for _, item := range value.([]any) {
 		all = append(all, item.(string))
 	}
 	return all

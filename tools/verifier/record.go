@@ -206,14 +206,25 @@ func decode(leaf []byte, fields schema, into object) object {
 	return into
 }
 
-// A leaf leaves out what is zero or empty, and a record may spell that out.
+func (fields schema) has(name string) bool {
+	for _, known := range fields {
+		if known.name == name && name != "" || known.message.has(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// A leaf leaves out what is zero or empty, and a record may spell that out, under a known name.
 func dropEmpty(members object) object {
 	for name, member := range members {
 		if inner, isObject := member.(object); isObject && name != "grant" {
 			dropEmpty(inner)
 		} else if list, isList := member.([]any); isList && len(list) == 0 || member == nil ||
 			member == any("") || member == any(false) || member == any(json.Number("0")) {
-			delete(members, name)
+			if record.has(name) || name == "excerpt" { // which is a blob, and null here
+				delete(members, name)
+			}
 		} else if name == "changes" || name == "request" || name == "reply" {
 			for _, path := range list {
 				dropEmpty(path.(object))

@@ -154,5 +154,8 @@ def test_the_independent_verifier_as_it_is_installed(box):
     stray = '{"blob":"","sha256":"%s"}\n' % (
         "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855")
     for changed in ([], ["[]\n"], lines[1:], lines[:-1], lines[:-2] + lines[-1:], lines + lines,
-                    [*lines[:-2], stray, lines[-1]], [bundle.replace('{"leaf"', '{"a":1,"leaf"')]):
+                    [*lines[:-2], stray, lines[-1]], [bundle.replace('{"leaf"', '{"a":1,"leaf"')],
+                    [bundle.replace('"record":{', '"record":{"Ana agreed":null,')],
+                    [bundle.replace('"key":', '"runs":"Ana agreed","key":', 1)],
+                    [bundle.replace('"key":', '"handovers":"Ana agreed","key":', 1)]):
         refused(box.host(program, key, input="".join(changed)), "NOT VERIFIED")
