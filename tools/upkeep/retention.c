@@ -1,6 +1,6 @@
-/* The settings say what to erase, so they count only if they are this user's or root's. No capsule
- * can write them. The last prune's output is kept in a file, whose time says when the next is due.
- */
+/* The settings say what to erase, so they count only if they are this user's or root's. Capsules
+ * are kept from their folder, and not from a second name elsewhere, so they may have none. The last
+ * prune's output is kept in a file, whose time says when the next is due. */
 #include "tools/upkeep/retention.h"
 
 #include <fcntl.h>
@@ -27,8 +27,13 @@ int retention_load(struct retention *retention, struct fault *fault)
     AUTO_BUF struct buf text = BUF(64 * KIB);
     struct stat status;
 
-    if (stat(path, &status) < 0 || read_file(AT_FDCWD, path, &text) < 0)
+    if (lstat(path, &status) < 0 || read_file(AT_FDCWD, path, &text) < 0)
         return fail_errno(fault, "cannot read %s", path);
+    if (S_ISLNK(status.st_mode) || status.st_nlink > 1)
+        return fail(fault,
+                    "%s is a link, and an agent that writes its other name could have the record "
+                    "erased; put a copy in its place",
+                    path);
     if ((status.st_uid && status.st_uid != geteuid()) || status.st_mode & S_IWOTH)
         return fail(fault, "%s must belong to you or to root, and not be writable by everyone",
                     path);

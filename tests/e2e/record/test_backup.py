@@ -150,6 +150,26 @@ def test_a_restore_that_is_killed_can_be_run_again(box):
     assert count > 4 and not (box.state / ".restore").exists()
 
 
+def test_a_full_disk_at_any_sync_loses_no_record_key_or_secret(box):
+    set_secret(box)
+    support_run(box, first=2)
+    key, backup = ok(box.portero("key")).strip(), box.root / "backup"
+    ok(box.portero("backup", backup))
+    for command in (["restore", "--replace", backup], ["key", "rotate"]):
+        for count in range(1, 100):
+            full = box.host("strace", "-o", "/dev/null", "-e",
+                            f"inject=fsync,fdatasync:error=ENOSPC:when={count}+", PORTERO, *command)
+            if full.returncode == 0:
+                break
+            refused(full, "portero: ")
+            if command[0] == "restore" and not (box.state / "store").exists():
+                ok(box.portero(*command))
+            ok(box.portero("verify", "--key", key))
+        assert 2 < count < 99 and RUN_A in ok(box.portero("runs", "--json"))
+    ok(box.run("true"))
+    assert "api" in ok(box.portero("secret", "list"))
+
+
 def test_retention_follows_a_run_once_an_hour(box):
     def pruned():
         return wait_until(lambda: box.host("flock", "-n", log, "cat", log).stdout)
@@ -181,3 +201,18 @@ def test_retention_follows_a_run_once_an_hour(box):
     assert "prune failed: the disk is full" in box.run("true").stderr
     assert "Nothing to prune" in pruned()
     ok(box.portero("verify"))
+
+
+@pytest.mark.parametrize("linked", ["file", "hard", "folder", "parent"])
+def test_an_agent_cannot_set_retention_through_a_link(box, linked):
+    support_run(box, at=time.time_ns() - 40 * 86400 * 10**9)
+    real, settings = box.write("config/portero/settings.json", "{}"), box.write(SETTINGS)
+    up = {"folder": 1, "parent": 2}.get(linked, 0)
+    name, target = ([path, *path.parents][up] for path in (settings, real))
+    ok(box.host("rm", "-r", name))
+    (os.link if linked == "hard" else os.symlink)(target, name)
+
+    result = box.sh(f"""echo '{{"retention": {{"days": 1}}}}' > {real}; true""")
+    assert real.read_text() == "{}" or "is a link" in result.stderr
+    assert "Would erase" not in box.portero("prune", "--retention", "--dry-run").stdout
+    assert RUN_A in ok(box.portero("runs", "--json"))
