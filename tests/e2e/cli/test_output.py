@@ -90,6 +90,7 @@ def test_the_table_has_every_command(box):
 
 @pytest.mark.parametrize("sink", SINKS)
 def test_every_command_on_the_host_reports_output_that_is_lost(box, sink):
+    box.env["PORTERO_SYSTEM_SOCKET"] = str(box.root / "no-daemon.sock")
     support_run(box)
     box.write("settings.json", '{"permissions": {"allow": ["Read(./in/**)"]}}')
     box.write("leak.txt", "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0hJ3kL6")

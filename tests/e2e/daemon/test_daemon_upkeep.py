@@ -117,6 +117,8 @@ def test_health_knows_a_daemon_that_is_down_silent_or_full_and_retention_makes_r
     wait_until(lambda: served() == "ok")
     ok(host.ana.run("true"))
     ok(host.auditor.portero("verify"))
+    (host.state / "store/data.mdb").rename(host.state / "moved")
+    assert health() == served() == "refusing"
 
 
 def test_root_rotates_backs_up_and_restores_the_systems_store(host):
