@@ -14,6 +14,7 @@ enum {
     BRIEF_WIND_DOWN_MS = 3000,
     MAX_JOBS = 65536, /* past this many, they are not searched for */
     SLOTS = 32768,
+    HASHES_OF_A_VERSION = 10, /* calls that read it each get its hash, up to this many */
 };
 
 /* What is known of an attempt, from its first event until its CAUSE is sent. */
@@ -34,6 +35,7 @@ STAILQ_HEAD(jobs, job);
 /* The version of a file that is on record last. A repeated read adds one only if it differs. */
 static struct noted {
     uint64_t path_key, version_key;
+    uint64_t called_key, calls; /* the version that calls to the broker read, and how often */
     struct job *early; /* a repeat that came before the first read's record was written */
 } noted[SLOTS];
 
@@ -113,9 +115,34 @@ static void note_reading(const struct reading *reading, uint64_t seq)
     link_note(&cause.note);
 }
 
+static struct noted *noted_of(const char *path)
+{
+    uint64_t key = intake_key(path, strlen(path));
+    struct noted *last = &noted[key % SLOTS];
+
+    if (last->path_key != key) {
+        job_free(last->early);
+        *last = (struct noted){.path_key = key};
+    }
+    return last;
+}
+
+/* A program that polls a file would otherwise double its records. */
+static bool is_well_known(const Source *source, const struct reading *reading)
+{
+    if (!source->is_file || !reading->has_hash)
+        return false;
+    struct noted *last = noted_of(source->name);
+    uint64_t key = intake_key(reading->sha256, SHA256_SIZE);
+
+    last->calls = last->called_key == key ? last->calls + 1 : 1;
+    last->called_key = key;
+    return last->calls > HASHES_OF_A_VERSION;
+}
+
 void causes_add_reading(const Source *source, const struct reading *reading)
 {
-    if (source->seq)
+    if (source->seq && !is_well_known(source, reading))
         note_reading(reading, source->seq);
     if (source->seq || !source->number)
         return;
@@ -158,18 +185,6 @@ static void note_repeat(struct noted *last, struct job *job)
     if (is_new_version(last, job) && job->reading.has_hash)
         note_reading(&job->reading, job->attempt->seq);
     job_free(job);
-}
-
-static struct noted *noted_of(const char *path)
-{
-    uint64_t key = intake_key(path, strlen(path));
-    struct noted *last = &noted[key % SLOTS];
-
-    if (last->path_key != key) {
-        job_free(last->early);
-        *last = (struct noted){.path_key = key};
-    }
-    return last;
 }
 
 static bool is_read(const Attempt *attempt)
