@@ -6,7 +6,7 @@
 #include "proto/wire.h"
 
 enum {
-    BUCKETS = 4096,
+    BUCKETS = 16384,
     MAX_BYTES = 4 * 1024 * 1024, /* then all is flushed and forgotten */
     MAX_KEPT_ARG = 4096,
     /* A call is worth its own record a few times, as what led to it may differ. */

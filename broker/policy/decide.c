@@ -34,8 +34,8 @@ static void put_text(char *field, size_t size, const char *text)
     size_t length = shown.length < size ? shown.length : size - sizeof("...");
     while (length < shown.length && length && (shown.data[length] & 0xc0) == 0x80)
         length--;
-    snprintf(field, size, "%.*s%s", (int)length, buf_text(&shown),
-             length < shown.length ? "..." : "");
+    char *end = mempcpy(field, buf_text(&shown), length);
+    stpcpy(end, length < shown.length ? "..." : "");
 }
 
 void decision_set_words(struct decision *decision, const char *rule, const char *advice)

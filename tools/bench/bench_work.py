@@ -107,9 +107,10 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
         wholes.setdefault(name, []).append((time.perf_counter() - started) * 1000)
         return (ended - began) * 1000
 
-    def in_turns(ways: dict[str, Command], rounds: int) -> dict[str, float]:
+    def in_turns(ways: dict[str, Command], rounds: int, warm_up: bool = True) -> dict[str, float]:
         ways = {"outside": [], **ways}
-        return bench.medians({name: partial(take, name, way) for name, way in ways.items()}, rounds)
+        measures = {name: partial(take, name, way) for name, way in ways.items()}
+        return bench.medians(measures, rounds, warm_up)
 
     floor = bench.build / "bench" / "notify-floor"
     ways: dict[str, Command] = {"floor": [floor] if work.threaded else [floor, "--sync"]}
@@ -127,7 +128,7 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
     if work.writes_at_most:
         yield Row('  with "witness": "writes"', took["writes"], outside, "outside",
                   at_most=work.writes_at_most)
-    took = in_turns(peers, 1) if peers else {}
+    took = in_turns(peers, 1, warm_up=False) if peers else {}
     for name in peers:
         yield Row(f"  in {name}", took[name], took["outside"], "outside")
 

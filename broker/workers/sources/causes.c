@@ -36,7 +36,7 @@ STAILQ_HEAD(jobs, job);
 static struct noted {
     uint64_t path_key, version_key;
     uint64_t called_key, calls; /* the version that calls to the broker read, and how often */
-    struct job *early; /* a repeat that came before the first read's record was written */
+    struct job *early;          /* a repeat that came before the first read's record was written */
 } noted[SLOTS];
 
 static struct {

@@ -50,7 +50,7 @@ uint64_t intake_key(const void *bytes, size_t length); /* for tables; an agent c
 /* late.c: the reads of a flood, whose files are not open yet. Numbers are those of attempts. */
 
 enum {
-    LULL_MS = 30
+    LULL_MS = 100
 };
 
 void late_add(const Source *source);

@@ -173,7 +173,9 @@ bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
 
     if (reader->exe != exe || now_ms >= reader->until_ms)
         *reader = (struct reader){exe, 0, now_ms + 1000};
-    return ++reader->reads > FLOOD_READS &&
+    if (++reader->reads % FLOOD_READS == 0) /* it lasts while it keeps that pace */
+        reader->until_ms = now_ms + 1000;
+    return reader->reads > FLOOD_READS &&
            llabs(clock_wall_ns() - file_version_of(&seen->at.status).changed_ns) >= FRESH_NS;
 }
 

@@ -83,3 +83,12 @@ def test_a_refusal_is_traced_to_a_file_in_the_middle_of_a_flood(box):
     refusal, = [attempt for attempt in box.attempts() if attempt["target"] == "/etc/shadow"]
     whole = json.loads(ok(box.portero("trace", "--json", str(refusal["seq"]))))
     assert whole["attempt"]["trigger"]["source"] == "many/0700"
+
+
+def test_a_file_that_is_polled_through_the_broker_gets_ten_hashes_of_each_version(box):
+    poll = "for i in $(seq 12); do portero call fs.read a; done"
+    ok(box.sh(f"for word in one two; do echo $word >a; {poll}; done", grant=WORK))
+    hashes = [cause["sha256"] for cause in box.records("--kind", "cause") if "sha256" in cause]
+    assert len(box.attempts("--tool", "fs.read")) == 24
+    one, two = (hashlib.sha256(text).hexdigest() for text in (b"one\n", b"two\n"))
+    assert hashes == [one] * 10 + [two] * 10
