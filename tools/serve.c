@@ -10,7 +10,6 @@
 #include "proto/text.h"
 #include "tools/commands.h"
 #include "tools/console/serve.h"
-#include "tools/system.h"
 
 static const char help[] =
     "Usage: portero serve [--listen ADDR:PORT] [--host NAME]... [--store DIR]\n"
@@ -129,7 +128,6 @@ int command_serve(int argc, char **argv)
 
     take_port(address, where);
     list_take(&program, place_role("serve"));
-    list_add(&program, system_in_state_folder() ? "system" : "own");
     list_add(&program, store);
     add_names(&program, address);
     for (size_t i = 0; i < hosts.count; i++)

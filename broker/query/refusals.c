@@ -4,6 +4,8 @@
 
 #include "broker/query/search.h"
 
+#define COUNT_BITS ((UINT64_C(1) << 20) - 1) /* of an entry; the others are its key's */
+
 struct count {
     struct txn *txn;
     struct refusals *refusals;
@@ -60,21 +62,21 @@ static void count_records(struct count *count, uint64_t block)
             continue;
         const Record *record = arena_unpack(&count->arena, bytes.mv_data, bytes.mv_size);
         int64_t step = record ? step_of(count->refusals, record->time_ns) : -1;
-        if (is_counted(count->refusals, step) && outcome_refuses(record->outcome))
+        if (record && is_counted(count->refusals, step) && outcome_refuses(record->outcome))
             count->refusals->counts[step]++;
     }
 }
 
-/* Of the 2^up blocks from `first` on. */
+/* Of the 2^up sealed blocks from `first` on. */
 static void count_subtree(struct count *count, unsigned up, uint64_t first)
 {
     struct txn *txn = count->txn;
     uint64_t end = first + ((uint64_t)1 << up);
     struct node node;
 
-    if (first * BLOCK_SIZE >= txn->size || end * BLOCK_SIZE <= txn->erased || txn->error)
+    if (end * BLOCK_SIZE <= txn->erased || txn->error)
         return;
-    if (end * BLOCK_SIZE <= txn->size && node_get(txn, BLOCK_HEIGHT + up, first >> up, &node)) {
+    if (node_get(txn, BLOCK_HEIGHT + up, first >> up, &node)) {
         int64_t step = step_of(count->refusals, node.earliest);
         bool in_one = step == step_of(count->refusals, node.latest);
         if (in_one && !is_counted(count->refusals, step))
@@ -92,13 +94,66 @@ static void count_subtree(struct count *count, unsigned up, uint64_t first)
     count_subtree(count, up - 1, (first + end) / 2);
 }
 
+/* Of all that a full subtree's counts depend on. */
+static uint64_t key_of(const struct count *count, const struct node *node)
+{
+    const struct refusals *refusals = count->refusals;
+    const uint64_t terms[] = {(uint64_t)refusals->since_ns, (uint64_t)refusals->step_ns,
+                              count->txn->erased};
+    uint64_t key;
+
+    crypto_shorthash((uint8_t *)&key, (const uint8_t *)terms, sizeof(terms), node->hash.bytes);
+    return key;
+}
+
+/* The same as count_subtree(), from the memo if that has each span which the subtree touches. */
+static void count_remembered(struct count *count, unsigned up, uint64_t first)
+{
+    struct refusals *all = count->refusals, own = *all;
+    AUTO_FREE uint64_t *counts = own.counts = xcalloc(all->steps, sizeof(*counts));
+    struct node node;
+
+    if (!node_get(count->txn, BLOCK_HEIGHT + up, first >> up, &node)) {
+        count_subtree(count, up, first);
+        return;
+    }
+    uint64_t key = key_of(count, &node), tag = key & ~COUNT_BITS;
+    int64_t from = node.earliest < all->since_ns ? 0 : step_of(all, node.earliest);
+    int64_t to = step_of(all, node.latest);
+    bool is_known = true;
+
+    for (int64_t step = from; step <= to && is_counted(all, step); step++) {
+        uint64_t entry = all->memo->entries[(key + (uint64_t)step) % MEMO_ENTRIES];
+        is_known &= (entry & ~COUNT_BITS) == tag;
+        counts[step] = entry & COUNT_BITS;
+    }
+    if (!is_known) {
+        memset(counts, 0, all->steps * sizeof(*counts));
+        count->refusals = &own;
+        count_subtree(count, up, first);
+        count->refusals = all;
+    }
+    for (int64_t step = from; step <= to && is_counted(all, step); step++) {
+        all->counts[step] += counts[step];
+        if (counts[step] <= COUNT_BITS && !count->txn->error)
+            all->memo->entries[(key + (uint64_t)step) % MEMO_ENTRIES] = tag | counts[step];
+    }
+}
+
+/* The tree is a row of full subtrees, largest first, and then the open block. */
 static int count_all(struct txn *txn, void *refusals, struct fault *fault UNUSED)
 {
     struct terms terms = {0};
+    uint64_t first = 0, sealed = txn->size / BLOCK_SIZE;
 
     add_number_term(&terms, 'x', 1);
     struct count count = {.txn = txn, .refusals = refusals, .term = terms.items[0]};
-    count_subtree(&count, 63 - BLOCK_HEIGHT, 0);
+    while (first < sealed) {
+        unsigned up = 63 - (unsigned)__builtin_clzll(sealed - first);
+        count_remembered(&count, up, first);
+        first += (uint64_t)1 << up;
+    }
+    count_records(&count, sealed);
     arena_free(&count.arena);
     return txn->error ? -1 : 0;
 }

@@ -108,7 +108,8 @@ def console_of(bench: Bench, store: Path) -> Iterator[Callable[[list[str]], floa
 
 
 def console_pages(count: int) -> dict[str, list[str]]:
-    """The calls that each page makes. The chart ends with the store's last record."""
+    """The calls that each page makes. The chart ends with the store's last record, and the
+    server remembers most of it from the round that warms up."""
     search = "records?order=newest&limit=50&fates"
     searches = {name: "&".join(flags.replace(" ", "=").lstrip("-").split("=--"))
                 for name, (flags, _) in QUERIES.items()}

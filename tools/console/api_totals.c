@@ -58,7 +58,7 @@ static bool choose_spans(struct api *api, const struct parameters *given, struct
 
     if (!since && last > length)
         since = last / step_ns * step_ns - (length - step_ns);
-    *spans = (struct refusals){since, step_ns, steps, NULL};
+    *spans = (struct refusals){since, step_ns, steps, NULL, api->site->memo};
     if (since > 0 && since < INT64_MAX - length)
         return true;
     answer_error(&api->json, STATUS_BAD_REQUEST, "those times are out of range");

@@ -4,7 +4,6 @@
 
 #include "broker/shared/daemon_socket.h"
 #include "proto/channel.h"
-#include "proto/path.h"
 #include "tools/console/server.h"
 
 enum {
@@ -54,12 +53,6 @@ static void on_deadline(int fd UNUSED, short what UNUSED, void *context UNUSED)
     finish(HEALTH_SILENT);
 }
 
-static bool is_system(const struct site *site)
-{
-    AUTO_FREE char *path = path_clean(xstrdup(site->state_path));
-    return !site->copy && (getenv(SYSTEM_STORE_VARIABLE) || equal(path, DAEMON_STATE));
-}
-
 void health_answer(struct event_base *base, const struct site *site, struct channel *console,
                    uint64_t id)
 {
@@ -75,9 +68,9 @@ void health_answer(struct event_base *base, const struct site *site, struct chan
         probe.waiting[probe.count++] = id;
     if (probe.daemon)
         return;
-    int fd = is_system(site) ? health_dial(&(struct fault){0}) : -1;
+    int fd = site->is_system ? health_dial(&(struct fault){0}) : -1;
     if (fd < 0) {
-        finish(is_system(site) ? HEALTH_DOWN : HEALTH_OK);
+        finish(site->is_system ? HEALTH_DOWN : HEALTH_OK);
         return;
     }
     probe.daemon = channel_new(base, fd, &type, NULL);

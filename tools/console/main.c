@@ -1,4 +1,4 @@
-/* portero-serve own|system STORE URL HOST...: the process behind `portero serve`, which leaves it
+/* portero-serve STORE URL HOST...: the process behind `portero serve`, which leaves it
  * the listening socket. It hands that to portero-console, and never reads HTTP itself. STORE may be
  * empty. */
 #include <cap-ng.h>
@@ -9,10 +9,14 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 
+#include "broker/query/health.h"
 #include "broker/query/live.h"
-#include "broker/query/reader.h"
+#include "broker/query/refusals.h"
+#include "broker/shared/daemon_socket.h"
 #include "proto/lockdown.h"
+#include "proto/path.h"
 #include "proto/places.h"
 #include "proto/surroundings.h"
 #include "tools/console/server.h"
@@ -48,9 +52,22 @@ static int lock_port(struct port_lock *lock, int state, struct fault *fault)
     return 0;
 }
 
+static bool is_system_state(void)
+{
+    AUTO_FREE char *path = place_state(&(struct fault){0});
+
+    if (path)
+        path = path_clean(path);
+    return getenv(SYSTEM_STORE_VARIABLE) || (path && equal(path, DAEMON_STATE));
+}
+
 static int site_open(struct site *site, const char *copy, struct fault *fault)
 {
     site->copy = *copy ? copy : NULL;
+    site->memo =
+        mmap(NULL, sizeof(*site->memo), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (site->memo == MAP_FAILED)
+        die("out of memory");
     if (!(site->state_path = place_state(fault)) ||
         (site->state = place_open_state(site->state_path, fault)) < 0)
         return -1;
@@ -104,25 +121,25 @@ int main(int argc, char **argv)
     struct fault fault;
 
     lockdown_memory();
-    if (argc < 5 || sodium_init() < 0)
+    if (argc < 4 || sodium_init() < 0)
         die("`portero serve` starts this program");
     signal(SIGCHLD, SIG_DFL);
     store_explain_crashes(EXIT_PORTERO);
     /* It comes first, as it alone keeps root's rights: a stage's files belong to a capsule's uid.
      */
-    site.is_system = equal(argv[1], "system");
-    if (!site.is_system && !*argv[2] &&
+    site.is_system = !*argv[1] && is_system_state();
+    if (!site.is_system && !*argv[1] &&
         child_start(&changes, "changes", (char *[]){"serve", NULL}, -1, &fault) < 0)
         die("%s", fault.text);
     site.changes = changes.socket;
     lockdown_capabilities(reading, capng_have_capability(CAPNG_PERMITTED, reading[0]) == 1);
-    if (site_open(&site, argv[2], &fault) < 0 || token_ensure(site.state, &token, &fault) < 0 ||
+    if (site_open(&site, argv[1], &fault) < 0 || token_ensure(site.state, &token, &fault) < 0 ||
         lock_port(&lock, site.state, &fault) < 0 ||
-        child_start(&console, "console", argv + 4, SERVE_LISTENER_FD, &fault) < 0)
+        child_start(&console, "console", argv + 3, SERVE_LISTENER_FD, &fault) < 0)
         die("%s", fault.text);
     close(SERVE_LISTENER_FD);
 
-    bool asked_to_end = serve(&site, take_fd(&console.socket), argv[3], &token);
+    bool asked_to_end = serve(&site, take_fd(&console.socket), argv[2], &token);
     unlinkat(lock.live, lock.name, 0); /* before the port is free for a successor */
     child_finish(&console, &fault);
     if (!asked_to_end)

@@ -26,8 +26,9 @@ struct site {
     char *state_path;
     int state;
     const char *copy; /* --store: read this instead, and show nothing live */
-    int changes;    /* the socket to portero-changes, or -1 where there are no changes to review */
-    bool is_system; /* it serves the system broker's state folder */
+    int changes; /* the socket to portero-changes, or -1 where there are no changes to review */
+    struct refusals_memo *memo;        /* shared by every query's process */
+    bool is_system;                    /* it serves the system broker's state folder */
     const Portero__Approver *approver; /* whose token a query has; NULL for the shared one */
 };
 

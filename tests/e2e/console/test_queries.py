@@ -109,6 +109,7 @@ def test_refusals_are_counted_as_a_search_finds_them(box):
         return len(refused)
 
     before = check()
+    assert check() == before  # now from what the server remembers
     ok(box.portero("prune", "--before", f"@{first + 600}"))
     assert 0 < check() < before
     for query in "steps=367", "step=99999999999", "since=2262-04-01", "days=1":

@@ -66,7 +66,9 @@ def test_only_the_owner_sees_or_writes_changes(box, review):
               for words in (["eva"], ["luis", "--auditor"])]
     with copied(box) as copy:
         of_copy = Console(box, "--store", copy)
-        for console, headers in [(of_copy, {}), (review.console, {"Origin": "http://example.com"}),
+        box.env["PORTERO_SYSTEM_STORE"] = "1"  # as --system sets it
+        for console, headers in [(of_copy, {}), (Console(box), {}),
+                                 (review.console, {"Origin": "http://example.com"}),
                                  *((review.console, {"Authorization": f"Bearer {token}"})
                                    for token in tokens)]:
             assert console.call(f"{path}/changes", **headers).status == 403
