@@ -30,17 +30,23 @@ bool grams_cover(struct txn *txn, uint64_t block, const struct grams *grams)
     return true;
 }
 
+/* Each row that is read costs a page fault, so the gram that ruled out the last group goes first.
+ */
 static uint64_t skip_in_group(const uint8_t *rows, const char *text, size_t column, bool backwards)
 {
+    static _Thread_local size_t lead;
+    size_t length = strlen(text), count = length < GRAM ? 0 : length - GRAM + 1;
     uint8_t columns[ROW_SIZE], any = 1;
     uint64_t skip = 0;
 
     memset(columns, 0xff, sizeof(columns));
-    for (size_t at = 0, length = strlen(text); any && at + GRAM <= length; at++) {
+    for (size_t tried = 0; any && tried < count; tried++) {
+        size_t at = (lead + tried) % count;
         const uint8_t *row = rows + gram_bit(text + at) * ROW_SIZE;
         any = 0;
         for (size_t i = 0; i < ROW_SIZE; i++)
             any |= columns[i] &= row[i];
+        lead = any ? lead : at;
     }
     for (; column < GROUP_SIZE && !bit_is_set(columns, column); skip++)
         column = backwards ? column - 1 : column + 1;
