@@ -3,6 +3,7 @@ from __future__ import annotations
 
 import hashlib
 import http.client
+import itertools
 import json
 import shutil
 import subprocess
@@ -19,6 +20,7 @@ SMALL, LARGE, LARGE_IF_QUICK = 50_000, 5_000_000, 100_000
 SQLITE_UNTIL = "2023-11-26T12:00:00Z"
 FIRST_SECOND, DAY = 1_700_000_000, 86_400  # store-bench makes up a record a second from then on
 RUN = "daa66d2c7ddf743f"  # the third run that store-bench makes up
+CHART = "30 days of refusals"
 FOLDER = "/home/user/project/tickets/31"
 CONTENT = hashlib.sha256(b"31-5").hexdigest()
 
@@ -107,20 +109,20 @@ def console_of(bench: Bench, store: Path) -> Iterator[Callable[[list[str]], floa
             server.terminate()
 
 
-def console_pages(count: int) -> dict[str, list[str]]:
+def console_pages(count: int, shift: int = 0) -> dict[str, list[str]]:
     """The calls that each page makes. The chart ends with the store's last record, and the
     server remembers most of it from the round that warms up."""
     search = "records?order=newest&limit=50&fates"
     searches = {name: "&".join(flags.replace(" ", "=").lstrip("-").split("=--"))
                 for name, (flags, _) in QUERIES.items()}
-    since = FIRST_SECOND + count - 30 * DAY
+    since = FIRST_SECOND + count - 30 * DAY + shift
     return {
         **{f"a search by {name}": [f"{search}&{query}"] for name, query in searches.items()},
         "a search that finds nothing": [f"{search}&arg=absent"],
         "a run's page": [f"runs?run={RUN}", f"records?run={RUN}&limit=200&fates&folded",
                          "records/2051/trace"],
         "the list of runs": ["status", "runs?limit=20"],
-        "30 days of refusals": [f"refusals?since=@{since}&step={DAY}&steps=30"],
+        CHART: [f"refusals?since=@{since}&step={DAY}&steps=30"],
         "30 days of spending": ["spend", "spend/days"],
     }
 
@@ -137,6 +139,13 @@ def console_rows(bench: Bench, small: Path, large: Path, count: int) -> Iterator
                                   "large": partial(of_large, paths)}, 15)
             yield Row(f"console: {name}, of {count:,}", took["large"], took["small"],
                       f"the same of {SMALL:,}", at_most=2)
+        shifts = itertools.count(1)  # spans that the server has not seen
+        took = bench.medians({
+            "small": lambda: of_small(console_pages(SMALL, next(shifts))[CHART]),
+            "large": lambda: of_large(console_pages(count, next(shifts))[CHART]),
+        }, 15)
+        yield Row(f"console: {CHART}, the first time, of {count:,}", took["large"], took["small"],
+                  f"the same of {SMALL:,}")
 
 
 def verify_row(bench: Bench, large: Path, size: str) -> Row:
