@@ -19,8 +19,9 @@ static int zero(const struct wipe *wipe, size_t offset, size_t length)
 
     if (pread(wipe->fd, found, length, (off_t)offset) < 0)
         return -1;
-    return memcmp(found, zeros, length) && pwrite(wipe->fd, zeros, length, (off_t)offset) < 0 ? -1
-                                                                                              : 0;
+    if (memcmp(found, zeros, length) == 0)
+        return 0;
+    return pwrite(wipe->fd, zeros, length, (off_t)offset) < 0 ? -1 : 0;
 }
 
 static int wipe_page(struct wipe *wipe, size_t number, unsigned depth);
