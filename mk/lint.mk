@@ -6,7 +6,7 @@ PYTHON_FILES = $(call tracked,'*.py')
 SHELL_FILES = $(shell grep -lE '^\#!.*(/| )(ba)?sh$$' $(call tracked,':!*.md' ':!*.py' ':!tests/injections'))
 
 .PHONY: lint lint-format lint-scripts format tidy
-lint: lint-format lint-scripts lint-node tidy ## clang-format, clang-tidy, flake8, mypy, shellcheck, tsc and eslint
+lint: lint-format lint-scripts lint-node tidy ## clang-format, clang-tidy, flake8, mypy, shellcheck, tsc, eslint and go vet
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)

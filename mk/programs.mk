@@ -130,7 +130,7 @@ filters_SOURCES := $(call all_in,capsule/filters) $(call in,capsule,filter watch
 libportero_SOURCES := $(call all_in,capsule/client) \
 	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
 
-portero_SOURCES := $(call all_in,tools $(addprefix tools/,check doctor grant import inside live \
+portero_SOURCES := $(call all_in,tools $(addprefix tools/,alerts check doctor grant import inside live \
 	record report run secrets)) $(call in,tools/console,approvers token) $(KEYS) \
 	$(call all_in,broker/launcher/grant broker/query broker/record broker/secrets) \
 	broker/compile/patterns.c $(call in,broker/daemon,config site_file) broker/shared/cgroups.c \

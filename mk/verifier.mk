@@ -2,12 +2,19 @@
 # itself builds without Go.
 
 VERIFIER := $(BUILD)/verifier/portero-verify
+GO = GO111MODULE=off GOPATH=/usr/share/gocode GOFLAGS= CGO_ENABLED=0 \
+	GOCACHE=$(abspath build)/obj/go go
 
 $(VERIFIER): $(wildcard tools/verifier/*.go)
 	@command -v go >/dev/null || { echo "Run tools/packaging/install-deps verifier first." >&2; false; }
 	@mkdir -p $(@D)
-	$(call SAY,GO)GO111MODULE=off GOPATH=/usr/share/gocode GOFLAGS= CGO_ENABLED=0 \
-		GOCACHE=$(abspath $(BUILD))/obj/go go build -o $@ $^
+	$(call SAY,GO)$(GO) build -o $@ $^
+
+.PHONY: lint-go
+lint: lint-go
+lint-go:
+	@! gofmt -l tools/verifier | grep .
+	@$(GO) vet tools/verifier/*.go
 
 .PHONY: verifier install-verifier uninstall-verifier
 verifier: $(VERIFIER) ## build portero-verify, which checks bundles without Portero's code; needs Go

@@ -12,13 +12,14 @@
 #include "tools/console/serve.h"
 
 static const char help[] =
-    "Usage: portero serve [--listen ADDR:PORT] [--host NAME]... [--store DIR]\n"
+    "Usage: portero serve [--listen ADDR:PORT] [--host NAME]... [--store DIR | --system]\n"
     "Serves the console and its JSON API. Requests need the bearer token, which is in the file\n"
     "`token` in the state folder, or an approver's own from `portero token add`.\n"
     "\n"
     "  --listen ADDR:PORT  where to listen; 127.0.0.1:8808 by default, and port 0 takes any\n"
     "  --host NAME[:PORT]  a further Host to answer to, behind a tunnel or a reverse proxy\n"
-    "  --store DIR         show a copy of a state folder, and change no byte of it\n";
+    "  --store DIR         show a copy of a state folder, and change no byte of it\n"
+    "  --system            as root: serve the system broker's store, as its account\n";
 
 /* ADDR:PORT, [ADDR]:PORT, or a port alone. No name is looked up. */
 static struct addrinfo *parse_address(const char *text)
