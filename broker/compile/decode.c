@@ -208,7 +208,7 @@ static void take_origins(struct grant *grant, const Portero__Rules *rules, Porte
         struct grant_entry *entry = &grant->entries[i];
         if (*rules->entries[i]->origin)
             entry->origin = xstrdup(rules->entries[i]->origin);
-        if (entry->jail)
+        if (entry->jail && jails)
             take_origins(entry->jail, *jails++, NULL);
     }
 }
