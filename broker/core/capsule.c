@@ -48,7 +48,6 @@ void capsule_unref(struct capsule *capsule)
 {
     if (--capsule->private->references)
         return;
-    close_fd(&capsule->private->root);
     free(capsule->private);
     free(capsule);
 }
@@ -127,6 +126,8 @@ static void discard(struct capsule *capsule)
     list_free(&capsule->placeholders);
     close_fd(&capsule->socket_table);
     channel_free(own->init);
+    if (capsule->number) /* the agent's files may still be wanted for their hashes */
+        close_fd(&own->root);
     close_fd(&own->init_pidfd);
     list_free(&own->argv);
     capsule_unref(capsule);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <sodium.h>
-#include <time.h>
 
 #include "broker/core/private.h"
 #include "broker/shared/account.h"
