@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <sys/param.h>
 #include <sys/queue.h>
+#include <sys/socket.h>
 
 #include "proto/channel.h"
 #include "proto/worker_conversation.pb-c.h"
@@ -12,7 +13,8 @@
 enum {
     HOLD_US = 5000,
     PIECE = 128 * 1024,
-    MAX_HELD = 8 * PIECE, /* beside a body that was gathered whole */
+    MAX_HELD = 8 * PIECE,          /* beside a body that was gathered whole */
+    SEND_BUFFER = 4 * 1024 * 1024, /* or net.core.wmem_max */
     MAX_BACKLOG = 96 * 1024 * 1024,
 };
 
@@ -79,6 +81,9 @@ void taps_connect(struct event_base *base, int socket, void (*on_idle)(void *own
                                              .on_close = on_worker_gone,
                                              .on_drain = on_drain};
 
+    /* The worker gets no more than this for each turn of the loop, which may read a whole request.
+     */
+    setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
     channel_free(taps.worker);
     taps.base = base;
     taps.on_idle = on_idle;
