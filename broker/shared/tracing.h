@@ -28,8 +28,8 @@ extern struct tracing {
      * once the broker has taken the leeway away. */
     _Atomic uint64_t gate;
     _Atomic uint64_t delivered;
-    _Atomic pid_t caller; /* the latest to connect to the broker's socket, and its program */
-    char caller_exe[PASSED_BYTES];
+    _Atomic pid_t pids[256]; /* by pid's last byte: who connected to the broker's socket */
+    char exes[256][256];
 
     /* The paths that portero-backup knows. One that is pushed out only costs another wait. */
     _Atomic int64_t next_version_ms;

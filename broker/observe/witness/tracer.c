@@ -145,10 +145,10 @@ void tracer_identify(pid_t pid, void (*done)(void *context, char *exe), void *co
 {
     Portero__TracerOrder order = PORTERO__TRACER_ORDER__INIT;
     struct inquiry *inquiry = xcalloc(1, sizeof(*inquiry));
-    bool is_known = pid && tracing->caller == pid;
+    bool is_known = pid && tracing->pids[pid % 256] == pid;
 
-    *inquiry = (struct inquiry){{0}, done, context, xstrndup(tracing->caller_exe, PASSED_BYTES)};
-    if (is_known && atomic_compare_exchange_strong(&tracing->caller, &(pid_t){pid}, 0) &&
+    *inquiry = (struct inquiry){{0}, done, context, xstrndup(tracing->exes[pid % 256], 255)};
+    if (is_known && atomic_compare_exchange_strong(&tracing->pids[pid % 256], &(pid_t){pid}, 0) &&
         event_base_once(this_run->base, -1, EV_TIMEOUT, conclude, inquiry, NULL) == 0)
         return;
     free(inquiry->exe);

@@ -13,6 +13,7 @@ enum {
     USUAL_PATH = 256,
     PROGRAM = INT_MIN, /* in place of a descriptor */
     LINK_NAME = 48,
+    LINKED = 128, /* callers whose links are held */
 };
 
 static char *link_name(char name[LINK_NAME], pid_t pid, int descriptor)
@@ -31,8 +32,8 @@ static char *follow(pid_t pid, int descriptor)
     static struct link {
         pid_t pid;
         int descriptor, held;
-    } links[CALLERS][3];
-    struct link *link = &links[pid % CALLERS][(descriptor < 0) + (descriptor == PROGRAM)];
+    } links[LINKED][3];
+    struct link *link = &links[pid % LINKED][(descriptor < 0) + (descriptor == PROGRAM)];
     char name[LINK_NAME], target[PATH_MAX];
     ssize_t length = link->pid == pid && link->descriptor == descriptor
                          ? readlinkat(link->held, "", target, sizeof(target))

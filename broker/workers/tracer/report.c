@@ -102,9 +102,11 @@ void report_identity(pid_t pid)
 
 void report_caller(const struct notification *seen)
 {
-    tracing->caller = 0;
-    if (!seen->exe || strlen(seen->exe) >= sizeof(tracing->caller_exe))
+    uint8_t slot = (uint8_t)seen->pid;
+
+    tracing->pids[slot] = 0;
+    if (!seen->exe || strlen(seen->exe) >= sizeof(*tracing->exes))
         return;
-    stpcpy(tracing->caller_exe, seen->exe);
-    tracing->caller = seen->pid;
+    stpcpy(tracing->exes[slot], seen->exe);
+    tracing->pids[slot] = seen->pid;
 }
