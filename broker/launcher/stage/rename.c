@@ -106,11 +106,17 @@ static int remake(const struct plan *plan, const char *path, int parent, int dep
 {
     AUTO_FREE char *spare =
         xformat(".portero-rename-%d-%lld", getpid(), (long long)clock_wall_ns());
-    AUTO_CLOSE int old = depth > MAX_DEPTH ? -1 : open_folder(parent, path_name(path));
     struct stat status;
 
-    if (old < 0 || fstat(old, &status) < 0 || mkdirat(parent, spare, 0700) < 0)
+    /* First, since it waits for a rename that is under way: until that ends, the overlay still
+     * shows the folder by its old name. */
+    if (depth > MAX_DEPTH || mkdirat(parent, spare, 0700) < 0)
         return -1;
+    AUTO_CLOSE int old = open_folder(parent, path_name(path));
+    if (old < 0 || fstat(old, &status) < 0) {
+        unlinkat(parent, spare, AT_REMOVEDIR);
+        return -1;
+    }
     AUTO_CLOSE int new = open_folder(parent, spare);
     if (new >= 0 && fchmod(old, (status.st_mode & 07777) | S_IRWXU) == 0 &&
         move_entries(plan, path, old, new, depth) == 0 &&
