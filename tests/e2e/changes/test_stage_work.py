@@ -62,6 +62,18 @@ print(sum(not each.exception() for each in tries), os.listdir(), len(os.listdir(
     assert ok(done) == "1 ['moved'] 300\n"
 
 
+def test_of_several_threads_that_rename_a_folder_one_succeeds(box):
+    for number in range(150):
+        box.write(f"{number}/file")
+    done = box.python("""import os, concurrent.futures as futures
+with futures.ThreadPoolExecutor(6) as pool:
+    for number in range(150):
+        tries = [pool.submit(os.rename, str(number), f"moved{number}") for _ in range(6)]
+        print(sum(not each.exception() for each in tries), *os.listdir(f"moved{number}"))""",
+                      flags=STAGE)
+    assert ok(done) == "1 file\n" * 150
+
+
 def test_hard_links_stay_one_file(box):
     os.link(box.write("a", "host\n"), box.project / "b")
     assert ok(box.sh("echo more >>a; ln b c; echo last >>c; cat b", flags=STAGE)) == (
