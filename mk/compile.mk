@@ -16,7 +16,7 @@ WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wstrict-prototypes -Wmiss
 # GCC 11 cannot zero local variables, and has no third level of _FORTIFY_SOURCE.
 ZERO_LOCALS := $(shell flag=-ftrivial-auto-var-init=zero; \
 	$(CC) $$flag -E -x c /dev/null >/dev/null 2>&1 && echo $$flag)
-HARDENING := -fPIC -fstack-protector-strong -fstack-clash-protection -fvisibility=hidden \
+HARDENING := -fPIC -fno-plt -fstack-protector-strong -fstack-clash-protection -fvisibility=hidden \
 	$(ZERO_LOCALS) -ffunction-sections -fdata-sections \
 	$(if $(filter x86_64,$(shell uname -m)),-fcf-protection)
 ifdef SANITIZE

@@ -61,6 +61,6 @@ void lockdown_syscalls(const int *allowed, size_t count)
 
     struct sock_fprog program = {(unsigned short)(code.length / sizeof(*first)), (void *)code.data};
     if (code.failed || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0)
         die("cannot install the system call filter; the kernel needs CONFIG_SECCOMP_FILTER");
 }

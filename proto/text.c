@@ -61,8 +61,10 @@ static bool add_short_escape(struct buf *out, uint32_t character)
 static void escape(struct buf *out, const uint8_t *bytes, size_t length, bool keep_lines)
 {
     for (size_t at = 0, size; at < length; at += size ? size : 1) {
-        uint32_t character = 0;
-        size = utf8_decode(bytes + at, length - at, &character);
+        uint32_t character = ' ';
+        for (size = 0; at + size < length && bytes[at + size] >= ' ' && bytes[at + size] <= '~';)
+            size++;
+        size = size ? size : utf8_decode(bytes + at, length - at, &character);
         bool kept = keep_lines && (character == '\n' || character == '\t');
         if (size && (kept || !text_is_invisible(character)))
             buf_add(out, bytes + at, size);

@@ -317,6 +317,34 @@ void attempt_submit(struct attempt *attempt)
     attempt_proceed(attempt);
 }
 
+struct receipt {
+    uint64_t number;
+    struct repeat_key key;
+};
+
+static void on_filed(void *argument, uint64_t seq, const struct fault *fault UNUSED)
+{
+    AUTO_FREE struct receipt *receipt = argument;
+
+    services.note_filed(receipt->number, seq, false);
+    services.repeat_recorded(&receipt->key, seq);
+    unsettled--;
+}
+
+void attempt_file(struct attempt *attempt)
+{
+    if (is_tallied(attempt)) {
+        services.note_filed(attempt->number, attempt->private->seq, true);
+        return;
+    }
+    struct receipt *receipt = xreallocarray(NULL, 1, sizeof(*receipt));
+    Portero__Record record = record_of(attempt);
+
+    *receipt = (struct receipt){attempt->number, attempt->private->repeat_key};
+    unsettled++;
+    journal_add(&record, RECORD_SOON, 0, on_filed, receipt);
+}
+
 void attempt_follows(struct attempt *attempt, const struct attempt *earlier)
 {
     attempt->private->ref = earlier->private->seq;

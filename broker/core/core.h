@@ -233,6 +233,9 @@ void attempt_submit(struct attempt *attempt);
 void attempt_follows(struct attempt *attempt,
                      const struct attempt *earlier); /* the same, for two */
 
+/* In its place, for an allowed call that the witness let through: the owner may free it at once. */
+void attempt_file(struct attempt *attempt);
+
 /* In the place of attempt_submit(): goes on under the record of `earlier`, if that permitted the
  * same request of the same capsule and nothing has changed since. */
 bool attempt_redeem(struct attempt *attempt, const struct attempt *earlier);
@@ -293,6 +296,7 @@ struct services {
     void (*add_part)(const Portero__NewPart *part);
     void (*sync_parts)(void (*done)(void)); /* see mediate/net/net.h */
     void (*note_attempt)(const struct attempt *attempt, bool is_repeat);
+    void (*note_filed)(uint64_t number, uint64_t seq, bool is_repeat);
     void (*attribute)(const struct attempt *attempt, triggers_found *found, void *context);
     /* See observe/repeats.h and observe/summary.h. */
     bool (*count_repeat)(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq);

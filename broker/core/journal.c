@@ -59,7 +59,8 @@ static void mask(ProtobufCBinaryData *field, struct list *copies)
 {
     if (!field->len)
         return;
-    field->data = memcpy(xcalloc(field->len + 1, 1), field->data, field->len);
+    field->data = memcpy(xreallocarray(NULL, field->len + 1, 1), field->data, field->len);
+    field->data[field->len] = 0;
     list_take(copies, (char *)field->data);
     services.mask(field->data, field->len, true);
 }
@@ -100,7 +101,7 @@ static ProtobufCBinaryData pack(Portero__Record record, size_t target_limit)
     record.agent = *record.agent ? record.agent : core.run.grant->agent;
     record.time_ns = record.time_ns ? record.time_ns : clock_wall_ns();
 
-    uint8_t *packed = xcalloc(portero__record__get_packed_size(&record), 1);
+    uint8_t *packed = xreallocarray(NULL, portero__record__get_packed_size(&record), 1);
     return (ProtobufCBinaryData){portero__record__pack(&record, packed), packed};
 }
 
@@ -123,7 +124,7 @@ void journal_flush(void)
 void journal_add(const Portero__Record *record, enum urgency urgency, size_t target_limit,
                  journal_done *done, void *context)
 {
-    struct entry *entry = xcalloc(1, sizeof(*entry));
+    struct entry *entry = xreallocarray(NULL, 1, sizeof(*entry));
 
     *entry = journal.next;
     journal.next = (struct entry){0};

@@ -1,9 +1,9 @@
 #include "broker/observe/repeats.h"
 
 #include <sodium.h>
+#include <sys/param.h>
 
 #include "broker/observe/sources.h"
-#include "proto/wire.h"
 
 enum {
     BUCKETS = 16384,
@@ -22,8 +22,9 @@ struct repeat {
     Outcome outcome;
     Portero__Record__Via via;
     bool probe;
-    char *tool, *arg, *target;
-    const char *op; /* a constant */
+    const char *op;                        /* a constant */
+    ProtobufCBinaryData tool, arg, target; /* which lie in `texts` */
+    uint8_t texts[];
 };
 
 static const struct run *this_run;
@@ -69,9 +70,9 @@ static void flush_one(struct repeat *repeat)
     record.kind = PORTERO__RECORD__KIND__REPEAT;
     record.ref = repeat->seq;
     record.count = repeat->unflushed;
-    record.tool = wire_bytes(repeat->tool);
-    record.arg = wire_bytes(repeat->arg);
-    record.target = wire_bytes(repeat->target);
+    record.tool = repeat->tool;
+    record.arg = repeat->arg;
+    record.target = repeat->target;
     record.op = (char *)repeat->op;
     record.outcome = repeat->outcome;
     record.via = repeat->via;
@@ -90,9 +91,6 @@ static void flush(bool even_without_seq, bool forget)
             if (!forget)
                 continue;
             SLIST_REMOVE_HEAD(&buckets[i], link);
-            free(repeat->tool);
-            free(repeat->arg);
-            free(repeat->target);
             free(repeat);
         }
     }
@@ -107,27 +105,32 @@ static void on_due(int fd UNUSED, short what UNUSED, void *argument UNUSED)
         interval_ms *= 2;
 }
 
-static char *keep(ProtobufCBinaryData field)
+static ProtobufCBinaryData keep(ProtobufCBinaryData field, uint8_t *place)
 {
-    size_t length = field.len < MAX_KEPT_ARG ? field.len : MAX_KEPT_ARG;
-    kept_bytes += length + sizeof(struct repeat) / 2;
-    return xstrndup((const char *)field.data, length);
+    field.len = MIN(field.len, MAX_KEPT_ARG);
+    if (field.len)
+        memcpy(place, field.data, field.len);
+    return (ProtobufCBinaryData){field.len, place};
 }
 
 static struct repeat *remember(const Portero__Record *attempt, const struct repeat_key *key)
 {
-    struct repeat *repeat = xcalloc(1, sizeof(*repeat));
+    size_t size = sizeof(struct repeat) +
+                  MIN(attempt->tool.len + attempt->arg.len + attempt->target.len, 3 * MAX_KEPT_ARG);
+    struct repeat *repeat = xreallocarray(NULL, 1, size);
 
-    if (kept_bytes > MAX_BYTES) {
+    if ((kept_bytes += size) > MAX_BYTES) {
         flush(true, true);
-        kept_bytes = 0;
+        kept_bytes = size;
     }
-    *repeat = (struct repeat){
-        .key = *key, .outcome = attempt->outcome, .via = attempt->via, .probe = attempt->probe};
-    repeat->tool = keep(attempt->tool);
-    repeat->arg = keep(attempt->arg);
-    repeat->target = keep(attempt->target);
-    repeat->op = attempt->op;
+    *repeat = (struct repeat){.key = *key,
+                              .outcome = attempt->outcome,
+                              .via = attempt->via,
+                              .probe = attempt->probe,
+                              .op = attempt->op};
+    repeat->tool = keep(attempt->tool, repeat->texts);
+    repeat->arg = keep(attempt->arg, repeat->tool.data + repeat->tool.len);
+    repeat->target = keep(attempt->target, repeat->arg.data + repeat->arg.len);
     SLIST_INSERT_HEAD(&buckets[bucket_of(key)], repeat, link);
     return repeat;
 }

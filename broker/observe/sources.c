@@ -47,12 +47,34 @@ static struct {
     Portero__SourcesOrder batch;
     struct wire_fds fds;
     size_t batch_bytes;
+    struct buf late; /* an event in the making, as one for each read would cost too much */
     /* Counts of the events of the present worker. */
     uint64_t given, to_sync, syncing, synced, finishing, finished;
-} self = {.batch = PORTERO__SOURCES_ORDER__INIT};
+} self = {.batch = PORTERO__SOURCES_ORDER__INIT, .late.limit = MIB};
+
+#define EVENT(member, value)                                                       \
+    ((Event){.base = PROTOBUF_C_MESSAGE_INIT(&portero__sources_event__descriptor), \
+             .member = (value)})
+
+static void add_to_batch(const Event *event)
+{
+    uint8_t *packed = xreallocarray(NULL, portero__sources_event__get_packed_size(event) + 1, 1);
+    size_t size = portero__sources_event__pack(event, packed);
+
+    *APPEND(self.batch.events, self.batch.n_events) = (ProtobufCBinaryData){size, packed};
+    self.batch_bytes += size;
+}
+
+static void close_late(void)
+{
+    if (self.late.length)
+        add_to_batch(&EVENT(late, ((ProtobufCBinaryData){self.late.length, self.late.data})));
+    buf_truncate(&self.late, 0);
+}
 
 static void send_batch(void)
 {
+    close_late();
     if (self.channel && self.batch.n_events)
         channel_send(self.channel, &self.batch.base, self.fds.fd, self.fds.count);
     while (self.batch.n_events)
@@ -62,26 +84,33 @@ static void send_batch(void)
     self.batch_bytes = 0;
 }
 
-/* Takes the fd, if it is not -1. */
-static void give(Event event, int fd)
+static void send_soon(void)
 {
-    event.has_fd = fd >= 0;
-    uint8_t *packed = xreallocarray(NULL, portero__sources_event__get_packed_size(&event) + 1, 1);
-    size_t size = portero__sources_event__pack(&event, packed);
-
-    *APPEND(self.batch.events, self.batch.n_events) = (ProtobufCBinaryData){size, packed};
-    if (fd >= 0)
-        self.fds.fd[self.fds.count++] = fd;
-    self.given++;
-    if ((self.batch_bytes += size) >= BATCH_BYTES || self.fds.count == WIRE_MAX_FDS)
+    if (self.batch_bytes + self.late.length >= BATCH_BYTES || self.fds.count == WIRE_MAX_FDS)
         send_batch();
     if (!evtimer_pending(self.due, NULL))
         run_set_timer(self.due, BATCH_MS);
 }
 
-#define EVENT(member, value)                                                       \
-    ((Event){.base = PROTOBUF_C_MESSAGE_INIT(&portero__sources_event__descriptor), \
-             .member = (value)})
+/* Takes the fd, if it is not -1. */
+static void give(Event event, int fd)
+{
+    event.has_fd = fd >= 0;
+    close_late();
+    add_to_batch(&event);
+    if (fd >= 0)
+        self.fds.fd[self.fds.count++] = fd;
+    self.given++;
+    send_soon();
+}
+
+static void give_late(const struct late_read *read, const char *path)
+{
+    self.given += !self.late.length;
+    if (!buf_add(&self.late, read, sizeof(*read)) || !buf_add(&self.late, path, read->path_size))
+        die("out of memory");
+    send_soon();
+}
 
 static void on_synced(void)
 {
@@ -266,15 +295,24 @@ void sources_add_file(const struct attempt *attempt, int fd)
     give(EVENT(source, &source), take_fd(&file));
 }
 
-void sources_add_late(const struct attempt *attempt, ProtobufCBinaryData version)
+void sources_add_late(const struct attempt *attempt, const struct file_version *version)
 {
-    Portero__SourcesEvent__Source source = source_of(attempt, attempt->request.path);
+    const char *path = attempt->request.path;
 
     self.agent = self.agent ? self.agent : capsule_ref(attempt->capsule);
-    source.version = version;
-    source.ticket = ticket_for(source.name);
     if (can_give())
-        give(EVENT(late, &source), -1);
+        give_late(&(struct late_read){attempt->number, strlen(path) + 1, ticket_for(path),
+                                      attempt->time_ns, .version = *version},
+                  path);
+}
+
+void sources_note_late(uint64_t number, uint64_t seq, bool is_repeat)
+{
+    notes_allow_ref(seq);
+    if (!self.channel)
+        return;
+    give_late(&(struct late_read){number, .seq = seq, .is_repeat = is_repeat}, "");
+    self.to_sync = self.given;
 }
 
 void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,

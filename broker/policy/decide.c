@@ -23,6 +23,7 @@ struct evaluation {
     struct match match;
     char *excepted;
     bool needs_approval, is_private, untrusted, added;
+    bool is_far; /* from every guard */
 };
 
 /* Records keep this text as UTF-8, and a person reads it, so it is escaped and cut cleanly. */
@@ -225,7 +226,7 @@ static bool decide_scope(struct evaluation *eval)
 static bool decide_guards(struct evaluation *eval)
 {
     const struct request *request = eval->request;
-    if (!request->path)
+    if (!request->path || (eval->is_far = guard_is_far(eval->grant, request->path)))
         return false;
 
     struct guard guard = guard_path(eval->grant, request->path, request->is_folder);
@@ -335,7 +336,7 @@ static bool decide_unmounted(struct evaluation *eval)
     enum mounted needed = request->id == TOOL_FS_WRITE ? MOUNTED_WRITABLE : MOUNTED_READ_ONLY;
     if (!eval->grant->fds_only && request->path &&
         decide_mount(eval->grant, request->path) >= needed &&
-        !decide_masked(eval->grant, request->path))
+        (eval->is_far || !decide_masked(eval->grant, request->path)))
         return false;
     AUTO_FREE char *advice =
         xformat("ask the broker for it: `portero call %s` or `portero with`", request->tool);

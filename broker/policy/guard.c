@@ -130,7 +130,7 @@ static struct guard rules_on(const struct grant *grant, const char *path, const 
     struct guard found = {0};
     AUTO_FREE struct sieve_key *keys = NULL;
 
-    for (size_t i = sieve_pass(&guards->sieve, path, &keys); i-- > 0;) {
+    for (size_t i = sieve_pass(&guards->sieve, path, 2, &keys); i-- > 0;) {
         const struct guard_rule *rule = &guards->rules[keys[i].rule];
         if (!rule_applies(grant, rule, path, name, is_folder))
             continue;
@@ -153,6 +153,13 @@ struct guard guard_entry(const struct grant *grant, const char *path, const char
 {
     struct guard own = rules_on(grant, path, name, is_folder, path);
     return grant->parent ? stricter(guard_entry(grant->parent, path, name, is_folder), own) : own;
+}
+
+bool guard_is_far(const struct grant *grant, const char *path)
+{
+    AUTO_FREE struct sieve_key *keys = NULL;
+    return !grant->parent && !sieve_pass(&grant->guards->sieve, path, SIZE_MAX, &keys) &&
+           !rules_on(grant, "/", "", true, path).kind;
 }
 
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder)

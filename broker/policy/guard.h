@@ -35,6 +35,9 @@ struct guards {
 /* The strictest rule on `path` or on any folder above it. */
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder);
 
+bool guard_is_far(const struct grant *grant,
+                  const char *path); /* a quick sign that no rule bears on it */
+
 /* Only the rules on `path` itself. The walk over a project calls this once for each file, so the
  * usual answer must cost next to nothing. `name` points to the last component, within `path`. */
 struct guard guard_entry(const struct grant *grant, const char *path, const char *name,

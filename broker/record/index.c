@@ -133,7 +133,8 @@ bool node_climb(struct txn *txn, unsigned *height, uint64_t *index, struct node 
     return true;
 }
 
-void index_seal(struct txn *txn, uint64_t block, struct hash root)
+void index_seal(struct txn *txn, uint64_t block, struct hash root, Record *const *last,
+                size_t count)
 {
     AUTO_ARENA struct arena arena = {0};
     Record *records[BLOCK_SIZE] = {0};
@@ -143,7 +144,9 @@ void index_seal(struct txn *txn, uint64_t block, struct hash root)
     for (size_t i = 0; i < BLOCK_SIZE; i++) {
         const uint8_t *hash;
         MDB_val bytes;
-        if (txn_leaf(txn, block * BLOCK_SIZE + i + 1, &hash, &bytes) && bytes.mv_data)
+        if (i + count >= BLOCK_SIZE)
+            records[i] = last[i + count - BLOCK_SIZE];
+        else if (txn_leaf(txn, block * BLOCK_SIZE + i + 1, &hash, &bytes) && bytes.mv_data)
             records[i] = arena_unpack(&arena, bytes.mv_data, bytes.mv_size);
     }
     AUTO_FREE struct digest *digest = digest_of(root, records);

@@ -68,5 +68,6 @@ static inline uint32_t key_at(MDB_val list, size_t index)
 struct keys keys_of_block(struct txn *txn, Record *const *records);
 void keys_seal(struct txn *txn, uint64_t block, Record *const *records);
 
-/* Indexes a block that has just filled. `root` is its hash. */
-void index_seal(struct txn *txn, uint64_t block, struct hash root);
+/* Indexes a block that has just filled. `root` is its hash, and `last` ends as it does. */
+void index_seal(struct txn *txn, uint64_t block, struct hash root, Record *const *last,
+                size_t count);

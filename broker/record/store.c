@@ -202,8 +202,9 @@ static void number_record(struct batch *batch, Record *record)
     record->ordinal = *run && equal(run, batch->run) ? ++batch->ordinal : 0;
 }
 
-static void add_record(struct txn *txn, struct frontier *frontier, const Record *record)
+static void add_record(struct txn *txn, struct frontier *frontier, Record *const *batch, size_t at)
 {
+    const Record *record = batch[at];
     size_t size = portero__record__get_packed_size(record);
     uint8_t *room =
         txn_reserve(txn, TABLE_RECORDS, NUMBER_KEY(record->seq), SHA256_SIZE + size, MDB_APPEND);
@@ -218,7 +219,7 @@ static void add_record(struct txn *txn, struct frontier *frontier, const Record 
         struct hash block = hash;
         for (size_t i = 1; i <= BLOCK_HEIGHT; i++)
             block = tree_parent(frontier->roots[frontier->count - i], block);
-        index_seal(txn, record->seq / BLOCK_SIZE - 1, block);
+        index_seal(txn, record->seq / BLOCK_SIZE - 1, block, batch, at + 1);
     }
     frontier_push(frontier, hash, 0);
 }
@@ -253,7 +254,7 @@ static int add_batch(struct txn *txn, void *context, struct fault *fault)
         add_blob(txn, &batch->blobs[i]);
     for (size_t i = 0; i < batch->record_count && !txn->error; i++) {
         number_record(batch, batch->records[i]);
-        add_record(txn, &batch->frontier, batch->records[i]);
+        add_record(txn, &batch->frontier, batch->records, i);
     }
     allowance_charge(txn, mark, batch->record_count);
     save_head(txn, store, &batch->frontier);

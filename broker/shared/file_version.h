@@ -10,6 +10,16 @@ struct file_version {
     int64_t size, changed_ns;
 };
 
+/* One of a flood of reads, as the broker tells portero-sources: first with its path, which follows
+ * and ends with a NUL; then, with none, to say that it is on record. */
+struct late_read {
+    uint64_t number, path_size;
+    uint64_t ticket;
+    int64_t time_ns;
+    struct file_version version;
+    uint64_t seq, is_repeat;
+};
+
 static inline struct file_version file_version_of(const struct stat *status)
 {
     return (struct file_version){status->st_ino, status->st_size,

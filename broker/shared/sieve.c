@@ -11,8 +11,10 @@ void sieve_add(struct sieve *sieve, const char *key, size_t rule)
 {
     uint32_t hash = 0;
 
-    for (; *key; key++)
-        sieve->starts_a_key[(hash = extend(hash, *key)) % COUNT(sieve->starts_a_key)] = true;
+    for (; *key; key++) {
+        hash = extend(hash, *key);
+        sieve->starts_a_key[hash / 8 % COUNT(sieve->starts_a_key)] |= 1U << hash % 8;
+    }
     uint32_t *bucket = &sieve->buckets[hash % COUNT(sieve->buckets)];
     *APPEND(sieve->keys, sieve->key_count) = (struct sieve_key){hash, (uint32_t)rule, *bucket};
     *bucket = (uint32_t)sieve->key_count;
@@ -30,19 +32,20 @@ static void collect(const struct sieve *sieve, uint32_t hash, struct sieve_key *
             *APPEND(*found, *count) = sieve->keys[at - 1];
 }
 
-size_t sieve_pass(const struct sieve *sieve, const char *path, struct sieve_key **found)
+size_t sieve_pass(const struct sieve *sieve, const char *path, size_t names,
+                  struct sieve_key **found)
 {
     const char *end = path + strlen(path), *start = end;
     size_t count = 0;
 
     *found = NULL;
-    for (int slashes = 0; start > path && slashes < 2;)
-        slashes += *--start == '/';
+    while (start > path && names)
+        names -= *--start == '/';
     for (; start <= end; start++) {
         uint32_t hash = 0;
         for (const char *at = start; at <= end; at++) {
             hash = extend(hash, *(at < end ? at : "/"));
-            if (!sieve->starts_a_key[hash % COUNT(sieve->starts_a_key)])
+            if (!(sieve->starts_a_key[hash / 8 % COUNT(sieve->starts_a_key)] >> hash % 8 & 1))
                 break;
             collect(sieve, hash, found, &count);
         }

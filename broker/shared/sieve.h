@@ -7,8 +7,8 @@
 #include "proto/base.h"
 
 struct sieve {
-    bool starts_a_key[8192]; /* by the hash of a text */
-    uint32_t buckets[1024];  /* by the same: a place in `keys`, counted from 1 */
+    uint8_t starts_a_key[8192]; /* a bit, by the hash of a text */
+    uint32_t buckets[1024];     /* by the same: a place in `keys`, counted from 1 */
     struct sieve_key {
         uint32_t hash, rule, next;
     } * keys;
@@ -16,5 +16,6 @@ struct sieve {
 };
 
 void sieve_add(struct sieve *sieve, const char *key, size_t rule);
-/* Returns how many of the keys are in the path. The caller frees *found. */
-size_t sieve_pass(const struct sieve *sieve, const char *path, struct sieve_key **found);
+/* Returns how many of the keys are in the path's last `names`. The caller frees *found. */
+size_t sieve_pass(const struct sieve *sieve, const char *path, size_t names,
+                  struct sieve_key **found);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <sys/stat.h>
 
+#include "broker/shared/file_version.h"
 #include "proto/base.h"
 #include "proto/witness.h"
 
@@ -12,7 +12,6 @@ enum {
     KEPT_SLOTS = 1 << 17,
     KEPT_WAYS = 8,
     PASSED_SLOTS = 1024,
-    PASSED_BYTES = 508,
 };
 
 /* How far the grant alone still decides. */
@@ -40,8 +39,11 @@ extern struct tracing {
     } kept[KEPT_SLOTS];
 
     struct passed {
-        uint32_t length;
-        uint8_t bytes[PASSED_BYTES]; /* a WatchedCall */
+        uint32_t watch, mode; /* as in a WatchedCall, which would cost more to pack and unpack */
+        int64_t time_ns;
+        struct file_version version;
+        uint8_t use, op, change, is_judged, is_late;
+        char texts[467]; /* the program, the path as asked and the real one, each with its NUL */
     } passed[PASSED_SLOTS];
 } * tracing;
 

@@ -22,7 +22,7 @@ static void add_random(char *text, const char *const *parts, size_t count, unsig
 static size_t passed(const struct guards *guards, const char *path)
 {
     AUTO_FREE struct sieve_key *keys = NULL;
-    return sieve_pass(&guards->sieve, path, &keys);
+    return sieve_pass(&guards->sieve, path, 2, &keys);
 }
 
 static void test_the_sieve_passes_every_path_that_matches(UNUSED void **state)

@@ -24,8 +24,7 @@ static void discard(struct attempt *attempt)
     free(attempt);
 }
 
-static struct attempt *attempt_new(struct capsule *capsule, const char *exe, const char *tool,
-                                   const char *arg)
+static struct attempt *attempt_new(struct capsule *capsule, const char *exe)
 {
     struct attempt *attempt = xcalloc(1, sizeof(*attempt));
 
@@ -33,25 +32,25 @@ static struct attempt *attempt_new(struct capsule *capsule, const char *exe, con
     attempt->via = PORTERO__RECORD__VIA__WITNESS;
     attempt->exe = exe ? xstrdup(exe) : NULL;
     attempt->on_settled = discard;
-    request_parse(&attempt->request, tool, (char *[]){(char *)arg}, 1, "/", "/");
-    attempt->request.by_mount = true;
     return attempt;
 }
 
 static Outcome decide_on(struct access *seen)
 {
     const struct sighting *sighting = seen->sighting;
-    struct attempt *attempt = attempt_new(sighting->capsule, sighting->exe,
-                                          seen->writes ? "fs.write" : "fs.read", sighting->asked);
+    struct attempt *attempt = attempt_new(sighting->capsule, sighting->exe);
 
     seen->attempt = attempt;
     if (sighting->call->said->passed_ns)
         attempt->time_ns = sighting->call->said->passed_ns;
-    attempt->request.by_mount = !sighting->handed_out;
+    attempt->request = (struct request){.id = seen->writes ? TOOL_FS_WRITE : TOOL_FS_READ,
+                                        .tool = xstrdup(seen->writes ? "fs.write" : "fs.read"),
+                                        .arg = xstrdup(sighting->asked),
+                                        .by_mount = !sighting->handed_out,
+                                        .observed = true};
     request_set_path(&attempt->request, seen->at.path,
                      seen->exists ? S_ISDIR(seen->at.status.st_mode)
                                   : sighting->use == USE_MAKE_FOLDER);
-    attempt->request.observed = true;
     return attempt_decide(attempt)->outcome;
 }
 
@@ -183,9 +182,14 @@ static void record_allowed(struct access *seen)
         return; /* a search, or a program's own files */
     bool is_source =
         use == USE_READ && S_ISREG(seen->at.status.st_mode) && !strstr(seen->at.path, "/.git/");
-    if (is_source && seen->sighting->call->said->version.len)
-        sources_add_late(seen->attempt, seen->sighting->call->said->version);
-    else if (is_source)
+    if (is_source && seen->sighting->call->said->version.len) {
+        sources_add_late(seen->attempt, (const void *)seen->sighting->call->said->version.data);
+        seen->attempt->op = op_of(seen);
+        seen->attempt->watched = true;
+        attempt_file(seen->attempt);
+        return;
+    }
+    if (is_source)
         sources_add_file(seen->attempt, files_read(seen->sighting->capsule, &seen->at));
     record(seen, false, true);
 }
@@ -354,9 +358,9 @@ int judge_connection(struct capsule *capsule, struct notification *call, const c
         return 0;
     AUTO_FREE char *target = port ? url_authority(&(struct url){.host = (char *)host, .port = port})
                                   : xformat("unix:%s", address);
-    struct attempt *attempt = attempt_new(capsule, call->exe, "net.connect", target);
+    struct attempt *attempt = attempt_new(capsule, call->exe);
 
-    attempt->request.by_mount = false;
+    request_parse(&attempt->request, "net.connect", &target, 1, "/", "/");
     bool held =
         port && host_is_loopback(address) && ask_person(capsule, call, &attempt->request, 0);
     if (attempt_decide(attempt)->widens)

@@ -23,17 +23,36 @@ static struct channel *tracer;
 static struct event *due;
 static bool is_serving;
 
+/* It takes a copy, which the tracer cannot change. */
+static void deliver(struct passed said)
+{
+    WatchedCall call = PORTERO__WATCHED_CALL__INIT;
+    Portero__WatchedCall__Named to = PORTERO__WATCHED_CALL__NAMED__INIT;
+    char *last = said.texts + sizeof(said.texts) - 1;
+
+    *last = '\0';
+    call.exe = said.texts;
+    to.path = MIN(call.exe + strlen(call.exe) + 1, last);
+    call.path = MIN(to.path + strlen(to.path) + 1, last);
+    call.to = &to;
+    call.watch = said.watch;
+    call.mode = said.mode;
+    call.passed_ns = said.time_ns;
+    call.version =
+        (ProtobufCBinaryData){said.is_late ? sizeof(said.version) : 0, (void *)&said.version};
+    call.use = said.use;
+    call.op = said.op;
+    call.change = said.change;
+    call.is_judged = said.is_judged;
+    witness_see(&call);
+}
+
 static void deliver_passed(void)
 {
     uint64_t count = MIN(tracing->gate / GATE_STEP - tracing->delivered, PASSED_SLOTS);
 
-    for (; count; count--, tracing->delivered++) {
-        struct passed copy = tracing->passed[tracing->delivered % PASSED_SLOTS];
-        AUTO_MESSAGE WatchedCall *call =
-            portero__watched_call__unpack(NULL, MIN(copy.length, PASSED_BYTES), copy.bytes);
-        if (call)
-            witness_see(call);
-    }
+    for (; count; count--, tracing->delivered++)
+        deliver(tracing->passed[tracing->delivered % PASSED_SLOTS]);
     if (tracing->delivered != tracing->gate / GATE_STEP)
         run_set_timer(due, GATHER_MS);
 }

@@ -5,6 +5,7 @@
 
 #include "broker/record/allowance.h"
 #include "broker/record/writer.h"
+#include "proto/arena.h"
 #include "proto/lockdown.h"
 #include "proto/recorder.pb-c.h"
 #include "proto/wire.h"
@@ -24,12 +25,13 @@ static const int allowed_calls[] = {
 /* Returns the first record's seq, or 0. */
 static uint64_t append(struct store *store, const Portero__Commit *commit, struct fault *fault)
 {
+    static struct arena arena;
     AUTO_FREE Record **records = xcalloc(commit->n_records, sizeof(*records));
     AUTO_FREE struct blob *blobs = xcalloc(commit->n_blobs, sizeof(*blobs));
 
+    arena_clear(&arena);
     for (size_t i = 0; i < commit->n_records; i++)
-        if (!(records[i] =
-                  portero__record__unpack(NULL, commit->records[i].len, commit->records[i].data)))
+        if (!(records[i] = arena_unpack(&arena, commit->records[i].data, commit->records[i].len)))
             die("the broker sent a malformed record");
     for (size_t i = 0; i < commit->n_blobs; i++) {
         const Portero__Commit__Blob *blob = commit->blobs[i];
@@ -39,10 +41,7 @@ static uint64_t append(struct store *store, const Portero__Commit *commit, struc
         memcpy(blobs[i].sha256, blob->sha256.data, SHA256_SIZE);
     }
     int result = store_append(store, records, commit->n_records, blobs, commit->n_blobs, fault);
-    uint64_t first_seq = result < 0 ? 0 : records[0]->seq;
-    for (size_t i = 0; i < commit->n_records; i++)
-        wire_free(&records[i]);
-    return first_seq;
+    return result < 0 ? 0 : records[0]->seq;
 }
 
 int main(void)

@@ -31,41 +31,44 @@ TAILQ_HEAD(lates, late);
 
 static struct {
     struct lates reads;    /* in the order of their numbers */
+    struct lates opened;   /* before they were on record */
     struct late *unasked;  /* the first that the broker was not asked for */
     struct late *recorded; /* the latest to get its record, which is near the next */
     size_t bytes, asked;
     uint64_t needed; /* those before this number wait for no lull */
     uint64_t unhashed;
     int64_t lull_ms, ends_ms;
-} self = {.reads = TAILQ_HEAD_INITIALIZER(self.reads), .ends_ms = INT64_MAX};
+} self = {.reads = TAILQ_HEAD_INITIALIZER(self.reads),
+          .opened = TAILQ_HEAD_INITIALIZER(self.opened),
+          .ends_ms = INT64_MAX};
 
 static size_t size_of(const char *name)
 {
     return sizeof(struct late) + strlen(name) + 1;
 }
 
-void late_add(const Source *source)
+static void add(const struct late_read *read, const char *name)
 {
-    size_t size = size_of(source->name);
+    size_t size = size_of(name);
 
-    if (self.bytes + size > MAX_BYTES || source->version.len != sizeof(struct file_version)) {
+    if (self.bytes + size > MAX_BYTES) {
         self.unhashed++;
         return;
     }
     struct late *late = xreallocarray(NULL, size, 1);
-    *late = (struct late){.number = source->number,
-                          .ticket = source->ticket,
-                          .time_ns = source->time_ns,
-                          .came_ms = clock_steady_ms()};
-    memcpy(&late->version, source->version.data, sizeof(late->version));
-    stpcpy(late->name, source->name);
+    *late = (struct late){.number = read->number,
+                          .ticket = read->ticket,
+                          .time_ns = read->time_ns,
+                          .came_ms = clock_steady_ms(),
+                          .version = read->version};
+    stpcpy(late->name, name);
     TAILQ_INSERT_TAIL(&self.reads, late, link);
     self.unasked = self.unasked ? self.unasked : late;
     self.bytes += size;
     self.lull_ms = late->came_ms + LULL_MS;
 }
 
-static void forget(struct late *late)
+static void unlist(struct late *late)
 {
     if (self.unasked == late)
         self.unasked = TAILQ_NEXT(late, link);
@@ -73,7 +76,6 @@ static void forget(struct late *late)
         self.recorded = NULL;
     TAILQ_REMOVE(&self.reads, late, link);
     self.bytes -= size_of(late->name);
-    free(late);
 }
 
 /* Records come in order, and so do repeats, but a repeat overtakes the records of one commit. */
@@ -88,18 +90,60 @@ static struct late *find(uint64_t number)
     return late && late->number == number ? late : NULL;
 }
 
-bool late_take_recorded(const Attempt *attempt, uint64_t event)
+/* Takes one that is both opened and on record. */
+static void pass_on(struct late *late)
 {
-    struct late *late =
-        attempt->is_witnessed && equal(attempt->tool, "fs.read") ? find(attempt->number) : NULL;
+    Attempt read = PORTERO__SOURCES_EVENT__ATTEMPT__INIT;
+
+    read.number = late->number;
+    read.seq = late->seq;
+    read.time_ns = late->time_ns;
+    read.tool = "fs.read";
+    read.arg = read.target = late->name;
+    read.outcome = OUTCOME_ALLOWED;
+    read.is_witnessed = true;
+    read.is_repeat = late->is_repeat;
+    causes_add_recorded(wire_copy(&read.base), late->event);
+    free(late);
+}
+
+static void take_recorded(const struct late_read *read, uint64_t event)
+{
+    struct late *unopened = find(read->number), *late = unopened;
 
     if (!late)
-        return false;
+        TAILQ_FOREACH (late, &self.opened, link)
+            if (late->number == read->number)
+                break;
+    if (!late)
+        return;
     late->event = event;
-    late->is_repeat = attempt->is_repeat;
-    late->seq = attempt->seq;
-    self.recorded = late;
-    return true;
+    late->is_repeat = read->is_repeat;
+    late->seq = read->seq;
+    if (unopened) {
+        self.recorded = late;
+    } else {
+        TAILQ_REMOVE(&self.opened, late, link);
+        pass_on(late);
+    }
+}
+
+void late_take(ProtobufCBinaryData reads, uint64_t event)
+{
+    struct late_read read;
+
+    for (size_t at = 0; at < reads.len; at += sizeof(read) + read.path_size) {
+        if (reads.len - at < sizeof(read))
+            die("the broker sent a read that is cut short");
+        memcpy(&read, reads.data + at, sizeof(read));
+        const char *name = (const char *)reads.data + at + sizeof(read);
+        if (!read.path_size)
+            take_recorded(&read, event);
+        else if (read.path_size > reads.len - at - sizeof(read) || name[read.path_size - 1])
+            die("the broker sent a path that is cut short");
+        else
+            add(&read, name);
+    }
 }
 
 void late_need(uint64_t number)
@@ -120,7 +164,8 @@ static bool is_needed(const struct late *late)
 static void give_up(struct late *late)
 {
     self.unhashed += !late->is_repeat;
-    forget(late);
+    unlist(late);
+    free(late);
 }
 
 void late_end(void)
@@ -170,24 +215,19 @@ void late_take_opened(Source *source, int *fd)
 {
     struct late *late = TAILQ_FIRST(&self.reads);
     struct reading reading = {.unexamined = CHANGED};
-    Attempt read = PORTERO__SOURCES_EVENT__ATTEMPT__INIT;
 
     if (!self.asked--)
         die("the broker opened a file that was not asked for");
-    source->number = read.number = late->number;
-    source->time_ns = read.time_ns = late->time_ns;
+    source->number = late->number;
+    source->time_ns = late->time_ns;
     if (is_as_read(late, *fd))
         intake_source(source, fd, &reading);
     causes_add_reading(source, &reading);
-    read.seq = late->seq;
-    read.tool = "fs.read";
-    read.arg = read.target = late->name;
-    read.outcome = OUTCOME_ALLOWED;
-    read.is_witnessed = true;
-    read.is_repeat = late->is_repeat;
+    unlist(late);
     if (late->event)
-        causes_add_recorded(wire_copy(&read.base), late->event);
-    forget(late);
+        pass_on(late);
+    else
+        TAILQ_INSERT_TAIL(&self.opened, late, link);
 }
 
 uint64_t late_take_unhashed(void)

@@ -151,15 +151,14 @@ static void obey(Portero__SourcesEvent *event, int *fd, uint64_t number)
     } else if (event->source) {
         intake_source(event->source, fd, &reading);
         causes_add_reading(event->source, &reading);
-    } else if (event->late) {
-        late_add(event->late);
+    } else if (event->late.len) {
+        late_take(event->late, number);
     } else if (event->opened) {
         late_take_opened(event->opened, fd);
     } else if (event->question) {
         causes_add_question(take_pointer(&event->question), number);
     } else if (event->recorded) {
-        if (!late_take_recorded(event->recorded, number))
-            causes_add_recorded(take_pointer(&event->recorded), number);
+        causes_add_recorded(take_pointer(&event->recorded), number);
     } else if (event->part) {
         calls_add(event->part);
         intake_part(event->part);

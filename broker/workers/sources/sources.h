@@ -53,14 +53,13 @@ enum {
     LULL_MS = 100
 };
 
-void late_add(const Source *source);
-bool late_take_recorded(const Attempt *attempt, uint64_t event); /* false if it is none of them */
-void late_take_opened(Source *source, int *fd);                  /* may take the fd */
-void late_need(uint64_t number);     /* those before it are to wait for no lull */
-bool late_precedes(uint64_t number); /* one before it is still to be taken */
-int late_ask(void);                  /* for those that are due; returns when to call again, or -1 */
-void late_end(void);                 /* the run is ending, so most are given up */
-uint64_t late_take_unhashed(void);   /* how many were, since the last call */
+void late_take(ProtobufCBinaryData reads, uint64_t event);
+void late_take_opened(Source *source, int *fd); /* may take the fd */
+void late_need(uint64_t number);                /* those before it are to wait for no lull */
+bool late_precedes(uint64_t number);            /* one before it is still to be taken */
+int late_ask(void);                /* for those that are due; returns when to call again, or -1 */
+void late_end(void);               /* the run is ending, so most are given up */
+uint64_t late_take_unhashed(void); /* how many were, since the last call */
 
 /* input.c: the agent's stdin. */
 

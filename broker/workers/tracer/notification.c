@@ -5,63 +5,20 @@
 #include <limits.h>
 #include <seccomp.h>
 #include <stdio.h>
-#include <sys/mount.h>
 #include <sys/param.h>
 #include <sys/uio.h>
 
 enum {
-    USUAL_PATH = 256,
-    PROGRAM = INT_MIN, /* in place of a descriptor */
-    LINK_NAME = 48,
-    LINKED = 128, /* callers whose links are held */
+    USUAL_PATH = 256
 };
 
-static char *link_name(char name[LINK_NAME], pid_t pid, int descriptor)
-{
-    if (descriptor == PROGRAM || descriptor == AT_FDCWD)
-        snprintf(name, LINK_NAME, "/proc/%d/%s", pid, descriptor == PROGRAM ? "exe" : "cwd");
-    else
-        snprintf(name, LINK_NAME, "/proc/%d/fd/%d", pid, descriptor);
-    return name;
-}
-
-/* Walking /proc costs several times more than reading a link there, so the latest links are held.
- * A held link still tells where it leads now, and fails once its process is gone. */
-static char *follow(pid_t pid, int descriptor)
-{
-    static struct link {
-        pid_t pid;
-        int descriptor, held;
-    } links[LINKED][3];
-    struct link *link = &links[pid % LINKED][(descriptor < 0) + (descriptor == PROGRAM)];
-    char name[LINK_NAME], target[PATH_MAX];
-    ssize_t length = link->pid == pid && link->descriptor == descriptor
-                         ? readlinkat(link->held, "", target, sizeof(target))
-                         : -1;
-
-    if (length < 0) {
-        if (link->pid)
-            close_fd(&link->held);
-        link_name(name, pid, descriptor);
-        /* Without a capability, this call can do no more than open with O_PATH. */
-        *link = (struct link){pid, descriptor,
-                              open_tree(AT_FDCWD, name, AT_SYMLINK_NOFOLLOW | OPEN_TREE_CLOEXEC)};
-        length = readlinkat(link->held, link->held < 0 ? name : "", target, sizeof(target));
-    }
-    return length > 0 && target[0] == '/' ? xstrndup(target, (size_t)length) : NULL;
-}
-
-char *process_exe(pid_t pid)
-{
-    return follow(pid, PROGRAM);
-}
-
-void named_identify(struct named *named, pid_t pid)
+void named_identify(struct named *named, const struct caller *caller)
 {
     char name[LINK_NAME];
 
-    if (named->folder && (stat(link_name(name, pid, named->descriptor), &named->identity) < 0 ||
-                          (named->skipped && !named->identity.st_nlink)))
+    if (named->folder &&
+        (stat(caller_link(caller, named->descriptor, name), &named->identity) < 0 ||
+         (named->skipped && !named->identity.st_nlink)))
         free(take_pointer(&named->folder));
 }
 
@@ -93,11 +50,11 @@ static int descriptor_in(const char *path, int *length)
 }
 
 /* Arguments are counted from 1, as in struct watched_call. */
-static void read_named(struct named *named, const struct seccomp_notif *call, unsigned folder_at,
-                       unsigned path_at)
+static void read_named(struct named *named, struct caller *caller, const struct seccomp_notif *call,
+                       unsigned folder_at, unsigned path_at)
 {
     pid_t pid = (pid_t)call->pid;
-    char path[PATH_MAX];
+    static _Thread_local char path[PATH_MAX]; /* on the stack, it would be cleared each time */
     size_t got = path_at ? read_memory(pid, call->data.args[path_at - 1], path, USUAL_PATH) : 1;
 
     if (!path_at)
@@ -111,7 +68,7 @@ static void read_named(struct named *named, const struct seccomp_notif *call, un
                         : folder_at  ? (int)call->data.args[folder_at - 1]
                                      : AT_FDCWD;
     if (named->descriptor != -1)
-        named->folder = follow(pid, named->descriptor);
+        named->folder = caller_read_folder(caller, named->descriptor);
 }
 
 static enum use use_of(const struct watched_call *call, uint64_t flags)
@@ -167,20 +124,20 @@ bool notification_read(struct notification *seen, struct seccomp_notif *call)
     }
     if (!known || family != AF_UNIX)
         return false;
+    caller_note_call(seen->caller, known->effect, call->data.instruction_pointer);
     if (known->effect == CALL_CONNECTS)
         return read_address(seen, call->data.args[1], (socklen_t)call->data.args[2]);
     seen->flags = known->flags ? call->data.args[known->flags - 1] : 0;
     seen->mode = call->data.args[known->flags];
     seen->use = use_of(known, seen->flags);
-    read_named(&seen->to, call, known->folder, known->path);
+    read_named(&seen->to, seen->caller, call, known->folder, known->path);
     if (known->from_path)
-        read_named(&seen->from, call, known->from_folder, known->from_path);
+        read_named(&seen->from, seen->caller, call, known->from_folder, known->from_path);
     return true;
 }
 
 void notification_free(struct notification *seen)
 {
-    free(seen->exe);
     free(seen->at.path);
     free(seen->from.path);
     free(seen->from.folder);

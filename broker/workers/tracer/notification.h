@@ -6,9 +6,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "capsule/watched.h"
-
-#define CALLERS 4 /* threads that call side by side, and each get a place in a cache */
+#include "broker/workers/tracer/caller.h"
 
 /* A path as a call names it. */
 struct named {
@@ -20,6 +18,7 @@ struct named {
 };
 
 struct notification {
+    struct caller *caller;
     uint64_t id;
     pid_t pid;
     const struct watched_call *call;
@@ -29,7 +28,7 @@ struct notification {
     struct named from, to;
     char address[sizeof(struct sockaddr_un)]; /* of a connect: an IP address, or a path */
     uint16_t port;
-    char *exe; /* read only once it is needed; may be NULL */
+    const char *exe; /* the caller's; read only once it is needed, and may be NULL */
 
     /* From triage. */
     bool is_judged; /* otherwise it is of interest to the backup alone */
@@ -41,9 +40,8 @@ struct notification {
     } at; /* what `to` is */
 };
 
-/* Fills in one that is all zero. False for a call of no interest. */
+/* Fills in one that has only its `caller`. False for a call of no interest. */
 bool notification_read(struct notification *seen, struct seccomp_notif *call);
 void notification_free(struct notification *seen);
 
-void named_identify(struct named *named, pid_t pid);
-char *process_exe(pid_t pid);
+void named_identify(struct named *named, const struct caller *caller);

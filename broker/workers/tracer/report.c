@@ -1,18 +1,21 @@
 #include "broker/workers/tracer/report.h"
 
-#include "broker/shared/file_version.h"
-#include "broker/shared/tracing.h"
 #include "proto/wire.h"
 
 typedef Portero__WatchedCall WatchedCall;
 typedef Portero__WatchedCall__Named Named;
 
-static uint64_t last_read; /* how many calls had passed, with the latest read */
+/* The socket has a lock of its own, since it may block. */
+static pthread_mutex_t ring_lock = PTHREAD_MUTEX_INITIALIZER,
+                       socket_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint64_t last_read; /* how many calls had passed, with the latest read */
 
 static void send_report(const Portero__TracerReport *report)
 {
+    pthread_mutex_lock(&socket_lock);
     if (wire_send(BROKER_FD, &report->base, NULL, 0) < 0)
         _exit(0);
+    pthread_mutex_unlock(&socket_lock);
 }
 
 static Named *fill_named(Named *out, const struct named *named)
@@ -26,44 +29,39 @@ static Named *fill_named(Named *out, const struct named *named)
     return named->path && (*named->path == '/' || named->folder) ? out : NULL;
 }
 
-static WatchedCall call_of(uint32_t watch, const struct notification *seen)
+static bool fill_passed(struct passed *call, uint32_t watch, const struct notification *seen)
 {
-    WatchedCall call = PORTERO__WATCHED_CALL__INIT;
+    const char *exe = seen->exe ? seen->exe : "";
 
-    call.watch = watch;
-    call.exe = seen->exe;
-    call.use = seen->use;
-    call.op = seen->call->op;
-    call.change = seen->call->change;
-    call.is_judged = seen->is_judged;
-    return call;
+    *call = (struct passed){.watch = watch,
+                            .mode = seen->at.error ? 0 : seen->at.status.st_mode,
+                            .time_ns = clock_wall_ns(),
+                            .version = file_version_of(&seen->at.status),
+                            .use = (uint8_t)seen->use,
+                            .op = (uint8_t)seen->call->op,
+                            .change = (uint8_t)seen->call->change,
+                            .is_judged = seen->is_judged,
+                            .is_late = seen->is_late};
+    if (strlen(exe) + strlen(seen->to.path) + strlen(seen->at.path) + 3 > sizeof(call->texts))
+        return false;
+    stpcpy(stpcpy(stpcpy(call->texts, exe) + 1, seen->to.path) + 1, seen->at.path);
+    return true;
 }
 
-bool report_passed(uint32_t watch, const struct notification *seen, uint64_t gate)
+bool report_passed(uint32_t watch, const struct notification *seen, enum leeway leeway)
 {
-    uint64_t count = gate / GATE_STEP;
-    struct passed *slot = &tracing->passed[count % PASSED_SLOTS];
-    WatchedCall call = call_of(watch, seen);
-    Named to = PORTERO__WATCHED_CALL__NAMED__INIT;
-    struct file_version version = file_version_of(&seen->at.status);
+    pthread_mutex_lock(&ring_lock);
+    uint64_t count = tracing->gate / GATE_STEP, gate = count * GATE_STEP + leeway;
+    bool passes = count - tracing->delivered < PASSED_SLOTS &&
+                  fill_passed(&tracing->passed[count % PASSED_SLOTS], watch, seen) &&
+                  atomic_compare_exchange_strong(&tracing->gate, &gate, gate + GATE_STEP);
 
-    to.path = seen->to.path;
-    call.to = &to;
-    call.passed_ns = clock_wall_ns();
-    call.path = seen->at.path;
-    call.mode = seen->at.error ? 0 : seen->at.status.st_mode;
-    call.version = (ProtobufCBinaryData){seen->is_late ? sizeof(version) : 0, (uint8_t *)&version};
-    if (count - tracing->delivered >= PASSED_SLOTS ||
-        portero__watched_call__get_packed_size(&call) > PASSED_BYTES)
-        return false;
-    slot->length = (uint32_t)portero__watched_call__pack(&call, slot->bytes);
-    if (!atomic_compare_exchange_strong(&tracing->gate, &gate, gate + GATE_STEP))
-        return false;
-    if (seen->use == USE_READ && !seen->is_late)
+    if (passes && seen->use == USE_READ && !seen->is_late)
         last_read = count + 1;
-    if (tracing->delivered == count)
+    pthread_mutex_unlock(&ring_lock);
+    if (passes && tracing->delivered == count)
         send_report(&(Portero__TracerReport)PORTERO__TRACER_REPORT__INIT);
-    return true;
+    return passes;
 }
 
 bool report_reads_wait(void)
@@ -74,9 +72,15 @@ bool report_reads_wait(void)
 void report_held(uint32_t watch, const struct notification *seen)
 {
     Portero__TracerReport report = PORTERO__TRACER_REPORT__INIT;
-    WatchedCall call = call_of(watch, seen);
+    WatchedCall call = PORTERO__WATCHED_CALL__INIT;
     Named from, to;
 
+    call.watch = watch;
+    call.exe = (char *)seen->exe;
+    call.use = seen->use;
+    call.op = seen->call->op;
+    call.change = seen->call->change;
+    call.is_judged = seen->is_judged;
     call.id = seen->id;
     call.pid = seen->pid;
     call.flags = seen->flags;
@@ -93,8 +97,10 @@ void report_held(uint32_t watch, const struct notification *seen)
 void report_identity(pid_t pid)
 {
     Portero__TracerReport report = PORTERO__TRACER_REPORT__INIT;
-    AUTO_FREE char *exe = pid > 0 ? process_exe(pid) : NULL;
+    struct caller *caller = caller_take(pid);
+    AUTO_FREE char *exe = pid > 0 ? caller_read_exe(caller) : NULL;
 
+    caller_give_back(caller);
     report.identified = true;
     report.exe = exe;
     send_report(&report);

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "broker/shared/tracing.h"
 #include "broker/workers/tracer/notification.h"
 #include "proto/worker_tracer.pb-c.h"
 
@@ -10,8 +11,8 @@ enum {
 };
 
 /* Before the call is answered, so that nothing which follows can overtake it. False if there is no
- * room, or the gate is no longer what it was at triage. */
-bool report_passed(uint32_t watch, const struct notification *seen, uint64_t gate);
+ * room, or the leeway is no longer what it was at triage. */
+bool report_passed(uint32_t watch, const struct notification *seen, enum leeway leeway);
 bool report_reads_wait(void); /* the broker has yet to open a file that was read */
 
 void report_held(uint32_t watch, const struct notification *seen);

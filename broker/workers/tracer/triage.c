@@ -8,24 +8,17 @@
 #include "proto/places.h"
 
 enum {
-    CHECK_HOLDS_MS = 20,         /* only the host can change a folder unseen */
     NAMING_TAKES_MS = 1000,      /* at most, for a link or a rename that was held */
     FLOOD_READS = 256,           /* in a second, by one program */
     FRESH_NS = 20 * 1000 * 1000, /* a ctime this near may stay as it is at the next change */
 };
 
-/* For each caller, the folder that it last used, which has no link on the way. */
-static struct checked {
-    pid_t pid;
-    int64_t until_ms;
-    char *folder;
-    char *start; /* with `descriptor`, where its path began: a handed-out tree has like names */
-    int descriptor;
-} checked[CALLERS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over `naming` and the floods */
 
 /* A link or a rename may change the way to any folder, and does so only after it is answered. */
-static struct naming {
-    pid_t pid; /* whose next call shows that it is over; 0 for several */
+static struct {
+    _Atomic uint64_t count;
+    _Atomic pid_t pid; /* whose next call shows that it is over; 0 for several */
     int64_t until_ms;
 } naming;
 
@@ -33,9 +26,30 @@ static void begin_naming(pid_t pid)
 {
     int64_t now_ms = clock_steady_ms();
 
-    naming = (struct naming){now_ms < naming.until_ms ? 0 : pid, now_ms + NAMING_TAKES_MS};
-    for (size_t i = 0; i < CALLERS; i++)
-        checked[i].until_ms = 0;
+    pthread_mutex_lock(&lock);
+    naming.pid = now_ms < naming.until_ms ? 0 : pid;
+    naming.until_ms = now_ms + NAMING_TAKES_MS;
+    naming.count++;
+    pthread_mutex_unlock(&lock);
+}
+
+static void end_naming(pid_t pid)
+{
+    pthread_mutex_lock(&lock);
+    if (naming.pid == pid)
+        naming.until_ms = naming.pid = 0;
+    pthread_mutex_unlock(&lock);
+}
+
+/* What is found out from now on holds for a while, unless a naming is or comes under way. */
+static void begin_way(struct way *way, const char *start, int descriptor, int64_t now_ms)
+{
+    free(way->start);
+    free(way->folder);
+    pthread_mutex_lock(&lock);
+    *way = (struct way){xstrdup(start), xstrdup(start), descriptor,
+                        now_ms < naming.until_ms ? 0 : now_ms + REMEMBERS_MS, naming.count};
+    pthread_mutex_unlock(&lock);
 }
 
 /* Most of what programs open is their own files, and that must cost next to nothing. */
@@ -49,11 +63,11 @@ static bool is_system_file(const struct grant *grant, const char *asked)
 }
 
 /* The kernel names a folder in a handed-out tree from that tree's root, so a name proves little. */
-static bool starts_in_mounts(int root, struct named *named, pid_t pid)
+static bool starts_in_mounts(int root, struct named *named, const struct caller *caller)
 {
     struct stat status;
 
-    named_identify(named, pid);
+    named_identify(named, caller);
     return named->folder && fstatat(root, named->folder + 1, &status, AT_EMPTY_PATH) == 0 &&
            status.st_ino == named->identity.st_ino && status.st_dev == named->identity.st_dev;
 }
@@ -61,26 +75,47 @@ static bool starts_in_mounts(int root, struct named *named, pid_t pid)
 /* Whether the capsule's own mounts lead to the path's folder, with no link on the way. */
 static bool has_plain_way(int root, struct notification *seen, const char *path)
 {
-    struct checked *last = &checked[seen->pid % CALLERS];
-    AUTO_FREE char *way = path_parent(path);
+    struct way *known = &seen->caller->ways[seen->to.descriptor < 0];
+    AUTO_FREE char *folder = path_parent(path);
     const char *start = seen->to.folder ? seen->to.folder : "/";
     int64_t now_ms = clock_steady_ms();
+    bool is_plain = true;
     char target;
 
-    if (last->pid == seen->pid && now_ms < last->until_ms && equal(last->folder, way) &&
-        last->descriptor == seen->to.descriptor && equal(last->start, start))
+    if (now_ms >= known->until_ms || known->namings != naming.count ||
+        known->descriptor != seen->to.descriptor || !equal(known->start, start)) {
+        begin_way(known, start, seen->to.descriptor, now_ms);
+        is_plain = !seen->to.folder || starts_in_mounts(root, &seen->to, seen->caller);
+    } else if (equal(known->folder, folder)) {
         return true;
-    if (seen->to.folder && !starts_in_mounts(root, &seen->to, seen->pid))
-        return false;
-    free(last->folder);
-    free(last->start);
-    *last = (struct checked){seen->pid, 0, xstrdup(way), xstrdup(start), seen->to.descriptor};
-    for (; *way && !path_below(start, way); *strrchr(way, '/') = '\0')
-        if (readlinkat(root, way + 1, &target, 1) >= 0 || (errno != EINVAL && errno != ENOENT))
-            return false;
-    if (now_ms >= naming.until_ms)
-        last->until_ms = now_ms + CHECK_HOLDS_MS;
-    return true;
+    }
+    AUTO_FREE char *earlier = known->folder;
+
+    known->folder = xstrdup(folder);
+    for (; is_plain && *folder && !path_below(start, folder) && !path_below(earlier, folder);
+         *strrchr(folder, '/') = '\0')
+        is_plain =
+            readlinkat(root, folder + 1, &target, 1) < 0 && (errno == EINVAL || errno == ENOENT);
+    if (!is_plain)
+        known->until_ms = 0;
+    return is_plain;
+}
+
+/* As fchmod() does, or the chmod() of /proc/self/fd/N with which the C library follows no link. */
+static bool names_descriptor(const struct notification *seen)
+{
+    return seen->call->change == TOUCH(ALTER) && seen->to.folder && seen->to.descriptor >= 0 &&
+           !seen->to.path[seen->to.skipped];
+}
+
+/* Setting the mode of a file that was just made, and is still open, is part of making it. */
+static bool finishes_new_file(const struct notification *seen)
+{
+    struct caller *caller = seen->caller;
+
+    caller->just_made =
+        caller->just_made && names_descriptor(seen) && equal(seen->to.folder, caller->made);
+    return caller->just_made;
 }
 
 /* Fills in `at`, for a path that means what it spells. */
@@ -88,13 +123,13 @@ static bool resolve_plainly(int root, struct notification *seen)
 {
     const struct named *to = &seen->to;
     struct found *at = &seen->at;
-    const char *rest = to->path;
+    const char *rest = names_descriptor(seen) ? "" : to->path, *path = rest;
 
     while (starts_with(rest, "../"))
         rest += strlen("../");
-    if (to->skipped || (*to->path != '/' && !to->folder) || strstr(rest, "/.."))
+    if ((to->skipped && *path) || (*path != '/' && !to->folder) || strstr(rest, "/.."))
         return false;
-    at->path = path_clean(path_absolute(to->path, to->folder, NULL));
+    at->path = path_clean(path_absolute(path, to->folder, NULL));
     if (!has_plain_way(root, seen, at->path))
         return false;
     at->error = fstatat(root, at->path + 1, &at->status, AT_SYMLINK_NOFOLLOW) < 0 ? errno : 0;
@@ -104,18 +139,19 @@ static bool resolve_plainly(int root, struct notification *seen)
 /* Git's removal of a folder by its path may need the launcher. */
 static bool may_change(const struct grant *grant, const struct notification *seen, bool reads_wait)
 {
-    static char *made; /* the latest new name, of which the backup may not have heard yet */
+    char **made = &seen->caller->made;
     const struct found *at = &seen->at;
     TouchKind kind = seen->call->change;
 
     if (!at->error && (reads_wait || (seen->is_judged && !S_ISREG(at->status.st_mode))))
         return false;
     if (at->error && kind <= TOUCH(OPEN)) {
-        free(made);
-        made = xstrdup(at->path);
+        free(*made);
+        *made = xstrdup(at->path);
+        seen->caller->just_made = kind == TOUCH(OPEN);
     }
     return grant->stage || needs_no_backup(at->path, at->error ? NULL : &at->status, kind,
-                                           made && equal(made, at->path));
+                                           *made && equal(*made, at->path));
 }
 
 /* The rest come by the thousand from `rm -r` and `chmod -R`, and would flood the record. */
@@ -126,9 +162,9 @@ static bool is_judged(enum witness_mode witness, const struct notification *seen
 }
 
 /* Whether the broker must hear that a program starts. */
-static bool start_matters(pid_t pid)
+static bool start_matters(struct caller *caller)
 {
-    AUTO_FREE char *exe = process_exe(pid);
+    const char *exe = caller_exe(caller);
     return exe_is_git(exe) || exe_looks_first(exe);
 }
 
@@ -162,7 +198,7 @@ bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
     static struct reader {
         uint64_t exe, reads;
         int64_t until_ms;
-    } readers[CALLERS * CALLERS];
+    } readers[16];
 
     if (seen->use != USE_READ || !traced->is_agent || !seen->exe ||
         !S_ISREG(seen->at.status.st_mode) || !seen->at.status.st_size)
@@ -171,11 +207,14 @@ bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
     struct reader *reader = &readers[exe % COUNT(readers)];
     int64_t now_ms = clock_steady_ms();
 
+    pthread_mutex_lock(&lock);
     if (reader->exe != exe || now_ms >= reader->until_ms)
         *reader = (struct reader){exe, 0, now_ms + 1000};
     if (++reader->reads % FLOOD_READS == 0) /* it lasts while it keeps that pace */
         reader->until_ms = now_ms + 1000;
-    return reader->reads > FLOOD_READS &&
+    bool floods = reader->reads > FLOOD_READS;
+    pthread_mutex_unlock(&lock);
+    return floods &&
            llabs(clock_wall_ns() - file_version_of(&seen->at.status).changed_ns) >= FRESH_NS;
 }
 
@@ -186,7 +225,9 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
     bool writes = seen->use >= USE_WRITE;
 
     if (seen->pid == naming.pid)
-        naming = (struct naming){0};
+        end_naming(seen->pid);
+    if (finishes_new_file(seen))
+        return TRIAGE_IGNORE;
     if (!writes && asked && *asked == '/' && !seen->to.folder &&
         is_system_file(traced->grant, asked))
         return TRIAGE_IGNORE;
@@ -196,7 +237,7 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
         return TRIAGE_HOLD;
     }
     if (leeway == LEEWAY_NONE || traced->root < 0 || !asked ||
-        (equal(asked, LOADER_CACHE) && start_matters(seen->pid)) ||
+        (equal(asked, LOADER_CACHE) && start_matters(seen->caller)) ||
         !resolve_plainly(traced->root, seen))
         return TRIAGE_HOLD;
     if (grant_root_of(traced->grant, seen->at.path))
