@@ -148,6 +148,9 @@ objects = $(call object,$(sort $($(1)_SOURCES)))
 PROGRAMS := $(foreach name,$(NAMES),$(call program,$(name)))
 $(foreach name,$(NAMES),$(eval $(call program,$(name)): $(call objects,$(name))))
 
+# It parses no URL, and every run would pay for loading these.
+$(call program,tracer): private LIBRARIES := $(filter-out -lidn2 -lunistring,$(LIBRARIES))
+
 # A capsule started by root runs these under another uid, whatever the builder's umask.
 $(PROGRAMS): $(SUPPORT)
 	@mkdir -p $(@D)

@@ -86,7 +86,7 @@ static int share(struct mounts *mounts, int etc, const char *path)
     mounts_enter(mounts, mounts->host);
     bool is_plain =
         name == path + strlen("/etc/") && lstat(path, &status) == 0 && !S_ISLNK(status.st_mode);
-    AUTO_FREE char *real = is_plain ? xstrdup(path) : realpath(path, NULL);
+    AUTO_FREE char *real = is_plain ? xstrdup(path) : path_real(path);
     if (!real || (!is_plain && stat(real, &status) < 0) || !is_public(real, &status))
         return 0;
     AUTO_CLOSE int folder = open_parent(etc, path);

@@ -26,7 +26,7 @@ static const char *variable(const struct launcher_state *state, const char *name
 
 static void guard_real(void *survey, const char *path, enum guard_kind kind, const char *rule)
 {
-    AUTO_FREE char *real = realpath(path, NULL);
+    AUTO_FREE char *real = path_real(path);
 
     if (real)
         survey_guard(survey, real, kind, rule, false);

@@ -103,7 +103,7 @@ static void set_folders(struct finder *finder, const char *name, const char *fol
     buf_add_text(&agents, before);
     buf_add_text(&jails, before);
     for (char *rest = copy, *folder; (folder = strsep(&rest, ":"));) {
-        AUTO_FREE char *real = *folder == '/' ? realpath(path_clean(folder), NULL) : NULL;
+        AUTO_FREE char *real = *folder == '/' ? path_real(path_clean(folder)) : NULL;
         /* A scope's folder may be made during the run, as a venv's bin is. */
         if (real ? has_some_of(finder, real)
                  : *folder == '/' &&

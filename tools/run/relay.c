@@ -171,11 +171,11 @@ static enum copied copy(const struct flow *flow)
                           ? is_terminal
                           : flow != &relay->input && flow->to == (relay->streams.merged ? 1 : 2);
     size_t blocks_left = MIB / PAGE;
-    uint8_t block[BLOCK];
+    AUTO_FREE uint8_t *block = xreallocarray(NULL, BLOCK, 1); /* which nothing clears */
     ssize_t got = 0;
 
     while (has_more(flow, &blocks_left) &&
-           (got = read_some(flow->from, block, sizeof(block))) > 0) {
+           (got = read_some(flow->from, block, BLOCK)) > 0) {
         if (has_errors)
             keep_last_words(relay, block, (size_t)got);
         if (flow == &relay->input)

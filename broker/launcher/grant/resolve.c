@@ -89,6 +89,14 @@ bool path_is_direct(const char *path)
     return at >= 0 || errno == ENOENT;
 }
 
+char *path_real(const char *path)
+{
+    bool is_plain = *path == '/' && !strstr(path, "/..");
+    AUTO_CLOSE int at = is_plain ? open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS) : -1;
+
+    return at >= 0 ? path_clean(xstrdup(path)) : realpath(path, NULL);
+}
+
 char *path_resolve(const char *path)
 {
     if (path_is_direct(path))
@@ -203,7 +211,7 @@ static int resolve_scope(const struct resolver *resolver, const struct visit *vi
         scope->real = resolve_base(resolver, scope->path);
         return visit->use == USE_GUARD ? 0 : check_place(resolver, visit);
     }
-    scope->real = realpath(scope->path, NULL);
+    scope->real = path_real(scope->path);
     if (!scope->real && scope->optional && errno == ENOENT)
         return 0;
     if (!scope->real && resolver->missing && errno == ENOENT) {

@@ -30,5 +30,8 @@ bool path_is_direct(const char *path);
 /* An absolute path without symbolic links, as far as it exists. The caller frees it. */
 char *path_resolve(const char *path);
 
+/* As realpath(), which makes a system call for each name even where there is no link. */
+char *path_real(const char *path);
+
 /* Every path that the grant and its jails name. The caller frees the array alone. */
 struct scope **grant_scopes(struct grant *grant, size_t *count);

@@ -196,7 +196,7 @@ static bool is_inside(const struct finder *finder, const char *path)
 /* The first place on a program's way that the capsule lacks, or NULL. */
 static char *first_missing(const struct finder *finder, const char *path, unsigned depth)
 {
-    AUTO_FREE char *parent = path_parent(path), *folder = realpath(parent, NULL);
+    AUTO_FREE char *parent = path_parent(path), *folder = path_real(parent);
     AUTO_FREE char *hop = folder ? path_join(folder, path_name(path)) : NULL;
     char target[PATH_MAX] = "";
 
@@ -212,7 +212,7 @@ char *follow_explain(const struct finder *finder, const char *path)
 {
     __attribute__((cleanup(executable_free))) struct executable executable = {0};
     AUTO_FREE char *missing = access(path, X_OK) == 0 ? first_missing(finder, path, 0) : NULL;
-    AUTO_WAY struct way way = {.real = missing ? realpath(missing, NULL) : NULL};
+    AUTO_WAY struct way way = {.real = missing ? path_real(missing) : NULL};
 
     if (!way.real)
         return NULL;

@@ -128,7 +128,7 @@ static void replace(struct section *section, const struct list *words)
     AUTO_LIST struct list paths = find(section, words->items[0]);
     AUTO_FREE char *named = paths.count ? expand_path(section, words->items[1]) : NULL;
     AUTO_FREE char *source =
-        !named || path_below(named, CAPSULE_FOLDER) ? take_pointer(&named) : realpath(named, NULL);
+        !named || path_below(named, CAPSULE_FOLDER) ? take_pointer(&named) : path_real(named);
 
     for (size_t i = 0; source && i < paths.count; i++) {
         struct stat status; /* a link leads to the system's own file, which has a rule of its own */
@@ -353,7 +353,7 @@ void sections_apply_to(struct finder *finder, const char *real_folder)
 /* Tools such as uv delete an environment whose interpreter is gone, and make it anew on another. */
 static void check_venv(struct finder *finder, const char *path)
 {
-    AUTO_FREE char *real = realpath(path, NULL), *python = path_join(path, "bin/python");
+    AUTO_FREE char *real = path_real(path), *python = path_join(path, "bin/python");
     bool is_mounted = real && decide_mount(finder->grant, real) != MOUNTED_NOT;
     AUTO_FREE char *why =
         is_mounted || (real && finder_sees(finder, python)) ? follow_explain(finder, python) : NULL;

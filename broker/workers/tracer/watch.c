@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 
@@ -23,7 +24,8 @@ static struct {
     pthread_cond_t changed;
     struct watch *_Atomic watch;
     _Atomic bool all_serve; /* otherwise the first alone does, as each call would wake them all */
-    _Atomic size_t ready;
+    _Atomic size_t count;
+    sem_t ready;
 } threads = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 static void tell_threads(void)
@@ -106,8 +108,9 @@ static void await_work(bool is_first)
 
 static void *serve(void *argument UNUSED)
 {
-    bool is_first = threads.ready++ == 0;
+    bool is_first = threads.count++ == 0;
 
+    sem_post(&threads.ready);
     await_work(is_first);
     while (watch_serve(threads.watch) || !has_ended(threads.watch))
         if (!is_first && !threads.all_serve)
@@ -124,6 +127,7 @@ void threads_start(void)
     pthread_attr_t attributes;
     pthread_t thread;
 
+    sem_init(&threads.ready, 0, 0);
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
@@ -132,8 +136,8 @@ void threads_start(void)
             die("cannot start the tracer's threads: %s", strerror(errno));
     pthread_attr_destroy(&attributes);
     /* Until it runs our code, a thread makes calls that the filter would refuse. */
-    while (threads.ready < count)
-        sched_yield();
+    for (size_t i = 0; i < count; i++)
+        sem_wait(&threads.ready);
 }
 
 void threads_serve(struct watch *watch)
