@@ -37,7 +37,7 @@ class Work:
     reads: int = 0  # of files in src/, each of which must be on record
     writes_at_most: float | None = None  # under "witness": "writes"
     rounds: int = 3
-    threaded: bool = False  # then waking on the caller's CPU is the slower floor
+    threaded: bool = False  # then the floor has several threads too
 
 
 def make_tree(top: Path, count: int) -> None:
@@ -112,8 +112,9 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
         measures = {name: partial(take, name, way) for name, way in ways.items()}
         return bench.medians(measures, rounds, warm_up)
 
-    floor = bench.build / "bench" / "notify-floor"
-    ways: dict[str, Command] = {"floor": [floor] if work.threaded else [floor, "--sync"]}
+    floor: Command = [bench.build / "bench" / "notify-floor", *["--threads"] * work.threaded]
+    ways: dict[str, Command] = {
+        "floor": floor, "record": [*floor, "--record", bench.folder("floor")]}
     if work.writes_at_most:
         ways["writes"] = bench.capsule(grant=WRITES)
     took = in_turns({**ways, "ours": bench.capsule()}, work.rounds)
@@ -125,6 +126,7 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
     ours, theirs = (statistics.median(wholes[name][1:]) for name in ("ours", "outside"))
     yield Row("  from start to exit, with all on disk", ours, theirs, "outside")
     yield Row("  bare notifications", took["floor"], outside, "outside")
+    yield Row("  the same, with a look-up and a signed record", took["record"], outside, "outside")
     if work.writes_at_most:
         yield Row('  with "witness": "writes"', took["writes"], outside, "outside",
                   at_most=work.writes_at_most)

@@ -134,7 +134,7 @@ static bool feed(struct inquiry *inquiry, const struct choice *choice)
     return true;
 }
 
-Portero__ContentAnswer *inquiry_run(struct inquiry *inquiry)
+static Portero__ContentAnswer *search(struct inquiry *inquiry)
 {
     Portero__ContentOrder__Ask ask = PORTERO__CONTENT_ORDER__ASK__INIT;
     const Attempt *attempt = inquiry->attempt;
@@ -166,4 +166,37 @@ Portero__ContentAnswer *inquiry_run(struct inquiry *inquiry)
     }
     inquiry->was_skipped = true;
     return NULL;
+}
+
+/* A program that polls would otherwise spend the allowance on one question. The answer holds for as
+ * long as nothing was read since. */
+Portero__ContentAnswer *inquiry_run(struct inquiry *inquiry)
+{
+    static struct {
+        Attempt *attempt;
+        Portero__ContentAnswer *answer;
+        uint64_t through_id;
+    } last;
+    const Attempt *attempt = inquiry->attempt;
+
+    if (inquiry->effort != EFFORT_LOOK)
+        return search(inquiry);
+    input_flush();
+    uint64_t through_id = spool_last_id();
+    bool follows_all = spool_latest_ns() < attempt->time_ns;
+
+    if (last.answer && follows_all && last.through_id == through_id &&
+        last.attempt->outcome == attempt->outcome && equal(last.attempt->tool, attempt->tool) &&
+        equal(last.attempt->arg, attempt->arg) && equal(last.attempt->target, attempt->target))
+        return wire_copy(&last.answer->base);
+    Portero__ContentAnswer *answer = search(inquiry);
+
+    wire_free(&last.attempt);
+    wire_free(&last.answer);
+    if (answer && follows_all && !inquiry->was_skipped) {
+        last.attempt = wire_copy(&attempt->base);
+        last.answer = wire_copy(&answer->base);
+        last.through_id = through_id;
+    }
+    return answer;
 }

@@ -1,6 +1,7 @@
 #include "broker/workers/sources/spool.h"
 
 #include <sys/mman.h>
+#include <sys/param.h>
 
 struct lane {
     int fd;
@@ -12,6 +13,7 @@ struct lane {
 static struct lane lanes[LANE_COUNT];
 static void (*on_eviction)(const struct snapshot *snapshot);
 static uint64_t last_id;
+static int64_t latest_ns;
 
 void spool_start(void (*evicted)(const struct snapshot *snapshot))
 {
@@ -80,6 +82,7 @@ struct snapshot *spool_add(enum spool_lane which, const struct snapshot *what, c
     snapshot->lane = (uint8_t)which;
     snapshot->length = (uint32_t)length;
     snapshot->id = ++last_id;
+    latest_ns = MAX(latest_ns, what->time_ns);
     snapshot->position = position;
     return snapshot;
 }
@@ -112,6 +115,11 @@ struct snapshot *spool_find(uint64_t id)
 uint64_t spool_last_id(void)
 {
     return last_id;
+}
+
+int64_t spool_latest_ns(void)
+{
+    return latest_ns;
 }
 
 bool spool_read(const struct snapshot *snapshot, struct buf *out)

@@ -61,5 +61,6 @@ struct snapshot *spool_add(enum spool_lane lane, const struct snapshot *what, co
 struct snapshot *spool_find(uint64_t id);
 struct snapshot *spool_before(enum spool_lane lane, uint64_t id); /* the newest with a lower id */
 uint64_t spool_last_id(void);
+int64_t spool_latest_ns(void); /* when the newest was read */
 
 bool spool_read(const struct snapshot *snapshot, struct buf *out); /* appends its bytes */
