@@ -159,7 +159,7 @@ bool guard_is_far(const struct grant *grant, const char *path)
 {
     AUTO_FREE struct sieve_key *keys = NULL;
     return !grant->parent && !sieve_pass(&grant->guards->sieve, path, SIZE_MAX, &keys) &&
-           !rules_on(grant, "/", "", true, path).kind;
+           !sieve_pass(&grant->guards->sieve, "/", 1, &keys);
 }
 
 struct guard guard_path(const struct grant *grant, const char *path, bool is_folder)

@@ -174,8 +174,7 @@ static enum copied copy(const struct flow *flow)
     AUTO_FREE uint8_t *block = xreallocarray(NULL, BLOCK, 1); /* which nothing clears */
     ssize_t got = 0;
 
-    while (has_more(flow, &blocks_left) &&
-           (got = read_some(flow->from, block, BLOCK)) > 0) {
+    while (has_more(flow, &blocks_left) && (got = read_some(flow->from, block, BLOCK)) > 0) {
         if (has_errors)
             keep_last_words(relay, block, (size_t)got);
         if (flow == &relay->input)

@@ -92,7 +92,8 @@ bool path_is_direct(const char *path)
 char *path_real(const char *path)
 {
     bool is_plain = *path == '/' && !strstr(path, "/..");
-    AUTO_CLOSE int at = is_plain ? open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS) : -1;
+    AUTO_CLOSE int at =
+        is_plain ? open_resolved(AT_FDCWD, path, O_PATH, 0, RESOLVE_NO_SYMLINKS) : -1;
 
     return at >= 0 ? path_clean(xstrdup(path)) : realpath(path, NULL);
 }
