@@ -92,6 +92,7 @@ const char *caller_exe(struct caller *caller)
     if (now_ms >= caller->exe_until_ms) {
         free(caller->exe);
         caller->exe = caller_read_exe(caller);
+        caller->ways[1].until_ms = 0;
         caller->exe_until_ms = now_ms + REMEMBERS_MS;
     }
     return caller->exe;

@@ -22,15 +22,16 @@ struct caller {
     int64_t exe_until_ms;
     uint64_t sites[CALL_CONNECTS + 1]; /* from which address it last made each kind of call */
 
-    /* Triage's: where its latest path began, and the folder that it led to, by no link. */
+    /* See way.h: where its latest path began, and the folder that it led to, by no link. */
     struct way {
         char *start, *folder;
         int descriptor; /* of the start: a handed-out tree has like names */
         int64_t until_ms;
         uint64_t namings;
-    } ways[2];      /* from a descriptor, and from elsewhere */
-    char *made;     /* its latest new name, of which the backup may not have heard yet */
-    bool just_made; /* it has named no path since */
+        bool reads_pass; /* in that folder, but for names that a guard matches */
+    } ways[2];           /* from a descriptor, and from elsewhere */
+    char *made;          /* its latest new name, of which the backup may not have heard yet */
+    bool just_made;      /* it has named no path since */
 };
 
 void callers_set_up(void);

@@ -8,6 +8,8 @@
 #include <sys/param.h>
 #include <sys/uio.h>
 
+#include "broker/workers/tracer/way.h"
+
 enum {
     USUAL_PATH = 256
 };
@@ -67,8 +69,9 @@ static void read_named(struct named *named, struct caller *caller, const struct 
     named->descriptor = *path == '/' ? descriptor_in(path, &named->skipped)
                         : folder_at  ? (int)call->data.args[folder_at - 1]
                                      : AT_FDCWD;
+    const char *known = named->descriptor == AT_FDCWD ? way_known_start(caller) : NULL;
     if (named->descriptor != -1)
-        named->folder = caller_read_folder(caller, named->descriptor);
+        named->folder = known ? xstrdup(known) : caller_read_folder(caller, named->descriptor);
 }
 
 static enum use use_of(const struct watched_call *call, uint64_t flags)

@@ -3,54 +3,15 @@
 #include <fcntl.h>
 
 #include "broker/policy/decide.h"
-#include "broker/shared/file_version.h"
+#include "broker/policy/guard.h"
+#include "broker/workers/tracer/way.h"
 #include "proto/path.h"
 #include "proto/places.h"
 
 enum {
-    NAMING_TAKES_MS = 1000,      /* at most, for a link or a rename that was held */
     FLOOD_READS = 256,           /* in a second, by one program */
     FRESH_NS = 20 * 1000 * 1000, /* a ctime this near may stay as it is at the next change */
 };
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over `naming` and the floods */
-
-/* A link or a rename may change the way to any folder, and does so only after it is answered. */
-static struct {
-    _Atomic uint64_t count;
-    _Atomic pid_t pid; /* whose next call shows that it is over; 0 for several */
-    int64_t until_ms;
-} naming;
-
-static void begin_naming(pid_t pid)
-{
-    int64_t now_ms = clock_steady_ms();
-
-    pthread_mutex_lock(&lock);
-    naming.pid = now_ms < naming.until_ms ? 0 : pid;
-    naming.until_ms = now_ms + NAMING_TAKES_MS;
-    naming.count++;
-    pthread_mutex_unlock(&lock);
-}
-
-static void end_naming(pid_t pid)
-{
-    pthread_mutex_lock(&lock);
-    if (naming.pid == pid)
-        naming.until_ms = naming.pid = 0;
-    pthread_mutex_unlock(&lock);
-}
-
-/* What is found out from now on holds for a while, unless a naming is or comes under way. */
-static void begin_way(struct way *way, const char *start, int descriptor, int64_t now_ms)
-{
-    free(way->start);
-    free(way->folder);
-    pthread_mutex_lock(&lock);
-    *way = (struct way){xstrdup(start), xstrdup(start), descriptor,
-                        now_ms < naming.until_ms ? 0 : now_ms + REMEMBERS_MS, naming.count};
-    pthread_mutex_unlock(&lock);
-}
 
 /* Most of what programs open is their own files, and that must cost next to nothing. */
 static bool is_system_file(const struct grant *grant, const char *asked)
@@ -60,45 +21,6 @@ static bool is_system_file(const struct grant *grant, const char *asked)
     return (starts_with(asked, "/proc/") ? !strstr(asked, "/..")
                                          : place_is_system(asked) && place_is_system(path)) &&
            !grant_root_of(grant, path);
-}
-
-/* The kernel names a folder in a handed-out tree from that tree's root, so a name proves little. */
-static bool starts_in_mounts(int root, struct named *named, const struct caller *caller)
-{
-    struct stat status;
-
-    named_identify(named, caller);
-    return named->folder && fstatat(root, named->folder + 1, &status, AT_EMPTY_PATH) == 0 &&
-           status.st_ino == named->identity.st_ino && status.st_dev == named->identity.st_dev;
-}
-
-/* Whether the capsule's own mounts lead to the path's folder, with no link on the way. */
-static bool has_plain_way(int root, struct notification *seen, const char *path)
-{
-    struct way *known = &seen->caller->ways[seen->to.descriptor < 0];
-    AUTO_FREE char *folder = path_parent(path);
-    const char *start = seen->to.folder ? seen->to.folder : "/";
-    int64_t now_ms = clock_steady_ms();
-    bool is_plain = true;
-    char target;
-
-    if (now_ms >= known->until_ms || known->namings != naming.count ||
-        known->descriptor != seen->to.descriptor || !equal(known->start, start)) {
-        begin_way(known, start, seen->to.descriptor, now_ms);
-        is_plain = !seen->to.folder || starts_in_mounts(root, &seen->to, seen->caller);
-    } else if (equal(known->folder, folder)) {
-        return true;
-    }
-    AUTO_FREE char *earlier = known->folder;
-
-    known->folder = xstrdup(folder);
-    for (; is_plain && *folder && !path_below(start, folder) && !path_below(earlier, folder);
-         *strrchr(folder, '/') = '\0')
-        is_plain =
-            readlinkat(root, folder + 1, &target, 1) < 0 && (errno == EINVAL || errno == ENOENT);
-    if (!is_plain)
-        known->until_ms = 0;
-    return is_plain;
 }
 
 /* As fchmod() does, or the chmod() of /proc/self/fd/N with which the C library follows no link. */
@@ -130,7 +52,7 @@ static bool resolve_plainly(int root, struct notification *seen)
     if ((to->skipped && *path) || (*path != '/' && !to->folder) || strstr(rest, "/.."))
         return false;
     at->path = path_clean(path_absolute(path, to->folder, NULL));
-    if (!has_plain_way(root, seen, at->path))
+    if (!way_is_plain(root, seen, at->path))
         return false;
     at->error = fstatat(root, at->path + 1, &at->status, AT_SYMLINK_NOFOLLOW) < 0 ? errno : 0;
     return at->error ? at->error == ENOENT : !S_ISLNK(at->status.st_mode);
@@ -168,6 +90,36 @@ static bool start_matters(struct caller *caller)
     return exe_is_git(exe) || exe_looks_first(exe);
 }
 
+static bool any_starts_within(const struct scope *scopes, size_t count, const char *folder)
+{
+    for (size_t i = 0; i < count; i++) {
+        const char *rest =
+            scope_root(&scopes[i]) ? path_below(scope_root(&scopes[i]), folder) : NULL;
+        if (rest && *rest && !strchr(rest, '/'))
+            return true;
+    }
+    return false;
+}
+
+/* Whether one of the folder's names is a scope of its own. */
+static bool has_scope_within(const struct grant *grant, const char *folder)
+{
+    for (size_t i = 0; i < grant->entry_count; i++)
+        if (any_starts_within(grant->entries[i].scopes, grant->entries[i].scope_count, folder))
+            return true;
+    return any_starts_within(grant->runtime, grant->runtime_count, folder);
+}
+
+/* Files of one folder are decided alike, unless a scope or a guard names one. */
+static bool is_like_last_read(const struct grant *grant, const struct notification *seen)
+{
+    const struct found *at = &seen->at;
+
+    return way_of(seen)->reads_pass && seen->use == USE_READ && !at->error &&
+           S_ISREG(at->status.st_mode) &&
+           guard_entry(grant, at->path, path_name(at->path), false).kind == GUARD_NONE;
+}
+
 static enum triage triage_in_scope(const struct grant *grant, const struct notification *seen,
                                    bool reads_wait)
 {
@@ -187,6 +139,8 @@ static enum triage triage_in_scope(const struct grant *grant, const struct notif
         decide(grant, &(struct run_state){0}, &request, &decision);
         if (decision.outcome != OUTCOME_ALLOWED)
             return TRIAGE_HOLD;
+        if (seen->use == USE_READ && decision.entry && !way_of(seen)->reads_pass)
+            way_of(seen)->reads_pass = !has_scope_within(grant, way_of(seen)->folder);
         if (!writes)
             return at->error || !decision.entry ? TRIAGE_IGNORE : TRIAGE_PASS;
     }
@@ -195,6 +149,7 @@ static enum triage triage_in_scope(const struct grant *grant, const struct notif
 
 bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct reader {
         uint64_t exe, reads;
         int64_t until_ms;
@@ -224,8 +179,7 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
     const char *asked = seen->to.path;
     bool writes = seen->use >= USE_WRITE;
 
-    if (seen->pid == naming.pid)
-        end_naming(seen->pid);
+    way_note_call(seen->pid);
     if (finishes_new_file(seen))
         return TRIAGE_IGNORE;
     if (!writes && asked && *asked == '/' && !seen->to.folder &&
@@ -233,13 +187,15 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
         return TRIAGE_IGNORE;
     seen->is_judged = is_judged(traced->witness, seen);
     if (seen->call->effect == CALL_CREATES) {
-        begin_naming(seen->pid);
+        way_begin_naming(seen->pid);
         return TRIAGE_HOLD;
     }
     if (leeway == LEEWAY_NONE || traced->root < 0 || !asked ||
         (equal(asked, LOADER_CACHE) && start_matters(seen->caller)) ||
         !resolve_plainly(traced->root, seen))
         return TRIAGE_HOLD;
+    if (is_like_last_read(traced->grant, seen))
+        return TRIAGE_PASS;
     if (grant_root_of(traced->grant, seen->at.path))
         return triage_in_scope(traced->grant, seen, reads_wait);
     return leeway == LEEWAY_ALL && !seen->at.error && (!writes || path_below(seen->at.path, "/dev"))
