@@ -3,14 +3,12 @@ bench: all ## measure speed and memory; BENCH='--quick AREA' picks less
 	@tools/packaging/install-deps build bench
 	@$(PYTHON) -B tools/bench/run_bench.py $(BUILD) $(BENCH)
 
-bench: $(BUILD)/bench/call-bench
+BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,call-bench notify-floor start-floor)
+bench: $(BENCH_PROGRAMS)
+$(BUILD)/bench/call-bench: $(BUILD)/obj/tools/bench/call_bench.o
+$(BUILD)/bench/notify-floor: $(BUILD)/obj/tools/bench/notify_floor.o
+$(BUILD)/bench/start-floor: $(BUILD)/obj/tools/bench/start_floor.o
 
-$(BUILD)/bench/call-bench: $(BUILD)/obj/tools/bench/call_bench.o $(ARCHIVE)
+$(BENCH_PROGRAMS): $(ARCHIVE)
 	@mkdir -p $(@D)
-	$(call SAY,LINK)$(LINK) -pie -o $@ $< $(ARCHIVE) $(LIBRARIES)
-
-bench: $(BUILD)/bench/notify-floor
-
-$(BUILD)/bench/notify-floor: $(BUILD)/obj/tools/bench/notify_floor.o $(ARCHIVE)
-	@mkdir -p $(@D)
-	$(call SAY,LINK)$(LINK) -pie -o $@ $< $(ARCHIVE) $(LIBRARIES)
+	$(call SAY,LINK)$(LINK) -pie -o $@ $(filter %.o,$^) $(ARCHIVE) $(LIBRARIES)

@@ -50,7 +50,9 @@ static void test_the_sieve_passes_every_path_that_matches(UNUSED void **state)
             if (!pattern_matches(pattern, path_clean(path), path_name(path), true))
                 continue;
             matches++;
-            if (!passed(guards, path))
+            AUTO_FREE char *below = path_join(path, "x/y");
+            const struct grant *grant = &(struct grant){.guards = guards};
+            if (!passed(guards, path) || guard_is_far(grant, path) || guard_is_far(grant, below))
                 die("the sieve keeps %s from %s", path, glob);
         }
         guards_free(guards);

@@ -2,6 +2,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -50,8 +51,15 @@ def start_up(bench: Bench) -> Iterator[Row]:
     measures: dict[str, Callable[[], float]] = {"bare": partial(bench.milliseconds, BARE_BWRAP)}
     for name, wrapper in wrappers.items():
         measures[name] = partial(bench.milliseconds, [*wrapper, "true"])
-    ours = bench.medians({name: measures.pop(name) for name in ("bare", "Portero")}, 100)
+    inside, bare = (len(bench.output([*start, "cat", "/proc/self/mountinfo"]).splitlines())
+                    for start in (wrappers["Portero"], BARE_BWRAP[:-1]))
+    floor: Command = [bench.build / "bench" / "start-floor", bench.build, bench.folder("floor"),
+                      str(inside - bare), shutil.which("bwrap") or "bwrap", *BARE_BWRAP[1:]]
+    ours = bench.medians({**{name: measures.pop(name) for name in ("bare", "Portero")},
+                          "floor": lambda: float(bench.output(floor))}, 100)
     yield Row("start to exit of true", ours["Portero"], ours["bare"], "bare bwrap", at_most=2)
+    yield Row("  its loads, mounts, filters and records alone", ours["floor"], ours["bare"],
+              "bare bwrap")
     theirs = bench.medians({"bare": partial(bench.milliseconds, BARE_BWRAP), **measures}, 5)
     for name in measures:
         yield Row(f"  the same in {name}", theirs[name], theirs["bare"], "bare bwrap")

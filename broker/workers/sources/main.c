@@ -2,6 +2,7 @@
  * what led to each attempt. It copies and compares bytes and parses none of them; the content
  * worker does that. It holds no store and no key, can open no file, and nothing that it says
  * decides anything. */
+#include <malloc.h>
 #include <poll.h>
 #include <sodium.h>
 #include <sys/param.h>
@@ -22,6 +23,7 @@ enum {
     START_MS = 5000,
     FLOOD_FDS = 32, /* this many files that wait make a flood */
     MAX_DELAY_MS = 2000,
+    TRIM_EVERY = 8192, /* events */
 };
 
 struct queued {
@@ -266,12 +268,25 @@ static void lock_down(void)
     lockdown_syscalls(allowed_calls, COUNT(allowed_calls));
 }
 
+/* A backlog's memory lies between what stays, so the C library would keep it. */
+static void give_memory_back(void)
+{
+    static uint64_t trimmed_at;
+
+    if (self.received - trimmed_at < TRIM_EVERY || !STAILQ_EMPTY(&self.queue))
+        return;
+    trimmed_at = self.received;
+    malloc_trim(0);
+}
+
 int main(void)
 {
     lock_down();
     STAILQ_INIT(&self.queue);
     spool_start(content_forget);
     for (int wait_ms = -1;;) {
+        if (wait_ms < 0)
+            give_memory_back();
         turn(-1, wait_ms);
         wait_ms = late_ask();
         if (self.report.n_wanted)

@@ -80,6 +80,9 @@ bool watch_serve(struct watch *watch)
         return false;
     choose_wake_up(watch, (pid_t)call.pid);
     struct notification seen = {.caller = caller_take((pid_t)call.pid)};
+
+    if (watch->traced.witness != WITNESS_PATHS && watch->traced.witness != WITNESS_ALL)
+        seen.caller->exe_until_ms = 0; /* no loader is seen */
     bool goes_on = !notification_read(&seen, &call) || handle(watch, &seen);
 
     caller_give_back(seen.caller);

@@ -196,6 +196,69 @@ def test_every_read_of_a_burst_is_on_record_before_what_follows(box):
     assert len(set(reads)) == len(reads) == 1500 and last == ("list", "src")
 
 
+SIDE_BY_SIDE = """
+import os, threading
+def work(mine):
+    for number in range(400):
+        open(f"{mine}/{number}").close()
+        open(f"{mine}/new{number % 20}", "w").close()
+    try:
+        open(f"{mine}/.mcp.json", "w")
+    except PermissionError:
+        os.write(1, b"refused ")
+threads = [threading.Thread(target=work, args=(name,)) for name in "abcd"]
+for thread in threads: thread.start()
+"""
+
+
+def test_threads_and_programs_that_call_side_by_side_are_each_on_record(box):
+    names = [f"{folder}/{number}" for folder in "abcde" for number in range(400)]
+    for name in names:
+        box.write(name, "x")
+    said = ok(box.sh('cat e/* >/dev/null & /usr/bin/python3 -Ic "$CODE"; wait',
+                     flags=["--env", f"CODE={SIDE_BY_SIDE}"]))
+    assert said.split() == ["refused"] * 4 and len(done(box, "--refused")) == 4
+    readers = [(seen["target"].removeprefix(f"{box.project}/"), seen["exe"] == "/usr/bin/cat")
+               for seen in box.attempts("--tool", "fs.read")]
+    assert sorted(readers) == sorted((name, name[0] == "e") for name in names)
+    ok(box.portero("undo"))
+    assert not list(box.project.glob("*/new*"))
+
+
+def test_a_folders_other_files_do_not_speak_for_one_that_is_hidden_or_private(box):
+    for name in "d/a", "d/b", "d/z", "e/a", "e/pay.csv", "e/z":
+        box.write(name, "x")
+    grant = [{"name": "fs.read", "scope": ["."]},
+             {"name": "fs.read", "scope": ["e/pay.csv"], "private": True}]
+    script = "echo ready; read _; cat d/a d/b d/.env d/z e/a e/pay.csv e/z"
+    with box.start("sh", "-c", script, grant=grant) as run:
+        assert run.stdout.readline() == "ready\n"
+        box.write("d/.env", "HIDDEN")
+        assert "HIDDEN" not in run.communicate("\n", timeout=30)[0]
+    assert done(box, "--refused") == [("read", "d/.env"), ("read", "e/pay.csv")]
+    assert len(done(box)) == 7
+
+
+def test_reads_follow_a_program_from_folder_to_folder(box):
+    """ripgrep's folder is looked at seldom, which must not pass to the program before or after."""
+    for name in "abcd":
+        box.write(f"{name}/src/file", "x")
+    code = ("import os\n"
+            "for name in 'abc': os.chdir(name); open('src/file'); os.chdir('..')\n"
+            "os.chdir('d'); os.execvp('rg', ['rg', 'x', 'src/file'])")
+    assert ok(box.run("/usr/bin/python3", "-Ic", code)) == "x\n"
+    assert done(box) == [("read", f"{name}/src/file") for name in "abcd"]
+    assert box.attempts()[-1]["exe"] == "/usr/bin/rg"
+
+
+@pytest.mark.parametrize("witness", ["paths", "writes"])
+def test_a_record_names_the_program_that_another_has_just_turned_into(box, witness):
+    script = "for name in 1 2 3; do sh -c ': >a$0; exec tee b$0' $name </dev/null; done"
+    ok(box.run("setarch", "-R", "sh", "-c", script,
+               grant={"extends": "default", "witness": witness}))
+    assert [seen["exe"] == "/usr/bin/tee" for seen in box.attempts()] == [False, True] * 3
+
+
 def test_a_file_is_hashed_as_it_was_read_though_it_changes_at_once(box):
     box.write("a.txt", "first")
     box.write("b.txt", "second")

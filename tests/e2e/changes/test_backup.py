@@ -85,6 +85,8 @@ os.makedirs("a/b/c"); os.mkfifo("a/fifo"); socket.socket(socket.AF_UNIX).bind("a
 os.chmod("link", 0o600); os.chmod("sub", 0o700, dir_fd=at)
 os.fchmod(os.open("f", os.O_RDONLY), 0o755); os.fchmod(at, 0o700)
 os.chmod(f"/proc/self/fd/{os.open('f', os.O_PATH)}", 0o600)
+old = os.open("f", os.O_RDONLY); os.fchmod(os.open("new", os.O_CREAT), 0o700); os.fchmod(old, 0o700)
+open("new", "w"); os.chmod(f"/proc/self/fd/{os.open('sub', os.O_PATH)}", 0o700)
 open(f"/dev/fd/{os.open('f', os.O_RDONLY)}", "w"); open(f"/proc/self/fd/{at}/g", "w")
 libc.syscall(452, os.open("f", os.O_PATH), b"", 0o600, 0x1000); os.chmod("g", 0o600)
 os.setxattr("f", "system.posix_acl_access", struct.pack("I" + "HHi" * 3, 2, *ACL))
