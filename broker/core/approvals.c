@@ -24,25 +24,16 @@ struct waiting {
 static TAILQ_HEAD(, waiting) queue = TAILQ_HEAD_INITIALIZER(queue);
 static size_t waiting_count, waiting_bytes;
 
-static void announce_answer(const struct waiting *waiting, Outcome answer)
-{
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-
-    message.body_case = PORTERO__TO_CALLER__BODY_ANSWERED;
-    message.answered = &(Portero__Answered){PROTOBUF_C_MESSAGE_INIT(&portero__answered__descriptor),
-                                            (char *)waiting->id, answer,
-                                            waiting->question->approver, waiting->question->reason};
-    run_tell_caller(&message);
-}
-
 static void settle(struct waiting *waiting, Outcome answer)
 {
     struct question *question = waiting->question;
+    Portero__Answered answered = {PROTOBUF_C_MESSAGE_INIT(&portero__answered__descriptor),
+                                  waiting->id, answer, question->approver, question->reason};
 
     if (waiting->size) {
         waiting_count--;
         waiting_bytes -= waiting->size;
-        announce_answer(waiting, answer);
+        run_tell_caller(TO_CALLER(answered, ANSWERED, &answered));
     }
     TAILQ_REMOVE(&queue, waiting, link);
     event_free(waiting->timer);
@@ -110,7 +101,6 @@ void approvals_add(struct question *question)
 {
     struct waiting *waiting = question->waiting = xcalloc(1, sizeof(*waiting));
     uint32_t asked = core.run.launch->approval_timeout, seconds = asked ? asked : DEFAULT_TIMEOUT;
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
 
     waiting->question = question;
     waiting->timer = run_watch(-1, 0, on_expiry, waiting, (uint64_t)seconds * 1000);
@@ -125,9 +115,7 @@ void approvals_add(struct question *question)
     waiting->open = true;
     waiting_count++;
     waiting_bytes += waiting->size = size;
-    message.body_case = PORTERO__TO_CALLER__BODY_QUESTION;
-    message.question = &waiting->shown;
-    run_tell_caller(&message);
+    run_tell_caller(TO_CALLER(question, QUESTION, &waiting->shown));
 }
 
 void approvals_withdraw(struct question *question)

@@ -6,6 +6,9 @@
 
 #include "broker/core/private.h"
 
+#define TO_INIT(field, NAME, value) \
+    (&WIRE_ONEOF(ToInit, to_init, PORTERO__TO_INIT__BODY_##NAME, field, value)->base)
+
 enum {
     KILLED = 128 + SIGKILL
 };
@@ -52,49 +55,34 @@ void capsule_unref(struct capsule *capsule)
     free(capsule);
 }
 
-static void tell_init(struct capsule *capsule, Portero__ToInit *order)
-{
-    channel_send(capsule->private->init, &order->base, NULL, 0);
-}
-
 void capsule_signal(struct capsule *capsule, int number)
 {
-    Portero__ToInit order = PORTERO__TO_INIT__INIT;
-
-    order.body_case = PORTERO__TO_INIT__BODY_SIGNAL;
-    order.signal = number;
     /* Nothing is there yet to catch it, and it would have ended the command. */
     if (!capsule->private->commanded && (number == SIGTERM || number == SIGINT || number == SIGHUP))
         run_end(128 + number, NULL);
     else if (channel_backlog(capsule->private->init) < MIB)
-        tell_init(capsule, &order);
+        channel_send(capsule->private->init, TO_INIT(signal, SIGNAL, number), NULL, 0);
 }
 
 void capsule_dial(struct capsule *capsule, uint16_t port, void (*done)(void *context, int socket),
                   void *context)
 {
-    Portero__ToInit order = PORTERO__TO_INIT__INIT;
     struct dial *dial = xcalloc(1, sizeof(*dial));
 
     *dial = (struct dial){.done = done, .context = context};
     STAILQ_INSERT_TAIL(&capsule->private->dials, dial, link);
-    order.body_case = PORTERO__TO_INIT__BODY_DIAL;
-    order.dial = port;
-    tell_init(capsule, &order);
+    channel_send(capsule->private->init, TO_INIT(dial, DIAL, port), NULL, 0);
 }
 
 /* Returns the socket on which `portero exec` then talks to the capsule. */
 int capsule_exec(struct capsule *capsule, const struct list *argv, struct fault *fault)
 {
-    Portero__ToInit order = PORTERO__TO_INIT__INIT;
     Portero__Command command = PORTERO__COMMAND__INIT;
 
     command.argv = argv->items;
     command.n_argv = argv->count;
     command.umask = core.run.launch->umask;
-    order.body_case = PORTERO__TO_INIT__BODY_EXEC;
-    order.exec = &command;
-    return send_with_socket(capsule->private->init, &order.base, fault);
+    return send_with_socket(capsule->private->init, TO_INIT(exec, EXEC, &command), fault);
 }
 
 static void end_dial(struct capsule *capsule, int socket)
@@ -195,7 +183,6 @@ void capsule_release(struct capsule *capsule)
 {
     struct capsule_private *own = capsule->private;
     Portero__Command command = PORTERO__COMMAND__INIT;
-    Portero__ToInit order = PORTERO__TO_INIT__INIT;
 
     if (!own->up || !core.start_recorded || own->exit)
         return;
@@ -203,10 +190,8 @@ void capsule_release(struct capsule *capsule)
     command.n_argv = own->argv.count;
     command.streams = capsule->number ? capsule->owner.streams : core.run.launch->streams;
     command.umask = core.run.launch->umask;
-    order.body_case = PORTERO__TO_INIT__BODY_COMMAND;
-    order.command = &command;
     own->commanded = true;
-    tell_init(capsule, &order);
+    channel_send(own->init, TO_INIT(command, COMMAND, &command), NULL, 0);
 }
 
 static void on_up(struct capsule *capsule, struct wire_fds *fds)
@@ -225,21 +210,12 @@ static void on_up(struct capsule *capsule, struct wire_fds *fds)
             (*part)->capsule_up(capsule);
 }
 
-static void tell_caller(Portero__ToCaller__BodyCase what, const struct wire_fds *fds)
-{
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-
-    message.body_case = what;
-    if (what == PORTERO__TO_CALLER__BODY_STARTED)
-        message.started = core.run.id;
-    channel_send(core.caller, &message.base, fds->fd, fds->count);
-}
-
 static void on_started(struct capsule *capsule, struct wire_fds *fds)
 {
     capsule->private->started = true;
     if (!capsule->number)
-        tell_caller(PORTERO__TO_CALLER__BODY_STARTED, fds);
+        channel_send(core.caller, &TO_CALLER(started, STARTED, core.run.id)->base, fds->fd,
+                     fds->count);
     else
         capsule->owner.on_start(
             capsule, (int[]){wire_fds_take(fds, 0), wire_fds_take(fds, 1), wire_fds_take(fds, 2)});
@@ -263,7 +239,7 @@ static void on_message(void *argument, const void *message, struct wire_fds *fds
     else if (what == PORTERO__FROM_INIT__BODY_STARTED && own->commanded && !own->started)
         on_started(capsule, fds);
     else if (what == PORTERO__FROM_INIT__BODY_STOPPED && !capsule->number)
-        tell_caller(PORTERO__TO_CALLER__BODY_STOPPED, &(struct wire_fds){0});
+        channel_send(core.caller, &TO_CALLER(stopped, STOPPED, false)->base, NULL, 0);
     else if (what == PORTERO__FROM_INIT__BODY_STOPPED && capsule->owner.on_stop)
         capsule->owner.on_stop(capsule);
     else if (what == PORTERO__FROM_INIT__BODY_DIALLED && !STAILQ_EMPTY(&own->dials))

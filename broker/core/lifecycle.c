@@ -96,14 +96,10 @@ static bool is_winding_down(void)
 
 static _Noreturn void leave(Portero__Ended *ended)
 {
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-
     operator_close();
     ended->status = core.status;
     ended->error = core.error ? core.error : "";
-    message.body_case = PORTERO__TO_CALLER__BODY_ENDED;
-    message.ended = ended;
-    channel_send(core.caller, &message.base, NULL, 0);
+    channel_send(core.caller, &TO_CALLER(ended, ENDED, ended)->base, NULL, 0);
     journal_close();
     /* A caller of the daemon who never reads must not keep it from stopping. */
     loop_while(caller_is_behind, core.run.system ? WIND_DOWN_MS : INT64_MAX);
@@ -123,7 +119,9 @@ static void on_start_recorded(void *context UNUSED, uint64_t seq UNUSED, const s
     json_add_text(&line, "event", "start");
     json_add_text(&line, "run", core.run.id);
     json_end_object(&line);
-    run_status_line(&line);
+    if (line.failed)
+        die("out of memory");
+    run_tell_caller(TO_CALLER(status_line, STATUS_LINE, (char *)buf_text(&line)));
     core.start_recorded = true;
     if (core.agent)
         capsule_release(core.agent);

@@ -4,7 +4,6 @@
 #include "broker/core/core.h"
 #include "proto/channel.h"
 #include "proto/daemon.pb-c.h"
-#include "proto/launcher.pb-c.h"
 #include "proto/operator.pb-c.h"
 
 /* run.c */
@@ -24,7 +23,9 @@ extern struct core {
 void run_later(event_callback_fn function, void *argument); /* in the loop's next turn */
 void run_fail(const char *error); /* like run_end(), but even a run that has ended well fails */
 void run_tell_caller(const Portero__ToCaller *message);
-void run_status_line(const struct buf *json);
+
+#define TO_CALLER(field, NAME, value) \
+    WIRE_ONEOF(ToCaller, to_caller, PORTERO__TO_CALLER__BODY_##NAME, field, value)
 
 /* lifecycle.c. Neither a failed start nor run_serve() returns. */
 void run_start(int caller, int launcher, const Portero__Terms *terms);
@@ -50,10 +51,8 @@ void launcher_ask(Portero__ToLauncher *order, launcher_done *done, void *context
 int launcher_connect(Portero__ToLauncher *order, struct fault *fault); /* with a new socket */
 void launcher_close(void);
 
-#define ORDER(field, NAME, value)                                                               \
-    (&(Portero__ToLauncher){.base = PROTOBUF_C_MESSAGE_INIT(&portero__to_launcher__descriptor), \
-                            .body_case = PORTERO__TO_LAUNCHER__BODY_##NAME,                     \
-                            .field = (value)})
+#define ORDER(field, NAME, value) \
+    WIRE_ONEOF(ToLauncher, to_launcher, PORTERO__TO_LAUNCHER__BODY_##NAME, field, value)
 
 /* How far the launcher or the recorder has got with what it was given. */
 struct progress {

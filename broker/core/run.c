@@ -74,21 +74,8 @@ void run_tell_caller(const Portero__ToCaller *message)
 
 void run_note(Portero__Note *note)
 {
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-
-    message.body_case = PORTERO__TO_CALLER__BODY_NOTE;
-    message.note = note;
     if (channel_backlog(core.caller) < MIB)
-        run_tell_caller(&message);
-}
-
-static void tell_caller(Portero__ToCaller__BodyCase what, const char *text)
-{
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-
-    message.body_case = what;
-    message.notice = (char *)text; /* every string of the message shares this place */
-    run_tell_caller(&message);
+        run_tell_caller(TO_CALLER(note, NOTE, note));
 }
 
 void run_notice(const char *format, ...)
@@ -99,12 +86,5 @@ void run_notice(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    tell_caller(PORTERO__TO_CALLER__BODY_NOTICE, text);
-}
-
-void run_status_line(const struct buf *json)
-{
-    if (json->failed)
-        die("out of memory");
-    tell_caller(PORTERO__TO_CALLER__BODY_STATUS_LINE, buf_text(json));
+    run_tell_caller(TO_CALLER(notice, NOTICE, text));
 }

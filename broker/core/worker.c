@@ -33,13 +33,10 @@ int worker_start_on_database(const struct database *database, bool writable, str
 
 int worker_start_vault(const char *secret_name, struct fault *fault)
 {
-    Portero__ToCaller message = PORTERO__TO_CALLER__INIT;
-
     if (core.run.system)
         return fail(fault, "the system broker runs no command for a secret; store its value");
-    message.body_case = PORTERO__TO_CALLER__BODY_RUN_VAULT;
-    message.run_vault = (char *)secret_name;
-    return send_with_socket(core.caller, &message.base, fault);
+    return send_with_socket(core.caller,
+                            &TO_CALLER(run_vault, RUN_VAULT, (char *)secret_name)->base, fault);
 }
 
 int send_with_socket(struct channel *channel, const ProtobufCMessage *message, struct fault *fault)

@@ -9,13 +9,9 @@
 
 static void send_verdict(const struct flow *flow, Portero__Verdict *verdict, int far)
 {
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
-
     verdict->id = flow->id;
-    message.body_case = PORTERO__TO_PROXY__BODY_VERDICT;
-    message.verdict = verdict;
     if (!flow->left)
-        proxy_send(&message, &far, far >= 0);
+        proxy_send(TO_PROXY(verdict, VERDICT, verdict), &far, far >= 0);
 }
 
 static void send_failure(struct flow *flow, const char *error)

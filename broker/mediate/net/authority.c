@@ -13,13 +13,11 @@ enum {
 static Portero__FromProxy *have_one_made(struct fault *fault)
 {
     AUTO_CLOSE int socket = worker_start(WORKER_PROXY, fault);
-    Portero__ToProxy order = PORTERO__TO_PROXY__INIT;
     AUTO_MESSAGE Portero__FromProxy *made = NULL;
 
     if (socket < 0)
         return NULL;
-    order.body_case = PORTERO__TO_PROXY__BODY_MAKE_AUTHORITY;
-    if (wire_send(socket, &order.base, NULL, 0) == 0 &&
+    if (wire_send(socket, &TO_PROXY(make_authority, MAKE_AUTHORITY, true)->base, NULL, 0) == 0 &&
         poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, MAKE_TIMEOUT_MS) != 0)
         made = wire_receive(socket, &portero__from_proxy__descriptor, 32 * KIB, NULL);
     if (made && made->body_case == PORTERO__FROM_PROXY__BODY_AUTHORITY)

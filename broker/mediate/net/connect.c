@@ -118,15 +118,11 @@ int net_find_way(struct flow *flow, Portero__Verdict *verdict, struct route *rou
 
 void net_join(struct flow *flow, Portero__Verdict *verdict, int near, int far)
 {
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
-
     verdict->id = flow->id;
     verdict->action = PORTERO__VERDICT__ACTION__TUNNEL;
     verdict->capsule = flow->attempt->capsule->id;
     verdict->target = flow->attempt->request.target;
-    message.body_case = PORTERO__TO_PROXY__BODY_JOIN;
-    message.join = verdict;
-    proxy_send(&message, (int[]){near, far}, far < 0 ? 1 : 2);
+    proxy_send(TO_PROXY(join, JOIN, verdict), (int[]){near, far}, far < 0 ? 1 : 2);
     flow->state = FLOW_ACTING;
     flow->left = false;
 }

@@ -33,6 +33,9 @@ struct flow {
     int socket;    /* the one that `call` waits for, or that net.listen accepted; else -1 */
 };
 
+#define TO_PROXY(field, NAME, value) \
+    WIRE_ONEOF(ToProxy, to_proxy, PORTERO__TO_PROXY__BODY_##NAME, field, value)
+
 /* proxy.c: the proxy's life. */
 int proxy_need(struct fault *fault);
 void proxy_send(const Portero__ToProxy *message, const int *fds, size_t fd_count);

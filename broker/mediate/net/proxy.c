@@ -94,7 +94,6 @@ static void hand_over_listeners(int fd UNUSED, short what UNUSED, void *argument
     while (client->handed_over < capsule->listener_count) {
         const struct listener *own = &capsule->listeners[client->handed_over++];
         Portero__ProxyListener listener = PORTERO__PROXY_LISTENER__INIT;
-        Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
         bool with_table =
             own->kind == PORTERO__PROXY_LISTENER__KIND__PROXY && capsule->socket_table >= 0;
 
@@ -103,9 +102,8 @@ static void hand_over_listeners(int fd UNUSED, short what UNUSED, void *argument
         listener.address = own->address;
         listener.port = own->port;
         listener.target = own->target;
-        message.body_case = PORTERO__TO_PROXY__BODY_LISTENER;
-        message.listener = &listener;
-        proxy_send(&message, (int[]){own->socket, capsule->socket_table}, with_table ? 2 : 1);
+        proxy_send(TO_PROXY(listener, LISTENER, &listener),
+                   (int[]){own->socket, capsule->socket_table}, with_table ? 2 : 1);
     }
 }
 
@@ -183,7 +181,6 @@ int proxy_need(struct fault *fault)
     };
     const Portero__Launch *launch = this_run->launch;
     Portero__ProxySetup setup = PORTERO__PROXY_SETUP__INIT;
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
 
     if (proxy.channel)
         return 0;
@@ -197,9 +194,7 @@ int proxy_need(struct fault *fault)
     setup.cacert = launch->cacert;
     setup.proxy_variables = launch->proxy_variables;
     setup.n_proxy_variables = this_run->system ? 0 : launch->n_proxy_variables;
-    message.body_case = PORTERO__TO_PROXY__BODY_SETUP;
-    message.setup = &setup;
-    channel_send(proxy.channel, &message.base, &marks, 1);
+    channel_send(proxy.channel, &TO_PROXY(setup, SETUP, &setup)->base, &marks, 1);
     return 0;
 }
 
@@ -247,17 +242,14 @@ static bool has_waiting_connection(const struct capsule *capsule)
 static void capsule_down(struct capsule *capsule)
 {
     struct client *client = find_client(capsule->id);
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
 
     if (!capsule->number)
         listen_serve(NULL);
     if (client->watch_count && has_waiting_connection(capsule))
         hand_over_listeners(-1, 0, client);
     stop_watching(client);
-    message.body_case = PORTERO__TO_PROXY__BODY_CLOSE_LISTENERS;
-    message.close_listeners = capsule->id;
     if (client->handed_over)
-        proxy_send(&message, NULL, 0);
+        proxy_send(TO_PROXY(close_listeners, CLOSE_LISTENERS, capsule->id), NULL, 0);
     client->handed_over = 0;
     if (++ended_count > MAX_ENDED_CLIENTS)
         forget_oldest_ended();
@@ -267,28 +259,22 @@ static void capsule_down(struct capsule *capsule)
 static void narrowed(void)
 {
     Portero__ProxyCut which = PORTERO__PROXY_CUT__INIT;
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
 
     flows_take_cuts(&which);
     which.private_read = this_run->state->private_read;
-    message.body_case = PORTERO__TO_PROXY__BODY_CUT;
-    message.cut = &which;
     if (proxy.channel) {
         cuts_owed++;
         cut_begin();
-        proxy_send(&message, NULL, 0);
+        proxy_send(TO_PROXY(cut, CUT, &which), NULL, 0);
     }
     free(which.ids);
 }
 
 static bool finish(void)
 {
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
-
     if (proxy.channel && !told_to_finish) {
         told_to_finish = true;
-        message.body_case = PORTERO__TO_PROXY__BODY_FINISH;
-        proxy_send(&message, NULL, 0);
+        proxy_send(TO_PROXY(finish, FINISH, true), NULL, 0);
     }
     if (!proxy.channel)
         flows_drop("the run ended");

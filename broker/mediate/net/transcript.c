@@ -75,7 +75,6 @@ static int start_worker(const struct run *run, struct fault *fault)
                                              .on_message = on_message,
                                              .on_close = on_close};
     Portero__ConversationSetup setup = PORTERO__CONVERSATION_SETUP__INIT;
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
     int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -87,8 +86,7 @@ static int start_worker(const struct run *run, struct fault *fault)
     worker = channel_new(run->base, socket, &type, (void *)run);
     setup.keep = (run->grant->keep & KEEP_CONVERSATION) != 0;
     channel_send(worker, &setup.base, (int[]){to, marks}, 2);
-    message.body_case = PORTERO__TO_PROXY__BODY_TAP;
-    proxy_send(&message, &from, 1);
+    proxy_send(TO_PROXY(tap, TAP, true), &from, 1);
     return 0;
 }
 
@@ -104,12 +102,9 @@ int transcript_begin(const struct attempt *attempt, struct fault *fault)
 
 void transcript_sync(void (*done)(void))
 {
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
-
     on_synced = done;
-    message.body_case = PORTERO__TO_PROXY__BODY_SYNC_TAP;
     if (worker)
-        proxy_send(&message, NULL, 0);
+        proxy_send(TO_PROXY(sync_tap, SYNC_TAP, true), NULL, 0);
     else
         release_waiter();
 }

@@ -42,7 +42,6 @@ static void hand_out(struct call *call, uint64_t ticket)
 {
     AUTO_FREE char *url = url_text(&call->attempt.request.url);
     Portero__ProxyPass pass = PORTERO__PROXY_PASS__INIT;
-    Portero__ToProxy message = PORTERO__TO_PROXY__INIT;
     Portero__Reply reply = PORTERO__REPLY__INIT;
     struct fault fault;
     int ends[2];
@@ -58,9 +57,7 @@ static void hand_out(struct call *call, uint64_t ticket)
     pass.capsule = call->attempt.capsule->id;
     pass.url = url;
     pass.ticket = ticket;
-    message.body_case = PORTERO__TO_PROXY__BODY_PASS;
-    message.pass = &pass;
-    proxy_send(&message, &ends[0], 1);
+    proxy_send(TO_PROXY(pass, PASS, &pass), &ends[0], 1);
     reply.handle = PORTERO__REPLY__HANDLE__PROXY;
     reply.data = wire_bytes(url);
     call_finish(call, &reply, &ends[1], 1);
