@@ -93,6 +93,15 @@ void list_add(struct list *list, const char *text)
     list_take(list, xstrdup(text));
 }
 
+struct list list_copy(char *const *items, size_t count)
+{
+    struct list list = {0};
+
+    for (size_t i = 0; i < count; i++)
+        list_add(&list, items[i]);
+    return list;
+}
+
 bool list_has(const struct list *list, const char *text)
 {
     for (size_t i = 0; i < list->count; i++)

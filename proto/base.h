@@ -18,6 +18,7 @@
 enum {
     EXIT_USAGE = 2,
     EXIT_REFUSED = 77,
+    EXIT_TIMED_OUT = 124,
     EXIT_PORTERO = 125, /* Portero itself failed */
     EXIT_CANNOT_RUN = 126,
     EXIT_NOT_FOUND = 127,
@@ -96,6 +97,7 @@ struct list {
     size_t count;
 };
 
+struct list list_copy(char *const *items, size_t count);
 void list_add(struct list *list, const char *text);
 void list_take(struct list *list, char *text);
 bool list_has(const struct list *list, const char *text);

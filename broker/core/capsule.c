@@ -296,8 +296,7 @@ static struct capsule *start(const struct grant *grant, const struct grant_entry
     *own =
         (struct capsule_private){.capsule = capsule, .references = 1, .root = -1, .init_pidfd = -1};
     STAILQ_INIT(&own->dials);
-    for (size_t i = 0; i < argv->count; i++)
-        list_add(&own->argv, argv->items[i]);
+    own->argv = list_copy(argv->items, argv->count);
     EACH_PART (part)
         if (result == 0 && (*part)->prepare)
             result = (*part)->prepare(capsule, fault);

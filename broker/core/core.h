@@ -35,7 +35,6 @@ struct run {
     char *requester; /* the name of that account, or else its number */
     bool system;     /* started by the daemon: the state folder is not the caller's */
     bool ending;
-    const char *home; /* in the capsule */
     const char *state_path;
     int state_folder;
 };

@@ -131,7 +131,6 @@ int launcher_await_ready(int socket, struct fault *fault)
     core.run.grant = core.state.grant = grant;
     core.run.ready = answer->ready;
     core.ruleset = wire_fds_take(&fds, 1);
-    core.run.home = answer->ready->home;
     run_watch(wire_fds_take(&fds, 0), EV_READ | EV_PERSIST, on_worker_errors, NULL, 0);
     launcher = channel_new(core.run.base, socket, &type, NULL);
     return 0;

@@ -14,7 +14,6 @@ enum {
     MAX_LAUNCH = 16 * 1024 * 1024, /* without its loaded grant */
     WIND_DOWN_MS = 15 * 1000,
     LAST_ANSWER_MS = 70 * 1000, /* more than two commits may wait for the store's lock */
-    EXIT_TIMED_OUT = 124,
 };
 
 static bool awaiting, start_failed;
@@ -256,11 +255,11 @@ static Portero__Launch *hear_launch(int caller, const Portero__Terms *terms)
                                        : wire_receive(caller, &portero__from_caller__descriptor,
                                                       MAX_LAUNCH + GRANT_MAX_MESSAGE, NULL);
 
-    if (!first && (terms || errno == 0))
+    if (first && first->body_case == PORTERO__FROM_CALLER__BODY_LAUNCH && first->launch->n_argv)
+        return first->launch;
+    if (terms || (!first && errno == 0))
         _exit(EXIT_PORTERO);
-    if (!first || first->body_case != PORTERO__FROM_CALLER__BODY_LAUNCH || !first->launch->n_argv)
-        die("portero-broker is started by `portero run`");
-    return first->launch;
+    die("portero-broker is started by `portero run`");
 }
 
 void run_start(int caller, int launcher, const Portero__Terms *terms)

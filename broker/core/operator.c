@@ -7,6 +7,7 @@
 
 #include "broker/core/private.h"
 #include "broker/policy/match.h"
+#include "broker/shared/account.h"
 #include "broker/shared/operator_address.h"
 #include "proto/places.h"
 #include "proto/text.h"
@@ -136,11 +137,10 @@ static char *name_person(const Portero__OperatorRequest *request)
 {
     const Portero__Person *person = core.run.system ? request->on_behalf_of : NULL;
     AUTO_BUF struct buf shown = BUF(4 * KIB);
-    AUTO_FREE char *name = person && *person->name
-                               ? xformat("%.64s (uid %u)", person->name, person->uid)
-                               : peer_name(person            ? person->uid
-                                           : core.run.system ? geteuid()
-                                                             : core.run.caller);
+    uid_t uid = person ? person->uid : core.run.system ? geteuid() : core.run.caller;
+    AUTO_FREE char *account =
+        person && *person->name ? xstrndup(person->name, 64) : account_name(uid);
+    AUTO_FREE char *name = account ? xformat("%s (uid %u)", account, uid) : xformat("uid %u", uid);
 
     text_escape(&shown, name, strlen(name));
     if (*request->via) {

@@ -6,7 +6,6 @@
 #include <sys/syscall.h>
 
 #include "broker/core/private.h"
-#include "broker/shared/account.h"
 #include "proto/io.h"
 
 #ifndef SO_PEERPIDFD
@@ -61,11 +60,4 @@ const char *peer_objection(int socket, int live, int proof)
     if (!shares_pid_namespace(socket, peer.pid))
         return "this cannot be done from a capsule or container; do it where the run was started";
     return NULL;
-}
-
-char *peer_name(uid_t uid)
-{
-    AUTO_FREE char *name = account_name(uid);
-
-    return name ? xformat("%s (uid %u)", name, uid) : xformat("uid %u", uid);
 }

@@ -175,4 +175,3 @@ int operator_open(struct fault *fault);
 bool operator_is_busy(void);
 void operator_close(void); /* after the last record: a run with neither counts as killed */
 const char *peer_objection(int socket, int live, int proof); /* NULL if it may give orders */
-char *peer_name(uid_t uid);

@@ -29,9 +29,7 @@ Portero__FromCaller *system_begin(const Portero__Terms *terms, int caller, size_
             break;
     }
     wire_reader_free(&reader);
-    return first && first->body_case == PORTERO__FROM_CALLER__BODY_LAUNCH && first->launch->n_argv
-               ? first
-               : NULL;
+    return first;
 }
 
 static bool is_path(char *path)

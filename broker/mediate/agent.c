@@ -8,7 +8,6 @@
 enum {
     MAX_AT_ONCE = 32, /* further calls are refused: one that waited could be waiting for itself */
     MAX_GRANT = 64 * 1024,
-    EXIT_TIMED_OUT = 124,
 };
 
 struct delegation {

@@ -98,22 +98,6 @@ static char *if_new(const struct grant_site *site, const struct request *request
     return xformat(" (if it is new, %s it first, or name its folder: %s)", make, quoted);
 }
 
-/* fs.write alone would be a drop box, where programs cannot write. */
-static char *write_advice(const struct grant *grant, const struct request *request,
-                          const char *writing)
-{
-    AUTO_FREE char *place = place_of(&grant->site, request);
-    AUTO_FREE char *quoted = advice_quote(place);
-    AUTO_FREE char *note = if_new(&grant->site, request);
-    AUTO_FREE char *reading = entry_named("fs.read", &grant->site, request);
-
-    if (grant->is_jail)
-        return xformat("to grant it, add %s, %s to \"tools\" in the jail's own \"grant\"%s",
-                       reading, writing, note);
-    return xformat("to grant it, run with --write %s%s, or add %s, %s to the grant's \"tools\"",
-                   quoted, note, reading, writing);
-}
-
 char *advice_text(const struct grant *grant, const struct request *request, bool administered)
 {
     enum tool_id tool = request->id;
@@ -134,17 +118,24 @@ char *advice_text(const struct grant *grant, const struct request *request, bool
                            ? "an entry with this name under \"databases\""
                            : "an entry for it");
 
-    if (tool == TOOL_FS_WRITE)
-        return write_advice(grant, request, json);
+    /* fs.write alone would be a drop box, where programs cannot write. */
+    AUTO_FREE char *reading =
+        tool == TOOL_FS_WRITE ? entry_named("fs.read", &grant->site, request) : NULL;
+    AUTO_FREE char *entries = reading ? xformat("%s, %s", reading, json) : xstrdup(json);
+    AUTO_FREE char *note = reading ? if_new(&grant->site, request) : xstrdup("");
+    const char *flag = tool == TOOL_FS_WRITE                        ? "write"
+                       : tool_is_fs(tool)                           ? "read"
+                       : tool == TOOL_WEB_GET                       ? "web"
+                       : tool == TOOL_NET_CONNECT && !request->path ? "connect"
+                                                                    : NULL;
+
     if (grant->is_jail)
-        return xformat("to grant it, add %s to \"tools\" in the jail's own \"grant\"", json);
-    if (!tool_is_fs(tool) && tool != TOOL_WEB_GET && (tool != TOOL_NET_CONNECT || request->path))
-        return xformat("to grant it, add %s to the grant's \"tools\"", json);
+        return xformat("to grant it, add %s to \"tools\" in the jail's own \"grant\"%s", entries,
+                       note);
+    if (!flag)
+        return xformat("to grant it, add %s to the grant's \"tools\"", entries);
     AUTO_FREE char *place = place_of(&grant->site, request);
     AUTO_FREE char *quoted = advice_quote(place);
-    return xformat("to grant it, run with --%s %s, or add %s to the grant's \"tools\"",
-                   tool_is_fs(tool)       ? "read"
-                   : tool == TOOL_WEB_GET ? "web"
-                                          : "connect",
-                   quoted, json);
+    return xformat("to grant it, run with --%s %s%s, or add %s to the grant's \"tools\"", flag,
+                   quoted, note, entries);
 }

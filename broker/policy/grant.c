@@ -1,5 +1,6 @@
 /* Questions about a whole grant. Pure. */
 #include "broker/policy/guard.h"
+#include "broker/policy/match.h"
 #include "proto/path.h"
 
 bool scope_is_relative(const struct scope *scope)
@@ -27,12 +28,10 @@ bool grant_lets_write(const struct grant *grant, const char *path)
 {
     for (size_t i = 0; i < grant->entry_count; i++) {
         const struct grant_entry *entry = &grant->entries[i];
-        if (entry->tool != TOOL_FS_WRITE || tool_listed(&grant->never, entry->name))
-            continue;
-        for (size_t j = 0; j < entry->scope_count; j++)
-            if (scope_covers(&entry->scopes[j], path))
-                return guard_path(grant, path, false).kind == GUARD_NONE &&
-                       guard_path(grant, path, true).kind == GUARD_NONE;
+        if (entry->tool == TOOL_FS_WRITE && !tool_listed(&grant->never, entry->name) &&
+            entry_find_scope(entry, path))
+            return guard_path(grant, path, false).kind == GUARD_NONE &&
+                   guard_path(grant, path, true).kind == GUARD_NONE;
     }
     return false;
 }

@@ -144,8 +144,7 @@ void request_parse(struct request *request, const char *tool, char *const *args,
     struct fault fault;
 
     *request = (struct request){.id = tool_from_name(tool), .tool = xstrdup(tool)};
-    for (size_t i = 0; i < count; i++)
-        list_add(&request->args, args[i]);
+    request->args = list_copy(args, count);
     request->sealed = !(tool_table[request->id].traits & TRAIT_STREAMS);
     request->arg = tool_table[request->id].target == TARGET_RECIPIENTS && count == 2
                        ? xstrdup(args[0])

@@ -7,15 +7,6 @@ static char *text_or_null(const char *text)
     return *text ? xstrdup(text) : NULL;
 }
 
-static struct list list_of(char *const *items, size_t count)
-{
-    struct list list = {0};
-
-    for (size_t i = 0; i < count; i++)
-        list_add(&list, items[i]);
-    return list;
-}
-
 static struct scope take_scope(const Portero__Scope *from)
 {
     return (struct scope){.written = xstrdup(from->written),
@@ -47,7 +38,7 @@ static void take_commands(struct grant_entry *entry, Portero__Argv *const *items
 {
     for (size_t i = 0; i < count; i++)
         *APPEND(entry->commands, entry->command_count) =
-            list_of(items[i]->words, items[i]->n_words);
+            list_copy(items[i]->words, items[i]->n_words);
 }
 
 static struct database take_database(const Portero__NamedDatabase *from)
@@ -68,12 +59,12 @@ static void take_entry(struct grant_entry *entry, const Portero__Entry *from)
                                   .is_private = from->is_private,
                                   .trusted = from->trusted,
                                   .secret = text_or_null(from->secret),
-                                  .methods = list_of(from->methods, from->n_methods),
-                                  .to = list_of(from->to, from->n_to),
+                                  .methods = list_copy(from->methods, from->n_methods),
+                                  .to = list_copy(from->to, from->n_to),
                                   .from = text_or_null(from->from),
                                   .smtp = text_or_null(from->smtp),
-                                  .command = list_of(from->command, from->n_command),
-                                  .offered = list_of(from->offered, from->n_offered),
+                                  .command = list_copy(from->command, from->n_command),
+                                  .offered = list_copy(from->offered, from->n_offered),
                                   .jail_is_default = from->jail_is_default,
                                   .looser_jails = from->looser_jails};
     for (size_t i = 0; i < from->n_scopes; i++)
@@ -103,7 +94,7 @@ struct guards *guards_unpack(const Portero__Rules *rules)
         *APPEND(guards->rules, guards->count) =
             (struct guard_rule){.pattern = {.base = {.path = text_or_null(from->base_path),
                                                      .real = text_or_null(from->real)},
-                                            .parts = list_of(from->parts, from->n_parts),
+                                            .parts = list_copy(from->parts, from->n_parts),
                                             .only_folders = from->only_folders,
                                             .only_files = from->only_files},
                                 .guard = {from->deny ? GUARD_DENY : GUARD_PROTECT,
@@ -120,11 +111,11 @@ static struct grant *take_rules(const Portero__Grant *message, const Portero__Ru
 
     *grant = (struct grant){
         .agent = xstrdup(from->agent),
-        .never = list_of(from->never, from->n_never),
-        .ask = list_of(from->ask, from->n_ask),
-        .env = list_of(from->env, from->n_env),
-        .deny = list_of(from->deny, from->n_deny),
-        .protect = list_of(from->protect, from->n_protect),
+        .never = list_copy(from->never, from->n_never),
+        .ask = list_copy(from->ask, from->n_ask),
+        .env = list_copy(from->env, from->n_env),
+        .deny = list_copy(from->deny, from->n_deny),
+        .protect = list_copy(from->protect, from->n_protect),
         .home_name = text_or_null(from->home_name),
         .fds_only = from->fds_only,
         .stage = from->stage,
@@ -170,7 +161,7 @@ struct grant *grant_unpack(const Portero__Grant *message, guards_reader *take_gu
     struct grant *grant = take_policy(message, message->policy, take_guards);
 
     grant->within = message->within ? take_policy(message, message->within, take_guards) : NULL;
-    grant->files = list_of(message->files, message->n_files);
+    grant->files = list_copy(message->files, message->n_files);
     grant->json = xstrdup(message->text);
     return grant;
 }

@@ -150,8 +150,7 @@ static void keep_for_person(struct flow *flow, const Portero__Ask *ask)
 {
     flow->shown = true;
     flow->body = BUF(ask->body.len);
-    for (size_t i = 0; i < ask->n_headers; i++)
-        list_add(&flow->headers, ask->headers[i]);
+    flow->headers = list_copy(ask->headers, ask->n_headers);
     if (!buf_add(&flow->body, ask->body.data, ask->body.len))
         die("out of memory");
 }

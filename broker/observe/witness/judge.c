@@ -246,7 +246,7 @@ static int judge_read_outside(struct access *seen)
 static void note_stray(const struct access *seen)
 {
     enum use use = seen->sighting->use;
-    const char *rest = path_below(seen->at.path, seen->sighting->capsule->run->home);
+    const char *rest = path_below(seen->at.path, seen->sighting->capsule->run->ready->home);
 
     if (rest && (*rest != '.' || strchr(rest, '/') == strstr(rest, "/bin/")) &&
         !S_ISDIR(seen->at.status.st_mode) &&

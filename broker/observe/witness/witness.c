@@ -8,7 +8,6 @@
 
 #include "broker/observe/backup.h"
 #include "broker/observe/witness/git_call.h"
-#include "broker/observe/witness/routine.h"
 #include "broker/policy/guard.h"
 #include "proto/path.h"
 
