@@ -165,10 +165,10 @@ void resolved_free(struct resolved *resolved);
 /* The deepest scope, runtime folder or added path that holds a resolved path, or NULL. */
 const char *files_root_of(const struct capsule *capsule, const char *path);
 
-/* Asks the launcher anew for the tree that holds `path`. `fault` is NULL if it came. */
+/* Gets the tree that holds `path`; `done` may come at once, and its `fault` is NULL on success. One
+ * to hand out is asked of the launcher each time, as an earlier one may have lost a mask. */
 void files_fetch(const struct capsule *capsule, const char *path, unsigned how,
                  void (*done)(void *context, const struct fault *fault), void *context);
-bool files_has_tree(const struct capsule *capsule, const char *path, unsigned how);
 
 /* Opens a resolved file or folder in its tree. With O_CREAT, missing folders are made. */
 int files_open(const struct capsule *capsule, const char *path, unsigned how, int flags,

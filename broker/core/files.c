@@ -74,12 +74,6 @@ void files_forget(uint32_t capsule_number)
     }
 }
 
-bool files_has_tree(const struct capsule *capsule, const char *path, unsigned how)
-{
-    const struct tree *tree = find_tree(tree_wanted(capsule, path, how));
-    return tree && tree->fd >= 0;
-}
-
 static void on_tree(void *argument, const Portero__FromLauncher *answer, struct wire_fds *fds,
                     const struct fault *fault)
 {
@@ -102,9 +96,14 @@ static void on_tree(void *argument, const Portero__FromLauncher *answer, struct 
 void files_fetch(const struct capsule *capsule, const char *path, unsigned how,
                  void (*done)(void *context, const struct fault *fault), void *context)
 {
-    struct fetch *fetch = xcalloc(1, sizeof(*fetch));
+    const struct tree *held = find_tree(tree_wanted(capsule, path, how));
     Portero__OpenTree order = PORTERO__OPEN_TREE__INIT;
 
+    if (held && held->fd >= 0 && !(how & FILES_TO_HAND_OUT)) {
+        done(context, NULL);
+        return;
+    }
+    struct fetch *fetch = xcalloc(1, sizeof(*fetch));
     *fetch = (struct fetch){tree_wanted(capsule, path, how), done, context};
     order.jail = fetch->wanted.jail;
     order.path = fetch->wanted.asked = xstrdup(fetch->wanted.asked);

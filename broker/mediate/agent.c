@@ -3,7 +3,6 @@
  * since decide() asks every ancestor. The sub-agent lives as long as this call does. */
 #include "broker/mediate/call.h"
 #include "broker/policy/unpack.h"
-#include "proto/json.h"
 
 enum {
     MAX_AT_ONCE = 32, /* further calls are refused: one that waited could be waiting for itself */
@@ -71,15 +70,6 @@ static bool prepare(struct call *call)
     grant_load_delegated(&order, on_loaded, call);
     services.mask(call->body.data, call->body.length, true);
     return false;
-}
-
-static void describe(struct call *call, struct buf *json)
-{
-    const struct list *args = &call->attempt.request.args;
-
-    json_add_texts(json, "argv", args->items, args->count);
-    json_add_text(json, "cwd", call->cwd);
-    json_add_bytes(json, "grant", call->body.data, call->body.length);
 }
 
 static void on_signal(struct call *call, int number)
@@ -171,4 +161,4 @@ static void release(struct call *call)
 }
 
 const struct handler agent_handler = {
-    .prepare = prepare, .describe = describe, .act = act, .release = release};
+    .prepare = prepare, .describe = call_describe_command, .act = act, .release = release};

@@ -43,6 +43,8 @@ TOOL_TABLE(DECLARE_HANDLER)
 extern const struct handler *const handlers[TOOL_COUNT];
 
 void call_prepared(struct call *call);
+char *call_argument(const struct call *call, size_t index);      /* borrowed; "" if there is none */
+void call_describe_command(struct call *call, struct buf *json); /* a handler's `describe` */
 
 /* These fill in id, outcome, rule and seq. Descriptors are borrowed. `reply` may be NULL. The last
  * two end the call and free it; call_fail() also records the failure as its result. */

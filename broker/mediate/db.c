@@ -47,12 +47,6 @@ static bool writes(const struct call *call)
     return call->attempt.request.id == TOOL_DB_WRITE;
 }
 
-static const char *argument(const struct call *call, size_t index)
-{
-    const struct list *args = &call->attempt.request.args;
-    return index < args->count ? args->items[index] : "";
-}
-
 static void worker_stop(struct db_worker *worker)
 {
     channel_free(worker->channel);
@@ -237,8 +231,8 @@ static void query_start(struct query *query, struct db_worker *worker)
     }
     query->worker = worker;
     worker->query = query;
-    statement.sql = (char *)argument(query->call, 1);
-    statement.parameters = (char *)argument(query->call, 2);
+    statement.sql = call_argument(query->call, 1);
+    statement.parameters = call_argument(query->call, 2);
     statement.max_rows = MAX_ROWS;
     statement.max_bytes = MAX_BYTES;
     statement.max_milliseconds = MAX_SECONDS * 1000;
@@ -317,7 +311,7 @@ static void describe(struct call *call, struct buf *json)
     static const char *const names[] = {"database", "sql", "parameters"};
 
     for (size_t i = 0; i < COUNT(names) && i < call->attempt.request.args.count; i++)
-        json_add_text(json, names[i], argument(call, i));
+        json_add_text(json, names[i], call_argument(call, i));
 }
 
 static void release(struct call *call)
@@ -332,7 +326,5 @@ static void release(struct call *call)
     buf_free(&query->snapshot);
 }
 
-const struct handler db_query_handler = {
-    .submit = submit, .describe = describe, .act = act, .release = release};
-const struct handler db_write_handler = {
+const struct handler db_handler = {
     .submit = submit, .describe = describe, .act = act, .release = release};

@@ -26,9 +26,9 @@ enum tool_trait {
 
 /* ROW(id, handler, name, target, least and most arguments, usage, what bounds it, traits) */
 #define TOOL_TABLE(ROW)                                                                            \
-    ROW(FS_READ, fs_read_handler, "fs.read", TARGET_PATH, 1, 1, "PATH", "every scope", 0)          \
+    ROW(FS_READ, fs_open_handler, "fs.read", TARGET_PATH, 1, 1, "PATH", "every scope", 0)          \
     ROW(FS_LIST, fs_list_handler, "fs.list", TARGET_PATH, 1, 1, "PATH", "every scope", 0)          \
-    ROW(FS_WRITE, fs_write_handler, "fs.write", TARGET_PATH, 1, 1, "PATH", "every scope", 0)       \
+    ROW(FS_WRITE, fs_open_handler, "fs.write", TARGET_PATH, 1, 1, "PATH", "every scope", 0)        \
     ROW(WEB_GET, web_get_handler, "web.get", TARGET_URL, 1, 1, "URL", "the allowlist",             \
         TRAIT_OUTBOUND | TRAIT_STREAMS)                                                            \
     ROW(WEB_REQUEST, web_request_handler, "web.request", TARGET_URL, 2, 2, "METHOD URL",           \
@@ -41,9 +41,9 @@ enum tool_trait {
         "the recipients", TRAIT_OUTBOUND | TRAIT_NEEDS_ENTRY)                                      \
     ROW(TERMINAL_RUN, terminal_handler, "terminal.run", TARGET_COMMAND, 1, 4096,                   \
         "a command of at most 4096 arguments", "the allowlist", TRAIT_STREAMS | TRAIT_NEEDS_ENTRY) \
-    ROW(DB_QUERY, db_query_handler, "db.query", TARGET_DATABASE, 2, 3, "NAME SQL [PARAMS]",        \
+    ROW(DB_QUERY, db_handler, "db.query", TARGET_DATABASE, 2, 3, "NAME SQL [PARAMS]",              \
         "the databases", 0)                                                                        \
-    ROW(DB_WRITE, db_write_handler, "db.write", TARGET_DATABASE, 2, 3, "NAME SQL [PARAMS]",        \
+    ROW(DB_WRITE, db_handler, "db.write", TARGET_DATABASE, 2, 3, "NAME SQL [PARAMS]",              \
         "the databases", 0)                                                                        \
     ROW(AGENT_RUN, agent_handler, "agent.run", TARGET_AGENT, 1, 4096,                              \
         "a command of at most 4096 arguments", "the grant", 0)                                     \

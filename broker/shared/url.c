@@ -214,14 +214,20 @@ char *url_authority(const struct url *url)
     return xformat(strchr(url->host, ':') ? "[%s]:%u" : "%s:%u", url->host, url->port);
 }
 
-char *url_text(const struct url *url)
+char *url_short_authority(const struct url *url)
 {
-    AUTO_FREE char *authority = url_authority(url);
+    char *authority = url_authority(url);
 
-    if (!url->path)
-        return take_pointer(&authority);
     if (url->port == (url->tls ? 443 : 80))
         *strrchr(authority, ':') = '\0';
+    return authority;
+}
+
+char *url_text(const struct url *url)
+{
+    if (!url->path)
+        return url_authority(url);
+    AUTO_FREE char *authority = url_short_authority(url);
     return xformat("%s://%s%s%s%s", url->tls ? "https" : "http", authority, url->path,
                    url->query ? "?" : "", url->query ? url->query : "");
 }

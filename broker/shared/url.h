@@ -23,7 +23,8 @@ int url_parse_authority(struct url *url, const char *text, uint16_t default_port
 void url_free(struct url *url);
 
 char *url_text(const struct url *url); /* without a default port; HOST:PORT if it has no path */
-char *url_authority(const struct url *url); /* always HOST:PORT */
+char *url_authority(const struct url *url);       /* always HOST:PORT */
+char *url_short_authority(const struct url *url); /* without a default port */
 
 /* Whether the path lies under a prefix, in whole segments, however a server decodes it. */
 bool url_path_within(const char *path, const char *prefix);

@@ -7,6 +7,7 @@
 
 #include "broker/mediate/calls/connection.h"
 #include "broker/mediate/sent.h"
+#include "proto/json.h"
 #include "proto/text.h"
 
 enum {
@@ -46,6 +47,22 @@ void call_release(struct call *call)
     free(call->cwd);
     free(call->private);
     free(call);
+}
+
+char *call_argument(const struct call *call, size_t index)
+{
+    const struct list *args = &call->attempt.request.args;
+    return index < args->count ? args->items[index] : "";
+}
+
+void call_describe_command(struct call *call, struct buf *json)
+{
+    const struct request *request = &call->attempt.request;
+
+    json_add_texts(json, "argv", request->args.items, request->args.count);
+    json_add_text(json, "cwd", call->cwd);
+    json_add_bytes(json, request->id == TOOL_AGENT_RUN ? "grant" : "stdin", call->body.data,
+                   call->body.length);
 }
 
 static void send_reply(struct call *call, Portero__Reply *given, bool more, const int *fds,

@@ -103,30 +103,21 @@ static void hand_over(void *argument, const struct fault *no_tree)
     }
 }
 
-/* A folder's tree is asked for anew each time: one that has lost a mask is not handed out again. */
+static void fetch_tree(void *call)
+{
+    const struct attempt *attempt = &((struct call *)call)->attempt;
+
+    files_fetch(attempt->capsule, attempt->request.path, tree_of(attempt), hand_over, call);
+}
+
 static void act(struct call *call)
 {
-    const struct attempt *attempt = &call->attempt;
+    const struct request *request = &call->attempt.request;
 
-    if (hands_over_folder(attempt) ||
-        !files_has_tree(attempt->capsule, attempt->request.path, tree_of(attempt)))
-        files_fetch(attempt->capsule, attempt->request.path, tree_of(attempt), hand_over, call);
+    if (request->id == TOOL_FS_WRITE && !request->is_folder)
+        services.back_up(call->attempt.capsule, request->path, fetch_tree, call);
     else
-        hand_over(call, NULL);
+        fetch_tree(call);
 }
 
-static void on_backed_up(void *call)
-{
-    act(call);
-}
-
-static void back_up(struct call *call)
-{
-    if (call->attempt.request.is_folder)
-        act(call);
-    else
-        services.back_up(call->attempt.capsule, call->attempt.request.path, on_backed_up, call);
-}
-
-const struct handler fs_read_handler = {.prepare = fs_resolve, .act = act};
-const struct handler fs_write_handler = {.prepare = fs_resolve, .act = back_up};
+const struct handler fs_open_handler = {.prepare = fs_resolve, .act = act};

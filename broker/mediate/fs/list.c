@@ -160,12 +160,7 @@ static void enqueue(void *argument, const struct fault *no_tree)
 
 static void act(struct call *call)
 {
-    const struct attempt *attempt = &call->attempt;
-
-    if (files_has_tree(attempt->capsule, attempt->request.path, 0))
-        enqueue(call, NULL);
-    else
-        files_fetch(attempt->capsule, attempt->request.path, 0, enqueue, call);
+    files_fetch(call->attempt.capsule, call->attempt.request.path, 0, enqueue, call);
 }
 
 const struct handler fs_list_handler = {.prepare = fs_resolve, .act = act};

@@ -74,7 +74,7 @@ static void check(struct letter *letter, const struct grant_entry *entry)
     letter->fields.from = entry->from ? entry->from : DEFAULT_SENDER;
     letter->fields.to = request->recipients.items;
     letter->fields.n_to = request->recipients.count;
-    letter->fields.subject = request->args.count > 1 ? request->args.items[1] : "";
+    letter->fields.subject = call_argument(call, 1);
     letter->fields.body =
         (ProtobufCBinaryData){call->body.length, (uint8_t *)buf_text(&call->body)};
     const char *problem = mail_fields_problem(&letter->fields);

@@ -17,17 +17,6 @@ enum {
     MAX_PROGRESS = 8192,
 };
 
-struct server_call {
-    struct exchange exchange;
-    struct call *call;
-};
-
-static const char *tool_of(const struct call *call)
-{
-    const struct list *args = &call->attempt.request.args;
-    return args->count ? args->items[0] : "";
-}
-
 static bool prepare(struct call *call)
 {
     struct request *request = &call->attempt.request;
@@ -35,8 +24,8 @@ static bool prepare(struct call *call)
 
     if (call->body.length) {
         free(request->target);
-        request->target = xformat("%s %s", tool_of(call), arguments);
-        call->attempt.target_limit = strnlen(tool_of(call), KIB) + 1 + MAX_RECORDED;
+        request->target = xformat("%s %s", call_argument(call, 0), arguments);
+        call->attempt.target_limit = strnlen(call_argument(call, 0), KIB) + 1 + MAX_RECORDED;
     }
     /* The server must get exactly what a person can be shown. */
     if (!request->invalid &&
@@ -47,16 +36,16 @@ static bool prepare(struct call *call)
 
 static void describe(struct call *call, struct buf *json)
 {
-    json_add_text(json, "name", tool_of(call));
+    json_add_text(json, "name", call_argument(call, 0));
     json_add_bytes(json, "arguments", call->body.data, call->body.length);
 }
 
 static void on_result(struct exchange *exchange, ProtobufCBinaryData result, int error,
                       const char *why)
 {
-    struct call *call = ((struct server_call *)exchange)->call;
+    struct call *call = exchange->call;
     const struct attempt *attempt = &call->attempt;
-    AUTO_FREE char *source = xformat("%s %s", attempt->request.tool, tool_of(call));
+    AUTO_FREE char *source = xformat("%s %s", attempt->request.tool, call_argument(call, 0));
     Portero__Result record = PORTERO__RESULT__INIT;
     Portero__Reply reply = PORTERO__REPLY__INIT;
 
@@ -77,7 +66,7 @@ static void on_result(struct exchange *exchange, ProtobufCBinaryData result, int
 /* The next report or the result supersedes it, so none is held for a caller that is not reading. */
 static void on_progress(struct exchange *exchange, ProtobufCBinaryData report)
 {
-    struct call *call = ((struct server_call *)exchange)->call;
+    struct call *call = exchange->call;
     Portero__Reply reply = PORTERO__REPLY__INIT;
 
     reply.progress = report;
@@ -97,19 +86,16 @@ static void act(struct call *call)
         call_fail(call, ENOENT, "the grant names no command for %s", call->attempt.request.tool);
         return;
     }
-    struct server_call *asked = xcalloc(1, sizeof(*asked));
+    struct exchange *exchange = call->state = xcalloc(1, sizeof(*exchange));
 
-    *asked = (struct server_call){
-        {.request = PORTERO__BRIDGE_REQUEST__INIT, .seconds = CALL_SECONDS, .on_end = on_result},
-        call};
-    asked->exchange.request.tool = wire_bytes(tool_of(call));
-    asked->exchange.request.arguments = (ProtobufCBinaryData){call->body.length, call->body.data};
-    asked->exchange.request.progress = call->progress;
-    asked->exchange.on_progress = on_progress;
-    call->state = &asked->exchange;
+    *exchange = (struct exchange){PORTERO__BRIDGE_REQUEST__INIT, CALL_SECONDS, .call = call,
+                                  .on_progress = on_progress, .on_end = on_result};
+    exchange->request.tool = wire_bytes(call_argument(call, 0));
+    exchange->request.arguments = (ProtobufCBinaryData){call->body.length, call->body.data};
+    exchange->request.progress = call->progress;
     call->on_cancel = on_cancel;
     call->body_left = true;
-    exchange_start(call->attempt.run, call->attempt.decision->entry, &asked->exchange);
+    exchange_start(call->attempt.run, call->attempt.decision->entry, exchange);
 }
 
 const struct handler mcp_handler = {.prepare = prepare, .describe = describe, .act = act};
@@ -173,12 +159,33 @@ static void listing_release(struct listing *listing)
     free(listing);
 }
 
+/* How a call of the server's `tool` would be decided; a refusal if it would go to another entry. */
+static Outcome decide_tool(const struct listing *listing, const struct grant_entry *entry,
+                           const char *tool)
+{
+    const struct grant_site *site = &listing->run->grant->site;
+    struct request request;
+    struct decision decision;
+
+    request_parse(&request, entry->name, (char *[]){(char *)tool}, 1, site->cwd, site->home);
+    decide(listing->asker, listing->run->state, &request, &decision);
+    request_free(&request);
+    return decision.entry == entry ? decision.outcome : OUTCOME_OUT_OF_SCOPE;
+}
+
+static bool offers_any(const struct listing *listing, const struct grant_entry *entry)
+{
+    for (size_t i = 0; i < entry->offered.count; i++)
+        if (!outcome_refuses(decide_tool(listing, entry, entry->offered.items[i])))
+            return true;
+    return false;
+}
+
 /* False if the grant does not offer it. */
 static bool add_tool(struct share *share, const char *name, ProtobufCBinaryData definition)
 {
     if ((share->items.failed |= listed_bytes > MAX_ALL_LISTED) ||
-        outcome_refuses(
-            server_decide(share->listing->run, share->listing->asker, share->entry, name)))
+        outcome_refuses(decide_tool(share->listing, share->entry, name)))
         return false;
     size_t before = share->items.length;
     json_begin_object(&share->items, NULL);
@@ -253,13 +260,12 @@ static void list_server(struct share *share, struct capsule *asker)
         "\"inputSchema\":{\"type\":\"object\"}}";
     const struct list *offered = &share->entry->offered;
 
-    if (server_is_running(share->entry)) {
+    if (server_find(share->entry)) {
         exchange_start(asker->run, share->entry, &share->exchange);
         return;
     }
     for (size_t i = 0; i < offered->count; i++) {
-        if (server_decide(asker->run, asker->grant, share->entry, offered->items[i]) ==
-            OUTCOME_ALLOWED) {
+        if (decide_tool(share->listing, share->entry, offered->items[i]) == OUTCOME_ALLOWED) {
             start_for_list(share, asker, offered->items[i]);
             return;
         }
@@ -282,7 +288,7 @@ void mcp_list_servers(struct capsule *asker, void (*done)(void *context, const c
         const struct grant_entry *entry = &run->grant->entries[i];
         struct share *share = &listing->shares[i];
 
-        if (entry->tool != TOOL_MCP || !server_offers_any(run, asker->grant, entry))
+        if (entry->tool != TOOL_MCP || !offers_any(listing, entry))
             continue;
         *share = (struct share){.exchange = {.request = PORTERO__BRIDGE_REQUEST__INIT,
                                              .seconds = LIST_SECONDS,

@@ -145,18 +145,13 @@ static void on_jail_exit(struct capsule *jail, int status, const char *error)
     free(server);
 }
 
-static struct server *server_find(const struct grant_entry *entry)
+struct server *server_find(const struct grant_entry *entry)
 {
     struct server *server = LIST_FIRST(&servers);
 
     while (server && (server->entry != entry || server->stopped))
         server = LIST_NEXT(server, link);
     return server;
-}
-
-bool server_is_running(const struct grant_entry *entry)
-{
-    return server_find(entry) != NULL;
 }
 
 static struct server *server_get(const struct run *run, const struct grant_entry *entry,
@@ -200,28 +195,6 @@ void exchange_start(const struct run *run, const struct grant_entry *entry,
         if (server->channel)
             channel_send(server->channel, &exchange->request.base, NULL, 0);
     }
-}
-
-Outcome server_decide(const struct run *run, const struct grant *asker,
-                      const struct grant_entry *entry, const char *tool)
-{
-    struct request request = {0};
-    struct decision decision = {0};
-
-    request_parse(&request, entry->name, (char *[]){(char *)tool}, 1, run->grant->site.cwd,
-                  run->grant->site.home);
-    decide(asker, run->state, &request, &decision);
-    request_free(&request);
-    return decision.entry == entry ? decision.outcome : OUTCOME_OUT_OF_SCOPE;
-}
-
-bool server_offers_any(const struct run *run, const struct grant *asker,
-                       const struct grant_entry *entry)
-{
-    for (size_t i = 0; i < entry->offered.count; i++)
-        if (!outcome_refuses(server_decide(run, asker, entry, entry->offered.items[i])))
-            return true;
-    return false;
 }
 
 static bool finish(void)

@@ -4,10 +4,11 @@
 #include "broker/mediate/call.h"
 #include "proto/bridge.pb-c.h"
 
-/* A request to a server. Its owner fills in the first five, and keeps it until `on_end`. */
+/* A request to a server. Its owner fills in the first six, and keeps it until `on_end`. */
 struct exchange {
     Portero__BridgeRequest request;
     int seconds;
+    struct call *call; /* NULL for a list */
     /* For a list: one of the server's tools. */
     void (*on_tool)(struct exchange *exchange, const char *name, ProtobufCBinaryData definition);
     /* For a call that asked for progress: one report. */
@@ -26,10 +27,4 @@ void exchange_start(const struct run *run, const struct grant_entry *entry,
                     struct exchange *exchange);
 void exchange_cancel(struct exchange *exchange, int error, const char *why);
 
-bool server_is_running(const struct grant_entry *entry);
-
-/* How a call of the server's `tool` would be decided; a refusal if it would go to another entry. */
-Outcome server_decide(const struct run *run, const struct grant *asker,
-                      const struct grant_entry *entry, const char *tool);
-bool server_offers_any(const struct run *run, const struct grant *asker,
-                       const struct grant_entry *entry);
+struct server *server_find(const struct grant_entry *entry); /* NULL unless it runs */

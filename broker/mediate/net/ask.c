@@ -59,15 +59,6 @@ static void send_refusal(struct flow *flow)
     flow_free(flow);
 }
 
-static char *host_header(const struct url *url)
-{
-    char *authority = url_authority(url);
-
-    if (url->port == (url->tls ? 443 : 80))
-        *strrchr(authority, ':') = 0;
-    return authority;
-}
-
 static void send_permission(struct flow *flow)
 {
     const struct request *request = &flow->attempt->request;
@@ -91,7 +82,7 @@ static void send_permission(struct flow *flow)
     if (request->id != TOOL_NET_CONNECT) {
         verdict.action = PORTERO__VERDICT__ACTION__FORWARD;
         target = xformat("%s%s%s", url->path, url->query ? "?" : "", url->query ? url->query : "");
-        host = host_header(url);
+        host = url_short_authority(url);
         verdict.target = target;
         verdict.host = host;
         verdict.bare = flow->bare;
@@ -249,11 +240,11 @@ static void take_request(struct flow *flow, const Portero__Ask *ask)
     bool needs_person = attempt->decision->outcome == OUTCOME_PENDING;
     if (ticket_redeem(ask->ticket, attempt)) {
         flow->bare = needs_person; /* who saw the call's URL, and no headers */
-        secrets_admit(attempt, ask->findings, on_redeemed);
+        secrets_submit(attempt, ask->findings, on_redeemed);
     } else if (!attempt_is_refused(attempt) && needs_body(flow, ask)) {
         flow_free(flow);
     } else {
-        flow->use = secrets_submit(attempt, ask->findings);
+        flow->use = secrets_submit(attempt, ask->findings, NULL);
     }
 }
 

@@ -38,8 +38,9 @@ bool ticket_redeem(uint64_t id, struct attempt *attempt)
     return redeemed;
 }
 
-static void hand_out(struct call *call, uint64_t ticket)
+static void act(struct call *call)
 {
+    uint64_t ticket = call->attempt.request.id == TOOL_WEB_GET ? issue_ticket(call) : 0;
     AUTO_FREE char *url = url_text(&call->attempt.request.url);
     Portero__ProxyPass pass = PORTERO__PROXY_PASS__INIT;
     Portero__Reply reply = PORTERO__REPLY__INIT;
@@ -65,16 +66,6 @@ static void hand_out(struct call *call, uint64_t ticket)
     close(ends[1]);
 }
 
-static void act_get(struct call *call)
-{
-    hand_out(call, issue_ticket(call));
-}
-
-static void act_request(struct call *call)
-{
-    hand_out(call, 0);
-}
-
-const struct handler web_get_handler = {.prepare = net_prepare, .act = act_get};
+const struct handler web_get_handler = {.prepare = net_prepare, .act = act};
 const struct handler web_request_handler = {
-    .prepare = net_prepare, .act = act_request, .decided_later = true};
+    .prepare = net_prepare, .act = act, .decided_later = true};

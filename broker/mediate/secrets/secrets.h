@@ -8,18 +8,17 @@
 /* One attempt's use of a secret, and its reservation. */
 struct secret_use;
 
-/* Takes the place of attempt_submit() for a web request or a mail. It refuses a leak, a secret that
- * is missing or would travel unprotected, and what a cap forbids; reserves the worst case on disk;
+/* Takes the place of attempt_submit() for a web request. It refuses a leak, a secret that is
+ * missing or would travel unprotected, and what a cap forbids; reserves the worst case on disk;
  * and submits the attempt, now or from the loop. It looks for leaks in the attempt's arguments
- * itself, and masks them. `findings` may be NULL, and is not kept. */
-struct secret_use *secrets_submit(struct attempt *attempt,
-                                  const Portero__Findings *findings) NEVER_NULL;
-
-/* The same checks for a web request that is on record already. Nothing is submitted: `admitted`
- * gets the use, now or from the loop, and the attempt's decision says whether it was refused. */
+ * itself, and masks them. `findings` may be NULL, and is not kept.
+ *
+ * `admitted` is NULL unless the request is on record already. Nothing is then submitted or
+ * returned: it gets the use, now or from the loop, and the attempt's decision says whether it was
+ * refused. */
 typedef void secrets_admitted(struct attempt *attempt, struct secret_use *use);
-void secrets_admit(struct attempt *attempt, const Portero__Findings *findings,
-                   secrets_admitted *admitted);
+struct secret_use *secrets_submit(struct attempt *attempt, const Portero__Findings *findings,
+                                  secrets_admitted *admitted);
 
 /* The same for a login to a mail or database server, with a `text` to search. `server` has `tls`
  * set if the login will not leave this machine without verified TLS; it is NULL for the outbox. */

@@ -106,18 +106,10 @@ static struct secret_use *submit(struct attempt *attempt, const Portero__Finding
     return admitted ? NULL : use;
 }
 
-struct secret_use *secrets_submit(struct attempt *attempt, const Portero__Findings *findings)
+struct secret_use *secrets_submit(struct attempt *attempt, const Portero__Findings *findings,
+                                  secrets_admitted *admitted)
 {
-    const struct request *request = &attempt->request;
-    bool is_web = request->id == TOOL_WEB_GET || request->id == TOOL_WEB_REQUEST;
-
-    return submit(attempt, findings, is_web ? &request->url : NULL, false, NULL);
-}
-
-void secrets_admit(struct attempt *attempt, const Portero__Findings *findings,
-                   secrets_admitted *admitted)
-{
-    submit(attempt, findings, &attempt->request.url, false, admitted);
+    return submit(attempt, findings, &attempt->request.url, false, admitted);
 }
 
 struct secret_use *secrets_submit_login(struct attempt *attempt, const struct url *server,

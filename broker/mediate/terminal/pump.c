@@ -7,7 +7,6 @@ enum {
 };
 
 struct pump {
-    struct event_base *base;
     struct event *event; /* NULL once it has ended */
     struct pump_owner owner;
     int from, to;
@@ -32,9 +31,7 @@ static void await(struct pump *pump, int fd, short what)
 {
     if (pump->event)
         event_free(pump->event);
-    pump->event = event_new(pump->base, fd, what, on_ready, pump);
-    if (!pump->event || event_add(pump->event, NULL) < 0)
-        die("cannot watch a pipe");
+    pump->event = run_watch(fd, what, on_ready, pump, 0);
 }
 
 /* Each returns false once its side has closed. */
@@ -77,28 +74,28 @@ static void on_ready(int fd UNUSED, short what UNUSED, void *argument)
     }
 }
 
-static struct pump *pump_new(struct event_base *base, int from, int to)
+static struct pump *pump_new(int from, int to)
 {
     struct pump *pump = xcalloc(1, sizeof(*pump));
 
-    *pump = (struct pump){.base = base, .from = from, .to = to, .held = BUF(STEP)};
+    *pump = (struct pump){.from = from, .to = to, .held = BUF(STEP)};
     if ((from >= 0 && set_nonblocking(from) < 0) || set_nonblocking(to) < 0)
         die("cannot watch a pipe: %s", strerror(errno));
     return pump;
 }
 
-struct pump *pump_pipe(struct event_base *base, int from, int to, struct pump_owner owner)
+struct pump *pump_pipe(int from, int to, struct pump_owner owner)
 {
-    struct pump *pump = pump_new(base, from, to);
+    struct pump *pump = pump_new(from, to);
 
     pump->owner = owner;
     await(pump, from, EV_READ);
     return pump;
 }
 
-struct pump *pump_bytes(struct event_base *base, struct buf *bytes, int to)
+struct pump *pump_bytes(struct buf *bytes, int to)
 {
-    struct pump *pump = pump_new(base, -1, to);
+    struct pump *pump = pump_new(-1, to);
 
     pump->owns_to = true;
     pump->held = *bytes;

@@ -1,9 +1,7 @@
 /* Moves bytes into a pipe without ever waiting, and reads no more than the pipe has taken. */
 #pragma once
 
-#include <event2/event.h>
-
-#include "proto/buf.h"
+#include "broker/core/core.h"
 
 struct pump;
 
@@ -14,10 +12,10 @@ struct pump_owner {
 };
 
 /* Takes `from`, and borrows `to`. */
-struct pump *pump_pipe(struct event_base *base, int from, int to, struct pump_owner owner);
+struct pump *pump_pipe(int from, int to, struct pump_owner owner);
 
 /* Takes `to` and what `bytes` holds, and closes `to` after the last byte. */
-struct pump *pump_bytes(struct event_base *base, struct buf *bytes, int to);
+struct pump *pump_bytes(struct buf *bytes, int to);
 
 /* Both take NULL. */
 bool pump_is_running(const struct pump *pump);

@@ -5,7 +5,6 @@
 
 #include "broker/mediate/call.h"
 #include "broker/mediate/terminal/pump.h"
-#include "proto/json.h"
 #include "proto/path.h"
 
 enum {
@@ -138,7 +137,6 @@ static void on_time_limit(int fd UNUSED, short what UNUSED, void *argument)
 static void on_jail_start(struct capsule *jail, int streams[3])
 {
     struct job *job = jail->owner.context;
-    struct event_base *base = jail->run->base;
     Portero__Reply reply = PORTERO__REPLY__INIT;
     int out[2] = {-1, -1}, err[2] = {-1, -1};
 
@@ -147,9 +145,9 @@ static void on_jail_start(struct capsule *jail, int streams[3])
     } else {
         job->outputs[0] = take_fd(&out[1]);
         job->outputs[1] = take_fd(&err[1]);
-        job->pumps[0] = pump_bytes(base, &job->call->body, take_fd(&streams[0]));
+        job->pumps[0] = pump_bytes(&job->call->body, take_fd(&streams[0]));
         for (int i = 1; i <= 2; i++)
-            job->pumps[i] = pump_pipe(base, take_fd(&streams[i]), job->outputs[i - 1],
+            job->pumps[i] = pump_pipe(take_fd(&streams[i]), job->outputs[i - 1],
                                       (struct pump_owner){on_output, end_if_done, job});
         reply.handle = PORTERO__REPLY__HANDLE__OUTPUT;
         call_reply(job->call, &reply, (int[]){out[0], err[0]}, 2);
@@ -248,15 +246,6 @@ static void act(struct call *call)
     start_waiting();
 }
 
-static void describe(struct call *call, struct buf *json)
-{
-    const struct list *args = &call->attempt.request.args;
-
-    json_add_texts(json, "argv", args->items, args->count);
-    json_add_text(json, "cwd", call->cwd);
-    json_add_bytes(json, "stdin", call->body.data, call->body.length);
-}
-
 static bool finish(void)
 {
     for (struct job *job = TAILQ_FIRST(&jobs), *next; job; job = next) {
@@ -267,5 +256,5 @@ static bool finish(void)
     return !TAILQ_EMPTY(&jobs);
 }
 
-const struct handler terminal_handler = {.describe = describe, .act = act};
+const struct handler terminal_handler = {.describe = call_describe_command, .act = act};
 const struct part terminal_part = {.finish = finish};
