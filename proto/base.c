@@ -6,32 +6,17 @@
 
 #include "proto/text.h"
 
-static void say(const char *format, va_list arguments) PRINTF(1, 0);
-static void say(const char *format, va_list arguments)
+void complain(const char *format, ...)
 {
     char message[4096];
     AUTO_BUF struct buf shown = BUF(64 * KIB);
+    va_list arguments;
 
+    va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
     text_escape_lines(&shown, message, strlen(message));
     fprintf(stderr, "portero: %s\n", shown.failed ? "out of memory" : buf_text(&shown));
-}
-
-void complain(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-}
-
-void die(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    say(format, arguments);
-    va_end(arguments);
-    _exit(EXIT_PORTERO);
 }
 
 static void *must(void *memory)

@@ -76,7 +76,7 @@ static inline bool ends_with(const char *text, const char *suffix)
 
 /* Prints "portero: ..." with control characters escaped; die() then exits with 125. */
 void complain(const char *format, ...) PRINTF(1, 2);
-_Noreturn void die(const char *format, ...) PRINTF(1, 2);
+#define die(...) (complain(__VA_ARGS__), _exit(EXIT_PORTERO))
 
 /* Out of memory ends the process, which fails closed. libportero never calls these. */
 #define NEVER_NULL __attribute__((returns_nonnull))

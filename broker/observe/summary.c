@@ -1,7 +1,6 @@
 #include "broker/observe/summary.h"
 
 #include "proto/path.h"
-#include "proto/wire.h"
 
 enum {
     MAX_LINES = 5

@@ -4,7 +4,6 @@
 
 #include "broker/mediate/fs/fs.h"
 #include "proto/io.h"
-#include "proto/wire.h"
 
 enum {
     MAX_DROPS = 256

@@ -2,11 +2,8 @@
  * pass through as bytes. */
 #include "broker/mediate/mcp/mcp.h"
 
-#include "broker/mediate/call.h"
-#include "broker/mediate/mcp/server.h"
 #include "proto/json.h"
 #include "proto/text.h"
-#include "proto/wire.h"
 
 enum {
     CALL_SECONDS = 600,

@@ -1,7 +1,7 @@
 /* Starts someone else's MCP server in a jail on first use, and again after it has ended. The bridge
  * in that jail speaks MCP, so the server's words are never parsed here. Nothing that the jail says
  * is trusted. */
-#include "broker/mediate/mcp/server.h"
+#include "broker/mediate/mcp/mcp.h"
 
 #include "proto/channel.h"
 #include "proto/text.h"

@@ -4,7 +4,6 @@
 
 #include "broker/mediate/net/net.h"
 #include "broker/secrets/authority.h"
-#include "proto/wire.h"
 
 enum {
     MAKE_TIMEOUT_MS = 60 * 1000

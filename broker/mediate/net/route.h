@@ -3,7 +3,6 @@
 #pragma once
 
 #include "broker/policy/grant.h"
-#include "proto/launch.pb-c.h"
 #include "proto/worker_proxy.pb-c.h"
 
 struct route {

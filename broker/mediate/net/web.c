@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include "broker/mediate/net/net.h"
-#include "proto/wire.h"
 
 enum {
     KEPT_TICKETS = 256

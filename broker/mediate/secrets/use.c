@@ -1,7 +1,6 @@
 /* Between one attempt and portero-keyring, which chooses the key and reserves the worst case before
  * the attempt is submitted, gives the value once it is on record, and settles at its end. */
 #include "broker/mediate/secrets/part.h"
-#include "proto/wire.h"
 
 struct secret_use {
     uint64_t id;
