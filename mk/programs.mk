@@ -43,16 +43,16 @@ launcher_SOURCES := $(call all_below,broker/launcher) $(call all_in,broker/compi
 	$(call in,capsule,bwrap landlock) \
 	$(call in,broker/shared,cgroups changes gitconfig gitconfig_rules gitconfig_worker gitindex) \
 	$(call in,broker/shared,landlock_rights layers sieve url) $(CONFINED) \
-	$(JSON) $(call in,proto,fault io places spawn)
+	$(JSON) $(call in,proto,buf_consume fault io places spawn)
 
 init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
 
 proxy_SOURCES := $(call all_in,broker/workers/proxy) $(LEAKS) \
 	$(call in,broker/shared,api_json batch examination forms locked url worker_limits) $(CONFINED) \
-	$(call in,proto,channel fault io json)
+	$(call in,proto,buf_consume channel fault io json)
 
 conversation_SOURCES := $(call all_in,broker/workers/conversation) $(LEAKS) \
-	$(call in,broker/shared,api_json worker_limits) $(CONFINED) proto/io.c
+	$(call in,broker/shared,api_json worker_limits) $(CONFINED) $(call in,proto,buf_consume io)
 
 mail_SOURCES := $(call all_in,broker/workers/mail) $(call in,broker/shared,mail_fields worker_limits) \
 	$(CONFINED) proto/io.c
@@ -96,7 +96,8 @@ daemon_SOURCES := $(call all_in,broker/daemon) $(call in,broker/shared,cgroups d
 	$(call in,proto,fault io places spawn surroundings)
 
 query_SOURCES := $(call all_in,broker/daemon/query broker/record) $(READER) $(LEAKS) \
-	$(call in,broker/query,bundle handover history live proof verify) broker/shared/terms.c $(CONFINED)
+	$(call in,broker/query,bundle handover history live proof verify) \
+	$(call in,broker/shared,leak_free terms) $(CONFINED)
 
 serve_SOURCES := $(call in,tools/console,answer api api_runs api_store api_totals approvers child) \
 	$(call in,tools/console,health jobs main parameters token) $(READER) \
@@ -110,7 +111,8 @@ console_SOURCES := $(call all_in,tools/console/console) $(call in,tools/console,
 
 inspect_SOURCES := $(call all_in,tools/console/inspect) $(call in,tools/console,answer body) \
 	$(LOADER) tools/grant/predict.c $(call in,broker/launcher/grant,private resolve) \
-	$(call in,broker/policy,advice decide) $(ANALYSIS) $(LEAKS) broker/shared/mail_fields.c \
+	$(call in,broker/policy,advice decide) $(ANALYSIS) $(LEAKS) \
+	$(call in,broker/shared,leak_free mail_fields) \
 	$(READER) $(call in,broker/query,acta bundle bundle_check conversation handover proof) \
 	$(call all_in,tools/report) \
 	$(call in,broker/record,checkpoint crash db files grams index keys lock pages tree txn) $(CONFINED)
@@ -128,7 +130,7 @@ filters_SOURCES := $(call all_in,capsule/filters) $(call in,capsule,filter watch
 	$(call in,proto,base buf fault io text)
 
 libportero_SOURCES := $(call all_in,capsule/client) \
-	$(call in,proto,base buf fault io outcome outcome_spellings text wire)
+	$(call in,proto,base buf buf_consume fault io outcome outcome_spellings text wire)
 
 portero_SOURCES := $(call all_in,tools $(addprefix tools/,alerts check doctor grant import inside live \
 	record report run secrets)) $(call in,tools/console,approvers token) $(KEYS) \
@@ -137,11 +139,12 @@ portero_SOURCES := $(call all_in,tools $(addprefix tools/,alerts check doctor gr
 	$(call all_in,tools/upkeep) broker/daemon/state.c broker/shared/retention.c \
 	$(call in,broker/policy,advice decide) $(DECIDE) \
 	$(call in,broker/shared,changes connect_to daemon_socket document field forms locked mail_fields money \
-	money_parse sender) $(LEAKS) broker/shared/api_json.c \
+	money_parse sender) $(LEAKS) $(call in,broker/shared,api_json leak_free) \
 	$(call in,broker/workers/proxy,api_terms estimate header) \
 	$(call in,capsule,bwrap landlock) $(call in,capsule/client,call exchange fetch transfer) \
 	$(call all_in,capsule/client/mcp) $(BASE) $(JSON) \
-	$(call in,proto,blob fault io outcome outcome_spellings places spawn surroundings wire_copy)
+	$(call in,proto,blob buf_consume fault io outcome outcome_spellings places spawn) \
+	$(call in,proto,surroundings wire_copy)
 
 program = $(BUILD)/$(if $(filter portero,$(1)),bin/portero,libexec/portero/portero-$(1))
 objects = $(call object,$(sort $($(1)_SOURCES)))

@@ -84,16 +84,6 @@ bool buf_format(struct buf *buf, const char *format, ...)
     return true;
 }
 
-void buf_consume(struct buf *buf, size_t count)
-{
-    if (count > buf->length)
-        abort();
-    if (count == 0)
-        return;
-    memmove(buf->data, buf->data + count, buf->length - count);
-    buf_truncate(buf, buf->length - count);
-}
-
 void buf_truncate(struct buf *buf, size_t length)
 {
     if (length >= buf->length)

@@ -57,8 +57,8 @@ static char *command_words(const struct list *argv)
 {
     AUTO_LIST struct list words = {0};
 
-    if (command_line_glob(argv))
-        return xformat("any command line that matches \"%s\"", command_line_glob(argv));
+    if (command_is_line(argv))
+        return xformat("any command line that matches \"%s\"", argv->items[1]);
     for (size_t i = 0; i < argv->count; i++)
         list_take(&words, equal(argv->items[i], "*") ? xstrdup("*") : advice_quote(argv->items[i]));
     return words_join(&words, " ");

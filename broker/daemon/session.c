@@ -28,7 +28,11 @@
 #include "proto/wire.h"
 
 enum {
-    MAX_GROUPS = 65536
+    MAX_GROUPS = 65536,
+    /* Above what distributions give to accounts and containers, and above the capsules of
+     * root's own runs. A pid is added to it. */
+    FIRST_SPARE_UID = 0x70400000,
+    LAST_SPARE_UID = 0x707fffff,
 };
 
 struct session {

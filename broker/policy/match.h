@@ -33,11 +33,6 @@ static inline bool command_is_line(const struct list *pattern)
     return pattern->count == 2 && equal(pattern->items[0], "...");
 }
 
-static inline const char *command_line_glob(const struct list *pattern) /* NULL for a list */
-{
-    return command_is_line(pattern) ? pattern->items[1] : NULL;
-}
-
 bool entry_has_method(const struct grant_entry *entry, const char *method);
 bool entry_has_recipient(const struct grant_entry *entry, const char *address);
 const struct scope *entry_find_scope(const struct grant_entry *entry, const char *path);

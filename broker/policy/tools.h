@@ -56,10 +56,6 @@ enum tool_id {
     TOOL_TABLE(TOOL_ID) TOOL_COUNT,
 };
 
-/* Every name, each after a space. */
-#define TOOL_NAME(id, handler, name, ...) " " name
-#define TOOL_NAMES TOOL_TABLE(TOOL_NAME)
-
 struct tool {
     const char *name;
     enum target target;

@@ -3,6 +3,16 @@
 
 #include "broker/record/checkpoint.h"
 
+struct checkpoint {
+    uint64_t size;
+    struct hash root;
+};
+
+static inline bool hash_equal(struct hash hash, const void *bytes)
+{
+    return memcmp(hash.bytes, bytes, SHA256_SIZE) == 0;
+}
+
 /* The leaves from `from` up to, but without, `to`. */
 struct span {
     uint64_t from, to;

@@ -29,11 +29,6 @@ struct signer {
     uint8_t secret[crypto_sign_SECRETKEYBYTES];
 };
 
-struct checkpoint {
-    uint64_t size;
-    struct hash root;
-};
-
 int signer_create(int state, const char *name); /* -1 with errno */
 /* The file holds two keys during a rotation. Takes the one that is `key`, or with NULL the first.
  */

@@ -18,11 +18,6 @@ static inline struct hash hash_at(const void *bytes)
     return hash;
 }
 
-static inline bool hash_equal(struct hash hash, const void *bytes)
-{
-    return memcmp(hash.bytes, bytes, SHA256_SIZE) == 0;
-}
-
 struct hash tree_leaf(const void *bytes, size_t length);
 struct hash tree_parent(struct hash left, struct hash right);
 

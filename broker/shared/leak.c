@@ -1,13 +1,6 @@
 #include "broker/shared/leak.h"
 
 #include "broker/shared/formats.h"
-#include "broker/shared/marks.h"
-
-struct leak_rules {
-    int marks_file;
-    struct marks marks;
-    uint8_t starts[65536 / 8];
-};
 
 struct leak_rules *leak_rules_new(int marks)
 {
@@ -19,23 +12,9 @@ struct leak_rules *leak_rules_new(int marks)
     return rules;
 }
 
-void leak_rules_free(struct leak_rules *rules)
-{
-    if (!rules)
-        return;
-    close_fd(&rules->marks_file);
-    marks_free(&rules->marks);
-    free(rules);
-}
-
 void leak_rules_refresh(struct leak_rules *rules)
 {
     marks_refresh(&rules->marks, rules->marks_file);
-}
-
-size_t leak_rules_span(const struct leak_rules *rules)
-{
-    return rules->marks.longest > FORMAT_LOOKS_AHEAD ? rules->marks.longest : FORMAT_LOOKS_AHEAD;
 }
 
 static bool has_bit(const uint8_t *bits, uint32_t index)

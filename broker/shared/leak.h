@@ -2,9 +2,14 @@
  * accidents, not a boundary: any encoding that it does not know gets through. */
 #pragma once
 
+#include "broker/shared/marks.h"
 #include "proto/buf.h"
 
-struct leak_rules;
+struct leak_rules {
+    int marks_file;
+    struct marks marks;
+    uint8_t starts[65536 / 8];
+};
 
 struct leak {
     const char *what; /* "a GitHub token"; valid until the rules are next used */
@@ -21,7 +26,6 @@ void leak_rules_free(struct leak_rules *rules);
 
 /* Takes up secrets that were set or removed since. */
 void leak_rules_refresh(struct leak_rules *rules);
-size_t leak_rules_span(const struct leak_rules *rules); /* this many bytes show any leak */
 
 /* The first leak that starts at or after `from`. */
 bool leak_find(const struct leak_rules *rules, const void *bytes, size_t length, size_t from,

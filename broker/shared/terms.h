@@ -10,10 +10,6 @@ enum {
     TERMS_FD = 5,
     TETHER_FD = 6, /* a pipe that nobody writes to; the session holds its other end */
     LOADER_FD = 7, /* of a broker: a socket to portero-loader, for its launcher */
-    /* Above what distributions give to accounts and containers, and above the capsules of
-     * root's own runs. A pid is added to it. */
-    FIRST_SPARE_UID = 0x70400000,
-    LAST_SPARE_UID = 0x707fffff,
 };
 
 /* Also takes the spare uid as the real one. The kernel counts descriptors in flight and pipe

@@ -27,7 +27,7 @@ static void doubt_patterns(const char *key, const struct list *patterns, struct 
 static void doubt_words(const struct grant_entry *entry, const struct list *argv,
                         struct list *doubts)
 {
-    for (size_t i = 0; i < argv->count && !command_line_glob(argv); i++) {
+    for (size_t i = 0; i < argv->count && !command_is_line(argv); i++) {
         const char *word = argv->items[i];
         bool is_glob = entry->tool == TOOL_TERMINAL_RUN && strchr(word, '*') && !equal(word, "*");
         if (is_glob || starts_with(word, "~/") || starts_with(word, "$HOME/") ||

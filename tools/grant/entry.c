@@ -307,7 +307,7 @@ static int read_excepted_line(const struct field *object, struct grant_entry *en
 
     if (field_check_keys(object, "line") < 0)
         return -1;
-    list_add(pattern, "..."); /* see command_line_glob() */
+    list_add(pattern, "..."); /* see command_is_line() */
     if (read_word(&line, pattern) < 0)
         return -1;
     if (starts_with(pattern->items[1], " ") || ends_with(pattern->items[1], " "))

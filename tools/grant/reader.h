@@ -5,6 +5,10 @@
 #include "broker/shared/field.h"
 #include "tools/grant/misreading.h"
 
+/* Every tool's name, each after a space. */
+#define TOOL_NAME(id, handler, name, ...) " " name
+#define TOOL_NAMES TOOL_TABLE(TOOL_NAME)
+
 /* parse.c: adds one document to a grant, leaving `extends` to the caller. */
 enum layer_kind {
     LAYER_AGENT,

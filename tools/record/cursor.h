@@ -1,7 +1,7 @@
 /* A feed's cursor: a file that says how far the feed has come, and in which history. */
 #pragma once
 
-#include "broker/record/checkpoint.h"
+#include "broker/query/proof.h"
 
 struct cursor {
     char origin[sizeof(((struct verifier *)0)->name)]; /* the store's; "" in a new cursor */

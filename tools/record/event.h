@@ -4,7 +4,7 @@
 #pragma once
 
 #include "broker/query/owners.h"
-#include "broker/record/checkpoint.h"
+#include "broker/query/proof.h"
 #include "tools/record/common.h"
 
 enum {

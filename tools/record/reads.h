@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "broker/record/tree.h"
+#include "broker/query/proof.h"
 #include "tools/record/common.h"
 
 /* The name that a trigger would have for what it read; NULL if its tool reads nothing. `cwd` may be

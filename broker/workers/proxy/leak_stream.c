@@ -1,11 +1,13 @@
 #include "broker/workers/proxy/leak_stream.h"
 
+#include <sys/param.h>
+
 #include "broker/shared/formats.h"
 
 bool leak_stream_feed(struct leak_stream *stream, const struct leak_rules *rules, const void *bytes,
                       size_t length, struct leak *leak)
 {
-    size_t span = leak_rules_span(rules);
+    size_t span = MAX(rules->marks.longest, FORMAT_LOOKS_AHEAD); /* enough to show any leak */
 
     stream->window.limit = SIZE_MAX - 1;
     if (!buf_add(&stream->window, bytes, length))
