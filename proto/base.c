@@ -107,7 +107,7 @@ int64_t clock_wall_ns(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+    return TIME_NS(now);
 }
 
 int64_t clock_steady_ms(void)

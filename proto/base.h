@@ -104,5 +104,9 @@ bool list_has(const struct list *list, const char *text);
 void list_free(struct list *list);
 #define AUTO_LIST __attribute__((cleanup(list_free)))
 
+/* A timespec or statx_timestamp as nanoseconds. A file's time can be set to anything, so it wraps.
+ */
+#define TIME_NS(time) ((int64_t)((uint64_t)(time).tv_sec * 1000000000 + (uint64_t)(time).tv_nsec))
+
 int64_t clock_wall_ns(void);
 int64_t clock_steady_ms(void);

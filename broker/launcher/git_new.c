@@ -16,8 +16,7 @@ static mode_t is_new(const struct plan *plan, const char *path)
     struct statx status;
     bool made = at >= 0 && statx(at, "", AT_EMPTY_PATH, STATX_BTIME | STATX_TYPE, &status) == 0 &&
                 !(status.stx_attributes & STATX_ATTR_MOUNT_ROOT) && status.stx_mask & STATX_BTIME &&
-                status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec >=
-                    plan->survey->git_user.read_ns;
+                TIME_NS(status.stx_btime) >= plan->survey->git_user.read_ns;
 
     return made ? status.stx_mode : 0;
 }

@@ -52,7 +52,7 @@ static bool is_as_recorded(const struct around *around, const char *path, const 
     return entry &&
            around->index->sizes[entry - around->index->tracked] == (uint32_t)status->st_size &&
            around->index->changed[entry - around->index->tracked] ==
-               (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
+               (uint64_t)TIME_NS(status->st_ctim);
 }
 
 /* Returns false if there are too many, or a folder cannot be listed. */

@@ -342,7 +342,7 @@ void plan_find_appeared(struct plan *plan, struct list *appeared)
     /* A new name changes its folder's ctime, which the capsule cannot set back. */
     for (size_t i = 0; i < plan->walked.count; i++)
         if (lstat(plan->walked.items[i], &status) == 0 &&
-            status.st_ctim.tv_sec * 1000000000 + status.st_ctim.tv_nsec >=
+            TIME_NS(status.st_ctim) >=
                 plan->walked_at - (status.st_ctim.tv_nsec ? CLOCK_SLACK_NS : 2000000000))
             list_add(&changed, plan->walked.items[i]);
     if (changed.count)

@@ -215,8 +215,7 @@ int changes_capture_open(int set_folder, int at, uint64_t most, FileState **out)
         return 0;
     state->size = (uint64_t)status.st_size;
     state->has_other_names = status.st_nlink > 1;
-    state->mtime_ns =
-        (int64_t)((uint64_t)status.st_mtim.tv_sec * 1000000000 + (uint64_t)status.st_mtim.tv_nsec);
+    state->mtime_ns = TIME_NS(status.st_mtim);
     if (most)
         read_contents(set_folder, at, most, state);
     return 0;

@@ -18,11 +18,6 @@ StageLayout *layers_read_layout(int layers)
     return layout;
 }
 
-static int64_t time_ns(struct timespec time)
-{
-    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
-}
-
 static uint64_t mix(uint64_t state, uint64_t word)
 {
     state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
@@ -60,7 +55,7 @@ uint64_t note_signature(const struct stat *status)
 {
     uint64_t signature = S_ISDIR(status->st_mode)
                              ? status->st_mode
-                             : mix(mix(0, status->st_ino), (uint64_t)time_ns(status->st_ctim));
+                             : mix(mix(0, status->st_ino), (uint64_t)TIME_NS(status->st_ctim));
 
     return signature | UINT64_C(1) << 63;
 }
@@ -130,7 +125,7 @@ int folder_list(int folder, struct list *names)
 /* Some file systems keep whole seconds, or even pairs of them. */
 bool changed_after(const struct stat *status, int64_t moment_ns)
 {
-    return time_ns(status->st_ctim) > moment_ns - (status->st_ctim.tv_nsec ? 0 : 2000000000);
+    return TIME_NS(status->st_ctim) > moment_ns - (status->st_ctim.tv_nsec ? 0 : 2000000000);
 }
 
 int64_t clock_file_ns(void)
@@ -138,5 +133,5 @@ int64_t clock_file_ns(void)
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    return time_ns(now);
+    return TIME_NS(now);
 }

@@ -63,7 +63,7 @@ static int open_cursor(struct loop *loop, struct fault *fault)
                     "--cursor of its own",
                     path);
     if (stat(path, &status) == 0)
-        loop->known_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
+        loop->known_ns = TIME_NS(status.st_mtim);
     else if (mknod(path, S_IFREG | 0600, 0) < 0) /* its time serves until there is a store */
         return fail_errno(fault, "cannot save the cursor %s", path);
     loop->has_place = *loop->cursor.origin;

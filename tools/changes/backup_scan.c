@@ -47,7 +47,7 @@ static void visit(struct scan *scan, FTS *walk, FTSENT *entry)
         fts_set(walk, entry, FTS_SKIP);
         return;
     }
-    if ((int64_t)status->st_ctim.tv_sec * 1000000000 + status->st_ctim.tv_nsec < scan->since_ns)
+    if (TIME_NS(status->st_ctim) < scan->since_ns)
         return;
     if (!is_folder)
         add_file(scan, entry->fts_path);

@@ -47,9 +47,8 @@ bool git_refs_changed(const char *git_folder, int64_t since_ns,
                 return true;
             for (size_t j = 0; j < names.count; j++)
                 list_take(&queue, path_join(path, names.items[j]));
-        } else if (status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec >
-                       since_ns &&
-                   !is_planned(context, path) && !is_symbolic(path)) {
+        } else if (TIME_NS(status.st_ctim) > since_ns && !is_planned(context, path) &&
+                   !is_symbolic(path)) {
             return true;
         }
     }

@@ -47,8 +47,7 @@ int held_read(int set_folder, const ChangeSource *source, ChangeSet *list, struc
             kept = changes_append(list, change->path, changes_state_copy(change->before),
                                   changes_state_copy(change->after));
             kept->raced = !TYPE_IS(kept->before, FOLDER) && host_status(kept->path, &status) == 0 &&
-                          status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec >
-                              source->started_ns;
+                          TIME_NS(status.st_ctim) > source->started_ns;
         }
         if (TYPE_IS(kept->after, FILE))
             kept->after->mode &= ~(uint32_t)(S_ISUID | S_ISGID);

@@ -63,8 +63,7 @@ static void mark_later_edits(const struct set *set, ChangeSet *list)
     for (size_t i = 0; i < list->n_changes; i++)
         if (!TYPE_IS(list->changes[i]->after, FOLDER) &&
             host_status(list->changes[i]->path, &status) == 0)
-            list->changes[i]->raced |=
-                status.st_ctim.tv_sec * INT64_C(1000000000) + status.st_ctim.tv_nsec > ended;
+            list->changes[i]->raced |= TIME_NS(status.st_ctim) > ended;
 }
 
 /* Git replaces its index by rename, so the descriptor still shows what the agent started from. */

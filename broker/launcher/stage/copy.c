@@ -158,9 +158,7 @@ static int copy_link(int at, const struct stat *status, int folder, const char *
 
 static void note_unread(struct copy *copy, const char *path, const struct stat *status)
 {
-    AUTO_FREE char *key = note_key_of_contents(
-        (uint64_t)status->st_size, (int64_t)((uint64_t)status->st_mtim.tv_sec * 1000000000 +
-                                             (uint64_t)status->st_mtim.tv_nsec));
+    AUTO_FREE char *key = note_key_of_contents((uint64_t)status->st_size, TIME_NS(status->st_mtim));
 
     notes_add(&copy->unread, path, 0, 0);
     notes_add(&copy->unread, key, 0, 0);

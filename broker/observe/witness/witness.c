@@ -165,8 +165,7 @@ static bool links_unstaged_file(const struct notification *seen, const struct re
 {
     return seen->witness->capsule->grant->stage && exe_is_git(seen->exe) && from->path &&
            seen->said->op == OP_LINK && from->fd >= 0 &&
-           from->status.st_ctim.tv_sec * 1000000000 + from->status.st_ctim.tv_nsec <
-               seen->witness->began_ns;
+           TIME_NS(from->status.st_ctim) < seen->witness->began_ns;
 }
 
 static int see_call(struct notification *seen, struct place *from, struct place *to)
