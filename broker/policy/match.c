@@ -46,13 +46,17 @@ bool private_covers(const struct grant *grant, const char *path)
     return false;
 }
 
-/* Whichever role logs in. */
-static bool same_database(const struct database *a, const struct database *b)
+static const char *file_of(const struct database *database)
+{
+    return database->file.real ? database->file.real : database->file.path;
+}
+
+bool same_database(const struct database *a, const struct database *b)
 {
     if (a->url && b->url)
         return equal(a->server.host, b->server.host) && a->server.port == b->server.port &&
                equal(strrchr(a->url, '/'), strrchr(b->url, '/'));
-    return a->file.real && b->file.real && equal(a->file.real, b->file.real);
+    return !a->url && !b->url && equal(file_of(a), file_of(b));
 }
 
 bool private_has_database(const struct grant *grant, const struct database *database)

@@ -37,6 +37,7 @@ bool entry_has_method(const struct grant_entry *entry, const char *method);
 bool entry_has_recipient(const struct grant_entry *entry, const char *address);
 const struct scope *entry_find_scope(const struct grant_entry *entry, const char *path);
 bool private_covers(const struct grant *grant, const char *path); /* some private scope holds it */
+bool same_database(const struct database *a, const struct database *b); /* under any role */
 bool private_has_database(const struct grant *grant, const struct database *database);
 /* On any port: in a net.connect entry, or else in a web entry. */
 bool grant_names_host(const struct grant *grant, const char *host, bool for_tunnels);

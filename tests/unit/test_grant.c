@@ -157,6 +157,33 @@ static void test_jails_inherit_restrictions(UNUSED void **state)
     assert_int_equal(server->entry_count, 0);
 }
 
+#define DATABASE(tool, place) "{'name': 'db." tool "', 'databases': {'d': '" place "'}}"
+#define BOTH(first, second) \
+    "{'tools': [" DATABASE("query", first) "," DATABASE("write", second) "]}"
+#define WITHIN(inner, outer)                                                                       \
+    "{'tools': [" DATABASE("query", inner) "], 'within': {'tools': [" DATABASE("query", outer) "]" \
+                                                                                               "}" \
+                                                                                               "}"
+
+static void test_a_name_stands_for_one_database(UNUSED void **state)
+{
+    expect(BOTH("postgresql://r@db.example/a", "postgres://w@DB.example:5432/a"), NULL);
+    expect(BOTH("postgresql://r@db.example/a", "postgresql://r@db.example/b"), "two databases");
+    expect(BOTH("postgresql://r@db.example/a", "postgresql://r@db.example:1/a"), "two databases");
+    expect(BOTH("postgresql://r@db.example/a", "postgresql://r@x.example/a"), "two databases");
+    expect(BOTH("a.db", "postgresql://r@db.example/a"), "two databases");
+    expect(BOTH("a.db", "./a.db"), NULL);
+    expect(BOTH("a.db", "b.db"), "two files");
+}
+
+static void test_a_narrower_grant_keeps_the_role(UNUSED void **state)
+{
+    expect(WITHIN("postgresql://r@db.example/a", "postgresql://r@db.example/a"), NULL);
+    expect(WITHIN("postgresql://w@db.example/a", "postgresql://r@db.example/a"), "wider");
+    expect(WITHIN("a.db", "a.db"), NULL);
+    expect(WITHIN("b.db", "a.db"), "wider");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -166,6 +193,8 @@ int main(void)
         cmocka_unit_test(test_the_whole_grant_reads_back_the_same),
         cmocka_unit_test(test_a_jail_is_no_wider_than_the_agent),
         cmocka_unit_test(test_jails_inherit_restrictions),
+        cmocka_unit_test(test_a_name_stands_for_one_database),
+        cmocka_unit_test(test_a_narrower_grant_keeps_the_role),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

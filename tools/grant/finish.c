@@ -1,6 +1,7 @@
 /* Completes a grant once its layers are read: what jails inherit, and the checks that span entries.
  * Pure. */
 #include "broker/launcher/grant/bounds.h"
+#include "broker/policy/match.h"
 #include "tools/grant/load.h"
 #include "tools/grant/reader.h"
 
@@ -93,14 +94,6 @@ static int finish_jail(struct grant_entry *entry, const struct grant *grant, str
     return 0;
 }
 
-/* db.query and db.write may log in under different roles. */
-static bool differ(const struct database *a, const struct database *b)
-{
-    if (a->url && b->url)
-        return !equal(strrchr(a->url, '@'), strrchr(b->url, '@'));
-    return a->url || b->url || !equal(a->file.path, b->file.path);
-}
-
 static int check_repeated(const struct grant_entry *entry, const struct grant_entry *earlier,
                           struct fault *fault)
 {
@@ -110,7 +103,7 @@ static int check_repeated(const struct grant_entry *entry, const struct grant_en
     for (size_t i = 0; i < entry->database_count; i++)
         for (size_t j = 0; j < earlier->database_count; j++)
             if (equal(entry->databases[i].name, earlier->databases[j].name) &&
-                differ(&entry->databases[i], &earlier->databases[j]))
+                !same_database(&entry->databases[i], &earlier->databases[j]))
                 return fail(fault, "the database \"%s\" names two %s; give one another name",
                             entry->databases[i].name,
                             entry->databases[i].url ? "databases" : "files");

@@ -123,10 +123,10 @@ static bool same_mail(const struct grant_entry *outer, const struct grant_entry 
            same_text(outer->smtp, inner->smtp);
 }
 
-static bool same_database(const struct database *a, const struct database *b)
+/* Another role may have other rights. */
+static bool same_login(const struct database *a, const struct database *b)
 {
-    return same_text(scope_root(&a->file), scope_root(&b->file)) && same_text(a->url, b->url) &&
-           same_text(a->server.host, b->server.host) && a->server.port == b->server.port;
+    return same_database(a, b) && same_text(a->url, b->url);
 }
 
 /* A port that is free to move may be fixed to its own number, and to no other. */
@@ -161,7 +161,7 @@ enum relation item_relate(struct item outer, struct item inner)
     if (wide->ports && narrow->ports)
         return relate_ports(wide->ports[i], narrow->ports[j]);
     if (wide->databases && narrow->databases)
-        same = same_database(&wide->databases[i], &narrow->databases[j]);
+        same = same_login(&wide->databases[i], &narrow->databases[j]);
     else if (wide->offered.items && narrow->offered.items)
         same = equal(wide->offered.items[i], narrow->offered.items[j]) &&
                lists_equal(&wide->command, &narrow->command);
