@@ -89,6 +89,25 @@ static void test_a_malformed_grant_is_refused(UNUSED void **state)
     REFUSED(rules->witness, 4, "malformed setting");
 }
 
+/* capsule_start_jail() relies on this. */
+static void test_a_jail_cannot_start_a_capsule(UNUSED void **state)
+{
+    Portero__Rules *jail = message->policy->jails[0], before = *jail;
+    Portero__Entry entry = PORTERO__ENTRY__INIT;
+    Portero__Entry server = PORTERO__ENTRY__INIT;
+
+    entry.name = "fs.read";
+    server.name = "mcp.s";
+    server.command = (char *[]){"s"};
+    server.n_command = 1;
+    jail->entries = (Portero__Entry *[]){&entry};
+    jail->n_entries = 1;
+    REFUSED(entry.name, "terminal.run", "malformed jail");
+    REFUSED(entry.name, "agent.run", "malformed jail");
+    REFUSED(jail->entries[0], &server, "malformed jail");
+    *jail = before;
+}
+
 static void test_a_subverted_loader_cannot_widen_a_profile(UNUSED void **state)
 {
     Portero__Entry **entries = rules->entries;
@@ -138,6 +157,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_a_malformed_grant_is_refused, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_a_jail_cannot_start_a_capsule, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_a_subverted_loader_cannot_widen_a_profile, set_up,
                                         tear_down),
         cmocka_unit_test(test_a_narrower_grant_cannot_widen_a_jail),
