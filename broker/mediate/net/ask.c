@@ -306,14 +306,6 @@ static void take_name(struct flow *flow, const char *name)
     url_free(&url);
 }
 
-static void turn_away(const Portero__Ask *ask, const char *why)
-{
-    Portero__Verdict verdict = PORTERO__VERDICT__INIT;
-
-    verdict.message = (char *)why;
-    send_verdict(&(struct flow){.id = ask->id}, &verdict, -1);
-}
-
 bool web_take_ask(const Portero__Ask *ask)
 {
     struct capsule *capsule = proxy_find_capsule(ask->capsule);
@@ -322,7 +314,11 @@ bool web_take_ask(const Portero__Ask *ask)
     if (flow_find(ask->id))
         return false;
     if (!capsule || flow_count() >= MAX_FLOWS) {
-        turn_away(ask, capsule ? "too many requests wait for a decision" : "its capsule has ended");
+        Portero__Verdict verdict = PORTERO__VERDICT__INIT;
+        verdict.id = ask->id;
+        verdict.message =
+            capsule ? "too many requests wait for a decision" : "its capsule has ended";
+        proxy_send(TO_PROXY(verdict, VERDICT, &verdict), NULL, 0);
         return true;
     }
     struct flow *flow = flow_new(capsule, ask->id, NULL);

@@ -116,12 +116,9 @@ static bool is_held_for_person(const struct access *seen)
         decide(grant, sighting->capsule->run->state, &request, &reading);
         if (!reading.widens && (reading.outcome != OUTCOME_ALLOWED || reading.marks_private))
             return false;
-        request = (struct request){.id = TOOL_FS_WRITE,
-                                   .tool = "fs.write",
-                                   .arg = path,
-                                   .path = path,
-                                   .is_folder = S_ISDIR(mode),
-                                   .reads_too = reading.widens};
+        request.id = TOOL_FS_WRITE;
+        request.tool = "fs.write";
+        request.reads_too = reading.widens;
     }
     return ask_person(sighting->capsule, sighting->call, &request,
                       sighting->use == USE_LOOK ? 0 : EACCES);
