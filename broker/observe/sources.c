@@ -188,7 +188,7 @@ static void describe_file(Portero__SourcesEvent__Source *source, int fd)
         status.st_size = 0;
     source->is_file = true;
     source->size = status.st_size;
-    source->modified_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
+    source->modified_ns = TIME_NS(status.st_mtim);
     /* Once the run is marked, what it wrote itself may hold private data. */
     source->is_private = private_covers(self.run->grant, source->name) ||
                          (self.run->state->private_read &&

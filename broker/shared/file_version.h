@@ -1,8 +1,9 @@
 /* Tells whether a path still leads to the file that it led to, and with the same content. */
 #pragma once
 
-#include <stdint.h>
 #include <sys/stat.h>
+
+#include "proto/base.h"
 
 /* No program can set a ctime. */
 struct file_version {
@@ -22,7 +23,5 @@ struct late_read {
 
 static inline struct file_version file_version_of(const struct stat *status)
 {
-    return (struct file_version){status->st_ino, status->st_size,
-                                 status->st_ctim.tv_sec * INT64_C(1000000000) +
-                                     status->st_ctim.tv_nsec};
+    return (struct file_version){status->st_ino, status->st_size, TIME_NS(status->st_ctim)};
 }

@@ -90,11 +90,17 @@ def mediated_reads(bench: Bench) -> Iterator[Row]:
         floor = bench.build / "bench" / "store-bench"
         return float(bench.output([floor, action, bench.folder(action), str(count)])) * 1e6
 
-    took = bench.medians({"one": partial(read, 1), "many": partial(read, 64),
+    def least() -> float:
+        floor = bench.build / "bench" / "read-floor"
+        return float(bench.output([floor, bench.folder("least"), "a.txt", str(count)])) * 1e6
+
+    took = bench.medians({"one": partial(read, 1), "many": partial(read, 64), "least": least,
                           **{action: partial(store, action) for action in ("commit", "append")}}, 5)
     commit = took["commit"]
     yield Row("one mediated read", took["one"], commit, "a synced commit", "µs", at_most=1.6)
     yield Row("  its signed record alone", took["append"], commit, "a synced commit", "µs")
+    yield Row("  that, and the file passed over a socket", took["least"], commit,
+              "a synced commit", "µs")
     yield Row(
         "64 callers at once",
         1e6 / took["many"],

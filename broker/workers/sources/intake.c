@@ -155,16 +155,11 @@ static void take_bytes(struct snapshot *what, ProtobufCBinaryData bytes, struct 
         reading->unexamined = PARTLY;
 }
 
-static int64_t nanoseconds(struct timespec time)
-{
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
 /* Not by its ctime, which removing or renaming it changes too. */
 static bool is_as_opened(const Source *source, int fd, struct stat *status)
 {
     return fstat(fd, status) == 0 && status->st_size == source->size &&
-           nanoseconds(status->st_mtim) == source->modified_ns;
+           TIME_NS(status->st_mtim) == source->modified_ns;
 }
 
 static bool read_at(int fd, uint8_t *bytes, size_t length, int64_t offset)
@@ -179,7 +174,7 @@ static void take_file(struct snapshot *what, const Source *source, int *fd, stru
     reading->unexamined = CHANGED;
     if (!is_as_opened(source, *fd, &status))
         return;
-    int64_t changed_ns = nanoseconds(status.st_ctim);
+    int64_t changed_ns = TIME_NS(status.st_ctim);
     uint64_t state[] = {status.st_dev, status.st_ino, (uint64_t)source->size, (uint64_t)changed_ns};
     uint64_t key = key_of(source->name, state, sizeof(state));
     struct version_seen *seen = &versions_seen[key % SLOTS];

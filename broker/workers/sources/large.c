@@ -85,8 +85,7 @@ static bool is_still_there(const struct held *file)
     return fstat(file->fd, &status) == 0 &&
            (status.st_size > file->size ||
             (status.st_size == file->size &&
-             (status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec <=
-                  file->what.time_ns ||
+             (TIME_NS(status.st_mtim) <= file->what.time_ns ||
               status.st_mtim.tv_sec > clock_wall_ns() / 1000000000)));
 }
 
