@@ -62,7 +62,8 @@ static void escape(struct buf *out, const uint8_t *bytes, size_t length, bool ke
 {
     for (size_t at = 0, size; at < length; at += size ? size : 1) {
         uint32_t character = ' ';
-        for (size = 0; at + size < length && bytes[at + size] >= ' ' && bytes[at + size] <= '~';)
+        for (size = 0; at + size < length && size < out->limit - out->length &&
+                       bytes[at + size] >= ' ' && bytes[at + size] <= '~';)
             size++;
         size = size ? size : utf8_decode(bytes + at, length - at, &character);
         bool kept = keep_lines && (character == '\n' || character == '\t');

@@ -38,6 +38,10 @@ static void test_text_stays_text(void **state UNUSED)
     text_json(&json, given, sizeof(given));
     assert_string_equal(buf_text(&shown), "\\x1b\\u202e\\xff\\U000e0041\"\\nñ");
     assert_string_equal(buf_text(&json), "\"\\u001b\\u202e\\udcff\\udb40\\udc41\\\"\\nñ\"");
+    AUTO_BUF struct buf cut = BUF(4);
+    text_escape(&cut, "too long", strlen("too long"));
+    assert_true(cut.failed);
+    assert_string_equal(buf_text(&cut), "too ");
     assert_false(utf8_valid("\xc0\xaf", 2));
     assert_false(utf8_valid("\xed\xa0\x80", 3));
 }
