@@ -20,6 +20,12 @@ void callers_set_up(void)
     }
 }
 
+void caller_forget_program(struct caller *caller)
+{
+    memset(caller->sites, 0, sizeof(caller->sites));
+    caller->exe_until_ms = 0;
+}
+
 struct caller *caller_take(pid_t pid)
 {
     struct caller *caller = &callers[(size_t)pid % COUNT(callers)];
@@ -28,7 +34,8 @@ struct caller *caller_take(pid_t pid)
     if (caller->pid != pid) {
         for (size_t i = 0; i < COUNT(caller->links); i++)
             close_fd(&caller->links[i].held);
-        caller->exe_until_ms = caller->ways[0].until_ms = caller->ways[1].until_ms = 0;
+        caller_forget_program(caller);
+        caller->ways[0].until_ms = caller->ways[1].until_ms = 0;
         caller->just_made = false;
         caller->pid = pid;
     }
@@ -77,7 +84,7 @@ char *caller_read_exe(struct caller *caller)
     return caller_read_folder(caller, PROGRAM);
 }
 
-/* A new program calls from other addresses, and before that so does its loader. */
+/* A new program that has no loader shows only by calling from other addresses. */
 void caller_note_call(struct caller *caller, enum call_effect effect, uint64_t site)
 {
     if (caller->sites[effect] != site)

@@ -41,6 +41,7 @@ struct caller *caller_take(pid_t pid);
 void caller_give_back(struct caller *caller);
 
 void caller_note_call(struct caller *caller, enum call_effect effect, uint64_t site);
+void caller_forget_program(struct caller *caller);
 
 /* Each may be NULL. The first is the caller's to keep, and holds for the call that was last noted.
  */

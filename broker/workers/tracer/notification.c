@@ -134,6 +134,9 @@ bool notification_read(struct notification *seen, struct seccomp_notif *call)
     seen->mode = call->data.args[known->flags];
     seen->use = use_of(known, seen->flags);
     read_named(&seen->to, seen->caller, call, known->folder, known->path);
+    /* Under a debugger, every program's loader calls from one address. */
+    if (seen->to.path && equal(seen->to.path, LOADER_CACHE))
+        caller_forget_program(seen->caller);
     if (known->from_path)
         read_named(&seen->from, seen->caller, call, known->from_folder, known->from_path);
     return true;

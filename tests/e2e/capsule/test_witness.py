@@ -259,6 +259,23 @@ def test_a_record_names_the_program_that_another_has_just_turned_into(box, witne
     assert [seen["exe"] == "/usr/bin/tee" for seen in box.attempts()] == [False, True] * 3
 
 
+def test_a_start_is_seen_where_the_loader_keeps_its_address(box):
+    """As under a debugger."""
+    for number in range(3):
+        box.write(f"~/.ssh/id_{number}", "HIDDEN")
+    script = "for n in 0 1 2; do sh -c 'exec cp $0 /tmp' ~/.ssh/id_$n; done"
+    box.run("setarch", "-R", "sh", "-c", script)
+    assert [seen["exe"] for seen in box.attempts("--refused")] == ["/usr/bin/cp"] * 3
+
+
+def test_a_static_program_is_not_taken_for_the_one_before_it(box):
+    box.write("turn.c", "#include <sys/stat.h>\n#include <unistd.h>\n"
+              "int main(int n, char **v) { mkdir(v[1], 0700); if (n > 2) execv(v[2], v + 2); }")
+    ok(box.host("gcc", "-static", "-o", "turn", "turn.c"))
+    ok(box.sh("for n in 1 2 3; do ./turn a$n /bin/sh -c ': >b$0; exec ./turn c$0' $n; done"))
+    assert [seen["exe"].endswith("/turn") for seen in box.attempts()] == [True, False, True] * 3
+
+
 def test_a_file_is_hashed_as_it_was_read_though_it_changes_at_once(box):
     box.write("a.txt", "first")
     box.write("b.txt", "second")
