@@ -84,10 +84,11 @@ char *caller_read_exe(struct caller *caller)
     return caller_read_folder(caller, PROGRAM);
 }
 
-/* A new program that has no loader shows only by calling from other addresses. */
+/* A new program that has no loader shows only by calling from other addresses. Low ones are fixed
+ * when a program is linked, so two programs may share them. */
 void caller_note_call(struct caller *caller, enum call_effect effect, uint64_t site)
 {
-    if (caller->sites[effect] != site)
+    if (caller->sites[effect] != site || site <= UINT32_MAX)
         caller->exe_until_ms = 0;
     caller->sites[effect] = site;
 }

@@ -268,12 +268,15 @@ def test_a_start_is_seen_where_the_loader_keeps_its_address(box):
     assert [seen["exe"] for seen in box.attempts("--refused")] == ["/usr/bin/cp"] * 3
 
 
-def test_a_static_program_is_not_taken_for_the_one_before_it(box):
+@pytest.mark.parametrize("linked", ["-static", "-static-pie"])
+def test_a_static_program_is_not_taken_for_the_one_before_it(box, linked):
     box.write("turn.c", "#include <sys/stat.h>\n#include <unistd.h>\n"
               "int main(int n, char **v) { mkdir(v[1], 0700); if (n > 2) execv(v[2], v + 2); }")
-    ok(box.host("gcc", "-static", "-o", "turn", "turn.c"))
-    ok(box.sh("for n in 1 2 3; do ./turn a$n /bin/sh -c ': >b$0; exec ./turn c$0' $n; done"))
-    assert [seen["exe"].endswith("/turn") for seen in box.attempts()] == [True, False, True] * 3
+    ok(box.host("sh", "-c", f"gcc {linked} -o one turn.c && cp one two"))
+    ok(box.sh("for n in 1 2 3; do ./one a$n /bin/sh -c ': >b$0; exec ./one c$0 ./two d$0' $n\n"
+              "done"))
+    names = [os.path.basename(seen["exe"]) for seen in box.attempts()]
+    assert names == ["one", os.path.basename(os.path.realpath("/bin/sh")), "one", "two"] * 3
 
 
 def test_a_file_is_hashed_as_it_was_read_though_it_changes_at_once(box):
