@@ -330,6 +330,17 @@ def test_a_link_that_another_program_makes_is_followed_at_once(box):
         "real/config", ".ssh/config", ".ssh/absent"}
 
 
+def test_a_link_in_the_place_of_a_folder_that_was_just_tried_is_followed(box):
+    box.write("real/file", "x")
+    ok(box.python("""
+import os
+for name in "abcde":
+    try: open(f"{name}/file")
+    except FileNotFoundError: os.symlink("real", name)
+    open(f"{name}/file")"""))
+    assert {path for op, path in done(box) if op == "read"} == {"real/file"}
+
+
 def test_a_handed_out_folder_is_not_taken_for_the_capsules_own(box):
     """The kernel calls it "/", so its tmp/0 has the name of a file that is of no interest."""
     code = ("import os\n"
