@@ -309,7 +309,7 @@ void sources_add_late(const struct attempt *attempt, const struct file_version *
 void sources_note_late(uint64_t number, uint64_t seq, bool is_repeat)
 {
     notes_allow_ref(seq);
-    if (!self.channel)
+    if (!self.channel || !can_give())
         return;
     give_late(&(struct late_read){number, .seq = seq, .is_repeat = is_repeat}, "");
     self.to_sync = self.given;

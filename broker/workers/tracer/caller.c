@@ -98,9 +98,10 @@ const char *caller_exe(struct caller *caller)
     int64_t now_ms = clock_steady_ms();
 
     if (now_ms >= caller->exe_until_ms) {
-        free(caller->exe);
+        AUTO_FREE char *earlier = caller->exe;
         caller->exe = caller_read_exe(caller);
-        caller->ways[1].until_ms = 0;
+        if (!earlier || !caller->exe || !equal(earlier, caller->exe))
+            caller->ways[1].until_ms = 0; /* it may have changed folder on its way out */
         caller->exe_until_ms = now_ms + REMEMBERS_MS;
     }
     return caller->exe;

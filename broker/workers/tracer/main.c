@@ -66,7 +66,7 @@ static void obey(const struct grant *grant)
                         .root = wire_fds_take(&fds, 1)};
     watch->number = order->watch;
     watch->listener = wire_fds_take(&fds, 0);
-    if (watch->number == 1)
+    if (watch->number == 1 && watch->traced.is_agent)
         threads_serve(watch);
     else
         add_watch(watch->listener, watch);

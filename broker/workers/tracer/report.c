@@ -52,7 +52,8 @@ bool report_passed(uint32_t watch, const struct notification *seen, enum leeway 
 {
     pthread_mutex_lock(&ring_lock);
     uint64_t count = tracing->gate / GATE_STEP, gate = count * GATE_STEP + leeway;
-    bool passes = count - tracing->delivered < PASSED_SLOTS &&
+    bool overtakes = seen->use >= USE_WRITE && !seen->at.error && tracing->delivered < last_read;
+    bool passes = !overtakes && count - tracing->delivered < PASSED_SLOTS &&
                   fill_passed(&tracing->passed[count % PASSED_SLOTS], watch, seen) &&
                   atomic_compare_exchange_strong(&tracing->gate, &gate, gate + GATE_STEP);
 
@@ -62,11 +63,6 @@ bool report_passed(uint32_t watch, const struct notification *seen, enum leeway 
     if (passes && tracing->delivered == count)
         send_report(&(Portero__TracerReport)PORTERO__TRACER_REPORT__INIT);
     return passes;
-}
-
-bool report_reads_wait(void)
-{
-    return tracing->delivered < last_read;
 }
 
 void report_held(uint32_t watch, const struct notification *seen)

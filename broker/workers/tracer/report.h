@@ -11,9 +11,9 @@ enum {
 };
 
 /* Before the call is answered, so that nothing which follows can overtake it. False if there is no
- * room, or the leeway is no longer what it was at triage. */
+ * room, or the leeway is no longer what it was at triage, or it would change a file while the
+ * broker has yet to open those that were read. */
 bool report_passed(uint32_t watch, const struct notification *seen, enum leeway leeway);
-bool report_reads_wait(void); /* the broker has yet to open a file that was read */
 
 void report_held(uint32_t watch, const struct notification *seen);
 void report_identity(pid_t pid);

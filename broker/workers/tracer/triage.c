@@ -59,13 +59,13 @@ static bool resolve_plainly(int root, struct notification *seen)
 }
 
 /* Git's removal of a folder by its path may need the launcher. */
-static bool may_change(const struct grant *grant, const struct notification *seen, bool reads_wait)
+static bool may_change(const struct grant *grant, const struct notification *seen)
 {
     char **made = &seen->caller->made;
     const struct found *at = &seen->at;
     TouchKind kind = seen->call->change;
 
-    if (!at->error && (reads_wait || (seen->is_judged && !S_ISREG(at->status.st_mode))))
+    if (!at->error && seen->is_judged && !S_ISREG(at->status.st_mode))
         return false;
     if (at->error && kind <= TOUCH(OPEN)) {
         free(*made);
@@ -120,8 +120,7 @@ static bool is_like_last_read(const struct grant *grant, const struct notificati
            guard_entry(grant, at->path, path_name(at->path), false).kind == GUARD_NONE;
 }
 
-static enum triage triage_in_scope(const struct grant *grant, const struct notification *seen,
-                                   bool reads_wait)
+static enum triage triage_in_scope(const struct grant *grant, const struct notification *seen)
 {
     const struct found *at = &seen->at;
     bool writes = seen->use >= USE_WRITE;
@@ -144,7 +143,7 @@ static enum triage triage_in_scope(const struct grant *grant, const struct notif
         if (!writes)
             return at->error || !decision.entry ? TRIAGE_IGNORE : TRIAGE_PASS;
     }
-    return may_change(grant, seen, reads_wait) ? TRIAGE_PASS : TRIAGE_HOLD;
+    return may_change(grant, seen) ? TRIAGE_PASS : TRIAGE_HOLD;
 }
 
 bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
@@ -173,8 +172,7 @@ bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
            llabs(clock_wall_ns() - file_version_of(&seen->at.status).changed_ns) >= FRESH_NS;
 }
 
-enum triage triage(const struct traced *traced, struct notification *seen, enum leeway leeway,
-                   bool reads_wait)
+enum triage triage(const struct traced *traced, struct notification *seen, enum leeway leeway)
 {
     const char *asked = seen->to.path;
     bool writes = seen->use >= USE_WRITE;
@@ -197,7 +195,7 @@ enum triage triage(const struct traced *traced, struct notification *seen, enum 
     if (is_like_last_read(traced->grant, seen))
         return TRIAGE_PASS;
     if (grant_root_of(traced->grant, seen->at.path))
-        return triage_in_scope(traced->grant, seen, reads_wait);
+        return triage_in_scope(traced->grant, seen);
     return leeway == LEEWAY_ALL && !seen->at.error && (!writes || path_below(seen->at.path, "/dev"))
                ? TRIAGE_IGNORE
                : TRIAGE_HOLD;

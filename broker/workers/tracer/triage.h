@@ -23,6 +23,4 @@ enum triage {
 /* For a call that passes, once its `exe` is known. */
 bool is_of_a_flood(const struct traced *traced, const struct notification *seen);
 
-/* `reads_wait`: the broker has yet to open files that were read, so none may change. */
-enum triage triage(const struct traced *traced, struct notification *seen, enum leeway leeway,
-                   bool reads_wait);
+enum triage triage(const struct traced *traced, struct notification *seen, enum leeway leeway);

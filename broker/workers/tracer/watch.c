@@ -54,7 +54,7 @@ static void choose_wake_up(struct watch *watch, pid_t pid)
 static bool handle(const struct watch *watch, struct notification *seen)
 {
     enum leeway leeway = tracing->gate % GATE_STEP;
-    enum triage way = triage(&watch->traced, seen, leeway, report_reads_wait());
+    enum triage way = triage(&watch->traced, seen, leeway);
 
     if (way == TRIAGE_IGNORE)
         return true;

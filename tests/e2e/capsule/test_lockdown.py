@@ -1,4 +1,5 @@
 """How each program in libexec/portero is confined, as the kernel reports it while it runs."""
+import contextlib
 import os
 import socket
 import subprocess
@@ -105,10 +106,11 @@ def check(pid, role):
         inherited = int(status_of(os.getpid())["Seccomp_filters"][0])
         wait_until(lambda: int(status_of(pid)["Seccomp_filters"][0]) > inherited, "its filter")
     status = status_of(pid)
-    if not role.unfiltered:
-        threads = [status_of(task.name) for task in Path(f"/proc/{pid}/task").iterdir()]
-        assert all(thread[field] == status[field] for thread in threads
-                   for field in ("Seccomp_filters", "CapPrm", "NoNewPrivs"))
+    for task in [] if role.unfiltered else Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has ended
+            thread = status_of(task.name)
+            assert all(thread[field] == status[field]
+                       for field in ("Seccomp_filters", "CapPrm", "NoNewPrivs"))
     assert "Max core file size 0 0" in " ".join(Path(f"/proc/{pid}/limits").read_text().split())
     if not role.privileged:
         allowed = sum(1 << CAPABILITIES[name] for name in role.keeps)

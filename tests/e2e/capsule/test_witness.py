@@ -245,7 +245,8 @@ def test_reads_follow_a_program_from_folder_to_folder(box):
         box.write(f"{name}/src/file", "x")
     code = ("import os\n"
             "for name in 'abc': os.chdir(name); open('src/file'); os.chdir('..')\n"
-            "os.chdir('d'); os.execvp('rg', ['rg', 'x', 'src/file'])")
+            "os.chdir('c'); open('src/file'); os.chdir('../d')\n"
+            "os.execvp('rg', ['rg', '--no-ignore', 'x', 'src/file'])")
     assert ok(box.run("/usr/bin/python3", "-Ic", code)) == "x\n"
     assert done(box) == [("read", f"{name}/src/file") for name in "abcd"]
     assert box.attempts()[-1]["exe"] == "/usr/bin/rg"

@@ -17,8 +17,8 @@ def text_of(number):
     return f"file {number:04}\n"
 
 
-def flood(box, then, ticket=None, flags=()):
-    """Starts a run that reads every file while portero-sources is stopped, and so sees no lull."""
+def flood(box, then, ticket=None, flags=(), stopped="portero-sources"):
+    """Starts a run that reads every file while a worker is stopped. Then sources sees no lull."""
     for number in range(COUNT):
         box.write(f"many/{number:04}", ticket if ticket and number == 700 else text_of(number))
     box.write("first", "x")
@@ -26,8 +26,7 @@ def flood(box, then, ticket=None, flags=()):
     run = box.start("sh", "-c", 'eval "$SCRIPT"', grant=WORK,
                     flags=["--env", f"SCRIPT={script}", *flags])
     run.stdout.readline()
-    worker, = wait_until(lambda: [pid for pid in descendants(run.pid)
-                                  if name_of(pid) == "portero-sources"])
+    worker, = wait_until(lambda: [pid for pid in descendants(run.pid) if name_of(pid) == stopped])
     os.kill(worker, signal.SIGSTOP)
     say(run)
     return run, worker
@@ -64,6 +63,17 @@ def test_a_flood_is_hashed_in_a_lull_but_for_files_that_are_no_longer_the_same(b
                for name, cause in causes_by_file(box).items() if not has_its_hash(name, cause)}
     changed = (None, "changed before it was copied")
     assert lacking == {"1400": changed, "1401": changed, "1402": changed}
+
+
+def test_files_that_are_opened_before_their_reads_are_on_record_get_their_hashes(box):
+    run, recorder = flood(box, "sleep 0.5; echo done; read go", flags=("--keep", "sources"),
+                          stopped="portero-recorde")
+    assert run.stdout.readline() == "done\n"
+    os.kill(recorder, signal.SIGCONT)
+    say(run)
+    assert ending(run)[0] == 0
+    causes = causes_by_file(box)
+    assert len(causes) == COUNT and all(has_its_hash(*pair) for pair in causes.items())
 
 
 @pytest.mark.parametrize("flags", [(), ("--keep", "sources")])
