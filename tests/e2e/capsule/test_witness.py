@@ -243,13 +243,14 @@ def test_reads_follow_a_program_from_folder_to_folder(box):
     """ripgrep's folder is looked at seldom, which must not pass to the program before or after."""
     for name in "abcd":
         box.write(f"{name}/src/file", "x")
-    code = ("import os, shutil\n"
-            "shutil.copy('/usr/bin/cat', '/tmp/rg')\n"
+    box.write("rg.c", '#include <fcntl.h>\nint main(void) { return open("src/file", 0) < 0; }')
+    ok(box.host("gcc", "-static-pie", "-o", "rg", "rg.c"))  # as agents bring it along
+    code = ("import os\n"
             "for name in 'abc': os.chdir(name); open('src/file'); os.chdir('..')\n"
-            "os.chdir('d'); os.execv('/tmp/rg', ['rg', 'src/file'])")
-    assert ok(box.run("/usr/bin/python3", "-Ic", code)) == "x"
+            "os.chdir('d'); os.execv('../rg', ['rg'])")
+    ok(box.run("/usr/bin/python3", "-Ic", code))
     assert done(box) == [("read", f"{name}/src/file") for name in "abcd"]
-    assert box.attempts()[-1]["exe"] == "/tmp/rg"
+    assert box.attempts()[-1]["exe"] == str(box.project / "rg")
 
 
 @pytest.mark.parametrize("witness", ["paths", "writes"])
