@@ -41,7 +41,8 @@ const char *path_below(const char *path, const char *root)
 char *path_join(const char *folder, const char *name)
 {
     bool bare = !*folder || !*name || ends_with(folder, "/");
-    char *path = xcalloc(strlen(folder) + strlen(name) + 2, 1), *end = stpcpy(path, folder);
+    char *path = xreallocarray(NULL, strlen(folder) + strlen(name) + 2, 1),
+         *end = stpcpy(path, folder);
 
     if (!bare)
         *end++ = '/';

@@ -54,7 +54,8 @@ def searches(bench: Bench) -> Iterator[Work]:
     # Only the index is needed, so no object is written.
     bench.output(["sh", "-c", "git init -q && find src -type f | "
                   "git update-index --add --info-only --stdin && sync -f ."], folder)
-    yield Work("ripgrep", ["rg", "-w", "f7", "src"], folder, 3.5, count, 1.3, threaded=True)
+    yield Work("ripgrep", ["rg", "-w", "f7", "src"], folder, 3.5, count, 1.3, rounds=7,
+               threaded=True)
     yield Work("git grep", ["git", "grep", "-w", "f7"], folder, 3.5, count, 1.3, threaded=True)
     yield Work("Python reading each file", ["python3", "-c", READ_EACH], folder, 2, count, 1.3)
     yield Work("grep -r", ["grep", "-rw", "f7", "src"], folder, 3.5, count)
@@ -113,8 +114,9 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
         return bench.medians(measures, rounds, warm_up)
 
     floor: Command = [bench.build / "bench" / "notify-floor", *["--threads"] * work.threaded]
-    ways: dict[str, Command] = {
-        "floor": floor, "record": [*floor, "--record", bench.folder("floor")]}
+    ways = {"floor": floor}
+    if work.reads:
+        ways["record"] = [*floor, "--record", bench.folder("floor")]
     if work.writes_at_most:
         ways["writes"] = bench.capsule(grant=WRITES)
     took = in_turns({**ways, "ours": bench.capsule()}, work.rounds)
@@ -126,7 +128,8 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
     ours, theirs = (statistics.median(wholes[name][1:]) for name in ("ours", "outside"))
     yield Row("  from start to exit, with all on disk", ours, theirs, "outside")
     yield Row("  bare notifications", took["floor"], outside, "outside")
-    yield Row("  the same, with a look-up and a signed record", took["record"], outside, "outside")
+    if work.reads:
+        yield Row("  with a look-up and a signed record", took["record"], outside, "outside")
     if work.writes_at_most:
         yield Row('  with "witness": "writes"', took["writes"], outside, "outside",
                   at_most=work.writes_at_most)

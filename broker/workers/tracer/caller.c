@@ -31,6 +31,7 @@ struct caller *caller_take(pid_t pid)
     struct caller *caller = &callers[(size_t)pid % COUNT(callers)];
 
     pthread_mutex_lock(&caller->lock);
+    caller->now_ms = clock_steady_ms();
     if (caller->pid != pid) {
         for (size_t i = 0; i < COUNT(caller->links); i++)
             close_fd(&caller->links[i].held);
@@ -95,14 +96,12 @@ void caller_note_call(struct caller *caller, enum call_effect effect, uint64_t s
 
 const char *caller_exe(struct caller *caller)
 {
-    int64_t now_ms = clock_steady_ms();
-
-    if (now_ms >= caller->exe_until_ms) {
+    if (caller->now_ms >= caller->exe_until_ms) {
         AUTO_FREE char *earlier = caller->exe;
         caller->exe = caller_read_exe(caller);
         if (!earlier || !caller->exe || !equal(earlier, caller->exe))
             caller->ways[1].until_ms = 0; /* it may have changed folder on its way out */
-        caller->exe_until_ms = now_ms + REMEMBERS_MS;
+        caller->exe_until_ms = caller->now_ms + REMEMBERS_MS;
     }
     return caller->exe;
 }

@@ -14,6 +14,7 @@ enum {
 struct caller {
     pthread_mutex_t lock;
     pid_t pid;
+    int64_t now_ms; /* when it was taken */
     struct held_link {
         int descriptor, held;
     } links[3]; /* in /proc: the latest descriptor's, the working folder's and the program's */

@@ -159,7 +159,7 @@ bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
         return false;
     uint64_t exe = kept_hash(seen->exe, false);
     struct reader *reader = &readers[exe % COUNT(readers)];
-    int64_t now_ms = clock_steady_ms();
+    int64_t now_ms = seen->caller->now_ms;
 
     pthread_mutex_lock(&lock);
     if (reader->exe != exe || now_ms >= reader->until_ms)

@@ -42,10 +42,9 @@ struct way *way_of(const struct notification *seen)
     return &seen->caller->ways[seen->to.descriptor < 0];
 }
 
-static bool holds(const struct way *way, int descriptor)
+static bool holds(const struct way *way, int descriptor, int64_t now_ms)
 {
-    return way->descriptor == descriptor && way->namings == naming.count &&
-           clock_steady_ms() < way->until_ms;
+    return way->descriptor == descriptor && way->namings == naming.count && now_ms < way->until_ms;
 }
 
 /* Another program may have called chdir(), which is not watched: a signal would make a watched one
@@ -55,7 +54,8 @@ const char *way_known_start(struct caller *caller)
     const char *exe = caller_exe(caller); /* first: a new program starts afresh */
     const struct way *way = &caller->ways[1];
 
-    return exe && equal(path_name(exe), "rg") && holds(way, AT_FDCWD) ? way->start : NULL;
+    return exe && equal(path_name(exe), "rg") && holds(way, AT_FDCWD, caller->now_ms) ? way->start
+                                                                                      : NULL;
 }
 
 /* What is found from now on holds for a while, unless a naming is or comes under way. */
@@ -91,7 +91,7 @@ bool way_is_plain(int root, struct notification *seen, const char *path)
     bool is_plain = true;
     char target;
 
-    if (!holds(known, seen->to.descriptor) || !equal(known->start, start)) {
+    if (!holds(known, seen->to.descriptor, seen->caller->now_ms) || !equal(known->start, start)) {
         begin(known, start, seen->to.descriptor);
         is_plain = !seen->to.folder || starts_in_mounts(root, &seen->to, seen->caller);
     } else if (equal(known->folder, folder)) {
