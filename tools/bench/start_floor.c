@@ -1,6 +1,6 @@
 /* start-floor BUILD STATE MOUNTS BWRAP...: the least that a run of Portero's programs can take,
  * with none of their own work. Each is loaded, as `ldd -r` does it, as early as the one that starts
- * it allows. To that come the bare sandbox, as many more mounts as a capsule has, the capsule's two
+ * it allows. To that come the bare sandbox, as many more mounts as a capsule has, the programs'
  * filters and two signed records. Prints the milliseconds. */
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -43,15 +43,21 @@ static void load(const char *program, bool (*before_exec)(void *))
         (char *[]){"LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1", "LD_BIND_NOW=1", NULL}, before_exec);
 }
 
+/* It stands in for a program's own filter, which would refuse the exec. */
+static bool filter(void *context UNUSED)
+{
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter_capsule) == 0;
+}
+
 /* One mount on top of the other, and a witness that a loader does not call on. */
-static bool confine(void *context UNUSED)
+static bool confine(void *context)
 {
     bool done = unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0;
 
     for (uint64_t i = 0; done && i < mounts; i++)
         done = mount("/usr/share", "/usr/share", NULL, MS_BIND, NULL) == 0;
-    return done && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter_capsule) == 0 &&
+    return done && filter(context) &&
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter_renames) == 0;
 }
 
@@ -67,9 +73,9 @@ static void append(void)
 
 static void *start_broker(void *argument UNUSED)
 {
-    load("libexec/portero/portero-broker", NULL);
-    load("libexec/portero/portero-tracer", NULL);
-    load("libexec/portero/portero-recorder", NULL);
+    load("libexec/portero/portero-broker", filter);
+    load("libexec/portero/portero-tracer", filter);
+    load("libexec/portero/portero-recorder", filter);
     append();
     return NULL;
 }
