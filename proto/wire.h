@@ -64,7 +64,7 @@ void *wire_copy(const ProtobufCMessage *message) NEVER_NULL; /* for wire_free() 
 /* The address of a temporary message, whose oneof `body` holds `value` as its `field`. */
 #define WIRE_ONEOF(Type, type, body_case_name, field, value)                             \
     (&(Portero__##Type){.base = PROTOBUF_C_MESSAGE_INIT(&portero__##type##__descriptor), \
-                        .body_case = body_case_name,                                     \
+                        .body_case = (body_case_name),                                   \
                         .field = (value)})
 
 /* A `bytes` field that borrows a C string, which may be NULL. */

@@ -54,7 +54,7 @@ void journal_blob(const struct blob *blob)
     journal.next.bytes += blob->length;
 }
 
-/* Puts a masked copy in the field's place. */
+/* Puts a masked copy in the field's place. `copies` owns it. */
 static void mask(ProtobufCBinaryData *field, struct list *copies)
 {
     if (!field->len)

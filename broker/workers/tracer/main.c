@@ -14,8 +14,7 @@
 static const int allowed_calls[] = {SCMP_SYS(process_vm_readv), SCMP_SYS(open_tree),
                                     SCMP_SYS(readlinkat), SCMP_SYS(newfstatat)};
 
-/* watched[0] is the broker, and watches[i] is what lies behind watched[i]: a jail or a sub-agent.
- */
+/* watched[0] is the broker, and watches[i] is behind watched[i]: a jail or a sub-agent. */
 static struct pollfd *watched;
 static struct watch **watches;
 static size_t watch_count;
@@ -104,9 +103,9 @@ int main(void)
     lockdown_memory();
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
+    add_watch(BROKER_FD, NULL);
     const struct grant *grant = set_up();
 
-    add_watch(BROKER_FD, NULL);
     for (;;) {
         if (poll(watched, watch_count, -1) <= 0)
             continue;
