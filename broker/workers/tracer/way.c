@@ -32,8 +32,10 @@ void way_note_call(pid_t pid)
     if (naming.pid != pid)
         return;
     pthread_mutex_lock(&naming.lock);
-    if (naming.pid == pid)
-        naming.until_ms = naming.pid = 0;
+    if (naming.pid == pid) {
+        naming.pid = 0;
+        naming.until_ms = 0;
+    }
     pthread_mutex_unlock(&naming.lock);
 }
 
