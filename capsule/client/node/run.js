@@ -8,6 +8,7 @@ const os = require('node:os');
 const { createInterface } = require('node:readline');
 const { PassThrough, Readable } = require('node:stream');
 const { pipeline } = require('node:stream/promises');
+const { setImmediate } = require('node:timers/promises');
 const { chunksOf, decode, failure, gather, requireList } = require('./data');
 const { command, explainStart, programOf, recorded } = require('./host');
 const { PROGRAM, Refused, notInCapsule } = require('./pipe');
@@ -112,7 +113,10 @@ async function follow(status, store, { onApproval, onEvent }, queue, onStart) {
     } catch {
       continue; // the last, if `portero run` was killed while it wrote
     }
-    if (event.event === 'start') onStart(event.run ?? ''); // a sub-agent's `env` may lack it
+    if (event.event === 'start') {
+      onStart(event.run ?? ''); // a sub-agent's `env` may lack it
+      await setImmediate(); // so that a callback can use the run that start() returns
+    }
     if (event.event === 'exit') exit = event;
     if (event.event === 'answer') {
       asked.get(event.id)?.abort();

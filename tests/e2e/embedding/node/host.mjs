@@ -70,6 +70,11 @@ const stopped = await portero.start(sh(send('B')), {
 });
 assert.ok((await stopped.wait()).status === 137 && unanswered.aborted);
 
+const heard = [];
+const known = await portero.start(['true'], { onEvent: ({ event }) => heard.push([event, known.id]) });
+await known.wait();
+assert.deepEqual(heard, [['start', known.id], ['exit', known.id]]);
+
 const controller = new AbortController();
 await assert.rejects(portero.run(['sleep', '600'], { signal: controller.signal, onEvent: () => controller.abort() }),
   { name: 'AbortError' });
