@@ -27,6 +27,7 @@ for step in map(json.loads, sys.stdin):
         reply.read()
         print(reply.status, flush=True)
     except urllib.error.HTTPError as error:
+        error.read()
         print(error.status, flush=True)
     except (OSError, http.client.HTTPException):
         print("broken", flush=True)
