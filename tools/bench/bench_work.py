@@ -114,9 +114,7 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
         return bench.medians(measures, rounds, warm_up)
 
     floor: Command = [bench.build / "bench" / "notify-floor", *["--threads"] * work.threaded]
-    ways = {"floor": floor}
-    if work.reads:
-        ways["record"] = [*floor, "--record", bench.folder("floor")]
+    ways = {"floor": floor, "record": [*floor, "--record", bench.folder("floor")]}
     if work.writes_at_most:
         ways["writes"] = bench.capsule(grant=WRITES)
     took = in_turns({**ways, "ours": bench.capsule()}, work.rounds)
@@ -128,8 +126,7 @@ def measure(bench: Bench, work: Work, peers: dict[str, Command]) -> Iterator[Row
     ours, theirs = (statistics.median(wholes[name][1:]) for name in ("ours", "outside"))
     yield Row("  from start to exit, with all on disk", ours, theirs, "outside")
     yield Row("  bare notifications", took["floor"], outside, "outside")
-    if work.reads:
-        yield Row("  with a look-up and a signed record", took["record"], outside, "outside")
+    yield Row("  with a look-up and a signed record", took["record"], outside, "outside")
     if work.writes_at_most:
         yield Row('  with "witness": "writes"', took["writes"], outside, "outside",
                   at_most=work.writes_at_most)
