@@ -179,7 +179,7 @@ static void record_allowed(struct access *seen)
         return; /* a search, or a program's own files */
     bool is_source =
         use == USE_READ && S_ISREG(seen->at.status.st_mode) && !strstr(seen->at.path, "/.git/");
-    if (is_source && seen->sighting->call->said->version.len) {
+    if (is_source && seen->sighting->call->said->version.len == sizeof(struct file_version)) {
         sources_add_late(seen->attempt, (const void *)seen->sighting->call->said->version.data);
         seen->attempt->op = op_of(seen);
         seen->attempt->watched = true;
