@@ -164,10 +164,12 @@ void tracer_identify(pid_t pid, void (*done)(void *context, char *exe), void *co
 {
     Portero__TracerOrder order = PORTERO__TRACER_ORDER__INIT;
     struct inquiry *inquiry = xcalloc(1, sizeof(*inquiry));
-    bool is_known = pid && tracing->pids[pid % 256] == pid;
+    uint8_t slot = (uint8_t)pid;
+    bool is_known = pid && tracing->pids[slot] == pid;
 
-    *inquiry = (struct inquiry){{0}, done, context, xstrndup(tracing->exes[pid % 256], 255)};
-    if (is_known && atomic_compare_exchange_strong(&tracing->pids[pid % 256], &(pid_t){pid}, 0) &&
+    *inquiry = (struct inquiry){
+        {0}, done, context, xstrndup(tracing->exes[slot], sizeof(*tracing->exes) - 1)};
+    if (is_known && atomic_compare_exchange_strong(&tracing->pids[slot], &(pid_t){pid}, 0) &&
         event_base_once(this_run->base, -1, EV_TIMEOUT, conclude, inquiry, NULL) == 0)
         return;
     free(inquiry->exe);

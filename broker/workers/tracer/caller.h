@@ -44,8 +44,7 @@ void caller_give_back(struct caller *caller);
 void caller_note_call(struct caller *caller, enum call_effect effect, uint64_t site);
 void caller_forget_program(struct caller *caller);
 
-/* Each may be NULL. The first is the caller's to keep, and holds for the call that was last noted.
- */
+/* Each may be NULL. The first is borrowed, and holds for the call that was last noted. */
 const char *caller_exe(struct caller *caller);
 char *caller_read_exe(struct caller *caller);
 char *caller_read_folder(struct caller *caller, int descriptor); /* or AT_FDCWD */

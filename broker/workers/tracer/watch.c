@@ -82,7 +82,7 @@ bool watch_serve(struct watch *watch)
     struct notification seen = {.caller = caller_take((pid_t)call.pid)};
 
     if (watch->traced.witness != WITNESS_PATHS && watch->traced.witness != WITNESS_ALL)
-        seen.caller->exe_until_ms = 0; /* no loader is seen */
+        caller_forget_program(seen.caller); /* no loader is seen */
     bool goes_on = !notification_read(&seen, &call) || handle(watch, &seen);
 
     caller_give_back(seen.caller);
