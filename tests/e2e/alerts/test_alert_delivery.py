@@ -8,6 +8,7 @@ import threading
 from harness import TIMEOUT, descendants, name_of, ok, wait_until
 from hooks import MAIL, SECRET, SEND, Hook, hears, refuse, start_alerts, stop
 from person import answer, ending, next_question, waiting
+from stalls import suspend
 
 REFUSED, WAITING, MISSED = "attempt.refused", "approval.waiting", "alerts.missed"
 
@@ -96,7 +97,7 @@ def test_a_request_is_not_tried_again_once_answered_and_a_suspended_run_hides_no
         hears(notifier, "trying again")
         hook.status = lambda alert: 204
         [broker] = [pid for pid in descendants(agent.pid) if name_of(pid) == "portero-broker"]
-        os.kill(broker, signal.SIGSTOP)
+        suspend(broker)
         try:
             box.start("sh", "-c", SEND, grant=MAIL)
             assert [each["id"] == first["id"] for each in hook.wait(WAITING, 2)] == [True, False]

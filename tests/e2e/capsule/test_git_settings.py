@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import descendants, name_of, ok, wait_until
+from stalls import suspend
 
 ENFORCED = {"extends": "default", "witness": "off"}
 WRITE_HOOK = "echo x >plain && ! (echo x >t/h/pre-commit) 2>/dev/null"
@@ -60,7 +61,7 @@ until test -e .git/config.lock; do sleep .02; done
 cat ../note; wait; git config user.name Second; echo second $?"""
     box.write("note", "served\n")
     run, worker = start_with_worker(box, script)
-    os.kill(worker, signal.SIGSTOP)
+    suspend(worker)
     print(file=run.stdin, flush=True)
     assert run.stdout.readline() == "served\n"
     (git,) = [pid for pid in descendants(run.pid) if name_of(pid) == "git"]

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from harness import descendants, name_of, ok
+from stalls import suspend
 
 
 def test_a_postinstall_script_is_caught_at_the_key(box):
@@ -370,7 +371,7 @@ def test_the_run_ends_with_its_tracer(box):
     run = box.start("sh", "-c", ": <seen; echo; read _; echo; : >unseen")
     run.stdout.readline()
     (tracer,) = [pid for pid in descendants(run.pid) if name_of(pid) == "portero-tracer"]
-    os.kill(tracer, signal.SIGSTOP)
+    suspend(tracer)
     print(file=run.stdin, flush=True)
     run.stdout.readline()
     assert done(box) in ([], [("read", "seen")]) and run.poll() is None

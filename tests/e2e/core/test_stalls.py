@@ -10,7 +10,7 @@ import pytest
 
 from harness import descendants, name_of, ok, wait_until
 from person import ending, outcomes, say
-from stalls import commit_waiting, role, run_id, store_locked, suspended
+from stalls import commit_waiting, role, run_id, store_locked, suspend, suspended
 
 STEPS = 'echo up; while read -r step; do eval "$step" 2>&1; echo "status $?"; done'
 
@@ -44,7 +44,7 @@ def test_stop_ends_the_capsule_whatever_is_stalled(box, what):
         if what == "init":
             say(agent, "sleep 600")
             wait_until(lambda: "sleep" in map(name_of, descendants(agent.pid)), "the sleep")
-            os.kill(role(agent, what), signal.SIGSTOP)
+            suspend(role(agent, what))
         else:
             stall(stack, box, agent, what)
         ok(box.portero("stop", run_id(box)))

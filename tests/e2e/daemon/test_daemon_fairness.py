@@ -10,6 +10,7 @@ import pytest
 import shared_host
 from harness import ok
 from shared_host import SERVICE, refused, sessions
+from stalls import suspend
 
 pytestmark = pytest.mark.root_only
 host, program = shared_host.host, shared_host.program
@@ -94,7 +95,7 @@ input()
 def test_a_descriptor_from_a_caller_does_not_hold_up_the_daemon(host):
     ana = host.start(quotas={"runs": 1}).ana
     ana.started()
-    host.daemon.send_signal(signal.SIGSTOP)
+    suspend(host.daemon.pid)
     sender = ana.spawn("/usr/bin/python3", "-c", SEND_SLOW_SOCKET, host.socket,
                        stdin=subprocess.PIPE)
     sent = sender.stdout.readline()

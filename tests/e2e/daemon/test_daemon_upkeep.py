@@ -12,6 +12,7 @@ import shared_host
 from console import Console
 from harness import ok, wait_until
 from shared_host import SERVICE, STAFF, refused
+from stalls import suspend
 from store_kit import fill, support_run
 
 host, program = shared_host.host, shared_host.program
@@ -104,7 +105,7 @@ def test_health_knows_a_daemon_that_is_down_silent_or_full_and_retention_makes_r
     assert wait_until(prunes)[0]["records_through"] == 6 and prunes()[0]["uid"] == SERVICE
     console = Console(host.admin, "--system", program=host.program, state=host.state)
     assert health() == served() == "ok"
-    host.daemon.send_signal(signal.SIGSTOP)
+    suspend(host.daemon.pid)
     assert health("--timeout", "1") == "silent"
     host.daemon.send_signal(signal.SIGCONT)
     host.stop()

@@ -15,6 +15,7 @@ from harness import descendants, name_of, ok, wait_until
 from model_api import entries, files_holding, made_up, store
 from person import ending, say
 from servers import WebServer
+from stalls import suspend
 
 HOST, FILES = "api.example.com", "files.example.com"
 WORK = [{"name": "fs.read", "scope": ["."]}, {"name": "fs.write", "scope": ["."]}]
@@ -237,7 +238,7 @@ def test_a_flood_of_reads_is_hashed_and_what_changed_first_is_not(box):
     run.stdout.readline()
     worker, = wait_until(lambda: [pid for pid in descendants(run.pid)
                                   if name_of(pid) == "portero-sources"])
-    os.kill(worker, signal.SIGSTOP)
+    suspend(worker)
     say(run)
     assert run.stdout.readline() == "done\n"
     os.kill(worker, signal.SIGCONT)

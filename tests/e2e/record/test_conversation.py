@@ -15,6 +15,7 @@ from model_api import entries, files_holding, made_up, store
 from model_wire import (APIS, CLIENT, INPUT, PROMPT, RESULT, SYSTEM, TEXT, THOUGHT, lines, post,
                         said, sse, turns)
 from servers import WebServer
+from stalls import suspend
 
 HOST = "api.example.com"
 URL = f"https://{HOST}/v1/messages"
@@ -267,7 +268,7 @@ def test_the_worker_starts_late_holds_up_nothing_and_is_replaced(box, api):
     assert run.stdout.readline() == "200\n"
     wait_until(lambda: turns(box), "the first turn")
     [worker] = workers(run)
-    os.kill(worker, signal.SIGSTOP)
+    suspend(worker)
     step(run, post(URL, asking("more than a socket holds " * 100_000)))
     assert run.stdout.readline() == "200\n"
     os.kill(worker, signal.SIGKILL)

@@ -8,6 +8,7 @@ import pytest
 
 from harness import descendants, name_of, ok, wait_until
 from person import ending, say
+from stalls import suspend
 
 WORK = [{"name": "fs.read", "scope": ["."]}, {"name": "fs.write", "scope": ["."]}]
 COUNT = 1500
@@ -27,7 +28,7 @@ def flood(box, then, ticket=None, flags=(), stopped="portero-sources"):
                     flags=["--env", f"SCRIPT={script}", *flags])
     run.stdout.readline()
     worker, = wait_until(lambda: [pid for pid in descendants(run.pid) if name_of(pid) == stopped])
-    os.kill(worker, signal.SIGSTOP)
+    suspend(worker)
     say(run)
     return run, worker
 

@@ -11,6 +11,7 @@ from harness import descendants, name_of, ok, wait_until
 from model_api import Caller, ModelApi, entries, made_up, spending, store
 from person import next_question
 from shared_host import status_of
+from stalls import suspend
 
 MESSAGES = "https://api.anthropic.com/v1/messages"
 BODY = '{"model": "m", "max_tokens": 5}'  # it reserves and costs fifty cents
@@ -68,7 +69,7 @@ def test_without_the_keyring_no_key_is_sent(box, api, which):
 def test_a_stalled_keyring_refuses_and_stop_still_works(box, api):
     caller = after_one_request(box, api)
     keyring = keyrings(caller.run)[0]
-    os.kill(keyring, signal.SIGSTOP)
+    suspend(keyring)
     reply = caller.ask(MESSAGES, body=BODY)
     assert reply.status == 403 and "portero-keyring does not answer" in reply.message
 
@@ -77,7 +78,7 @@ def test_a_stalled_keyring_refuses_and_stop_still_works(box, api):
     wait_until(lambda: caller.ask(MESSAGES, body=BODY).status == 200, "the keyring's return")
     assert "budget" in caller.ask(MESSAGES, body=BODY).message and len(api.requests) == 2
 
-    os.kill(keyring, signal.SIGSTOP)
+    suspend(keyring)
     ok(box.portero("stop", run_id(box)))
     caller.run.communicate()
     assert spending(box, "claude")["spent_usd"] == 1
@@ -91,7 +92,7 @@ def test_a_run_ends_only_after_its_last_settlement(box, api):
     caller.send(MESSAGES, body='{"model": "m", "max_tokens": 9}')
     assert arrived.wait(60)
     keyring = keyrings(caller.run)[0]
-    os.kill(keyring, signal.SIGSTOP)
+    suspend(keyring)
     stopped.set()
     assert caller.receive().status == 200
     caller.run.stdin.close()
@@ -129,7 +130,7 @@ def test_a_revocation_stops_an_approved_request_that_waits_for_its_key(box, api)
     caller = Caller(box, [{**GRANT[1], "requiresHumanApproval": True}], api.run_flags)
     caller.send(MESSAGES, body=BODY)
     question, keyring = next_question(box, caller.run), keyrings(caller.run)[0]
-    os.kill(keyring, signal.SIGSTOP)
+    suspend(keyring)
     ok(box.portero("approve", question["id"]))
     wait_until(lambda: box.attempts("--outcome", "approved"), "the approval's record")
     ok(box.portero("revoke", run_id(box), "web.request"))

@@ -1,5 +1,6 @@
 """Budgets and request caps, against a stand-in for the model APIs."""
 import json
+import os
 import signal
 import threading
 
@@ -9,6 +10,7 @@ from harness import BUILD, ok, wait_until
 from model_api import (RESPONSES_USAGE, Caller, ModelApi, entries, files_holding, made_up, spending,
                        store)
 from servers import WebServer
+from stalls import role, suspend
 
 MESSAGES = "https://api.anthropic.com/v1/messages"
 CHAT = "https://api.openai.com/v1/chat/completions"
@@ -281,7 +283,7 @@ def test_a_cap_outlasts_a_crash_and_a_new_value(box, api):
     crashing = Caller(box, GRANT, api.run_flags)
     crashing.send(MESSAGES, body=message())
     wait_until(lambda: api.requests)
-    crashing.signal_broker(signal.SIGKILL)
+    os.kill(role(crashing.run, "broker"), signal.SIGKILL)
     release.set()
 
     store(box, "claude")
@@ -297,11 +299,12 @@ def test_a_suspended_run_holds_its_reservation_and_nothing_else(box, api):
     suspended, other = Caller(box, GRANT, api.run_flags), Caller(box, GRANT, api.run_flags)
     suspended.send(MESSAGES, body=message(user="slow"))
     wait_until(lambda: api.requests)
-    suspended.signal_broker(signal.SIGSTOP)
+    broker = role(suspended.run, "broker")
+    suspend(broker)
     try:
         assert [other.ask(MESSAGES, body=message()).status for _ in range(2)] == [200, 403]
     finally:
-        suspended.signal_broker(signal.SIGCONT)
+        os.kill(broker, signal.SIGCONT)
         release.set()
     assert suspended.receive().status == 200
     suspended.finish()

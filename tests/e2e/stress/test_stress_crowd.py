@@ -6,7 +6,7 @@ import pytest
 
 from harness import PORTERO, TIMEOUT, ok
 from person import ending, say
-from stalls import role
+from stalls import role, suspend
 from workload import nothing_left_behind, signal_below
 
 READ = [{"name": "fs.read", "scope": ["note.txt"]}]
@@ -92,7 +92,7 @@ def test_the_others_go_on_beside_one_suspended_one_flooding_and_one_deaf(box, co
     with nothing_left_behind(box):
         bad = [start_up(box, DEAF, "1"), start_up(box, FLOODING), start_up(box, FLOODING)]
         suspended = role(bad[-1], "broker")
-        assert signal_below(bad[-1], suspended, signal.SIGSTOP)
+        suspend(suspended)
         try:
             good = [box.start("sh", "-c", WELL_BEHAVED, grant=READ) for _ in range(count - 3)]
             for run in good:

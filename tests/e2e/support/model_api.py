@@ -1,11 +1,10 @@
 """A stand-in for the Anthropic and OpenAI APIs, made-up keys, and a capsule to call it from."""
 import json
-import os
 import random
 import string
 from types import SimpleNamespace
 
-from harness import descendants, name_of, ok
+from harness import ok
 from servers import WebServer
 
 HOSTS = ("api.anthropic.com", "api.openai.com", "api.example.com", "other.example.com")
@@ -90,10 +89,6 @@ class Caller:
         errors = self.run.communicate()[1]
         assert self.run.returncode == 0, errors
         return errors
-
-    def signal_broker(self, number):
-        [broker] = [pid for pid in descendants(self.run.pid) if name_of(pid) == "portero-broker"]
-        os.kill(broker, number)
 
 
 def _answer(exchange, request, whole, events):

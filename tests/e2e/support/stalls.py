@@ -1,4 +1,4 @@
-"""Holding up the store or the launcher of a live run."""
+"""Holding up the store or a process of a live run."""
 import fcntl
 import os
 import signal
@@ -42,9 +42,16 @@ def commit_waiting(run):
     wait_until(lambda: naps() > before + 5, "a commit")
 
 
+def suspend(pid):
+    """Returns once each thread has stopped: those that the signal does not wake go on a while."""
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: all(status(thread)["State"][0] == "T"
+                           for thread in os.listdir(f"/proc/{pid}/task")), "the suspension")
+
+
 @contextmanager
 def suspended(pid):
-    os.kill(pid, signal.SIGSTOP)
+    suspend(pid)
     try:
         yield
     finally:

@@ -15,6 +15,7 @@ import pytest
 from harness import PORTERO, ok, wait_until
 from person import answer, ending, next_question, outbox, outcomes, say, waiting
 from servers import WebServer
+from stalls import suspend
 
 MAIL = [{"name": "mail.send"}]
 SEND = "printf 'Dear Ana' | portero call mail.send ana@example.com Hello"
@@ -145,7 +146,7 @@ def test_a_long_state_path_a_suspended_broker_and_a_killed_one(box):
     agent = start_mail(box)
     question = next_question(box, agent)
     broker = int(ok(box.host("pgrep", "-P", str(agent.pid), "-x", "portero-broker")))
-    os.kill(broker, signal.SIGSTOP)
+    suspend(broker)
     try:
         result = box.portero("approvals", "--json")
     finally:

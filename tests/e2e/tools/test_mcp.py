@@ -13,6 +13,7 @@ import pytest
 from client_helpers import DOCS, SUPPORT, files, outbox, outcomes, question, questions
 from harness import BUILD, PORTERO, SOURCE, TIMEOUT, descendants, name_of, ok, wait_until
 from servers import WebServer
+from stalls import suspend
 
 META = "io.modelcontextprotocol/"
 STATELESS = {"_meta": {META + "protocolVersion": "2026-07-28", META + "clientCapabilities": {}}}
@@ -413,7 +414,7 @@ def test_the_last_answer_of_a_server_is_heard_after_its_exit(box):
         client.send("tools/call", {"name": "mcp_demo_part"}, id=1)
         [server], [broker] = wait_until(lambda: named("parting")), named("portero-broker")
         [init] = [pid for pid in named("portero-init") if server in descendants(pid)]
-        os.kill(broker, signal.SIGSTOP)
+        suspend(broker)
         os.kill(server, signal.SIGUSR1)
         wait_until(lambda: not descendants(init), "the jail's end")  # init waits for the broker
         os.kill(broker, signal.SIGCONT)
