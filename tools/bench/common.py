@@ -44,10 +44,11 @@ class Row:
 class Bench:
     """A scratch home, state folder and project. With `quick`, use small sizes and few rounds."""
 
-    def __init__(self, build: Path, scratch: Path, quick: bool) -> None:
+    def __init__(self, build: Path, scratch: Path, quick: bool, rounds: int = 0) -> None:
         self.build = build
         self.scratch = scratch
         self.quick = quick
+        self.rounds = rounds  # the least for any measure
         self.portero = build / "bin" / "portero"
         self.project = self.folder("project")
         self.env = {
@@ -96,7 +97,7 @@ class Bench:
         """Takes the measures in turns, and gives their medians. A round to warm up is not counted;
         long work does without, as the median drops a slow first round."""
         taken: dict[str, list[float]] = {name: [] for name in measures}
-        for _ in range(warm_up + (min(rounds, 2) if self.quick else rounds)):
+        for _ in range(warm_up + max(self.rounds, min(rounds, 2) if self.quick else rounds)):
             for name, measure in measures.items():
                 taken[name].append(measure())
         return {name: statistics.median(values[warm_up:]) for name, values in taken.items()}

@@ -2,8 +2,8 @@
  * notification, reads a path and answers.
  *
  *   --threads     in a thread for each processor, and not in one that runs on the caller's
- *   --record DIR  for an open by a relative path, also the least that puts it on record: it asks
- *                 where the path starts and what it leads to, and appends to the store in DIR */
+ *   --record DIR  also the least that the record and undo need. Unless a call names a whole path,
+ *                 it asks which file is meant; and it appends each such open to the store in DIR */
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/seccomp.h>
@@ -75,13 +75,13 @@ static void read_path(const struct seccomp_notif *call)
         struct iovec remote = {(void *)(uintptr_t)call->data.args[known->path - 1], USUAL_PATH};
         process_vm_readv((pid_t)call->pid, &(struct iovec){path, USUAL_PATH}, 1, &remote, 1, 0);
     }
-    if (!store || *path == '/' || known->effect != CALL_OPENS)
+    if (!store || *path == '/' || known->effect == CALL_CONNECTS)
         return;
     const char *whole = look_up(
         (pid_t)call->pid, known->folder ? (int)call->data.args[known->folder - 1] : AT_FDCWD, path);
 
     pthread_mutex_lock(&lock);
-    if (whole)
+    if (whole && known->effect == CALL_OPENS)
         list_add(&unrecorded, whole);
     pthread_mutex_unlock(&lock);
 }

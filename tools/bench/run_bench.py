@@ -29,6 +29,8 @@ def main() -> None:
     parser.add_argument("build", type=Path)
     parser.add_argument("areas", nargs="*", help=f"any of {', '.join(areas)}; all by default")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
+    parser.add_argument("--rounds", type=int, default=0, metavar="N",
+                        help="at least N of each measure, for steadier ratios")
     options = parser.parse_intermixed_args()
 
     print(f"uid {os.getuid()}, {os.cpu_count()} cores, Linux {os.uname().release}")
@@ -36,7 +38,7 @@ def main() -> None:
         print(area)
         began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="portero-bench-", dir="/var/tmp") as scratch:
-            bench = Bench(options.build.resolve(), Path(scratch), options.quick)
+            bench = Bench(options.build.resolve(), Path(scratch), options.quick, options.rounds)
             for row in importlib.import_module(f"bench_{area}").rows(bench):
                 show(row)
         print(f"  ({time.monotonic() - began:.0f} s)")
