@@ -49,7 +49,7 @@ init_SOURCES := $(call all_in,capsule/init) capsule/landlock.c $(BASE)
 
 proxy_SOURCES := $(call all_in,broker/workers/proxy) $(LEAKS) \
 	$(call in,broker/shared,api_json batch examination forms locked url worker_limits) $(CONFINED) \
-	$(call in,proto,buf_consume channel fault io json)
+	$(call in,proto,buf_consume channel fault io json wire_copy)
 
 conversation_SOURCES := $(call all_in,broker/workers/conversation) $(LEAKS) \
 	$(call in,broker/shared,api_json worker_limits) $(CONFINED) $(call in,proto,buf_consume io)

@@ -29,10 +29,22 @@ static void keep(void *context UNUSED, void *memory UNUSED)
 {
 }
 
-Portero__Record *arena_unpack(struct arena *arena, const void *bytes, size_t length)
+void *arena_unpack_as(struct arena *arena, const ProtobufCMessageDescriptor *type,
+                      ProtobufCBinaryData packed)
 {
     ProtobufCAllocator allocator = {allocate, keep, arena};
-    return portero__record__unpack(&allocator, length, bytes);
+    return protobuf_c_message_unpack(type, &allocator, packed.len, packed.data);
+}
+
+Portero__Record *arena_unpack(struct arena *arena, const void *bytes, size_t length)
+{
+    return arena_unpack_as(arena, &portero__record__descriptor,
+                           (ProtobufCBinaryData){length, (uint8_t *)bytes});
+}
+
+void *arena_copy(struct arena *arena, const void *bytes, size_t size)
+{
+    return memcpy(allocate(arena, size), bytes, size);
 }
 
 void arena_clear(struct arena *arena)

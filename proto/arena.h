@@ -11,6 +11,9 @@ struct arena {
 
 /* NULL if malformed. */
 Portero__Record *arena_unpack(struct arena *arena, const void *bytes, size_t length);
+void *arena_unpack_as(struct arena *arena, const ProtobufCMessageDescriptor *type,
+                      ProtobufCBinaryData packed);
+void *arena_copy(struct arena *arena, const void *bytes, size_t size);
 void arena_clear(struct arena *arena);
 void arena_free(struct arena *arena);
 #define AUTO_ARENA __attribute__((cleanup(arena_free)))

@@ -59,7 +59,8 @@ void *wire_receive(int socket, const ProtobufCMessageDescriptor *type, size_t ma
 void wire_free(void *message_pointer); /* takes the address of a message pointer, and clears it */
 #define AUTO_MESSAGE __attribute__((cleanup(wire_free)))
 
-void *wire_copy(const ProtobufCMessage *message) NEVER_NULL; /* for wire_free() */
+ProtobufCBinaryData wire_packed(const ProtobufCMessage *message); /* free() its data */
+void *wire_copy(const ProtobufCMessage *message) NEVER_NULL;      /* for wire_free() */
 
 /* The address of a temporary message, whose oneof `body` holds `value` as its `field`. */
 #define WIRE_ONEOF(Type, type, body_case_name, field, value)                             \

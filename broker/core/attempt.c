@@ -9,12 +9,11 @@ enum {
 };
 
 static LIST_HEAD(attempts, attempt_private) cuttable;
-static size_t unsettled;
-static uint64_t attempt_count;
 
-bool attempts_unsettled(void)
+uint64_t attempt_next_number(void)
 {
-    return unsettled > 0;
+    static uint64_t count;
+    return ++count;
 }
 
 void attempt_init(struct attempt *attempt, struct capsule *capsule)
@@ -27,7 +26,7 @@ void attempt_init(struct attempt *attempt, struct capsule *capsule)
         .via = PORTERO__RECORD__VIA__BROKER,
         .run = &core.run,
         .capsule = capsule_ref(capsule),
-        .number = ++attempt_count,
+        .number = attempt_next_number(),
         .time_ns = clock_wall_ns(),
         .decision = &own->decision,
         .private = own,
@@ -177,7 +176,7 @@ void attempt_settle(void *argument)
             attempt_result(attempt, &result);
         own->acting = !why;
     }
-    unsettled--;
+    core.unsettled--;
     attempt->on_settled(attempt);
 }
 
@@ -212,7 +211,7 @@ static void on_recorded(void *argument, uint64_t seq, const struct fault *fault)
         attempt_settle(attempt);
 }
 
-static Portero__Record record_of(const struct attempt *attempt)
+Portero__Record attempt_record(const struct attempt *attempt)
 {
     const struct attempt_private *own = attempt->private;
     struct question *question = own->question;
@@ -249,7 +248,7 @@ static void record_with(void *argument, Portero__Trigger *const *triggers, size_
                         const char *excerpt)
 {
     struct attempt *attempt = argument;
-    Portero__Record record = record_of(attempt);
+    Portero__Record record = attempt_record(attempt);
 
     if (count) {
         record.trigger = triggers[0];
@@ -275,8 +274,8 @@ static bool is_tallied(struct attempt *attempt)
     own->counts_repeats = !own->ref && (witnessed || attempt_is_refused(attempt));
     if (!own->counts_repeats)
         return false;
-    Portero__Record record = record_of(attempt);
-    return services.count_repeat(&record, &own->repeat_key, &own->seq);
+    Portero__Record record = attempt_record(attempt);
+    return services.count_repeat(&record, false, &own->repeat_key, &own->seq);
 }
 
 void attempt_proceed(struct attempt *attempt)
@@ -294,7 +293,7 @@ void attempt_proceed(struct attempt *attempt)
     if (is_tallied(attempt))
         run_later(settle_tallied, attempt);
     else if (outcome_permits(decision->outcome) || attempt->probe ||
-             (question && question->answered) || unsettled > MAX_UNSETTLED_ATTRIBUTED ||
+             (question && question->answered) || core.unsettled > MAX_UNSETTLED_ATTRIBUTED ||
              journal_is_congested())
         record_with(attempt, NULL, 0, NULL);
     else
@@ -305,7 +304,7 @@ void attempt_submit(struct attempt *attempt)
 {
     struct attempt_private *own = attempt->private;
 
-    unsettled++;
+    core.unsettled++;
     if (!own->ref)
         own->ref = own->seq;
     own->seq = 0;
@@ -315,34 +314,6 @@ void attempt_submit(struct attempt *attempt)
         make_cuttable(own);
     }
     attempt_proceed(attempt);
-}
-
-struct receipt {
-    uint64_t number;
-    struct repeat_key key;
-};
-
-static void on_filed(void *argument, uint64_t seq, const struct fault *fault UNUSED)
-{
-    AUTO_FREE struct receipt *receipt = argument;
-
-    services.note_filed(receipt->number, seq, false);
-    services.repeat_recorded(&receipt->key, seq);
-    unsettled--;
-}
-
-void attempt_file(struct attempt *attempt)
-{
-    if (is_tallied(attempt)) {
-        services.note_filed(attempt->number, attempt->private->seq, true);
-        return;
-    }
-    struct receipt *receipt = xreallocarray(NULL, 1, sizeof(*receipt));
-    Portero__Record record = record_of(attempt);
-
-    *receipt = (struct receipt){attempt->number, attempt->private->repeat_key};
-    unsettled++;
-    journal_add(&record, RECORD_SOON, 0, on_filed, receipt);
 }
 
 void attempt_follows(struct attempt *attempt, const struct attempt *earlier)

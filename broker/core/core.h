@@ -15,6 +15,7 @@
 #include "proto/init.pb-c.h"
 #include "proto/launcher.pb-c.h"
 #include "proto/record.pb-c.h"
+#include "proto/recorder.pb-c.h"
 #include "proto/wire.h"
 #include "proto/worker_conversation.pb-c.h"
 
@@ -232,8 +233,9 @@ void attempt_submit(struct attempt *attempt);
 void attempt_follows(struct attempt *attempt,
                      const struct attempt *earlier); /* the same, for two */
 
-/* In its place, for an allowed call that the witness let through: the owner may free it at once. */
-void attempt_file(struct attempt *attempt);
+/* In its place, for allowed calls that the witness let through, which go into a series. */
+Portero__Record attempt_record(const struct attempt *attempt); /* it points into the attempt */
+uint64_t attempt_next_number(void);
 
 /* In the place of attempt_submit(): goes on under the record of `earlier`, if that permitted the
  * same request of the same capsule and nothing has changed since. */
@@ -253,7 +255,14 @@ char *attempt_explain(const struct attempt *attempt);
 
 /* Records other than decisions. They follow within 100 ms, or a `gap` record counts them. */
 
+/* `fault` is NULL if the record is on disk. Called from the loop, in the order added. */
+typedef void journal_done(void *context, uint64_t seq, const struct fault *fault);
+
 void journal_note(const Portero__Record *record);
+/* Its texts are masked in place, and must be short. `done` gets the first record's seq. */
+void journal_note_series(const Portero__Record *common, Portero__Series *series, journal_done *done,
+                         void *context);
+void journal_drop(void);                    /* counts a record that is not even tried */
 void journal_blob(const struct blob *blob); /* copied; it is committed with the next record */
 bool journal_is_congested(void);            /* the store is behind: add only what cannot wait */
 void journal_sync_folders(int folders[2]);  /* before any later record, and off the loop */
@@ -295,10 +304,10 @@ struct services {
     void (*add_part)(const Portero__NewPart *part);
     void (*sync_parts)(void (*done)(void)); /* see mediate/net/net.h */
     void (*note_attempt)(const struct attempt *attempt, bool is_repeat);
-    void (*note_filed)(uint64_t number, uint64_t seq, bool is_repeat);
     void (*attribute)(const struct attempt *attempt, triggers_found *found, void *context);
     /* See observe/repeats.h and observe/summary.h. */
-    bool (*count_repeat)(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq);
+    bool (*count_repeat)(const Portero__Record *attempt, bool is_like_last, struct repeat_key *key,
+                         uint64_t *seq);
     void (*repeat_recorded)(const struct repeat_key *key, uint64_t seq);
     void (*note_refusal)(const struct attempt *attempt);
     void (*note_appeared)(const char *path);

@@ -1,7 +1,6 @@
 /* The broker's way into the store, which portero-recorder writes. One commit is under way at a
  * time, and what arrives meanwhile shares the next. Nothing here waits. */
 #include "broker/core/private.h"
-#include "proto/recorder.pb-c.h"
 
 enum {
     RIDE_ALONG_MS = 50,
@@ -13,9 +12,9 @@ enum {
 
 struct entry {
     TAILQ_ENTRY(entry) link;
-    ProtobufCBinaryData packed;
+    ProtobufCBinaryData packed, series;
     Portero__Commit__Blob *blobs;
-    size_t blob_count, bytes;
+    size_t records, blob_count, bytes;
     uint64_t stands_for; /* how many records a gap would count in its place */
     enum urgency urgency;
     journal_done *done;
@@ -28,7 +27,7 @@ static struct journal {
     struct channel *recorder;
     struct event *due;
     struct entries waiting, sent, failed;
-    struct entry next; /* the blobs of the record to come */
+    struct entry next; /* the blobs or the series of the record to come */
     size_t bytes;
     uint64_t dropped; /* since the last gap record */
     bool urgent, closing, closed;
@@ -100,9 +99,7 @@ static ProtobufCBinaryData pack(Portero__Record record, size_t target_limit)
     record.run = core.run.id;
     record.agent = *record.agent ? record.agent : core.run.grant->agent;
     record.time_ns = record.time_ns ? record.time_ns : clock_wall_ns();
-
-    uint8_t *packed = xreallocarray(NULL, portero__record__get_packed_size(&record), 1);
-    return (ProtobufCBinaryData){portero__record__pack(&record, packed), packed};
+    return wire_packed(&record.base);
 }
 
 static void schedule(void)
@@ -129,14 +126,16 @@ void journal_add(const Portero__Record *record, enum urgency urgency, size_t tar
     *entry = journal.next;
     journal.next = (struct entry){0};
     entry->packed = pack(*record, target_limit);
-    entry->stands_for = record->count ? record->count : 1;
+    entry->records += !entry->records;
+    entry->stands_for = record->count ? record->count : entry->records;
     entry->urgency = urgency;
     entry->done = done;
     entry->context = context;
-    journal.bytes += entry->bytes += entry->packed.len;
+    journal.bytes += entry->bytes += entry->packed.len + entry->series.len;
     TAILQ_INSERT_TAIL(&journal.waiting, entry, link);
-    journal_progress.given++;
-    core.state.records += record->kind != PORTERO__RECORD__KIND__CAUSE; /* which decides nothing */
+    journal_progress.given += entry->records;
+    if (record->kind != PORTERO__RECORD__KIND__CAUSE) /* which decides nothing */
+        core.state.records += entry->records;
     journal.urgent |= urgency != RECORD_SOON;
     schedule();
 }
@@ -144,6 +143,19 @@ void journal_add(const Portero__Record *record, enum urgency urgency, size_t tar
 void journal_note(const Portero__Record *record)
 {
     journal_add(record, RECORD_SOON, 0, NULL, NULL);
+}
+
+void journal_note_series(const Portero__Record *common, Portero__Series *series, journal_done *done,
+                         void *context)
+{
+    for (size_t i = 0; i < series->n_times_ns; i++) {
+        services.mask(series->args[i], strlen(series->args[i]), true);
+        services.mask(series->targets[i], strlen(series->targets[i]), true);
+    }
+    journal.next.series = wire_packed(&series->base);
+    journal.next.records = series->n_times_ns;
+    core.unsettled++;
+    journal_add(common, RECORD_SOON, 0, done, context);
 }
 
 void journal_sync_folders(int folders[2])
@@ -173,13 +185,15 @@ static void finish_entry(struct entry *entry, uint64_t seq, const struct fault *
     if (fault && entry->urgency == RECORD_SOON)
         journal.dropped += entry->stands_for;
     journal.bytes -= entry->bytes;
-    journal_progress.done++;
+    journal_progress.done += entry->records;
+    core.unsettled -= entry->series.len > 0;
     if (entry->done)
         entry->done(entry->context, seq, fault);
     for (size_t i = 0; i < entry->blob_count; i++)
         free(entry->blobs[i].sha256.data);
     free(entry->blobs);
     free(entry->packed.data);
+    free(entry->series.data);
     free(entry);
 }
 
@@ -191,10 +205,11 @@ static void conclude(uint64_t seq, const struct fault *fault)
     TAILQ_CONCAT(&sent, &journal.sent, link);
     for (struct entry *entry; (entry = TAILQ_FIRST(&sent));) {
         TAILQ_REMOVE(&sent, entry, link);
+        seq += entry->records;
         if (fault && entry->urgency == RECORD_INSIST && !is_final)
             TAILQ_INSERT_TAIL(&journal.failed, entry, link);
         else
-            finish_entry(entry, fault ? 0 : seq++, fault);
+            finish_entry(entry, fault ? 0 : seq - entry->records, fault);
     }
     /* Nothing more can be recorded, and the agent would work on through its mounts. */
     if (fault && is_final)
@@ -214,7 +229,7 @@ static void send_commit(int fd UNUSED, short what UNUSED, void *argument UNUSED)
 {
     Portero__Commit commit = PORTERO__COMMIT__INIT;
     struct entry *entry;
-    size_t bytes = 0;
+    size_t records = 0, bytes = 0;
 
     /* Past the limit on records, one gap record at the end says it all. */
     if (!is_past_record_limit(core.run.grant, &core.state))
@@ -222,13 +237,15 @@ static void send_commit(int fd UNUSED, short what UNUSED, void *argument UNUSED)
     event_del(journal.due);
     TAILQ_CONCAT(&journal.failed, &journal.waiting, link);
     TAILQ_CONCAT(&journal.waiting, &journal.failed, link);
-    while ((entry = TAILQ_FIRST(&journal.waiting)) && commit.n_records < COMMIT_RECORDS &&
+    while ((entry = TAILQ_FIRST(&journal.waiting)) && records < COMMIT_RECORDS &&
            bytes < COMMIT_BYTES) {
         TAILQ_REMOVE(&journal.waiting, entry, link);
         TAILQ_INSERT_TAIL(&journal.sent, entry, link);
         *APPEND(commit.records, commit.n_records) = entry->packed;
+        *APPEND(commit.series, commit.n_series) = entry->series;
         for (size_t i = 0; i < entry->blob_count; i++)
             *APPEND(commit.blobs, commit.n_blobs) = &entry->blobs[i];
+        records += entry->records;
         bytes += entry->bytes;
     }
     journal.urgent = entry != NULL;
@@ -240,6 +257,7 @@ static void send_commit(int fd UNUSED, short what UNUSED, void *argument UNUSED)
     else if (commit.n_records)
         channel_send(journal.recorder, &commit.base, NULL, 0);
     free(commit.records);
+    free(commit.series);
     free(commit.blobs);
 }
 

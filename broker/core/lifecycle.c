@@ -88,9 +88,9 @@ static bool is_winding_down(void)
     approvals_expire();
     EACH_PART (part)
         busy |= (*part)->finish && (*part)->finish();
-    if (attempts_unsettled())
+    if (core.unsettled)
         journal_flush();
-    return busy || attempts_unsettled() || !(core.start_recorded || start_failed);
+    return busy || core.unsettled || !(core.start_recorded || start_failed);
 }
 
 static _Noreturn void leave(Portero__Ended *ended)
@@ -293,7 +293,7 @@ void run_serve(void)
 
     while (core.agent && event_base_loop(core.run.base, EVLOOP_ONCE) == 0)
         continue;
-    if (!loop_while(is_winding_down, WIND_DOWN_MS) && attempts_unsettled())
+    if (!loop_while(is_winding_down, WIND_DOWN_MS) && core.unsettled)
         run_fail("the run ended while attempts still waited, so the record may lack them");
     if (start_failed)
         leave(&ended);

@@ -14,6 +14,7 @@ extern struct core {
     struct channel *caller;
     struct capsule *agent; /* until it has ended */
     bool start_recorded;
+    size_t unsettled; /* attempts and series */
     int status;
     char *error;
 } core;
@@ -61,9 +62,7 @@ struct progress {
 };
 extern struct progress launcher_progress, journal_progress;
 
-/* journal.c. `fault` is NULL if the record is on disk. Called from the loop, in the order added. */
-typedef void journal_done(void *context, uint64_t seq, const struct fault *fault);
-
+/* journal.c */
 enum urgency {
     RECORD_NOW,    /* something waits for it */
     RECORD_SOON,   /* it rides along, and is counted in a gap if it is lost */
@@ -73,7 +72,6 @@ enum urgency {
 void journal_open(int recorder); /* takes the socket */
 void journal_add(const Portero__Record *record, enum urgency urgency, size_t target_limit,
                  journal_done *done, void *context);
-void journal_drop(void); /* counts a record that is not even tried */
 /* None if `ref` is 0. `capsule` may be NULL. */
 void journal_result(const struct capsule *capsule, uint64_t ref, const Portero__Result *result);
 void journal_flush(void);
@@ -122,7 +120,6 @@ struct attempt_private {
 void attempt_proceed(struct attempt *attempt); /* records the decision as it stands, and goes on */
 void attempt_settle(void *attempt);            /* it is on record: tells its owner */
 void attempts_review(void);                    /* ends each that may no longer go on */
-bool attempts_unsettled(void);
 
 /* cut.c */
 void cut_for_mark(void);

@@ -27,7 +27,6 @@ const struct services services = {
     .add_part = sources_add_part,
     .sync_parts = transcript_sync,
     .note_attempt = sources_note_attempt,
-    .note_filed = sources_note_late,
     .attribute = sources_attribute,
     .count_repeat = repeats_count,
     .repeat_recorded = repeats_recorded,

@@ -29,24 +29,34 @@ struct repeat {
 
 static const struct run *this_run;
 static SLIST_HEAD(, repeat) buckets[BUCKETS];
-static uint8_t salt[crypto_shorthash_siphashx24_KEYBYTES];
+static struct repeat_key salt;
 static size_t kept_bytes;
 static struct event *due;
 static uint64_t interval_ms = FIRST_FLUSH_MS;
 
-static void make_key(const Portero__Record *attempt, struct repeat_key *key)
+static struct repeat_key mix(struct repeat_key key, ProtobufCBinaryData more)
 {
-    /* Past the limit on records, varying the arguments must not buy more of them. */
+    struct repeat_key mixed;
+
+    crypto_shorthash_siphashx24(mixed.bytes, more.len ? more.data : key.bytes, more.len, key.bytes);
+    return mixed;
+}
+
+/* Of all but the argument and the target. */
+static struct repeat_key kind_of(const Portero__Record *attempt)
+{
     bool past_limit = is_past_record_limit(this_run->grant, this_run->state);
     Portero__Record same = past_limit ? (Portero__Record)PORTERO__RECORD__INIT : *attempt;
 
     same.outcome = attempt->outcome;
     same.via = attempt->via;
     same.probe = attempt->probe;
+    same.arg = same.target = (ProtobufCBinaryData){0};
     /* After a model's next turn, the same change may have another cause. */
     same.time_ns = *same.op && !equal(same.op, "read") ? (int64_t)sources_epoch() : 0;
-    AUTO_FREE uint8_t *packed = xreallocarray(NULL, portero__record__get_packed_size(&same), 1);
-    crypto_shorthash_siphashx24(key->bytes, packed, portero__record__pack(&same, packed), salt);
+    ProtobufCBinaryData packed = wire_packed(&same.base);
+    AUTO_FREE UNUSED uint8_t *owned = packed.data;
+    return mix(salt, packed);
 }
 
 static size_t bucket_of(const struct repeat_key *key)
@@ -135,9 +145,16 @@ static struct repeat *remember(const Portero__Record *attempt, const struct repe
     return repeat;
 }
 
-bool repeats_count(const Portero__Record *attempt, struct repeat_key *key, uint64_t *seq)
+bool repeats_count(const Portero__Record *attempt, bool is_like_last, struct repeat_key *key,
+                   uint64_t *seq)
 {
-    make_key(attempt, key);
+    static struct repeat_key kind;
+
+    kind = is_like_last ? kind : kind_of(attempt);
+    /* Past the limit on records, varying the arguments must not buy more of them. */
+    *key = is_past_record_limit(this_run->grant, this_run->state)
+               ? kind
+               : mix(mix(kind, attempt->arg), attempt->target);
     struct repeat *repeat = find(key);
     if (!repeat)
         repeat = remember(attempt, key);
@@ -165,7 +182,7 @@ void repeats_recorded(const struct repeat_key *key, uint64_t seq)
 static int start(const struct run *run, struct fault *fault UNUSED)
 {
     this_run = run;
-    randombytes_buf(salt, sizeof(salt));
+    randombytes_buf(&salt, sizeof(salt));
     due = run_watch(-1, 0, on_due, NULL, 0);
     return 0;
 }

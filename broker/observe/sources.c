@@ -47,34 +47,16 @@ static struct {
     Portero__SourcesOrder batch;
     struct wire_fds fds;
     size_t batch_bytes;
-    struct buf late; /* an event in the making, as one for each read would cost too much */
     /* Counts of the events of the present worker. */
     uint64_t given, to_sync, syncing, synced, finishing, finished;
-} self = {.batch = PORTERO__SOURCES_ORDER__INIT, .late.limit = MIB};
+} self = {.batch = PORTERO__SOURCES_ORDER__INIT};
 
 #define EVENT(member, value)                                                       \
     ((Event){.base = PROTOBUF_C_MESSAGE_INIT(&portero__sources_event__descriptor), \
              .member = (value)})
 
-static void add_to_batch(const Event *event)
-{
-    uint8_t *packed = xreallocarray(NULL, portero__sources_event__get_packed_size(event) + 1, 1);
-    size_t size = portero__sources_event__pack(event, packed);
-
-    *APPEND(self.batch.events, self.batch.n_events) = (ProtobufCBinaryData){size, packed};
-    self.batch_bytes += size;
-}
-
-static void close_late(void)
-{
-    if (self.late.length)
-        add_to_batch(&EVENT(late, ((ProtobufCBinaryData){self.late.length, self.late.data})));
-    buf_truncate(&self.late, 0);
-}
-
 static void send_batch(void)
 {
-    close_late();
     if (self.channel && self.batch.n_events)
         channel_send(self.channel, &self.batch.base, self.fds.fd, self.fds.count);
     while (self.batch.n_events)
@@ -84,32 +66,19 @@ static void send_batch(void)
     self.batch_bytes = 0;
 }
 
-static void send_soon(void)
-{
-    if (self.batch_bytes + self.late.length >= BATCH_BYTES || self.fds.count == WIRE_MAX_FDS)
-        send_batch();
-    if (!evtimer_pending(self.due, NULL))
-        run_set_timer(self.due, BATCH_MS);
-}
-
 /* Takes the fd, if it is not -1. */
 static void give(Event event, int fd)
 {
     event.has_fd = fd >= 0;
-    close_late();
-    add_to_batch(&event);
+    *APPEND(self.batch.events, self.batch.n_events) = wire_packed(&event.base);
+    self.batch_bytes += self.batch.events[self.batch.n_events - 1].len;
     if (fd >= 0)
         self.fds.fd[self.fds.count++] = fd;
     self.given++;
-    send_soon();
-}
-
-static void give_late(const struct late_read *read, const char *path)
-{
-    self.given += !self.late.length;
-    if (!buf_add(&self.late, read, sizeof(*read)) || !buf_add(&self.late, path, read->path_size))
-        die("out of memory");
-    send_soon();
+    if (self.batch_bytes >= BATCH_BYTES || self.fds.count == WIRE_MAX_FDS)
+        send_batch();
+    if (!evtimer_pending(self.due, NULL))
+        run_set_timer(self.due, BATCH_MS);
 }
 
 static void on_synced(void)
@@ -171,8 +140,7 @@ static void on_overdue(int fd UNUSED, short what UNUSED, void *argument UNUSED)
         answer_first(NULL, NULL);
 }
 
-/* So that the worker can have no file opened but those that the run has read. */
-static uint64_t ticket_for(const char *path)
+uint64_t sources_ticket(const char *path)
 {
     uint64_t ticket;
 
@@ -199,7 +167,7 @@ static void give_wanted(Portero__SourcesEvent__Source source)
 {
     int fd = -1;
 
-    if (source.ticket == ticket_for(source.name) &&
+    if (source.ticket == sources_ticket(source.name) &&
         channel_backlog(self.channel) <= self.file_backlog)
         fd = files_read(self.agent, &(struct resolved){source.name, .fd = -1});
     describe_file(&source, fd);
@@ -225,8 +193,7 @@ static void on_report(void *owner UNUSED, const void *message, struct wire_fds *
         event_active(self.due, EV_TIMEOUT, 0);
 }
 
-/* Whether the worker runs, and is not too far behind. */
-static bool can_give(void)
+static void start_worker(void)
 {
     static const struct channel_type type = {.incoming = &portero__sources_report__descriptor,
                                              .max_size = 32 * MIB,
@@ -235,13 +202,11 @@ static bool can_give(void)
     Portero__SourcesEvent__Setup setup = PORTERO__SOURCES_EVENT__SETUP__INIT;
     struct fault fault;
 
-    if (self.channel || self.failures >= MAX_FAILURES)
-        return self.channel && channel_backlog(self.channel) < MAX_BACKLOG;
     AUTO_CLOSE int marks = services.open_marks(&fault);
     int socket = marks < 0 ? -1 : worker_start(WORKER_SOURCES, &fault);
     if (socket < 0) {
         drop_worker(NULL, NULL);
-        return false;
+        return;
     }
     /* Descriptors in flight count against every program of this user, so few may be. */
     setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &(int){BATCH_BYTES / 2}, sizeof(int));
@@ -253,7 +218,14 @@ static bool can_give(void)
     setup.keep_sources = (self.run->grant->keep & KEEP_SOURCES) != 0;
     setup.keep_conversation = (self.run->grant->keep & KEEP_CONVERSATION) != 0;
     give(EVENT(setup, &setup), take_fd(&marks));
-    return true;
+}
+
+/* Whether the worker runs, and is not too far behind. */
+static bool can_give(void)
+{
+    if (!self.channel && self.failures < MAX_FAILURES)
+        start_worker();
+    return self.channel && channel_backlog(self.channel) < MAX_BACKLOG;
 }
 
 static Portero__SourcesEvent__Source source_of(const struct attempt *attempt, const char *name)
@@ -295,23 +267,13 @@ void sources_add_file(const struct attempt *attempt, int fd)
     give(EVENT(source, &source), take_fd(&file));
 }
 
-void sources_add_late(const struct attempt *attempt, const struct file_version *version)
+void sources_add_late(struct capsule *agent, const struct buf *reads)
 {
-    const char *path = attempt->request.path;
-
-    self.agent = self.agent ? self.agent : capsule_ref(attempt->capsule);
-    if (can_give())
-        give_late(&(struct late_read){attempt->number, strlen(path) + 1, ticket_for(path),
-                                      attempt->time_ns, .version = *version},
-                  path);
-}
-
-void sources_note_late(uint64_t number, uint64_t seq, bool is_repeat)
-{
-    notes_allow_ref(seq);
-    if (!self.channel || !can_give())
-        return;
-    give_late(&(struct late_read){number, .seq = seq, .is_repeat = is_repeat}, "");
+    self.agent = self.agent ? self.agent : capsule_ref(agent);
+    if (reads->failed)
+        die("out of memory");
+    if ((agent || self.channel) && can_give())
+        give(EVENT(late, ((ProtobufCBinaryData){reads->length, reads->data})), -1);
     self.to_sync = self.given;
 }
 

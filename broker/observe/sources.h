@@ -3,13 +3,15 @@
 #pragma once
 
 #include "broker/core/core.h"
-#include "broker/shared/file_version.h"
 
 /* The regular file that an attempt reads, before or after it is recorded. Takes the fd, which is -1
  * if the file could not be opened, and leaves its offset alone. */
 void sources_add_file(const struct attempt *attempt, int fd);
-void sources_add_late(const struct attempt *attempt, const struct file_version *version);
-void sources_note_late(uint64_t number, uint64_t seq, bool is_repeat); /* of a flood */
+
+/* Each a struct late_read. Their files are opened later, in `agent`, which is NULL if they only say
+ * what is on record. A ticket is for an allowed path: the worker can have no other opened. */
+void sources_add_late(struct capsule *agent, const struct buf *reads);
+uint64_t sources_ticket(const char *path);
 
 /* A page, rows, command output or an MCP result. `attempt` and `media_type` may be NULL. */
 void sources_add_bytes(const struct attempt *attempt, const char *name, const char *media_type,

@@ -56,13 +56,10 @@ void batch_close(struct batch *batch)
 void batch_add(struct batch *batch, const ProtobufCMessage *message, const int *fds,
                size_t fd_count)
 {
-    uint8_t *packed = xreallocarray(NULL, protobuf_c_message_get_packed_size(message), 1);
-    size_t size = protobuf_c_message_pack(message, packed);
-
     if (fd_count)
         send_now(batch, NULL, 0);
-    batch->items[batch->count++] = (ProtobufCBinaryData){size, packed};
-    batch->bytes += size;
+    batch->items[batch->count] = wire_packed(message);
+    batch->bytes += batch->items[batch->count++].len;
     if (fd_count || batch->count == BATCH_MOST || batch->bytes >= BATCH_BYTES)
         send_now(batch, fds, fd_count);
     event_active(batch->soon, EV_TIMEOUT, 0);

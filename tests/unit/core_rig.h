@@ -51,8 +51,8 @@ static void rig_note(const struct attempt *attempt UNUSED, bool is_repeat UNUSED
 {
 }
 
-static bool rig_count(const Portero__Record *attempt UNUSED, struct repeat_key *key UNUSED,
-                      uint64_t *seq UNUSED)
+static bool rig_count(const Portero__Record *attempt UNUSED, bool is_like_last UNUSED,
+                      struct repeat_key *key UNUSED, uint64_t *seq UNUSED)
 {
     return false;
 }

@@ -113,6 +113,43 @@ static void test_a_blob_is_committed_with_the_record_after_it(void **state UNUSE
     rig_answer(0);
 }
 
+static void add_series(uint64_t *seq)
+{
+    Portero__Series series = PORTERO__SERIES__INIT;
+    char first[] = "a", second[] = "b", secret[] = "hunter2";
+
+    series.times_ns = (int64_t[]){7, 8, 9};
+    series.args = series.targets = (char *[]){first, second, secret};
+    series.n_times_ns = series.n_args = series.n_targets = 3;
+    journal_note_series(&(Portero__Record)PORTERO__RECORD__INIT, &series, keep_seq, seq);
+}
+
+static void test_a_series_counts_as_each_of_its_records(void **state UNUSED)
+{
+    uint64_t seqs[2] = {0};
+
+    rig_start("{}");
+    add_series(&seqs[0]);
+    add(KIND(ATTEMPT), "after", RECORD_NOW, &seqs[1]);
+    assert_int_equal(rig_take_commit(), 2);
+    assert_true(core.state.records == 4 && core.unsettled == 1 && !rig.commit->series[1].len);
+    AUTO_MESSAGE Portero__Series *sent =
+        portero__series__unpack(NULL, rig.commit->series[0].len, rig.commit->series[0].data);
+    assert_string_equal(sent->args[2], "*******");
+    rig_answer(0);
+    assert_true(seqs[0] == 1 && seqs[1] == 4 && !core.unsettled);
+
+    add_series(&seqs[0]);
+    journal_flush();
+    rig_take_commit();
+    rig_answer(ENOSPC);
+    add(KIND(ATTEMPT), "next", RECORD_NOW, NULL);
+    assert_int_equal(rig_take_commit(), 2);
+    assert_true(seqs[0] == FAILED && rig.records[1]->kind == KIND(GAP) &&
+                rig.records[1]->count == 3);
+    rig_answer(0);
+}
+
 static void test_a_backlog_shows_as_congestion_until_it_is_stored(void **state UNUSED)
 {
     size_t added = 0;
@@ -136,6 +173,7 @@ int main(void)
         cmocka_unit_test(test_a_store_that_is_gone_for_good_ends_the_run),
         cmocka_unit_test(test_a_field_is_masked_before_it_is_hashed_and_cut),
         cmocka_unit_test(test_a_blob_is_committed_with_the_record_after_it),
+        cmocka_unit_test(test_a_series_counts_as_each_of_its_records),
         cmocka_unit_test(test_a_backlog_shows_as_congestion_until_it_is_stored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,7 @@
 
 #include "broker/observe/sources.h"
 #include "broker/observe/summary.h"
+#include "broker/observe/witness/flood.h"
 #include "broker/observe/witness/git_call.h"
 #include "broker/observe/witness/routine.h"
 #include "broker/policy/guard.h"
@@ -179,11 +180,10 @@ static void record_allowed(struct access *seen)
         return; /* a search, or a program's own files */
     bool is_source =
         use == USE_READ && S_ISREG(seen->at.status.st_mode) && !strstr(seen->at.path, "/.git/");
-    if (is_source && seen->sighting->call->said->version.len == sizeof(struct file_version)) {
-        sources_add_late(seen->attempt, (const void *)seen->sighting->call->said->version.data);
+    if (is_source && seen->sighting->call->said->is_late) {
         seen->attempt->op = op_of(seen);
         seen->attempt->watched = true;
-        attempt_file(seen->attempt);
+        flood_begin(take_pointer(&seen->attempt), seen->sighting->call->said->watch);
         return;
     }
     if (is_source)

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
+#include "broker/observe/witness/flood.h"
 #include "proto/channel.h"
 
 enum {
@@ -37,14 +38,17 @@ static void deliver(struct passed said)
     call.to = &to;
     call.watch = said.watch;
     call.mode = said.mode;
-    call.passed_ns = said.time_ns;
-    call.version =
-        (ProtobufCBinaryData){said.is_late ? sizeof(said.version) : 0, (void *)&said.version};
+    call.passed_ns = MAX(said.time_ns, 1); /* 0 would say that it is held */
+    call.is_late = said.is_late;
     call.use = said.use;
     call.op = said.op;
     call.change = said.change;
     call.is_judged = said.is_judged;
-    witness_see(&call);
+    if (flood_add(&call, &said.version))
+        return;
+    flood_end();
+    witness_see(&call); /* which may begin a series for it */
+    flood_add(&call, &said.version);
 }
 
 static void deliver_passed(void)
@@ -53,6 +57,7 @@ static void deliver_passed(void)
 
     for (; count; count--, tracing->delivered++)
         deliver(tracing->passed[tracing->delivered % PASSED_SLOTS]);
+    flood_end();
     if (tracing->delivered != tracing->gate / GATE_STEP)
         run_set_timer(due, GATHER_MS);
 }
@@ -97,6 +102,7 @@ static void on_report(void *owner UNUSED, const void *message, struct wire_fds *
     struct inquiry *first = STAILQ_FIRST(&inquiries);
 
     if (report->held) {
+        report->held->is_late = false; /* only one that has passed is ever added to a flood */
         serve(-1, 0, report->held);
     } else if (report->identified && first) {
         STAILQ_REMOVE_HEAD(&inquiries, link);

@@ -12,8 +12,8 @@ typedef Portero__WatchedCall WatchedCall;
 void tracer_start(void);
 void tracer_set_up(const struct run *run, Portero__Grant *grant);
 
-/* The descriptors are borrowed. Each call that is not ignored then comes to witness_see(), which
- * borrows it: those that have passed before any that is held. */
+/* The descriptors are borrowed. Each call that is not ignored then comes to flood_add() or
+ * witness_see(), which borrow it: those that have passed before any that is held. */
 void tracer_watch(uint32_t number, const struct grant *grant, int listener, int root);
 void witness_see(const WatchedCall *call);
 

@@ -22,17 +22,45 @@ static const int allowed_calls[] = {
                                                                   holds the store */
 };
 
+struct records {
+    Record **items;
+    size_t count;
+};
+
+static void unpack(struct arena *arena, const Portero__Commit *commit, size_t at,
+                   struct records *records)
+{
+    Record *record = arena_unpack(arena, commit->records[at].data, commit->records[at].len);
+    const Portero__Series *series =
+        at < commit->n_series
+            ? arena_unpack_as(arena, &portero__series__descriptor, commit->series[at])
+            : NULL;
+
+    if (!record || !series || series->n_args != series->n_times_ns ||
+        series->n_targets != series->n_times_ns)
+        die("the broker sent a malformed record");
+    if (!series->n_times_ns)
+        *APPEND(records->items, records->count) = record;
+    for (size_t i = 0; i < series->n_times_ns; i++) {
+        record->time_ns = series->times_ns[i];
+        record->arg = wire_bytes(series->args[i]);
+        record->target = wire_bytes(series->targets[i]);
+        *APPEND(records->items, records->count) = arena_copy(arena, record, sizeof(*record));
+    }
+}
+
 /* Returns the first record's seq, or 0. */
 static uint64_t append(struct store *store, const Portero__Commit *commit, struct fault *fault)
 {
     static struct arena arena;
-    AUTO_FREE Record **records = xcalloc(commit->n_records, sizeof(*records));
+    struct records unpacked = {0};
     AUTO_FREE struct blob *blobs = xcalloc(commit->n_blobs, sizeof(*blobs));
 
     arena_clear(&arena);
     for (size_t i = 0; i < commit->n_records; i++)
-        if (!(records[i] = arena_unpack(&arena, commit->records[i].data, commit->records[i].len)))
-            die("the broker sent a malformed record");
+        unpack(&arena, commit, i, &unpacked);
+    AUTO_FREE Record **records = unpacked.items;
+
     for (size_t i = 0; i < commit->n_blobs; i++) {
         const Portero__Commit__Blob *blob = commit->blobs[i];
         if (blob->sha256.len != SHA256_SIZE)
@@ -40,7 +68,7 @@ static uint64_t append(struct store *store, const Portero__Commit *commit, struc
         blobs[i] = (struct blob){.bytes = blob->content.data, .length = blob->content.len};
         memcpy(blobs[i].sha256, blob->sha256.data, SHA256_SIZE);
     }
-    int result = store_append(store, records, commit->n_records, blobs, commit->n_blobs, fault);
+    int result = store_append(store, records, unpacked.count, blobs, commit->n_blobs, fault);
     return result < 0 ? 0 : records[0]->seq;
 }
 

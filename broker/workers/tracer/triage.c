@@ -158,10 +158,13 @@ bool is_of_a_flood(const struct traced *traced, const struct notification *seen)
         !S_ISREG(seen->at.status.st_mode) || !seen->at.status.st_size)
         return false;
     uint64_t exe = kept_hash(seen->exe, false);
-    struct reader *reader = &readers[exe % COUNT(readers)];
+    struct reader *reader = readers;
     int64_t now_ms = seen->caller->now_ms;
 
     pthread_mutex_lock(&lock);
+    for (struct reader *at = readers; reader->exe != exe && at < readers + COUNT(readers); at++)
+        if (at->exe == exe || at->until_ms < reader->until_ms)
+            reader = at; /* its own, or else the oldest */
     if (reader->exe != exe || now_ms >= reader->until_ms)
         *reader = (struct reader){exe, 0, now_ms + 1000};
     if (++reader->reads % FLOOD_READS == 0) /* it lasts while it keeps that pace */

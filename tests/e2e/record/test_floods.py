@@ -3,10 +3,12 @@ import hashlib
 import json
 import os
 import signal
+from collections import Counter
 
 import pytest
 
 from harness import descendants, name_of, ok, wait_until
+from model_api import store
 from person import ending, say
 from stalls import suspend
 
@@ -94,6 +96,52 @@ def test_a_refusal_is_traced_to_a_file_in_the_middle_of_a_flood(box):
     refusal, = [attempt for attempt in box.attempts() if attempt["target"] == "/etc/shadow"]
     whole = json.loads(ok(box.portero("trace", "--json", str(refusal["seq"]))))
     assert whole["attempt"]["trigger"]["source"] == "many/0700"
+
+
+def test_each_read_of_a_flood_has_its_own_program_rule_names_and_time(box):
+    names = [f"{folder}/{number:04}" for hundred in range(0, COUNT, 100) for folder in "ab"
+             for number in range(hundred, hundred + 100)]
+    for name in names:
+        box.write(name, "x")
+    box.write("order", "\n".join(f"./{name}" for name in names))
+    ok(box.sh("xargs cat <order & xargs head <order; wait",
+              grant=[{"name": "fs.read", "scope": ["a", "b", "order"]}]))
+    reads = [read for read in box.attempts() if read["arg"] != "order"]
+    assert sorted((read["exe"], read["arg"], read["target"], read["rule"]) for read in reads) == [
+        (f"/usr/bin/{program}", f"./{name}", f"{box.project}/{name}", f'fs.read "{name[0]}"')
+        for program in ("cat", "head") for name in sorted(names)]
+    assert len({read["time"] for read in reads if read["exe"] == "/usr/bin/cat"}) == len(names)
+    ok(box.portero("verify"))
+
+
+def test_a_flood_that_repeats_itself_is_counted_under_the_first_records(box):
+    for number in range(COUNT):
+        box.write(f"many/{number:04}", "x")
+    ok(box.sh("cat many/* many/* many/*", grant=WORK))
+    reads = {read["seq"]: read["target"] for read in box.attempts()}
+    counts = Counter()
+    for repeat in box.records("--kind", "repeat"):
+        assert reads[repeat["ref"]] == repeat["target"]
+        counts[repeat["target"]] += repeat["count"]
+    assert len(reads) == COUNT and counts == dict.fromkeys(reads.values(), 2)
+
+
+def test_a_flood_stops_at_the_limit_on_records_and_the_rest_is_counted(box):
+    for number in range(COUNT):
+        box.write(f"many/{number:04}", "x")
+    ok(box.sh("cat many/*", grant={"agent": "test", "tools": WORK, "limits": {"records": 1000}}))
+    gap, = box.records("--kind", "gap")
+    assert (len(box.attempts()), gap["count"]) == (999, COUNT - 999)  # the start is a record too
+
+
+def test_a_key_in_the_name_of_a_file_in_a_flood_is_masked(box):
+    key = store(box, "token", "--host", "api.example.com")
+    for number in range(COUNT):
+        box.write(f"many/{number:04}" + f"-{key}" * (number == 700), "x")
+    ok(box.sh("cat many/*", grant=WORK))
+    masked, = [read for read in box.attempts() if "0700-" in read["arg"]]
+    assert "***" in masked["arg"] and "***" in masked["target"]
+    assert key.encode() not in (box.state / "store/data.mdb").read_bytes()
 
 
 def test_a_file_that_is_polled_through_the_broker_gets_ten_hashes_of_each_version(box):
