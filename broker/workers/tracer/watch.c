@@ -14,7 +14,8 @@
 
 enum {
     SYNC_WAKE_UP = 1,
-    SAMPLE = 128, /* notifications, by which to tell whether threads call side by side */
+    SAMPLE = 128,        /* notifications, by which to tell whether threads call side by side */
+    LINGER = 8 * SAMPLE, /* as a thread makes none while another program has its processor */
     MAX_THREADS = 4,
     STACK_SIZE = 1024 * 1024,
 };
@@ -42,7 +43,9 @@ static void choose_wake_up(struct watch *watch, pid_t pid)
         watch->turns++;
     if (watch->calls++ % SAMPLE)
         return;
-    bool side_by_side = atomic_exchange(&watch->turns, 0) >= SAMPLE / 16;
+    if (atomic_exchange(&watch->turns, 0) >= SAMPLE / 16)
+        watch->side_by_side_at = watch->calls;
+    bool side_by_side = watch->side_by_side_at && watch->calls - watch->side_by_side_at < LINGER;
 
     ioctl(watch->listener, NOTIF_SET_FLAGS, side_by_side ? 0 : SYNC_WAKE_UP);
     if (watch == threads.watch && !atomic_exchange(&threads.all_serve, side_by_side) &&

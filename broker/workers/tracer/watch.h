@@ -8,7 +8,7 @@ struct watch {
     uint32_t number;
     int listener;
     _Atomic pid_t latest;
-    _Atomic unsigned calls, turns;
+    _Atomic unsigned calls, turns, side_by_side_at;
 };
 
 /* Waits for one notification, and deals with it. False if none came. */
