@@ -1,4 +1,5 @@
-/* A series of reads, from a tracer that may say anything. The test plays portero-sources too. */
+/* A series of reads, from a tracer that may say anything. The test stands in for the witness
+ * and for portero-sources too. */
 #include "tests/unit/core_rig.h"
 
 #include "broker/observe/sources.h"
@@ -19,6 +20,13 @@ void sources_add_late(struct capsule *agent UNUSED, const struct buf *reads UNUS
 uint64_t sources_epoch(void)
 {
     return 0;
+}
+
+static struct list witnessed;
+
+void witness_see(const WatchedCall *call)
+{
+    list_add(&witnessed, call->path);
 }
 
 extern const struct part repeats_part;
@@ -46,6 +54,7 @@ static bool add(uint32_t watch, char *exe, char *path)
     read.path = path;
     read.to = &(Portero__WatchedCall__Named){.path = path};
     read.is_late = true;
+    read.use = USE_READ;
     return flood_add(&read, &(struct file_version){0});
 }
 
@@ -84,11 +93,32 @@ static void test_a_read_is_in_the_journal_by_the_time_that_it_is_repeated(void *
     rig_commit_all();
 }
 
+static void test_a_path_from_the_ring_is_decided_on_as_it_would_be_opened(void **state UNUSED)
+{
+    static struct tracing shared;
+    const char *paths[] = {"/p/a/.//1", "/p/a/../../tmp/note", "p/a/1"};
+
+    start();
+    begin("/p/a/1");
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        shared.passed[i] = (struct passed){.watch = 1, .use = USE_READ, .is_late = true};
+        stpcpy(stpcpy(stpcpy(shared.passed[i].texts, "/usr/bin/rg") + 1, "x") + 1, paths[i]);
+    }
+    shared.gate = COUNT(paths) * GATE_STEP;
+    tracing = &shared;
+    tracer_catch_up();
+    assert_true(tickets.count == 1 && equal(tickets.items[0], "/p/a/1"));
+    assert_true(witnessed.count == 2 && equal(witnessed.items[0], "/tmp/note") &&
+                equal(witnessed.items[1], "/"));
+    rig_commit_all();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_only_a_read_that_the_broker_allows_alike_joins_or_gets_a_ticket),
         cmocka_unit_test(test_a_read_is_in_the_journal_by_the_time_that_it_is_repeated),
+        cmocka_unit_test(test_a_path_from_the_ring_is_decided_on_as_it_would_be_opened),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,7 +42,7 @@ static bool is_alike(const WatchedCall *read)
     struct decision decision;
 
     if (read->watch != series.watch || !equal(read->exe, first->exe ? first->exe : "") ||
-        strstr(read->path, "/.git/"))
+        read->use != USE_READ || strstr(read->path, "/.git/"))
         return false;
     request.path = request.target = read->path;
     decide(first->capsule->grant, first->run->state, &request, &decision);

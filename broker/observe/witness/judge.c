@@ -180,7 +180,7 @@ static void record_allowed(struct access *seen)
         return; /* a search, or a program's own files */
     bool is_source =
         use == USE_READ && S_ISREG(seen->at.status.st_mode) && !strstr(seen->at.path, "/.git/");
-    if (is_source && seen->sighting->call->said->is_late) {
+    if (is_source && seen->sighting->call->said->is_late && !seen->sighting->capsule->number) {
         seen->attempt->op = op_of(seen);
         seen->attempt->watched = true;
         flood_begin(take_pointer(&seen->attempt), seen->sighting->call->said->watch);

@@ -5,6 +5,7 @@
 
 #include "broker/observe/witness/flood.h"
 #include "proto/channel.h"
+#include "proto/path.h"
 
 enum {
     GATHER_MS = 5 /* for which calls that have passed wait for more, or all for the store */
@@ -34,7 +35,8 @@ static void deliver(struct passed said)
     *last = '\0';
     call.exe = said.texts;
     to.path = MIN(call.exe + strlen(call.exe) + 1, last);
-    call.path = MIN(to.path + strlen(to.path) + 1, last);
+    char *path = MIN(to.path + strlen(to.path) + 1, last);
+    call.path = *path == '/' ? path_clean(path) : "/"; /* or `..` would lead out of a scope */
     call.to = &to;
     call.watch = said.watch;
     call.mode = said.mode;
