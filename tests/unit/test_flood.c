@@ -58,10 +58,14 @@ static bool add(uint32_t watch, char *exe, char *path)
     return flood_add(&read, &(struct file_version){0});
 }
 
+/* Repeats are counted across the tests, as a broker starts that part once. */
 static void start(void)
 {
+    bool is_first = !core.run.base;
+
     rig_start("{'tools': [{'name': 'fs.read', 'scope': ['a', 'b']}]}");
-    repeats_part.start(&core.run, NULL);
+    if (is_first)
+        repeats_part.start(&core.run, NULL);
     list_free(&tickets);
 }
 
@@ -87,9 +91,9 @@ test_only_a_read_that_the_broker_allows_alike_joins_or_gets_a_ticket(void **stat
 static void test_a_read_is_in_the_journal_by_the_time_that_it_is_repeated(void **state UNUSED)
 {
     start();
-    begin("/p/a/1");
-    assert_true(add(1, "/usr/bin/rg", "/p/a/1") && core.state.records == 0);
-    assert_true(add(1, "/usr/bin/rg", "/p/a/1") && core.state.records == 1);
+    begin("/p/a/twice");
+    assert_true(add(1, "/usr/bin/rg", "/p/a/twice") && core.state.records == 0);
+    assert_true(add(1, "/usr/bin/rg", "/p/a/twice") && core.state.records == 1);
     rig_commit_all();
 }
 
