@@ -177,7 +177,8 @@ def test_revoke_and_stop_end_every_descendant(box, order):
     agent = box.start("sh", "-c", f"{script}; echo $?; portero run -- true; read _",
                       grant=lead(*FILES))
     assert agent.stdout.readline() == "up\n"
-    [sleeper] = [pid for pid in descendants(agent.pid) if name_of(pid) == "sleep"]
+    [sleeper] = wait_until(
+        lambda: [pid for pid in descendants(agent.pid) if name_of(pid) == "sleep"], "the exec")
     ok(box.portero(*order))
     assert name_of(sleeper) == ""
     assert ending(agent)[1] == ("137\n" if "revoke" in order else "")
