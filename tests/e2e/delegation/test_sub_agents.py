@@ -181,8 +181,11 @@ def test_revoke_and_stop_end_every_descendant(box, order):
         lambda: [pid for pid in descendants(agent.pid) if name_of(pid) == "sleep"], "the exec")
     ok(box.portero(*order))
     assert name_of(sleeper) == ""
-    assert ending(agent)[1] == ("137\n" if "revoke" in order else "")
-    assert outcomes(box, "agent.run")[2:] == (["revoked"] if "revoke" in order else [])
+    said, later = ending(agent)[1], outcomes(box, "agent.run")[2:]
+    if "revoke" in order:
+        assert (said, later) == ("137\n", ["revoked"])
+    else:  # the kernel ends the capsules in any order, so the lead may see the other go
+        assert said in ("", "137\n") and "allowed" not in later
 
 
 def test_a_revoked_tool_is_gone_for_descendants_too(box):
