@@ -26,6 +26,7 @@ static struct list witnessed;
 
 void witness_see(const WatchedCall *call)
 {
+    assert_true(call->passed_ns); /* or it would be taken for one that is held */
     list_add(&witnessed, call->path);
 }
 
@@ -80,6 +81,13 @@ test_only_a_read_that_the_broker_allows_alike_joins_or_gets_a_ticket(void **stat
         assert_false(add(1, "/usr/bin/rg", others[i]));
     assert_false(add(2, "/usr/bin/rg", "/p/a/1"));
     assert_false(add(1, "/usr/bin/cat", "/p/a/1"));
+    assert_false(flood_add(&(WatchedCall){.watch = 1,
+                                          .exe = "/usr/bin/rg",
+                                          .path = "/p/a/1",
+                                          .to = &(Portero__WatchedCall__Named){.path = "1"},
+                                          .use = USE_CREATE,
+                                          .is_late = true},
+                           &(struct file_version){0}));
     assert_int_equal(tickets.count, 0);
     assert_true(add(1, "/usr/bin/rg", "/p/a/1") && add(1, "/usr/bin/rg", "/p/a/deep/2"));
     flood_end();
